@@ -1,0 +1,144 @@
+//! AVX2 with FMA: 16 registers of 8 lanes.
+
+use super::Backend;
+use crate::MAX_LANES;
+use std::arch::x86_64::*;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Avx2(());
+
+x86_features!(Avx2: "avx2", "fma");
+
+impl Backend for Avx2 {
+    type Raw = __m256;
+    type RawMask = __m256;
+    const WIDTH: usize = 8;
+    const REGISTER_COUNT: usize = 16;
+
+    #[inline(always)]
+    fn call<R>(self, kernel: impl FnOnce() -> R) -> R {
+        // SAFETY: `self` exists only if `detect` found the features.
+        unsafe { kernel.call_with_features() }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_read(self, from: *const f32) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_loadu_ps(from) }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_write(self, to: *mut f32, a: __m256) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_storeu_ps(to, a) }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_read_partial(self, from: *const f32, count: usize) -> __m256 {
+        // SAFETY: only the first `count` lanes are accessed, and the caller vouches for them.
+        unsafe {
+            let lane_numbers = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            _mm256_maskload_ps(
+                from,
+                _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lane_numbers),
+            )
+        }
+    }
+
+    /// Stores in pieces of 4, 2 and 1, because a masked store is microcoded on Zen 1 to 3.
+    #[inline(always)]
+    unsafe fn raw_write_partial(self, mut to: *mut f32, count: usize, a: __m256) {
+        // SAFETY: the pieces add up to `count` values, and the caller vouches for them.
+        unsafe {
+            if count == 8 {
+                return _mm256_storeu_ps(to, a);
+            }
+            let mut rest = _mm256_castps256_ps128(a);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(a));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to, rest);
+            }
+        }
+    }
+
+    register_ops! {
+        fn raw_prefetch(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn raw_splat(value: f32) -> __m256 = _mm256_set1_ps(value);
+        fn raw_add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
+        fn raw_sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
+        fn raw_mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
+        fn raw_div(a: __m256, b: __m256) -> __m256 = _mm256_div_ps(a, b);
+        fn raw_mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
+        fn raw_sqrt(a: __m256) -> __m256 = _mm256_sqrt_ps(a);
+        fn raw_round(a: __m256) -> __m256 =
+            _mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(a);
+        // Given a NaN, x86's minimum and maximum return their second operand.
+        fn raw_at_least(a: __m256, floor: __m256) -> __m256 = _mm256_max_ps(floor, a);
+        fn raw_at_most(a: __m256, ceiling: __m256) -> __m256 = _mm256_min_ps(ceiling, a);
+        // A true mask is itself a NaN, and `or` is cheaper than a blend.
+        fn raw_max(a: __m256, b: __m256) -> __m256 =
+            _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
+        fn raw_min(a: __m256, b: __m256) -> __m256 =
+            _mm256_or_ps(_mm256_min_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
+
+        fn bits_and(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
+        fn bits_xor(a: __m256, b: __m256) -> __m256 = _mm256_xor_ps(a, b);
+        fn bits_add(a: __m256, b: __m256) -> __m256 =
+            _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+        fn bits_to_exponent(a: __m256) -> __m256 =
+            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
+        fn bits_as_integer(a: __m256) -> __m256 = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+
+        fn raw_lt(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
+        fn raw_le(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
+        fn raw_eq(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
+        fn raw_select(mask: __m256, yes: __m256, no: __m256) -> __m256 = _mm256_blendv_ps(no, yes, mask);
+        fn mask_and(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
+        fn mask_or(a: __m256, b: __m256) -> __m256 = _mm256_or_ps(a, b);
+        fn mask_not(a: __m256) -> __m256 = _mm256_xor_ps(a, _mm256_castsi256_ps(_mm256_set1_epi32(-1)));
+        fn mask_any(a: __m256) -> bool = _mm256_movemask_ps(a) != 0;
+
+        fn raw_interleave(a: __m256, b: __m256) -> [__m256; 2] =
+            swap_halves(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        fn raw_deinterleave(a: __m256, b: __m256) -> [__m256; 2] = {
+            let [low, high] = swap_halves(a, b);
+            [_mm256_shuffle_ps::<0x88>(low, high), _mm256_shuffle_ps::<0xDD>(low, high)]
+        };
+
+        // Two 4x4 transposes within each half need fewer of the slow shuffles that cross halves.
+        fn raw_transpose(rows: &mut [__m256; MAX_LANES]) -> () = {
+            let top = transpose_halves([rows[0], rows[1], rows[2], rows[3]]);
+            let bottom = transpose_halves([rows[4], rows[5], rows[6], rows[7]]);
+            for row in 0..4 {
+                [rows[row], rows[row + 4]] = swap_halves(top[row], bottom[row]);
+            }
+        };
+    }
+}
+
+/// The low halves of `a` and `b`, then their high halves.
+#[inline]
+#[target_feature(enable = "avx")]
+fn swap_halves(a: __m256, b: __m256) -> [__m256; 2] {
+    [_mm256_permute2f128_ps::<0x20>(a, b), _mm256_permute2f128_ps::<0x31>(a, b)]
+}
+
+#[inline]
+#[target_feature(enable = "avx")]
+fn transpose_halves([a, b, c, d]: [__m256; 4]) -> [__m256; 4] {
+    let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+    let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+    [
+        _mm256_shuffle_ps::<0x44>(ab_low, cd_low),
+        _mm256_shuffle_ps::<0xEE>(ab_low, cd_low),
+        _mm256_shuffle_ps::<0x44>(ab_high, cd_high),
+        _mm256_shuffle_ps::<0xEE>(ab_high, cd_high),
+    ]
+}

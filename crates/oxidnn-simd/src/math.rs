@@ -1,0 +1,182 @@
+//! Elementary functions on vectors.
+//!
+//! Each states its greatest error in units in the last place (ULP), which holds on every
+//! instruction set. NaN gives NaN. The polynomials are weighted minimax fits on the ranges named.
+
+use crate::{F32, Simd};
+use std::f32::consts::LOG2_E;
+
+/// ln 2 in two parts. The first has few bits, so that its product with an exponent is exact.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = -2.121_944_4e-4;
+/// Adding this to a small number rounds it to a whole one, which then lies in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+/// The least argument whose exponential is a normal number.
+const EXP_UNDERFLOW: f32 = -87.336_54;
+
+/// `(e^r - 1 - r) / r^2` for `|r| <= 0.35`.
+const EXP: [f32; 5] = [0.001_394_758_5, 0.008_367_239_5, 0.041_666_266, 0.166_665_38, 0.5];
+/// `(ln(1 + f) - f) / f^2` for `|f| <= 1/3`.
+const LN: [f32; 9] = [
+    -0.133_117_32,
+    0.140_062_29,
+    -0.120_781_52,
+    0.140_008_24,
+    -0.166_895_03,
+    0.200_107_71,
+    -0.249_995_07,
+    0.333_332_1,
+    -0.5,
+];
+/// `(tanh(x) / x - 1) / x^2` in `x^2`, for `|x| <= 0.625`.
+const TANH: [f32; 5] =
+    [-0.005_717_044_7, 0.020_650_586, -0.053_743_497, 0.133_314_91, -0.333_332_84];
+/// `erf(x) / x - 1` in `x^2`, for `|x| <= 1`.
+const ERF: [f32; 7] = [
+    7.889_123e-5,
+    -0.000_802_084_2,
+    0.005_189_535_7,
+    -0.026_854_444,
+    0.112_836,
+    -0.376_126_26,
+    0.128_379_17,
+];
+/// `ln(1 - erf(x))` in `x - 1`, for `1 <= x <= 4`.
+const LN_ERFC: [f32; 7] = [
+    0.000_154_234_61,
+    -0.001_713_626,
+    0.009_749_345_5,
+    -0.041_424_546,
+    -0.843_135_36,
+    -2.638_965_6,
+    -1.849_605_6,
+];
+
+impl<S: Simd> F32<S> {
+    /// Horner's rule, highest power first.
+    #[inline(always)]
+    fn polynomial<const N: usize>(self, coefficients: [f32; N]) -> Self {
+        let mut sum = self.simd.splat(coefficients[0]);
+        for &coefficient in &coefficients[1..] {
+            sum = sum.mul_add(self, self.simd.splat(coefficient));
+        }
+        sum
+    }
+
+    /// For a finite `self`, gives `m` and `n` with `e^self = (1 + m) * 2^n`. `n` comes as the
+    /// bits to add to a float in order to scale it.
+    #[inline(always)]
+    fn exp_parts(self) -> (Self, Self) {
+        let simd = self.simd;
+        let rounded = self.mul_add(simd.splat(LOG2_E), simd.splat(ROUNDER));
+        let n = rounded - ROUNDER;
+        let r = n.mul_add(simd.splat(-LN_2_LOW), n.mul_add(simd.splat(-LN_2_HIGH), self));
+        (r.polynomial(EXP).mul_add(r * r, r), self.with(simd.bits_to_exponent(rounded.raw)))
+    }
+
+    #[inline(always)]
+    fn add_bits(self, other: Self) -> Self {
+        self.with(self.simd.bits_add(self.raw, other.raw))
+    }
+
+    /// `e^self`, within 2 ULP. A result that would be subnormal, and so slow to use, is 0.
+    #[inline(always)]
+    pub fn exp(self) -> Self {
+        let simd = self.simd;
+        let (m, n) = self.at_most(simd.splat(89.0)).exp_parts();
+        // 2^n itself can overflow where the result does not, so a factor 2 moves between the two.
+        let large = self.gt(simd.splat(1.0));
+        let (one, two) = (simd.splat(1.0), simd.splat(2.0));
+        let factor = large.select(two, one);
+        let power = large.select(simd.splat(0.5), one).add_bits(n);
+        self.lt(simd.splat(EXP_UNDERFLOW))
+            .select(simd.splat(0.0), m.mul_add(factor, factor) * power)
+    }
+
+    /// `e^self - 1`, within 3 ULP, and so accurate near 0.
+    #[inline(always)]
+    pub fn exp_m1(self) -> Self {
+        let simd = self.simd;
+        let (m, n) = self.at_least(simd.splat(-20.0)).at_most(simd.splat(89.0)).exp_parts();
+        let half_power = simd.splat(0.5).add_bits(n);
+        let result = m.mul_add(half_power, half_power - 0.5) * 2.0;
+        // Halving would cost a tiny argument its last bit.
+        self.abs().lt(simd.splat(1e-10)).select(self, result)
+    }
+
+    /// The natural logarithm, within 2 ULP: −∞ at 0, and NaN below.
+    #[inline(always)]
+    pub fn ln(self) -> Self {
+        const TWO_THIRDS: u32 = 0x3F2A_AAAB;
+        const MANTISSA_STEPS: f32 = (1 << 23) as f32;
+        let simd = self.simd;
+        let zero = simd.splat(0.0);
+        let subnormal = self.lt(simd.splat(f32::MIN_POSITIVE));
+        let normal = subnormal.select(self * MANTISSA_STEPS, self);
+
+        // normal = (1 + f) * 2^n, with 1 + f between 2/3 and 4/3.
+        let shifted = normal.add_bits(simd.splat(f32::from_bits(TWO_THIRDS.wrapping_neg())));
+        let f =
+            shifted.keep_bits(0x007F_FFFF).add_bits(simd.splat(f32::from_bits(TWO_THIRDS))) - 1.0;
+        let exponent_field = self.with(simd.bits_as_integer(shifted.keep_bits(0xFF80_0000).raw));
+        let n = exponent_field
+            .mul_add(simd.splat(1.0 / MANTISSA_STEPS), subnormal.select(simd.splat(-23.0), zero));
+
+        let small_terms = f.polynomial(LN).mul_add(f * f, n * LN_2_LOW) + f;
+        let result = n.mul_add(simd.splat(LN_2_HIGH), small_terms);
+        let result = self.lt(simd.splat(f32::INFINITY)).select(result, self);
+        let outside_domain =
+            self.eq(zero).select(simd.splat(f32::NEG_INFINITY), simd.splat(f32::NAN));
+        self.gt(zero).select(result, outside_domain)
+    }
+
+    /// `ln(1 + self)`, within 3 ULP, and so accurate near 0.
+    #[inline(always)]
+    pub fn ln_1p(self) -> Self {
+        let simd = self.simd;
+        let sum = self + 1.0;
+        // What rounding the sum lost, times the logarithm's slope.
+        let correction = (self - (sum - 1.0)) / sum;
+        sum.ln() + correction.is_nan().select(simd.splat(0.0), correction)
+    }
+
+    /// The hyperbolic tangent, within 2 ULP.
+    #[inline(always)]
+    pub fn tanh(self) -> Self {
+        let simd = self.simd;
+        let (size, square) = (self.abs(), self * self);
+        let near_zero = (square.polynomial(TANH) * square).mul_add(size, size);
+        let growth = (size.at_most(simd.splat(10.0)) * 2.0).moderate_exp();
+        let further_out = simd.splat(1.0) - simd.splat(2.0) / (growth + 1.0);
+        size.lt(simd.splat(0.625)).select(near_zero, further_out).times_sign_of(self)
+    }
+
+    /// The error function, within 2 ULP.
+    #[inline(always)]
+    pub fn erf(self) -> Self {
+        let simd = self.simd;
+        let (size, one) = (self.abs(), simd.splat(1.0));
+        let near_zero = (self * self).polynomial(ERF).mul_add(size, size);
+        let further_out =
+            one - (size.at_most(simd.splat(4.0)) - one).polynomial(LN_ERFC).moderate_exp();
+        size.lt(one).select(near_zero, further_out).times_sign_of(self)
+    }
+
+    /// `1 / (1 + e^-self)`, within 3 ULP. A result that would be subnormal is 0.
+    #[inline(always)]
+    pub fn sigmoid(self) -> Self {
+        let simd = self.simd;
+        let (one, size) = (simd.splat(1.0), self.abs());
+        let decay =
+            size.gt(simd.splat(-EXP_UNDERFLOW)).select(simd.splat(0.0), (-size).moderate_exp());
+        self.lt(simd.splat(0.0)).select(decay, one) / (decay + one)
+    }
+
+    /// `e^self` for a `self` that is known to lie within ±87.
+    #[inline(always)]
+    fn moderate_exp(self) -> Self {
+        let (m, n) = self.exp_parts();
+        let power = self.simd.splat(1.0).add_bits(n);
+        (m + 1.0) * power
+    }
+}

@@ -1,0 +1,97 @@
+//! Checks each vector operation against scalar code, on every instruction set of this machine.
+
+use oxidnn_simd::{F32, Isa, MAX_LANES, Simd, dispatch};
+
+macro_rules! on_every_set {
+    ($(fn $name:ident<$set:ident>($simd:ident) $body:block)*) => {$(
+        #[test]
+        fn $name() {
+            fn check<$set: Simd>($simd: $set) $body
+            for isa in Isa::available() {
+                println!("{isa}");
+                dispatch!(isa, |simd| check(simd));
+            }
+        }
+    )*};
+}
+
+fn counting(from: usize, count: usize) -> Vec<f32> {
+    (from..from + count).map(|value| value as f32).collect()
+}
+
+fn lanes<S: Simd>(vectors: &[F32<S>]) -> Vec<f32> {
+    vectors.iter().flat_map(|vector| vector.to_array().into_iter().take(S::LANES)).collect()
+}
+
+on_every_set! {
+    fn arithmetic_matches_scalars<S>(simd) {
+        let values = [-2.5, -0.5, 0.0, 1.5, 3.0, 1e20, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+        let (one, zero) = (simd.splat(1.0), simd.splat(0.0));
+        for (a, b) in values.into_iter().flat_map(|a| values.map(|b| (a, b))) {
+            let (x, y) = (simd.splat(a), simd.splat(b));
+            let unless_nan = |value| if a.is_nan() || b.is_nan() { f32::NAN } else { value };
+            let cases = [
+                (x + y, a + b),
+                (x - y, a - b),
+                (x * y, a * b),
+                (x / y, a / b),
+                (x.mul_add(y, one), a * b + 1.0),
+                (-x, -a),
+                (x.abs(), a.abs()),
+                (x.sqrt(), a.sqrt()),
+                (x.round(), a.round_ties_even()),
+                (x.max(y), unless_nan(a.max(b))),
+                (x.min(y), unless_nan(a.min(b))),
+                (x.at_least(zero).at_most(one), a.clamp(0.0, 1.0)),
+                (x.lt(y).select(one, zero), f32::from(a < b)),
+                ((x.ge(y) & !x.eq(y)).select(one, zero), f32::from(a > b)),
+                ((x.is_nan() | y.is_nan()).select(one, zero), f32::from(a.is_nan() || b.is_nan())),
+            ];
+            for (case, (got, want)) in cases.into_iter().enumerate() {
+                let same = |lane: &f32| *lane == want || (lane.is_nan() && want.is_nan());
+                assert!(lanes(&[got]).iter().all(same), "case {case} of {a} and {b}: {got:?}");
+            }
+        }
+    }
+
+    fn partial_access_stays_within_the_slice<S>(simd) {
+        for count in 0..=S::LANES {
+            let mut want = counting(1, count);
+            let loaded = simd.load_partial(&want);
+            want.resize(S::LANES, 0.0);
+            assert_eq!(lanes(&[loaded]), want);
+
+            let mut stored = vec![0.0; S::LANES];
+            simd.load(&counting(1, S::LANES)).store_partial(&mut stored[..count]);
+            assert_eq!(stored, want);
+        }
+    }
+
+    fn shuffles_move_lanes<S>(simd) {
+        let n = S::LANES;
+        let (a, b) = (simd.load(&counting(0, n)), simd.load(&counting(n, n)));
+        let mixed = a.interleave(b);
+        assert_eq!(lanes(&mixed), (0..2 * n).map(|i| (i / 2 + i % 2 * n) as f32).collect::<Vec<_>>());
+        assert_eq!(lanes(&mixed[0].deinterleave(mixed[1])), counting(0, 2 * n));
+
+        let mut rows: [_; MAX_LANES] = std::array::from_fn(|row| simd.load(&counting(row * n, n)));
+        simd.transpose(&mut rows);
+        assert_eq!(lanes(&rows[..n]), (0..n * n).map(|i| (i / n + i % n * n) as f32).collect::<Vec<_>>());
+    }
+
+    fn reductions_see_every_lane<S>(simd) {
+        let vector = simd.load(&counting(1, S::LANES));
+        assert_eq!(vector.sum(), (S::LANES * (S::LANES + 1) / 2) as f32);
+        assert_eq!(vector.reduce(F32::max), S::LANES as f32);
+        assert!((1..=S::LANES).all(|value| vector.eq(simd.splat(value as f32)).any()));
+        assert!(!vector.is_nan().any());
+    }
+}
+
+#[test]
+fn a_cap_selects_by_name() {
+    for isa in Isa::available() {
+        assert_eq!(Isa::at_most(&isa.name().to_uppercase()), Ok(isa));
+    }
+    assert!(Isa::at_most("sse9").unwrap_err().to_string().contains("sse9"));
+}
