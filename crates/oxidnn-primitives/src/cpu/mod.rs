@@ -1,0 +1,123 @@
+//! The engine: an instruction set and a pool of threads.
+
+mod pool;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers};
+
+use crate::{Error, Isa, Result, ensure};
+use pool::SpinPool;
+use std::sync::{Arc, LazyLock};
+use std::{env, fmt, thread};
+
+/// More threads than any machine has: a larger request is a mistake.
+const MAX_THREADS: usize = 4096;
+
+/// Threads that primitives can borrow. Implement it to run them on a host's own pool.
+pub trait ThreadPool: Send + Sync {
+    /// How many threads can work at once, the caller among them.
+    fn threads(&self) -> usize;
+
+    /// Calls `work` on this thread and on up to `helpers` others, and returns when every call
+    /// that began has ended. The calls share out the tasks themselves, so any number of them
+    /// gets the job done.
+    fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync));
+}
+
+#[cfg(feature = "rayon")]
+impl ThreadPool for rayon_core::ThreadPool {
+    fn threads(&self) -> usize {
+        self.current_num_threads()
+    }
+
+    fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        self.in_place_scope(|scope| {
+            (0..helpers).for_each(|_| scope.spawn(|_| work()));
+            work();
+        });
+    }
+}
+
+/// Where primitives run. Clones share their threads, and any number of callers may use them at once.
+#[derive(Clone)]
+pub struct Cpu {
+    isa: Isa,
+    pool: Arc<dyn ThreadPool>,
+}
+
+impl Cpu {
+    /// The process's shared engine, with the fastest instruction set and one thread for each CPU
+    /// that the process may use. `OXIDNN_MAX_ISA` and `OXIDNN_NUM_THREADS` change those; they are
+    /// read once, and a bad value is an error.
+    pub fn new() -> Result<Cpu> {
+        static SHARED: LazyLock<Result<Cpu>> = LazyLock::new(|| {
+            let setting = |name| {
+                env::var_os(name)
+                    .filter(|value| !value.is_empty())
+                    .map(|value| value.display().to_string())
+            };
+            Cpu::from_settings(
+                setting("OXIDNN_MAX_ISA").as_deref(),
+                setting("OXIDNN_NUM_THREADS").as_deref(),
+            )
+        });
+        SHARED.clone()
+    }
+
+    fn from_settings(max_isa: Option<&str>, threads: Option<&str>) -> Result<Cpu> {
+        let isa = max_isa.map_or(Ok(Isa::best()), Isa::at_most);
+        let isa = isa.map_err(|error| Error::invalid("OXIDNN_MAX_ISA", error.to_string()))?;
+        let threads = match threads {
+            None => thread::available_parallelism().map_or(1, usize::from),
+            Some(text) => {
+                text.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count)).ok_or_else(
+                    || {
+                        Error::invalid(
+                            "OXIDNN_NUM_THREADS",
+                            format!("expected a number from 1 to {MAX_THREADS}, got {text:?}"),
+                        )
+                    },
+                )?
+            }
+        };
+        Ok(Cpu { isa, pool: Arc::new(SpinPool::new(threads)) })
+    }
+
+    /// The same instruction set, on a new pool of `threads` threads, the caller among them.
+    pub fn with_threads(&self, threads: usize) -> Result<Cpu> {
+        ensure!(
+            (1..=MAX_THREADS).contains(&threads),
+            "Cpu",
+            "expected 1 to {MAX_THREADS} threads, got {threads}"
+        );
+        Ok(self.with_pool(Arc::new(SpinPool::new(threads))))
+    }
+
+    /// The same instruction set, on the host's own threads.
+    pub fn with_pool(&self, pool: Arc<dyn ThreadPool>) -> Cpu {
+        Cpu { isa: self.isa, pool }
+    }
+
+    /// The same threads, with another instruction set.
+    pub fn with_isa(&self, isa: Isa) -> Cpu {
+        Cpu { isa, pool: self.pool.clone() }
+    }
+
+    /// The instruction set that plans are made for.
+    pub fn isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// How many threads work on one primitive.
+    pub fn threads(&self) -> usize {
+        self.pool.threads().clamp(1, MAX_THREADS)
+    }
+}
+
+impl fmt::Debug for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cpu").field("isa", &self.isa).field("threads", &self.threads()).finish()
+    }
+}

@@ -1,0 +1,172 @@
+//! The default pool: workers that spin briefly and then park, with one mailbox each.
+//!
+//! A caller offers its job to each idle worker, does the job itself, and then withdraws the offers
+//! that were not taken. So it never waits for a worker that is asleep or descheduled, several
+//! callers can share the workers, and no lock exists that a `fork` could leave held.
+
+use super::ThreadPool;
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+use std::{hint, process, ptr, thread};
+
+/// Long enough to bridge the gap between two layers; waking a parked thread takes 20 to 100 µs.
+const SPIN_TIME: Duration = Duration::from_micros(500);
+/// How often a spinning thread looks before it lets others have its CPU.
+const SPINS_PER_YIELD: usize = 256;
+
+pub(super) struct SpinPool {
+    threads: usize,
+    crew: OnceLock<Box<Crew>>,
+}
+
+/// The workers of one process. Threads do not survive `fork`, so a child starts a crew of its own.
+struct Crew {
+    process: u32,
+    workers: Vec<(Arc<Mailbox>, thread::Thread)>,
+    after_fork: OnceLock<Box<Crew>>,
+}
+
+/// Aligned so that no two mailboxes share a pair of cache lines.
+#[derive(Default)]
+#[repr(align(128))]
+struct Mailbox {
+    /// Null when idle, a [`Job`]'s address when it is offered, and [`taken`] of that while it runs.
+    job: AtomicPtr<()>,
+    closed: AtomicBool,
+}
+
+struct Job<'a> {
+    work: &'a (dyn Fn() + Sync),
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+fn taken(job: *mut ()) -> *mut () {
+    job.map_addr(|address| address | 1)
+}
+
+/// Spins until `ready` holds or `give_up` does, and says whether it was the former.
+fn spin_until(ready: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
+    loop {
+        for _ in 0..SPINS_PER_YIELD {
+            if ready() {
+                return true;
+            }
+            hint::spin_loop();
+        }
+        if give_up() {
+            return false;
+        }
+        thread::yield_now();
+    }
+}
+
+impl Job<'_> {
+    fn run(&self) {
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(self.work))
+            && let Ok(mut slot) = self.panic.lock()
+        {
+            slot.get_or_insert(payload);
+        }
+    }
+}
+
+impl Mailbox {
+    fn replace(&self, from: *mut (), to: *mut ()) -> bool {
+        // Looking first keeps the cache line shared when there is nothing to do.
+        self.job.load(Ordering::Acquire) == from
+            && self.job.compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire).is_ok()
+    }
+
+    fn serve(&self) {
+        while !self.closed.load(Ordering::Acquire) {
+            let idle_since = Instant::now();
+            if !spin_until(
+                || !self.job.load(Ordering::Relaxed).is_null(),
+                || idle_since.elapsed() > SPIN_TIME,
+            ) {
+                thread::park();
+                continue;
+            }
+            let job = self.job.load(Ordering::Relaxed);
+            if !job.is_null() && self.replace(job, taken(job)) {
+                // SAFETY: `broadcast` keeps the job alive until this mailbox no longer shows it as taken.
+                unsafe { &*job.cast::<Job<'_>>() }.run();
+                self.job.store(ptr::null_mut(), Ordering::Release);
+            }
+        }
+    }
+}
+
+impl Crew {
+    /// A worker that cannot be started is done without.
+    fn start(workers: usize) -> Box<Crew> {
+        let start_worker = |number| {
+            let mailbox = Arc::new(Mailbox::default());
+            let served = mailbox.clone();
+            let handle = thread::Builder::new()
+                .name(format!("oxidnn-{number}"))
+                .spawn(move || served.serve())
+                .ok()?;
+            Some((mailbox, handle.thread().clone()))
+        };
+        let workers = (1..=workers).filter_map(start_worker).collect();
+        Box::new(Crew { process: process::id(), workers, after_fork: OnceLock::new() })
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        if self.process == process::id() {
+            for (mailbox, thread) in &self.workers {
+                mailbox.closed.store(true, Ordering::Release);
+                thread.unpark();
+            }
+        }
+    }
+}
+
+impl SpinPool {
+    /// The workers start when they are first needed.
+    pub(super) fn new(threads: usize) -> Self {
+        SpinPool { threads, crew: OnceLock::new() }
+    }
+
+    fn crew(&self) -> &Crew {
+        let mut slot = &self.crew;
+        loop {
+            let crew = slot.get_or_init(|| Crew::start(self.threads - 1));
+            if crew.process == process::id() {
+                return crew;
+            }
+            slot = &crew.after_fork;
+        }
+    }
+}
+
+impl ThreadPool for SpinPool {
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        let workers = &self.crew().workers;
+        let job = Job { work, panic: Mutex::new(None) };
+        let address = ptr::from_ref(&job).cast::<()>().cast_mut();
+
+        let offered =
+            workers.iter().filter(|(mailbox, _)| mailbox.replace(ptr::null_mut(), address));
+        offered.take(helpers).for_each(|(_, thread)| thread.unpark());
+        job.run();
+        for (mailbox, _) in workers {
+            if !mailbox.replace(address, ptr::null_mut()) {
+                spin_until(|| mailbox.job.load(Ordering::Acquire) != taken(address), || false);
+            }
+        }
+        if let Ok(Some(payload)) = job.panic.into_inner() {
+            panic::resume_unwind(payload);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Running a kernel's tasks on the pool.
+
+use super::{Cpu, ThreadPool};
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{array, slice};
+
+/// A good size for a task that is bound by memory: about 5 µs, well above the cost of claiming it.
+pub(crate) const TASK_ELEMENTS: usize = 16 * 1024;
+
+const MAX_QUEUES: usize = 16;
+
+/// The next unclaimed task of a run of tasks, alone in its cache line.
+#[repr(align(64))]
+struct Queue(AtomicUsize);
+
+/// The threads of one execution, each with scratch memory of its own.
+pub(crate) struct Workers<'a> {
+    pool: &'a dyn ThreadPool,
+    threads: usize,
+    scratch: &'a mut [f32],
+}
+
+impl<'a> Workers<'a> {
+    /// At most `threads` of the engine's threads, each with an equal share of `scratch`.
+    pub(crate) fn new(cpu: &'a Cpu, threads: usize, scratch: &'a mut [f32]) -> Self {
+        Workers { pool: &*cpu.pool, threads, scratch }
+    }
+
+    /// Calls `task` once with each index below `count`, and with its thread's scratch memory.
+    ///
+    /// Each thread begins with a run of neighbouring tasks, so that it tends to meet the data that
+    /// it wrote in the previous layer, and then helps with the other runs.
+    pub(crate) fn for_each(&mut self, count: usize, task: impl Fn(usize, &mut [f32]) + Sync) {
+        self.run(count, &task);
+    }
+
+    fn run(&mut self, count: usize, task: &(dyn Fn(usize, &mut [f32]) + Sync)) {
+        let share = self.scratch.len() / self.threads;
+        let threads = self.threads.min(count);
+        if threads <= 1 {
+            return (0..count).for_each(|index| task(index, &mut self.scratch[..share]));
+        }
+        let runs = threads.min(MAX_QUEUES);
+        let start = |run: usize| run * (count / runs) + run.min(count % runs);
+        let queues: [Queue; MAX_QUEUES] =
+            array::from_fn(|run| Queue(AtomicUsize::new(start(run.min(runs)))));
+        let arrivals = AtomicUsize::new(0);
+        let scratch = Disjoint::new(self.scratch);
+
+        self.pool.broadcast(threads - 1, &|| {
+            let seat = arrivals.fetch_add(1, Ordering::Relaxed);
+            if seat >= threads {
+                return;
+            }
+            // SAFETY: each arrival has a seat of its own.
+            let scratch = unsafe { scratch.slice(seat * share..(seat + 1) * share) };
+            for run in (seat..seat + runs).map(|run| run % runs) {
+                let end = start(run + 1);
+                while let index = queues[run].0.fetch_add(1, Ordering::Relaxed)
+                    && index < end
+                {
+                    task(index, scratch);
+                }
+            }
+        });
+    }
+
+    /// Like [`Workers::for_each`], with one task for each `chunk_len` values of `output`. The last
+    /// chunk may be shorter.
+    pub(crate) fn for_each_chunk<T: Send>(
+        &mut self,
+        output: &mut [T],
+        chunk_len: usize,
+        task: impl Fn(usize, &mut [T], &mut [f32]) + Sync,
+    ) {
+        let len = output.len();
+        let output = Disjoint::new(output);
+        self.for_each(len.div_ceil(chunk_len), |index, scratch| {
+            // SAFETY: each index comes once, and the chunks of different indices do not overlap.
+            let chunk =
+                unsafe { output.slice(index * chunk_len..len.min((index + 1) * chunk_len)) };
+            task(index, chunk, scratch);
+        });
+    }
+}
+
+/// An output whose parts different tasks write at once, where chunks do not describe the parts.
+pub(crate) struct Disjoint<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: every access is unsafe, and its caller promises that it is the only one to those values.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    pub(crate) fn new(values: &'a mut [T]) -> Self {
+        Disjoint { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
+    }
+
+    /// The address of the range's first value, after checking that all of it is within bounds.
+    #[inline]
+    pub(crate) fn pointer(&self, range: Range<usize>) -> *mut T {
+        assert!(range.start <= range.end && range.end <= self.len);
+        self.start.wrapping_add(range.start)
+    }
+
+    /// # Safety
+    /// Nothing else may access these values while the slice lives.
+    #[inline]
+    #[expect(clippy::mut_from_ref, reason = "the caller promises exclusive access")]
+    pub(crate) unsafe fn slice(&self, range: Range<usize>) -> &mut [T] {
+        // SAFETY: `pointer` checks the bounds, and the caller promises exclusive access.
+        unsafe { slice::from_raw_parts_mut(self.pointer(range.clone()), range.len()) }
+    }
+}

@@ -1,0 +1,88 @@
+use super::*;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+fn assert_each_task_runs_once(cpu: &Cpu, count: usize) {
+    let mut runs = vec![0; count];
+    let mut scratch = vec![0.0; cpu.threads()];
+    Workers::new(cpu, cpu.threads(), &mut scratch).for_each_chunk(
+        &mut runs,
+        1,
+        |_, run, scratch| {
+            run[0] += 1;
+            scratch[0] += 1.0;
+        },
+    );
+    assert_eq!(runs, vec![1; count]);
+    assert_eq!(scratch.iter().sum::<f32>(), count as f32, "threads shared their scratch");
+}
+
+#[test]
+fn every_task_runs_once() {
+    for threads in [1, 2, 3, 20] {
+        let cpu = Cpu::new().unwrap().with_threads(threads).unwrap();
+        for count in [0, 1, 2, 19, 1000] {
+            assert_each_task_runs_once(&cpu, count);
+        }
+    }
+}
+
+#[test]
+fn callers_share_one_pool() {
+    let cpu = Cpu::new().unwrap().with_threads(3).unwrap();
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..200).for_each(|count| assert_each_task_runs_once(&cpu, count)));
+        }
+    });
+}
+
+#[test]
+fn a_workers_panic_reaches_the_caller_and_the_worker_lives_on() {
+    let pool = SpinPool::new(2);
+    let (both, caller) = (Barrier::new(2), thread::current().id());
+    let work = || {
+        both.wait();
+        assert_eq!(thread::current().id(), caller);
+    };
+    assert!(catch_unwind(AssertUnwindSafe(|| pool.broadcast(1, &work))).is_err());
+    pool.broadcast(1, &|| _ = both.wait());
+}
+
+#[test]
+fn a_hosts_pool_may_call_too_often() {
+    struct Eager(AtomicUsize);
+    impl ThreadPool for Eager {
+        fn threads(&self) -> usize {
+            2
+        }
+        fn broadcast(&self, _helpers: usize, work: &(dyn Fn() + Sync)) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            thread::scope(|scope| (0..5).for_each(|_| _ = scope.spawn(work)));
+        }
+    }
+    let pool = Arc::new(Eager(AtomicUsize::new(0)));
+    assert_each_task_runs_once(&Cpu::new().unwrap().with_pool(pool.clone()), 100);
+    assert_eq!(pool.0.load(Ordering::Relaxed), 1);
+}
+
+#[cfg(feature = "rayon")]
+#[test]
+fn rayon_can_supply_the_threads() {
+    let pool = rayon_core::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+    assert_each_task_runs_once(&Cpu::new().unwrap().with_pool(Arc::new(pool)), 100);
+}
+
+#[test]
+fn settings_are_checked() {
+    let cpu = Cpu::from_settings(Some("portable"), Some("5")).unwrap();
+    assert_eq!((cpu.isa().name(), cpu.threads()), ("portable", 5));
+    for threads in ["0", "-1", "many", "99999999"] {
+        let message = Cpu::from_settings(None, Some(threads)).unwrap_err().to_string();
+        assert!(message.contains("OXIDNN_NUM_THREADS") && message.contains(threads), "{message}");
+    }
+    assert!(
+        Cpu::from_settings(Some("mmx"), None).unwrap_err().to_string().contains("OXIDNN_MAX_ISA")
+    );
+}

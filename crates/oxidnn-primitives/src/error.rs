@@ -1,0 +1,58 @@
+//! What can go wrong.
+
+/// The result of a call into oxidnn.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused. The message names the operation and the offending values.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Shapes, types, attributes or buffers that do not fit together.
+    #[error("{operation}: {reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The operation that refused.
+        operation: &'static str,
+        /// What is wrong.
+        reason: String,
+    },
+    /// A valid problem that no implementation takes.
+    #[error("{operation} is not supported here: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The operation that was asked for.
+        operation: &'static str,
+        /// What is lacking.
+        reason: String,
+    },
+    /// The system refused an allocation.
+    #[error("out of memory: could not allocate {bytes} bytes")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size that was asked for.
+        bytes: usize,
+    },
+}
+
+impl Error {
+    /// An [`Error::Invalid`].
+    pub fn invalid(operation: &'static str, reason: impl Into<String>) -> Self {
+        Error::Invalid { operation, reason: reason.into() }
+    }
+
+    /// An [`Error::Unsupported`].
+    pub fn unsupported(operation: &'static str, reason: impl Into<String>) -> Self {
+        Error::Unsupported { operation, reason: reason.into() }
+    }
+}
+
+/// Returns an [`Error::Invalid`] for the operation, with a formatted reason, unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $operation:expr, $($reason:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::invalid($operation, format!($($reason)+)).into());
+        }
+    }};
+}

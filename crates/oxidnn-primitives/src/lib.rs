@@ -1,0 +1,58 @@
+//! Neural-network primitives that run on vector instructions and threads.
+//!
+//! Using a primitive takes three steps:
+//!
+//! 1. **Describe** the problem with a descriptor, which is plain data built from [`MemoryDesc`]s.
+//! 2. **Plan** it for a [`Cpu`]. That validates it, picks an implementation and settles every
+//!    [`Layout::Any`]. A [`Plan`] is immutable and can be shared between threads.
+//! 3. **Execute** the plan on your buffers, as often as you like. That allocates nothing.
+//!
+//! Every primitive accepts every layout. Where a kernel needs another, the plan converts through
+//! scratch memory.
+
+mod cpu;
+mod error;
+mod indices;
+mod memory;
+mod plan;
+mod scalar;
+#[cfg(test)]
+mod testing;
+mod window;
+
+pub use cpu::{Cpu, ThreadPool};
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use memory::{AlignedBytes, Buffer, BufferMut, DataType, Element, Layout, Memory, MemoryDesc};
+pub use oxidnn_simd::Isa;
+pub use plan::{Plan, Primitive, Request};
+pub use scalar::Scalar;
+
+// One folder for each primitive.
+mod batch_norm;
+mod concat;
+mod conv;
+mod dropout;
+mod elementwise;
+mod layer_norm;
+mod lrn;
+mod matmul;
+mod pooling;
+mod reduction;
+mod reorder;
+mod resampling;
+mod softmax;
+
+pub use batch_norm::*;
+pub use concat::*;
+pub use conv::*;
+pub use dropout::*;
+pub use elementwise::*;
+pub use layer_norm::*;
+pub use lrn::*;
+pub use matmul::*;
+pub use pooling::*;
+pub use reduction::*;
+pub use reorder::*;
+pub use resampling::*;
+pub use softmax::*;

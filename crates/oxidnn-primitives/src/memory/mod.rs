@@ -1,0 +1,17 @@
+//! Describing, borrowing and owning memory.
+
+mod buffer;
+mod data_type;
+mod desc;
+mod owned;
+#[cfg(test)]
+mod tests;
+mod views;
+
+pub use buffer::{Buffer, BufferMut};
+pub use data_type::{DataType, Element};
+pub(crate) use desc::Dims;
+pub use desc::{Layout, MemoryDesc};
+pub(crate) use owned::CACHE_LINE;
+pub use owned::{AlignedBytes, Memory};
+pub(crate) use views::broadcast_dims;

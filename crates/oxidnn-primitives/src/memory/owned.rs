@@ -1,0 +1,105 @@
+//! Memory that oxidnn allocates.
+
+use crate::{Buffer, BufferMut, Cpu, Element, Error, MemoryDesc, Reorder, Result, ensure};
+use std::{fmt, ops};
+
+pub(crate) const CACHE_LINE: usize = 64;
+
+/// Bytes that begin on a cache line, so that no vector access straddles two.
+#[derive(Default)]
+pub struct AlignedBytes {
+    /// Aligned by hand, because only an ordinary allocation gets zeroed pages without touching them.
+    allocation: Box<[u8]>,
+    range: ops::Range<usize>,
+}
+
+impl AlignedBytes {
+    /// Allocates `len` zeros. A refusal by the system is an error, not an abort.
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let allocation = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(CACHE_LINE - 1));
+        let allocation = allocation.map_err(|()| Error::OutOfMemory { bytes: len })?;
+        let start = allocation.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        Ok(AlignedBytes { allocation, range: start..start + len })
+    }
+}
+
+impl ops::Deref for AlignedBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.allocation[self.range.clone()]
+    }
+}
+
+impl ops::DerefMut for AlignedBytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.allocation[self.range.clone()]
+    }
+}
+
+impl fmt::Debug for AlignedBytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AlignedBytes({})", self.len())
+    }
+}
+
+/// A descriptor together with a buffer of its own. A plan checks its layout as well as its size.
+#[derive(Debug)]
+pub struct Memory {
+    desc: MemoryDesc,
+    bytes: AlignedBytes,
+}
+
+impl Memory {
+    /// Allocates zeros.
+    pub fn zeroed(desc: &MemoryDesc) -> Result<Self> {
+        ensure!(
+            !desc.is_any(),
+            "memory",
+            "{desc} has no layout; use the descriptor that the plan chose"
+        );
+        Ok(Memory { desc: desc.clone(), bytes: AlignedBytes::zeroed(desc.size_in_bytes())? })
+    }
+
+    /// Copies `values`, which already lie as `desc` says.
+    pub fn from_slice<T: Element>(desc: &MemoryDesc, values: &[T]) -> Result<Self> {
+        let (values, size) = (Buffer::from(values), desc.size_in_bytes());
+        values.check("memory", "the slice", desc)?;
+        let mut memory = Memory::zeroed(desc)?;
+        memory.bytes.copy_from_slice(&values.bytes[..size]);
+        Ok(memory)
+    }
+
+    /// How the elements lie.
+    pub fn desc(&self) -> &MemoryDesc {
+        &self.desc
+    }
+
+    /// Lends the memory as an input.
+    pub fn view(&self) -> Buffer<'_> {
+        Buffer { bytes: &self.bytes, data_type: self.desc.data_type(), desc: Some(&self.desc) }
+    }
+
+    /// Lends the memory as an output.
+    pub fn view_mut(&mut self) -> BufferMut<'_> {
+        BufferMut {
+            bytes: &mut self.bytes,
+            data_type: self.desc.data_type(),
+            desc: Some(&self.desc),
+        }
+    }
+
+    /// A copy with another layout or element type.
+    pub fn reorder(&self, cpu: &Cpu, desc: &MemoryDesc) -> Result<Memory> {
+        let plan = Reorder::new(&self.desc, desc).plan_forward(cpu)?;
+        let mut copy = Memory::zeroed(plan.dst_desc())?;
+        plan.execute(cpu, self.view(), copy.view_mut())?;
+        Ok(copy)
+    }
+
+    /// The elements in row-major order, converted to `T`.
+    pub fn to_vec<T: Element>(&self, cpu: &Cpu) -> Result<Vec<T>> {
+        let plain = self.reorder(cpu, &self.desc.row_major().with_type(T::TYPE))?;
+        Ok(plain.view().as_slice()?.to_vec())
+    }
+}

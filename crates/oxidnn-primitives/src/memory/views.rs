@@ -1,0 +1,138 @@
+//! Other ways to look at the same memory.
+//!
+//! Each method checks its arguments against the dimensions, and gives `None` where they are valid
+//! but the layout cannot express the view. A row-major copy can express them all.
+
+use super::desc::{Dims, Strides, is_permutation};
+use crate::{Error, Layout, MemoryDesc, Result, ensure};
+use smallvec::smallvec;
+
+impl MemoryDesc {
+    /// The view whose axis `i` is this one's axis `axes[i]`. Every layout can express it.
+    pub fn permute(&self, axes: &[usize]) -> Result<Self> {
+        ensure!(
+            is_permutation(axes, self.rank()),
+            "permute",
+            "{axes:?} is not an order of the axes of {self}"
+        );
+        let moved = |old| axes.iter().take_while(|&&axis| axis != old).count();
+        Ok(MemoryDesc {
+            dims: axes.iter().map(|&axis| self.dims[axis]).collect(),
+            data_type: self.data_type,
+            strides: self
+                .strides
+                .as_ref()
+                .map(|strides| axes.iter().map(|&axis| strides[axis]).collect()),
+            blocks: self.blocks.iter().map(|&(axis, size)| (moved(axis), size)).collect(),
+        })
+    }
+
+    /// The view with the same elements, in the same logical order, under other dimensions.
+    pub fn reshape(&self, dims: &[usize]) -> Result<Option<Self>> {
+        let any = MemoryDesc::new(dims, self.data_type, Layout::Any)?;
+        ensure!(
+            any.element_count() == self.element_count(),
+            "reshape",
+            "{self} cannot become {dims:?}"
+        );
+        if dims == self.dims() {
+            return Ok(Some(self.clone()));
+        } else if self.is_any() {
+            return Ok(Some(any));
+        } else if self.is_empty() || self.is_row_major() {
+            return Ok(Some(any.row_major()));
+        }
+        let Some(old_strides) = self.strides() else { return Ok(None) };
+
+        // From the inside out, each new axis is cut from a run of old axes that merge into one.
+        let mut old_axes = self.dims.iter().zip(old_strides).filter(|axis| *axis.0 > 1).rev();
+        let mut strides: Strides = smallvec![1; dims.len()];
+        let (mut run, mut stride) = (1, 1);
+        for (axis, &size) in dims.iter().enumerate().rev() {
+            while run % size != 0 {
+                match old_axes.next() {
+                    Some((&old_size, &old_stride)) if run == 1 => {
+                        (run, stride) = (old_size, old_stride)
+                    }
+                    Some((&old_size, &old_stride)) if old_stride == stride * run as isize => {
+                        run *= old_size
+                    }
+                    _ => return Ok(None),
+                }
+            }
+            strides[axis] = stride;
+            (run, stride) = (run / size, stride * size as isize);
+        }
+        Ok(Some(MemoryDesc { strides: Some(strides), ..any }))
+    }
+
+    /// The view of `len` indices of `axis`, from `start` on and `step` apart, and the number of
+    /// elements by which its buffer begins after this one's.
+    pub fn slice(
+        &self,
+        axis: usize,
+        start: usize,
+        len: usize,
+        step: isize,
+    ) -> Result<Option<(Self, usize)>> {
+        ensure!(axis < self.rank(), "slice", "{self} has no axis {axis}");
+        let size = self.dims[axis];
+        let last = start as i128 + (len.min(size + 1) as i128 - 1) * step as i128;
+        let within = if len == 0 {
+            start <= size
+        } else {
+            start < size && (0..size as i128).contains(&last)
+        };
+        ensure!(
+            step != 0 && within,
+            "slice",
+            "{len} indices from {start} in steps of {step} leave axis {axis} of {self}"
+        );
+        let Some(strides) = self.strides() else { return Ok(None) };
+
+        let (mut dims, mut strides) = (self.dims.clone(), Strides::from(strides));
+        dims[axis] = len;
+        strides[axis] *= if len > 1 { step } else { 1 };
+        let view = MemoryDesc::strided(&dims, self.data_type, &strides)?;
+        let first = self.origin().wrapping_add_signed(self.axis_offset(axis, start));
+        let offset = if view.is_empty() { 0 } else { first - view.origin() };
+        Ok(Some((view, offset)))
+    }
+
+    /// The view that repeats this tensor to fill `dims`, by NumPy's rules.
+    pub fn broadcast_to(&self, dims: &[usize]) -> Result<Option<Self>> {
+        ensure!(
+            broadcast(self.dims(), dims).is_some_and(|both| both[..] == *dims),
+            "broadcast",
+            "{self} cannot fill {dims:?}"
+        );
+        let Some(old_strides) = self.strides() else {
+            return Ok((dims == self.dims()).then(|| self.clone()));
+        };
+        let mut strides: Strides = smallvec![0; dims.len() - self.rank()];
+        strides.extend(
+            self.dims
+                .iter()
+                .zip(old_strides)
+                .map(|(&size, &stride)| if size == 1 { 0 } else { stride }),
+        );
+        MemoryDesc::strided(dims, self.data_type, &strides).map(Some)
+    }
+}
+
+fn broadcast(a: &[usize], b: &[usize]) -> Option<Dims> {
+    let from_end =
+        |dims: &[usize], back: usize| dims.len().checked_sub(back).map_or(1, |axis| dims[axis]);
+    let combine = |back| match (from_end(a, back), from_end(b, back)) {
+        (1, size) | (size, 1) => Some(size),
+        (size, other) => (size == other).then_some(size),
+    };
+    (1..=a.len().max(b.len())).rev().map(combine).collect()
+}
+
+/// The dimensions that `a` and `b` broadcast to, by NumPy's rules.
+pub(crate) fn broadcast_dims(operation: &'static str, a: &[usize], b: &[usize]) -> Result<Dims> {
+    broadcast(a, b).ok_or_else(|| {
+        Error::invalid(operation, format!("dimensions {a:?} and {b:?} do not broadcast"))
+    })
+}

@@ -1,0 +1,264 @@
+//! Executing a plan: check the buffers, stage the inputs, run the kernel, deliver the outputs.
+
+use super::implementation::{Args, Call, Choice, Kernel, MAX_OUTPUTS};
+use super::staging::{Inputs, Route, Side, settle};
+use super::verbose;
+use crate::cpu::Workers;
+use crate::memory::CACHE_LINE;
+use crate::{AlignedBytes, Buffer, BufferMut, Cpu, Error, Isa, Request, Result, ensure};
+use std::cell::Cell;
+use std::time::Instant;
+
+thread_local! {
+    static LENT_SCRATCH: Cell<AlignedBytes> = Cell::default();
+}
+
+/// A kernel with all that surrounds it, whatever its primitive.
+pub(super) struct Program {
+    pub(super) operation: &'static str,
+    pub(super) implementation: &'static str,
+    /// The implementation's place in its list.
+    pub(super) position: usize,
+    pub(super) flops: u64,
+    pub(super) requests: Vec<Request>,
+    pub(super) inputs: Side,
+    pub(super) outputs: Side,
+    input_roles: Vec<&'static str>,
+    output_roles: Vec<&'static str>,
+    isa: Isa,
+    threads: usize,
+    kernel: Box<dyn Kernel>,
+    /// The caller's requests, with `Write` for each that staging carries out.
+    kernel_requests: Vec<Request>,
+    /// The bytes for staged inputs, staged outputs, the kernel and its threads.
+    scratch_parts: [usize; 4],
+    /// The descriptor as text, kept only for the log.
+    problem: Option<String>,
+}
+
+impl Program {
+    pub(super) fn new(
+        call: Call,
+        choice: Choice,
+        implementation: &'static str,
+        position: usize,
+        problem: Option<String>,
+    ) -> Result<Self> {
+        assert_eq!(
+            (choice.inputs.len(), choice.outputs.len()),
+            (call.inputs.len(), call.outputs.len())
+        );
+        let (mut inputs, mut outputs, mut kernel_requests) =
+            (Side::default(), Side::default(), Vec::new());
+
+        for (index, wanted) in choice.outputs.iter().enumerate() {
+            let (given, request) = (settle(&call.outputs[index], wanted), call.requests[index]);
+            let honoured = choice.honours[index]
+                && match request {
+                    Request::Null => true,
+                    Request::InPlace(source) => given == *wanted && given == choice.inputs[source],
+                    _ => given == *wanted,
+                };
+            kernel_requests.push(if honoured { request } else { Request::Write });
+            if honoured
+                || (given == *wanted && matches!(request, Request::Write | Request::InPlace(_)))
+            {
+                outputs.push_direct(given, request != Request::Null);
+            } else {
+                outputs.push_staged_output(given, wanted, request);
+            }
+        }
+        for (index, wanted) in choice.inputs.iter().enumerate() {
+            let given = settle(&call.inputs[index], wanted);
+            if kernel_requests.contains(&Request::InPlace(index)) {
+                inputs.push_direct(given, false);
+            } else if given == *wanted && !call.requests.contains(&Request::InPlace(index)) {
+                inputs.push_direct(given, true);
+            } else {
+                inputs.push_staged_input(given, wanted);
+            }
+        }
+
+        let in_lines = |values: usize| {
+            values.div_ceil(CACHE_LINE / size_of::<f32>()).saturating_mul(CACHE_LINE)
+        };
+        let thread_scratch = in_lines(choice.thread_scratch).saturating_mul(call.threads);
+        let scratch_parts = [
+            inputs.scratch_size,
+            outputs.scratch_size,
+            in_lines(choice.shared_scratch),
+            thread_scratch,
+        ];
+        let bytes = scratch_parts.into_iter().fold(CACHE_LINE, usize::saturating_add);
+        if isize::try_from(bytes).is_err() {
+            return Err(Error::OutOfMemory { bytes });
+        }
+        let Call { operation, input_roles, output_roles, flops, isa, threads, requests, .. } = call;
+        Ok(Program {
+            operation,
+            implementation,
+            position,
+            flops,
+            requests,
+            inputs,
+            outputs,
+            input_roles,
+            output_roles,
+            isa,
+            threads,
+            kernel: choice.kernel,
+            kernel_requests,
+            scratch_parts,
+            problem,
+        })
+    }
+
+    /// Leaves room to align a caller's buffer.
+    pub(super) fn scratch_size(&self) -> usize {
+        match self.scratch_parts.iter().sum() {
+            0 => 0,
+            size => size + CACHE_LINE,
+        }
+    }
+
+    pub(super) fn run(
+        &self,
+        cpu: &Cpu,
+        inputs: &[Buffer<'_>],
+        outputs: &mut [BufferMut<'_>],
+        scratch: Option<&mut [u8]>,
+    ) -> Result<()> {
+        self.check(inputs, outputs)?;
+        if self
+            .outputs
+            .descs
+            .iter()
+            .zip(&self.requests)
+            .all(|(desc, &request)| desc.is_empty() || request == Request::Null)
+        {
+            return Ok(());
+        }
+        let started = self.problem.as_ref().map(|problem| (problem, Instant::now()));
+        let size = self.scratch_size();
+        if let Some(scratch) = scratch {
+            ensure!(
+                scratch.len() >= size,
+                self.operation,
+                "scratch needs {size} bytes but holds {}",
+                scratch.len()
+            );
+            self.execute(cpu, inputs, outputs, scratch);
+        } else {
+            // Taken out while in use, because a host's pool may run another primitive on this thread.
+            let mut lent = LENT_SCRATCH.try_with(Cell::take).unwrap_or_default();
+            if lent.len() < size {
+                drop(lent);
+                lent = AlignedBytes::zeroed(size)?;
+            }
+            self.execute(cpu, inputs, outputs, &mut lent);
+            _ = LENT_SCRATCH.try_with(|slot| slot.set(lent));
+        }
+        if let Some((problem, started)) = started {
+            let ms = started.elapsed().as_secs_f64() * 1e3;
+            verbose::log(format_args!(
+                "ran\t{}\t{}:{}\t{ms:.4} ms\t{problem}",
+                self.operation, self.implementation, self.isa
+            ));
+        }
+        Ok(())
+    }
+
+    fn check(&self, inputs: &[Buffer<'_>], outputs: &[BufferMut<'_>]) -> Result<()> {
+        let (operation, input_roles, output_roles) =
+            (self.operation, &self.input_roles, &self.output_roles);
+        ensure!(
+            inputs.len() == input_roles.len(),
+            operation,
+            "the inputs are {input_roles:?}, but {} were given",
+            inputs.len()
+        );
+        ensure!(
+            outputs.len() == output_roles.len(),
+            operation,
+            "the outputs are {output_roles:?}, but {} were given",
+            outputs.len()
+        );
+        for (index, (input, role)) in inputs.iter().zip(input_roles).enumerate() {
+            if self.requests.contains(&Request::InPlace(index)) {
+                ensure!(
+                    input.bytes.is_empty(),
+                    operation,
+                    "{role} was planned in place, but has a buffer of its own"
+                );
+            } else {
+                input.check(operation, role, &self.inputs.descs[index])?;
+            }
+        }
+        for (index, (output, role)) in outputs.iter().zip(output_roles).enumerate() {
+            if self.requests[index] != Request::Null {
+                output.as_buffer().check(operation, role, &self.outputs.descs[index])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn execute(
+        &self,
+        cpu: &Cpu,
+        inputs: &[Buffer<'_>],
+        outputs: &mut [BufferMut<'_>],
+        scratch: &mut [u8],
+    ) {
+        let misalignment = (scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE).min(scratch.len());
+        let mut rest = &mut scratch[misalignment..];
+        let [staged_inputs, staged_outputs, shared_scratch, thread_scratch] =
+            self.scratch_parts.map(|size| split_off(&mut rest, size));
+        let copiers = || Workers::new(cpu, self.threads, &mut []);
+
+        for (index, route) in self.inputs.routes.iter().enumerate() {
+            if let Route::Staged(range, Some(copy)) = route {
+                let replaced_by =
+                    self.requests.iter().position(|&request| request == Request::InPlace(index));
+                let source =
+                    replaced_by.map_or(inputs[index].bytes, |output| &*outputs[output].bytes);
+                copy.run(self.isa, &mut copiers(), source, &mut staged_inputs[range.clone()]);
+            }
+        }
+
+        let mut kernel_outputs: [&mut [u8]; MAX_OUTPUTS] = Default::default();
+        let mut unassigned = &mut *staged_outputs;
+        for ((slot, route), output) in
+            kernel_outputs.iter_mut().zip(&self.outputs.routes).zip(&mut *outputs)
+        {
+            *slot = match route {
+                Route::Direct(size) => &mut output.bytes[..*size],
+                Route::Staged(range, _) => {
+                    &mut split_off(&mut unassigned, range.len().next_multiple_of(CACHE_LINE))
+                        [..range.len()]
+                }
+            };
+        }
+        self.kernel.run(Args {
+            isa: self.isa,
+            workers: Workers::new(cpu, self.threads, as_floats(thread_scratch)),
+            inputs: Inputs { routes: &self.inputs.routes, given: inputs, staged: staged_inputs },
+            scratch: as_floats(shared_scratch),
+            outputs: kernel_outputs,
+            requests: &self.kernel_requests,
+        });
+
+        for (route, output) in self.outputs.routes.iter().zip(outputs) {
+            if let Route::Staged(range, Some(copy)) = route {
+                copy.run(self.isa, &mut copiers(), &staged_outputs[range.clone()], output.bytes);
+            }
+        }
+    }
+}
+
+fn split_off<'a>(bytes: &mut &'a mut [u8], len: usize) -> &'a mut [u8] {
+    bytes.split_off_mut(..len).expect("the scratch size was checked")
+}
+
+fn as_floats(bytes: &mut [u8]) -> &mut [f32] {
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+}

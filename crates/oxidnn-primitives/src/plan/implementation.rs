@@ -1,0 +1,259 @@
+//! What a primitive and its implementations supply, and what they are given.
+//!
+//! An implementation states the descriptors that its kernel wants and the requests that it
+//! honours. The plan makes up any difference through scratch memory, so a kernel needs no code for
+//! layouts, types or requests in which it would not be faster than that.
+
+#![expect(unreachable_pub, reason = "named by the supertrait that seals `Primitive`")]
+
+use super::staging::Inputs;
+use crate::cpu::Workers;
+use crate::{Cpu, Isa, MemoryDesc, Request, Result, ensure};
+use bytemuck::Pod;
+use std::mem;
+
+/// No primitive has more outputs.
+pub(super) const MAX_OUTPUTS: usize = 6;
+
+/// A descriptor's side of planning.
+pub trait Describe {
+    /// The name in errors and logs.
+    const NAME: &'static str;
+    /// Fastest first, and the reference last. Only the last sees arguments without elements.
+    const IMPLEMENTATIONS: &'static [Implementation<Self::Problem>];
+    /// The validated problem, in the form that suits its implementations.
+    type Problem: 'static;
+
+    /// Validates the descriptor. Nothing that passes may make an implementation panic.
+    fn describe(&self) -> Result<(Self::Problem, Signature)>;
+}
+
+/// A primitive's arguments by role, in order, as the caller described them.
+#[derive(Debug, Default)]
+pub struct Signature {
+    pub(super) inputs: Vec<(&'static str, MemoryDesc)>,
+    pub(super) outputs: Vec<(&'static str, MemoryDesc)>,
+    flops: u64,
+}
+
+impl Signature {
+    pub(crate) fn input(mut self, role: &'static str, desc: &MemoryDesc) -> Self {
+        self.inputs.push((role, desc.clone()));
+        self
+    }
+
+    pub(crate) fn output(mut self, role: &'static str, desc: &MemoryDesc) -> Self {
+        self.outputs.push((role, desc.clone()));
+        self
+    }
+
+    pub(crate) fn flops(self, flops: u64) -> Self {
+        Signature { flops, ..self }
+    }
+
+    /// Refuses arguments whose types `f32` arithmetic does not serve.
+    pub(crate) fn floats_only(self, operation: &'static str) -> Result<Self> {
+        for (role, desc) in self.inputs.iter().chain(&self.outputs) {
+            ensure!(
+                desc.data_type().computes_in_f32(),
+                operation,
+                "{role} is {desc}, but should be f32, f16 or bf16"
+            );
+        }
+        Ok(self)
+    }
+}
+
+/// Why an implementation does not take a problem.
+pub type Decline = &'static str;
+
+pub(crate) fn decline_unless(condition: bool, reason: Decline) -> Result<(), Decline> {
+    if condition { Ok(()) } else { Err(reason) }
+}
+
+/// One entry of a primitive's list.
+#[derive(Debug)]
+pub struct Implementation<Problem> {
+    pub(crate) name: &'static str,
+    pub(crate) plan: fn(&Problem, &Call) -> Result<Choice, Decline>,
+}
+
+/// What an implementation is asked to plan for. Layouts may be `any`.
+#[derive(Debug)]
+pub struct Call {
+    pub(super) operation: &'static str,
+    pub(super) input_roles: Vec<&'static str>,
+    pub(super) output_roles: Vec<&'static str>,
+    pub(super) flops: u64,
+    pub(crate) isa: Isa,
+    /// May shape the tasks, but never the order of a sum: results have the same bits at any count.
+    pub(crate) threads: usize,
+    pub(crate) inputs: Vec<MemoryDesc>,
+    pub(crate) outputs: Vec<MemoryDesc>,
+    /// One for each output.
+    pub(crate) requests: Vec<Request>,
+}
+
+impl Call {
+    pub(super) fn new(
+        operation: &'static str,
+        cpu: &Cpu,
+        signature: Signature,
+        requests: &[Request],
+    ) -> Result<Self> {
+        let (input_roles, mut inputs): (Vec<_>, Vec<_>) = signature.inputs.into_iter().unzip();
+        let (output_roles, mut outputs): (Vec<_>, Vec<_>) = signature.outputs.into_iter().unzip();
+        ensure!(
+            requests.len() <= outputs.len(),
+            operation,
+            "{} requests for {} outputs",
+            requests.len(),
+            outputs.len()
+        );
+        let mut requests = requests.to_vec();
+        requests.resize(outputs.len(), Request::Write);
+
+        for (index, (output, role)) in outputs.iter_mut().zip(&output_roles).enumerate() {
+            if let request @ Request::InPlace(source) = requests[index] {
+                let usable = source < inputs.len() && !requests[..index].contains(&request);
+                ensure!(
+                    usable,
+                    operation,
+                    "{role} cannot replace input {source}, which is missing or already replaced"
+                );
+                let input = &mut inputs[source];
+                if input.is_any() {
+                    *input = if output.is_any() || output.any() != *input {
+                        input.compact()
+                    } else {
+                        output.clone()
+                    };
+                }
+                ensure!(
+                    *output == *input || *output == input.any(),
+                    operation,
+                    "{role} {output} cannot replace {input}"
+                );
+                *output = input.clone();
+            }
+            ensure!(output.is_writable(), operation, "elements of {role} {output} overlap");
+        }
+        let (isa, threads, flops) = (cpu.isa(), cpu.threads(), signature.flops);
+        Ok(Call {
+            operation,
+            input_roles,
+            output_roles,
+            flops,
+            isa,
+            threads,
+            inputs,
+            outputs,
+            requests,
+        })
+    }
+
+    pub(super) fn has_empty_argument(&self) -> bool {
+        self.inputs.iter().chain(&self.outputs).any(MemoryDesc::is_empty)
+    }
+}
+
+/// An implementation's answer when it accepts.
+pub struct Choice {
+    pub(super) kernel: Box<dyn Kernel>,
+    pub(super) inputs: Vec<MemoryDesc>,
+    pub(super) outputs: Vec<MemoryDesc>,
+    pub(super) shared_scratch: usize,
+    pub(super) thread_scratch: usize,
+    pub(super) honours: [bool; MAX_OUTPUTS],
+}
+
+impl Choice {
+    /// A kernel that wants its arguments as described, and that writes every output.
+    pub(crate) fn new(
+        kernel: impl Kernel + 'static,
+        inputs: Vec<MemoryDesc>,
+        outputs: Vec<MemoryDesc>,
+    ) -> Self {
+        Choice {
+            kernel: Box::new(kernel),
+            inputs,
+            outputs,
+            shared_scratch: 0,
+            thread_scratch: 0,
+            honours: [false; _],
+        }
+    }
+
+    /// A kernel that wants every argument in row-major `f32`, as most references do.
+    pub(crate) fn plain_f32(kernel: impl Kernel + 'static, call: &Call) -> Self {
+        let plain =
+            |descs: &[MemoryDesc]| descs.iter().map(|desc| desc.row_major().f32()).collect();
+        Choice::new(kernel, plain(&call.inputs), plain(&call.outputs))
+    }
+
+    /// Books this many `f32` values as [`Args::scratch`].
+    pub(crate) fn shared_scratch(self, values: usize) -> Self {
+        Choice { shared_scratch: values, ..self }
+    }
+
+    /// Books this many `f32` values for each thread, which its tasks receive.
+    pub(crate) fn thread_scratch(self, values: usize) -> Self {
+        Choice { thread_scratch: values, ..self }
+    }
+
+    /// Says that the kernel can carry out the call's request for this output by itself. It is
+    /// left to it only if the caller's buffer is as the kernel wants: see [`Args::request`].
+    pub(crate) fn honours_request(mut self, output: usize) -> Self {
+        self.honours[output] = true;
+        self
+    }
+}
+
+impl std::fmt::Debug for Choice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} -> {:?}", self.inputs, self.outputs)
+    }
+}
+
+/// A planned implementation.
+pub(crate) trait Kernel: Send + Sync {
+    /// Not called when no output is wanted or has an element. Must not allocate.
+    fn run(&self, args: Args<'_>);
+}
+
+impl<F: Fn(Args<'_>) + Send + Sync> Kernel for F {
+    fn run(&self, args: Args<'_>) {
+        self(args);
+    }
+}
+
+/// One execution's memory and threads. Each buffer has exactly the span of the descriptor that
+/// the kernel asked for.
+pub(crate) struct Args<'a> {
+    pub(crate) isa: Isa,
+    pub(crate) workers: Workers<'a>,
+    pub(crate) inputs: Inputs<'a>,
+    /// Its contents are arbitrary.
+    pub(crate) scratch: &'a mut [f32],
+    pub(super) outputs: [&'a mut [u8]; MAX_OUTPUTS],
+    pub(super) requests: &'a [Request],
+}
+
+impl<'a> Args<'a> {
+    /// Shorthand for `self.inputs.get(index)`.
+    pub(crate) fn input<T: Pod>(&self, index: usize) -> &'a [T] {
+        self.inputs.get(index)
+    }
+
+    /// Takes an output's buffer, once.
+    pub(crate) fn output<T: Pod>(&mut self, index: usize) -> &'a mut [T] {
+        let bytes = mem::take(&mut self.outputs[index]);
+        if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+    }
+
+    /// What the kernel must do with an output: `Write`, unless it said that it honours the call's
+    /// request. After `Null` the output is empty, and after `InPlace` that input is.
+    pub(crate) fn request(&self, output: usize) -> Request {
+        self.requests[output]
+    }
+}

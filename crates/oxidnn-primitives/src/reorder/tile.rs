@@ -1,0 +1,142 @@
+//! Moving one rectangle of elements between two strided places.
+
+use crate::Isa;
+use oxidnn_simd::{MAX_LANES, Simd, dispatch};
+
+/// Where a rectangle lies: its first element, and the elements from row to row and column to column.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<Pointer> {
+    pub(crate) start: Pointer,
+    pub(crate) strides: [isize; 2],
+}
+
+/// Copies `shape[0]` rows of `shape[1]` elements, each of `size` bytes.
+///
+/// # Safety
+/// Every element of both rectangles must be accessible and aligned, and nothing else may access those of `dst`.
+pub(crate) unsafe fn move_tile(
+    isa: Isa,
+    size: usize,
+    src: Place<*const u8>,
+    dst: Place<*mut u8>,
+    shape: [usize; 2],
+) {
+    // SAFETY: the caller's promise is passed on, and each type has the size that selects it.
+    unsafe {
+        match size {
+            4 if src.strides[1] == 1 && dst.strides[1] == 1 && shape[1] <= SHORT_ROW => {
+                dispatch!(isa, |simd| copy_short_rows(simd, src, dst, shape));
+            }
+            // Vectors pay only if enough of their lanes are used.
+            4 if src.strides[0] == 1 && dst.strides[1] == 1 && shape[0].min(shape[1]) > 3 => {
+                dispatch!(isa, |simd| transpose(simd, src, dst, shape));
+            }
+            1 => move_elements::<u8>(src, dst, shape),
+            2 => move_elements::<u16>(src, dst, shape),
+            4 => move_elements::<u32>(src, dst, shape),
+            _ => move_elements::<u64>(src, dst, shape),
+        }
+    }
+}
+
+/// Up to this many elements, a row is copied faster in line than by calling `memcpy`.
+const SHORT_ROW: usize = 64;
+
+fn offset(strides: [isize; 2], row: usize, column: usize) -> isize {
+    row as isize * strides[0] + column as isize * strides[1]
+}
+
+/// # Safety
+/// As for [`move_tile`].
+unsafe fn move_elements<T: Copy>(
+    mut src: Place<*const u8>,
+    mut dst: Place<*mut u8>,
+    mut shape: [usize; 2],
+) {
+    let contiguous = src.strides[1] == 1 && dst.strides[1] == 1;
+    // The longer side makes the better inner loop.
+    if !contiguous && shape[0] > shape[1] {
+        src.strides.reverse();
+        dst.strides.reverse();
+        shape.reverse();
+    }
+    for row in 0..shape[0] {
+        // SAFETY: every offset is that of an element of its rectangle.
+        unsafe {
+            let from = src.start.cast::<T>().offset(offset(src.strides, row, 0));
+            let to = dst.start.cast::<T>().offset(offset(dst.strides, row, 0));
+            if contiguous {
+                to.copy_from_nonoverlapping(from, shape[1]);
+            } else if src.strides[1] == 0 && dst.strides[1] == 1 {
+                std::slice::from_raw_parts_mut(to, shape[1]).fill(*from);
+            } else {
+                for column in 0..shape[1] as isize {
+                    *to.offset(column * dst.strides[1]) = *from.offset(column * src.strides[1]);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`move_tile`], with four-byte elements and both rows contiguous.
+#[inline(always)]
+unsafe fn copy_short_rows<S: Simd>(
+    simd: S,
+    src: Place<*const u8>,
+    dst: Place<*mut u8>,
+    [rows, columns]: [usize; 2],
+) {
+    for row in 0..rows {
+        for column in (0..columns).step_by(S::LANES) {
+            let count = S::LANES.min(columns - column);
+            // SAFETY: `count` elements of this row remain in both rectangles.
+            unsafe {
+                let from = src.start.cast::<f32>().offset(offset(src.strides, row, column));
+                simd.read_partial(from, count).write_partial(
+                    dst.start.cast::<f32>().offset(offset(dst.strides, row, column)),
+                    count,
+                );
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`move_tile`], with four-byte elements, contiguous columns in `src` and contiguous rows in `dst`.
+#[inline(always)]
+unsafe fn transpose<S: Simd>(
+    simd: S,
+    src: Place<*const u8>,
+    dst: Place<*mut u8>,
+    [rows, columns]: [usize; 2],
+) {
+    for row in (0..rows).step_by(S::LANES) {
+        for column in (0..columns).step_by(S::LANES) {
+            let (height, width) = (S::LANES.min(rows - row), S::LANES.min(columns - column));
+            let mut square = [simd.splat(0.0); MAX_LANES];
+            // SAFETY: `height` by `width` elements remain in both rectangles, and only those are accessed.
+            unsafe {
+                let from = src.start.cast::<f32>().offset(offset(src.strides, row, column));
+                let to = dst.start.cast::<f32>().offset(offset(dst.strides, row, column));
+                let whole = height == S::LANES && width == S::LANES;
+                for (index, vector) in square[..S::LANES].iter_mut().enumerate() {
+                    if whole {
+                        *vector = simd.read(from.offset(index as isize * src.strides[1]));
+                    } else if index < width {
+                        *vector =
+                            simd.read_partial(from.offset(index as isize * src.strides[1]), height);
+                    }
+                }
+                simd.transpose(&mut square);
+                for (index, vector) in square[..S::LANES].iter().enumerate() {
+                    if whole {
+                        vector.write(to.offset(index as isize * dst.strides[0]));
+                    } else if index < height {
+                        vector.write_partial(to.offset(index as isize * dst.strides[0]), width);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! A float that can be part of a cache key.
+
+use std::{fmt, hash};
+
+/// An `f32` that is compared and hashed by its bits, so that what holds it can derive `Eq` and `Hash`.
+#[derive(Clone, Copy, Default)]
+pub struct Scalar(pub f32);
+
+impl PartialEq for Scalar {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Scalar {}
+
+impl hash::Hash for Scalar {
+    fn hash<H: hash::Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+impl fmt::Debug for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
