@@ -16,6 +16,7 @@ mod indices;
 mod memory;
 mod plan;
 mod scalar;
+mod stencil;
 #[cfg(test)]
 mod testing;
 mod window;

@@ -1,1 +1,164 @@
-//! Resampling.
+//! Resizing by nearest-neighbour or linear interpolation.
+
+mod geometry;
+mod reference;
+
+use crate::plan::{Describe, Implementation, Signature};
+use crate::stencil::{result_desc, spatial_dims};
+use crate::window::{AXES, PerAxis};
+use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result, Scalar, ensure};
+use geometry::{Axis, Geometry};
+use smallvec::SmallVec;
+
+/// How a value is found between the source's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// It is the element at the rounded coordinate.
+    Nearest(NearestRounding),
+    /// It is a blend of the two neighbours on each axis: linear, bilinear or trilinear.
+    Linear,
+}
+
+/// How a coordinate becomes an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum NearestRounding {
+    /// Down. With [`Coordinates::Asymmetric`], this is `nearest` in PyTorch and Paddle.
+    Floor,
+    /// Up.
+    Ceil,
+    /// To the nearest, and halves down, as ONNX does by default.
+    HalfDown,
+    /// To the nearest, and halves up, as in oneDNN and in PyTorch's `nearest-exact`.
+    HalfUp,
+}
+
+/// Where output `o` of `m` lies among `n` inputs. The scale `s` is `m/n` unless one is given, and
+/// the coordinate is held within the input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Coordinates {
+    /// At `(o + ½)/s − ½`.
+    #[default]
+    HalfPixel,
+    /// At `o·(n − 1)/(s·n − 1)`, or at 0 if `m` is 1. PyTorch gives this no scale.
+    AlignCorners,
+    /// At `o/s`.
+    Asymmetric,
+    /// As `HalfPixel`, but at 0 if `m` is 1.
+    PytorchHalfPixel,
+}
+
+/// Resizes a tensor with a batch, channels and one to three spatial axes.
+///
+/// The types are `f32`, `f16`, `bf16`, `i8` and `u8`. Arithmetic is in `f32`, and integer results
+/// round to nearest, ties to even, and saturate.
+///
+/// ```
+/// use oxidnn_primitives::{Cpu, DataType, Interpolation, Layout, MemoryDesc, Resampling};
+///
+/// let cpu = Cpu::new()?;
+/// let src = MemoryDesc::new(&[1, 1, 2], DataType::F32, Layout::RowMajor)?;
+/// let plan = Resampling::new(&src, [4], Interpolation::Linear).plan_forward(&cpu)?;
+/// let mut dst = [0f32; 4];
+/// plan.execute(&cpu, &[0f32, 4.0], &mut dst)?;
+/// assert_eq!(dst, [0.0, 1.0, 3.0, 4.0]);
+/// # Ok::<(), oxidnn_primitives::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Resampling {
+    src: MemoryDesc,
+    dst: Option<MemoryDesc>,
+    output: PerAxis,
+    interpolation: Interpolation,
+    coordinates: Coordinates,
+    scales: SmallVec<[Scalar; AXES]>,
+}
+
+impl Resampling {
+    /// Resizes the spatial axes of `src` to `output`.
+    pub fn new(
+        src: &MemoryDesc,
+        output: impl AsRef<[usize]>,
+        interpolation: Interpolation,
+    ) -> Self {
+        Resampling {
+            src: src.clone(),
+            dst: None,
+            output: output.as_ref().into(),
+            interpolation,
+            coordinates: Coordinates::HalfPixel,
+            scales: SmallVec::new(),
+        }
+    }
+
+    /// Sets where the outputs lie among the inputs. The default is [`Coordinates::HalfPixel`].
+    pub fn coordinates(self, coordinates: Coordinates) -> Self {
+        Resampling { coordinates, ..self }
+    }
+
+    /// Sets each spatial axis's scale, where the output size was rounded from one. By default the
+    /// scale is the output size over the input size, and coordinates are exact.
+    pub fn scales(self, scales: &[f32]) -> Self {
+        Resampling { scales: scales.iter().copied().map(Scalar).collect(), ..self }
+    }
+
+    /// Sets the result's layout and type. The default is the source's type and dense layout.
+    pub fn dst(self, dst: &MemoryDesc) -> Self {
+        Resampling { dst: Some(dst.clone()), ..self }
+    }
+
+    /// Plans the resampling.
+    pub fn plan_forward(&self, cpu: &Cpu) -> Result<Plan<Self>> {
+        Plan::new(self, cpu, &[])
+    }
+}
+
+impl Plan<Resampling> {
+    /// Resizes `src` into `dst`.
+    pub fn execute<'a>(
+        &self,
+        cpu: &Cpu,
+        src: impl Into<Buffer<'a>>,
+        dst: impl Into<BufferMut<'a>>,
+    ) -> Result<()> {
+        self.run(cpu, &[src.into()], &mut [dst.into()], None)
+    }
+}
+
+impl Describe for Resampling {
+    const NAME: &'static str = "resampling";
+    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] =
+        &[Implementation { name: "reference", plan: reference::forward }];
+    type Problem = Geometry;
+
+    fn describe(&self) -> Result<(Geometry, Signature)> {
+        let Resampling { src, output, scales, .. } = self;
+        let input = spatial_dims(Self::NAME, src, Some(("output", output)))?;
+        let dst = result_desc(Self::NAME, src, output, self.dst.as_ref())?;
+        ensure!(dst.is_empty() || !src.is_empty(), Self::NAME, "{src} has nothing to fill {dst}");
+        ensure!(
+            (scales.is_empty() || scales.len() == input.len())
+                && scales.iter().all(|scale| scale.0 > 0.0 && scale.0.is_finite()),
+            Self::NAME,
+            "scales {scales:?} should be {} finite values above 0",
+            input.len()
+        );
+        let axis = |input, output, scale: Option<&Scalar>| {
+            Axis::new(
+                input,
+                output,
+                scale.map(|scale| scale.0),
+                self.interpolation,
+                self.coordinates,
+            )
+        };
+        let mut axes = [axis(1, 1, None); AXES];
+        for (index, slot) in axes[AXES - input.len()..].iter_mut().enumerate() {
+            *slot = axis(input[index], output[index], scales.get(index));
+        }
+        let geometry = Geometry { batch: src.dims()[0], channels: src.dims()[1], axes };
+        Ok((geometry, Signature::default().input("src", src).output("dst", &dst)))
+    }
+}

@@ -1,0 +1,102 @@
+//! Which elements each window holds.
+
+use super::{PoolKind, PoolRounding, Pooling};
+use crate::plan::Describe;
+use crate::window::{AXES, WindowAxis};
+use crate::{DataType, MemoryDesc, Result, bf16, f16};
+use std::ops::Range;
+
+/// The windows along one spatial axis.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Axis {
+    pub(super) input: usize,
+    pub(super) output: usize,
+    /// `None` for adaptive windows.
+    sliding: Option<WindowAxis>,
+}
+
+/// One window on one axis.
+pub(super) struct Span {
+    /// The taps that meet an element.
+    pub(super) taps: Range<usize>,
+    /// The element that the first of them meets.
+    first: usize,
+    dilation: usize,
+    /// How many taps meet an element or padding.
+    padded: usize,
+}
+
+impl Span {
+    /// Each tap that meets an element, with that element.
+    pub(super) fn elements(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        self.taps.clone().zip((self.first..).step_by(self.dilation))
+    }
+
+    /// This axis's factor of what the window's sum is divided by.
+    pub(super) fn divisor(&self, kind: PoolKind) -> usize {
+        match kind {
+            PoolKind::Average => self.taps.len().max(1),
+            PoolKind::AverageWithPadding => self.padded.max(1),
+            _ => 1,
+        }
+    }
+}
+
+impl Axis {
+    pub(super) fn adaptive(input: usize, output: usize) -> Self {
+        Axis { input, output, sliding: None }
+    }
+
+    pub(super) fn sliding(
+        input: usize,
+        window: WindowAxis,
+        rounding: PoolRounding,
+    ) -> Result<Self> {
+        let travel = window.travel(Pooling::NAME, input)?;
+        let last = match rounding {
+            PoolRounding::Floor => travel / window.stride,
+            PoolRounding::Ceil | PoolRounding::CeilInside => travel.div_ceil(window.stride),
+        };
+        let dropped = rounding == PoolRounding::CeilInside
+            && last * window.stride >= input + window.pad_begin;
+        Ok(Axis { input, output: last + usize::from(!dropped), sliding: Some(window) })
+    }
+
+    /// The window of output `at`.
+    pub(super) fn span(&self, at: usize) -> Span {
+        let Some(WindowAxis { kernel, stride, dilation, pad_begin, pad_end }) = self.sliding else {
+            let (at, input, output) = (at as u128, self.input as u128, self.output as u128);
+            let first = (at * input / output) as usize;
+            let len = ((at + 1) * input).div_ceil(output) as usize - first;
+            return Span { taps: 0..len, first, dilation: 1, padded: len };
+        };
+        // Both count from the start of the padding.
+        let (start, end) = (at * stride, pad_begin + self.input);
+        let taps_before = |limit: usize| limit.saturating_sub(start).div_ceil(dilation).min(kernel);
+        let taps = taps_before(pad_begin)..taps_before(end);
+        let first = (start + taps.start * dilation).saturating_sub(pad_begin);
+        Span { taps, first, dilation, padded: taps_before(end + pad_end) }
+    }
+}
+
+/// A validated pooling.
+#[derive(Clone, Copy, Debug)]
+pub struct Geometry {
+    pub(super) kind: PoolKind,
+    pub(super) batch: usize,
+    pub(super) channels: usize,
+    pub(super) axes: [Axis; AXES],
+    /// The maximum of a window without elements.
+    pub(super) lowest: f32,
+}
+
+impl Geometry {
+    pub(super) fn new(kind: PoolKind, dst: &MemoryDesc, axes: [Axis; AXES]) -> Self {
+        let lowest = match dst.data_type() {
+            DataType::F16 => f16::MIN.into(),
+            DataType::Bf16 => bf16::MIN.into(),
+            _ => f32::MIN,
+        };
+        Geometry { kind, batch: dst.dims()[0], channels: dst.dims()[1], axes, lowest }
+    }
+}
