@@ -51,6 +51,23 @@ impl Signature {
         Signature { flops, ..self }
     }
 
+    /// Refuses the argument in `role` unless it has these dimensions.
+    pub(crate) fn expect_dims(
+        self,
+        operation: &'static str,
+        role: &str,
+        dims: &[usize],
+    ) -> Result<Self> {
+        for (_, desc) in self.inputs.iter().chain(&self.outputs).filter(|entry| entry.0 == role) {
+            ensure!(
+                desc.dims() == dims,
+                operation,
+                "{role} is {desc}, but should have the dimensions {dims:?}"
+            );
+        }
+        Ok(self)
+    }
+
     /// Refuses arguments whose types `f32` arithmetic does not serve.
     pub(crate) fn floats_only(self, operation: &'static str) -> Result<Self> {
         for (role, desc) in self.inputs.iter().chain(&self.outputs) {
