@@ -13,6 +13,7 @@
 mod cpu;
 mod error;
 mod indices;
+mod lines;
 mod memory;
 mod plan;
 mod scalar;

@@ -1,1 +1,162 @@
 //! Layer normalisation.
+
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use crate::memory::Dims;
+use crate::plan::{Describe, Implementation, Signature};
+use crate::{Buffer, BufferMut, Cpu, DataType, Layout, MemoryDesc, Plan, Result, Scalar, ensure};
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// `dst = scale · (src − mean) / √(variance + epsilon) + shift`, with the mean and the biased
+/// variance taken over a run of axes. It stays accurate when the mean is large.
+///
+/// The inputs are `src`, then `scale` and `shift` if asked for. The outputs are `dst`, then `mean`
+/// and `variance` if asked for. `src` and `dst` are `f32`, `f16` or `bf16`, and the rest are `f32`.
+///
+/// ```
+/// use oxidnn_primitives::{Cpu, DataType, LayerNorm, Layout, MemoryDesc};
+///
+/// let cpu = Cpu::new()?;
+/// let src = MemoryDesc::new(&[2, 2], DataType::F32, Layout::RowMajor)?;
+/// let plan = LayerNorm::new(&src, 1..2).epsilon(0.0).scale().plan_forward(&cpu)?;
+/// let (scale, mut dst) = ([1f32, 10.0], [0f32; 4]);
+/// plan.execute(&cpu, &[1f32, 3.0, 8.0, 4.0], Some((&scale).into()), None, &mut dst, None)?;
+/// assert_eq!(dst, [-1.0, 10.0, 1.0, -10.0]);
+/// # Ok::<(), oxidnn_primitives::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LayerNorm {
+    src: MemoryDesc,
+    dst: MemoryDesc,
+    axes: Range<usize>,
+    epsilon: Scalar,
+    scale: bool,
+    shift: bool,
+    statistics: bool,
+}
+
+impl LayerNorm {
+    /// Normalises `src` over `axes`.
+    pub fn new(src: &MemoryDesc, axes: Range<usize>) -> Self {
+        LayerNorm {
+            src: src.clone(),
+            dst: src.any(),
+            axes,
+            epsilon: Scalar(1e-5),
+            scale: false,
+            shift: false,
+            statistics: false,
+        }
+    }
+
+    /// Sets what is added to the variance. The default is 1e-5.
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        LayerNorm { epsilon: Scalar(epsilon), ..self }
+    }
+
+    /// Adds the input `scale`: row-major, with the dimensions of the normalised axes.
+    pub fn scale(self) -> Self {
+        LayerNorm { scale: true, ..self }
+    }
+
+    /// Adds the input `shift`: row-major, with the dimensions of the normalised axes.
+    pub fn shift(self) -> Self {
+        LayerNorm { shift: true, ..self }
+    }
+
+    /// Adds the outputs `mean` and `variance`: row-major, with the normalised axes at length 1.
+    pub fn keep_statistics(self) -> Self {
+        LayerNorm { statistics: true, ..self }
+    }
+
+    /// Sets the result's layout and type. By default they follow the source's.
+    pub fn dst(self, dst: &MemoryDesc) -> Self {
+        LayerNorm { dst: dst.clone(), ..self }
+    }
+
+    /// Plans the normalisation.
+    pub fn plan_forward(&self, cpu: &Cpu) -> Result<Plan<Self>> {
+        Plan::new(self, cpu, &[])
+    }
+
+    fn parameter_desc(&self) -> Result<MemoryDesc> {
+        MemoryDesc::new(&self.src.dims()[self.axes.clone()], DataType::F32, Layout::RowMajor)
+    }
+
+    fn statistic_desc(&self) -> Result<MemoryDesc> {
+        let mut dims = Dims::from(self.src.dims());
+        dims[self.axes.clone()].fill(1);
+        MemoryDesc::new(&dims, DataType::F32, Layout::RowMajor)
+    }
+
+    /// Refuses a scale or shift that was not planned, and the lack of one that was.
+    fn check_parameters(&self, operation: &'static str, given: [(&str, bool); 2]) -> Result<()> {
+        for ((role, given), planned) in given.into_iter().zip([self.scale, self.shift]) {
+            ensure!(given || !planned, operation, "{role} was planned but not given");
+            ensure!(planned || !given, operation, "{role} was given but not planned");
+        }
+        Ok(())
+    }
+}
+
+impl Plan<LayerNorm> {
+    /// Computes `dst`, and the `statistics` (mean, then variance) if the plan keeps them.
+    pub fn execute<'a>(
+        &self,
+        cpu: &Cpu,
+        src: impl Into<Buffer<'a>>,
+        scale: Option<Buffer<'a>>,
+        shift: Option<Buffer<'a>>,
+        dst: impl Into<BufferMut<'a>>,
+        statistics: Option<[BufferMut<'a>; 2]>,
+    ) -> Result<()> {
+        let given = [("scale", scale.is_some()), ("shift", shift.is_some())];
+        self.descriptor().check_parameters(LayerNorm::NAME, given)?;
+        let inputs: SmallVec<[_; 3]> = [src.into()].into_iter().chain(scale).chain(shift).collect();
+        match statistics {
+            Some([mean, variance]) => {
+                self.run(cpu, &inputs, &mut [dst.into(), mean, variance], None)
+            }
+            None => self.run(cpu, &inputs, &mut [dst.into()], None),
+        }
+    }
+}
+
+impl Describe for LayerNorm {
+    const NAME: &'static str = "layer norm";
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
+        &[Implementation { name: "reference", plan: reference::forward }];
+    type Problem = Self;
+
+    fn describe(&self) -> Result<(Self, Signature)> {
+        let LayerNorm { src, dst, axes, epsilon: Scalar(epsilon), .. } = self;
+        ensure!(
+            !axes.is_empty() && axes.end <= src.rank(),
+            Self::NAME,
+            "{axes:?} is not a run of the axes of src {src}"
+        );
+        ensure!(
+            epsilon.is_finite() && *epsilon >= 0.0,
+            Self::NAME,
+            "epsilon should be finite and not negative, but is {epsilon}"
+        );
+        let mut signature = Signature::default().input("src", src).output("dst", dst);
+        if self.scale {
+            signature = signature.input("scale", &self.parameter_desc()?);
+        }
+        if self.shift {
+            signature = signature.input("shift", &self.parameter_desc()?);
+        }
+        if self.statistics {
+            let statistic = self.statistic_desc()?;
+            signature = signature.output("mean", &statistic).output("variance", &statistic);
+        }
+        Ok((
+            self.clone(),
+            signature.expect_dims(Self::NAME, "dst", src.dims())?.floats_only(Self::NAME)?,
+        ))
+    }
+}

@@ -1,1 +1,115 @@
-//! Reducing axes.
+//! Sums, extremes, products and norms over any set of axes.
+
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use crate::memory::Dims;
+use crate::plan::{Describe, Implementation, Signature};
+use crate::{Buffer, BufferMut, Cpu, Layout, MemoryDesc, Plan, Result, ensure};
+
+/// How a [`Reduction`] makes one value of many.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ReduceOp {
+    /// `Σx`.
+    Sum,
+    /// `Σx / n`, which is NaN for no values.
+    Mean,
+    /// The greatest value, which is −∞ for no values.
+    Max,
+    /// The least value, which is +∞ for no values.
+    Min,
+    /// `Πx`.
+    Product,
+    /// `Σ|x|`.
+    L1,
+    /// `√Σx²`.
+    L2,
+    /// `Σx²`.
+    SumOfSquares,
+}
+
+/// Reduces a set of axes to length 1.
+///
+/// A NaN among the values gives NaN. Takes `f32`, `f16` and `bf16`, and computes in `f32`.
+///
+/// ```
+/// use oxidnn_primitives::{Cpu, DataType, Layout, MemoryDesc, ReduceOp, Reduction};
+///
+/// let cpu = Cpu::new()?;
+/// let src = MemoryDesc::new(&[2, 3], DataType::F32, Layout::RowMajor)?;
+/// let plan = Reduction::new(&src, ReduceOp::Mean, &[1]).plan_forward(&cpu)?;
+/// assert_eq!(plan.dst_desc().dims(), [2, 1]);
+/// let mut dst = [0f32; 2];
+/// plan.execute(&cpu, &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0], &mut dst)?;
+/// assert_eq!(dst, [2.0, 5.0]);
+/// # Ok::<(), oxidnn_primitives::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reduction {
+    src: MemoryDesc,
+    dst: Option<MemoryDesc>,
+    op: ReduceOp,
+    axes: Dims,
+}
+
+impl Reduction {
+    /// Reduces the `axes` of `src`, given in any order. With none, each element is reduced alone.
+    pub fn new(src: &MemoryDesc, op: ReduceOp, axes: &[usize]) -> Self {
+        let mut axes = Dims::from(axes);
+        axes.sort_unstable();
+        Reduction { src: src.clone(), dst: None, op, axes }
+    }
+
+    /// Sets the result's layout and type. By default they follow the source's.
+    pub fn dst(self, dst: &MemoryDesc) -> Self {
+        Reduction { dst: Some(dst.clone()), ..self }
+    }
+
+    /// Plans the reduction.
+    pub fn plan_forward(&self, cpu: &Cpu) -> Result<Plan<Self>> {
+        Plan::new(self, cpu, &[])
+    }
+
+    fn dst_dims(&self) -> Dims {
+        let mut dims = Dims::from(self.src.dims());
+        self.axes.iter().for_each(|&axis| dims[axis] = 1);
+        dims
+    }
+}
+
+impl Plan<Reduction> {
+    /// Computes `dst` from `src`.
+    pub fn execute<'a>(
+        &self,
+        cpu: &Cpu,
+        src: impl Into<Buffer<'a>>,
+        dst: impl Into<BufferMut<'a>>,
+    ) -> Result<()> {
+        self.run(cpu, &[src.into()], &mut [dst.into()], None)
+    }
+}
+
+impl Describe for Reduction {
+    const NAME: &'static str = "reduction";
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
+        &[Implementation { name: "reference", plan: reference::forward }];
+    type Problem = Self;
+
+    fn describe(&self) -> Result<(Self, Signature)> {
+        let Reduction { src, axes, .. } = self;
+        ensure!(
+            axes.is_sorted_by(|a, b| a < b) && axes.iter().all(|&axis| axis < src.rank()),
+            Self::NAME,
+            "{axes:?} are not distinct axes of src {src}"
+        );
+        let any = MemoryDesc::new(&self.dst_dims(), src.data_type(), Layout::Any)?;
+        let signature =
+            Signature::default().input("src", src).output("dst", self.dst.as_ref().unwrap_or(&any));
+        Ok((
+            self.clone(),
+            signature.expect_dims(Self::NAME, "dst", any.dims())?.floats_only(Self::NAME)?,
+        ))
+    }
+}

@@ -1,0 +1,51 @@
+use crate::testing::{self, Check, plain};
+use crate::{LayerNorm, Primitive};
+
+#[test]
+fn a_large_mean_does_not_cancel() {
+    for dims in [[1, 4], [1, 1004], [70, 12]] {
+        let norm = LayerNorm::new(&plain(&dims), 1..2).keep_statistics();
+        Check::within(1e-6)
+            .input(0, &[10000.0, 10001.0, 10002.0, 10003.0])
+            .gives(&norm, &[&[-1.341635, -0.447212, 0.447212, 1.341635], &[10001.5], &[1.25]]);
+        Check::exact().input(0, &[10_000_001.0]).gives(&norm, &[&[0.0], &[10_000_001.0], &[0.0]]);
+    }
+}
+
+#[test]
+fn parameters_follow_the_normalised_axes() {
+    let norm = LayerNorm::new(&plain(&[2, 2]), 0..1).epsilon(0.0);
+    let check = Check::exact().input(0, &[1.0, 8.0, 3.0, 4.0]).input(1, &[2.0, 3.0]);
+    check.gives(&norm.clone().shift(), &[&[1.0, 3.0, 4.0, 2.0]]);
+    check.input(2, &[10.0, 20.0]).gives(&norm.scale().shift(), &[&[8.0, 12.0, 23.0, 17.0]]);
+}
+
+#[test]
+fn the_statistics_of_nothing_are_nan() {
+    let norm = LayerNorm::new(&plain(&[2, 0]), 1..2).scale().keep_statistics();
+    Check::exact().gives(&norm, &[&[], &[f64::NAN], &[f64::NAN]]);
+}
+
+#[test]
+fn errors_name_the_operation_and_the_values() {
+    let (cpu, src) = (&testing::cpus()[0], plain(&[1, 2]));
+    let norm = || LayerNorm::new(&src, 1..2);
+    let execute = |norm: LayerNorm| {
+        let shift = Some((&[0f32; 2]).into());
+        norm.plan_forward(cpu)?.execute(cpu, &[0f32; 2], None, shift, &mut [0f32; 2], None)
+    };
+    let refusals = [
+        (execute(LayerNorm::new(&src, 1..3)), "1..3 is not a run of the axes of src f32[1, 2]"),
+        (execute(LayerNorm::new(&src, 1..1)), "1..1 is not a run of the axes of src f32[1, 2]"),
+        (execute(norm().epsilon(-1.0)), "epsilon should be finite and not negative, but is -1"),
+        (execute(norm().scale()), "scale was planned but not given"),
+        (execute(norm()), "shift was given but not planned"),
+        (
+            norm().dst(&plain(&[2])).infer().map(drop),
+            "dst is f32[2], but should have the dimensions [1, 2]",
+        ),
+    ];
+    for (result, reason) in refusals {
+        assert_eq!(result.unwrap_err().to_string(), format!("layer norm: {reason}"));
+    }
+}
