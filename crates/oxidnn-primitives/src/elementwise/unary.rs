@@ -1,0 +1,81 @@
+//! A function of one tensor.
+
+use super::{Eltwise, ensure_dims, reference};
+use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
+use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Request, Result};
+
+/// Applies an [`Eltwise`] function to each element of an `f32`, `f16` or `bf16` tensor.
+///
+/// ```
+/// use oxidnn_primitives::{Cpu, DataType, Eltwise, Layout, MemoryDesc, Unary};
+///
+/// let cpu = Cpu::new()?;
+/// let src = MemoryDesc::new(&[3], DataType::F32, Layout::RowMajor)?;
+/// let mut values = [-1.0f32, 2.0, 7.0];
+/// Unary::new(&src, Eltwise::Relu6).plan_in_place(&cpu)?.execute_in_place(&cpu, &mut values)?;
+/// assert_eq!(values, [0.0, 2.0, 6.0]);
+/// # Ok::<(), oxidnn_primitives::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Unary {
+    pub(super) function: Eltwise,
+    src: MemoryDesc,
+    dst: MemoryDesc,
+}
+
+impl Unary {
+    /// Applies `function` to `src`. The result has the source's type and dense layout.
+    pub fn new(src: &MemoryDesc, function: Eltwise) -> Self {
+        Unary { function, src: src.clone(), dst: src.any() }
+    }
+
+    /// Sets the result's layout and type.
+    pub fn dst(self, dst: &MemoryDesc) -> Self {
+        Unary { dst: dst.clone(), ..self }
+    }
+
+    /// Plans to write the result to a buffer of its own.
+    pub fn plan_forward(&self, cpu: &Cpu) -> Result<Plan<Self>> {
+        Plan::new(self, cpu, &[])
+    }
+
+    /// Plans to replace the source by the result.
+    pub fn plan_in_place(&self, cpu: &Cpu) -> Result<Plan<Self>> {
+        Plan::new(self, cpu, &[Request::InPlace(0)])
+    }
+}
+
+impl Plan<Unary> {
+    /// Writes the function of `src` to `dst`.
+    pub fn execute<'a>(
+        &self,
+        cpu: &Cpu,
+        src: impl Into<Buffer<'a>>,
+        dst: impl Into<BufferMut<'a>>,
+    ) -> Result<()> {
+        self.run(cpu, &[src.into()], &mut [dst.into()], None)
+    }
+
+    /// Executes a plan from [`Unary::plan_in_place`].
+    pub fn execute_in_place<'a>(&self, cpu: &Cpu, values: impl Into<BufferMut<'a>>) -> Result<()> {
+        self.execute(cpu, Buffer::IN_PLACE, values)
+    }
+}
+
+impl Describe for Unary {
+    const NAME: &'static str = "unary";
+    const IMPLEMENTATIONS: &'static [Implementation<Eltwise>] =
+        &[Implementation { name: "reference", plan: plan_reference }];
+    type Problem = Eltwise;
+
+    fn describe(&self) -> Result<(Eltwise, Signature)> {
+        self.function.validate(Self::NAME)?;
+        ensure_dims(Self::NAME, "dst", &self.dst, self.src.dims())?;
+        let signature = Signature::default().input("src", &self.src).output("dst", &self.dst);
+        Ok((self.function, signature.floats_only(Self::NAME)?))
+    }
+}
+
+fn plan_reference(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
+    Ok(reference::map(call, move |input| function.reference(input(0))))
+}
