@@ -93,6 +93,13 @@ impl<S: Simd> F32<S> {
             .select(simd.splat(0.0), m.mul_add(factor, factor) * power)
     }
 
+    /// [`F32::exp`] in fewer instructions, for a `self` that is known not to be positive.
+    #[inline(always)]
+    pub fn exp_non_positive(self) -> Self {
+        let simd = self.simd;
+        self.lt(simd.splat(EXP_UNDERFLOW)).select(simd.splat(0.0), self.moderate_exp())
+    }
+
     /// `e^self - 1`, within 3 ULP, and so accurate near 0.
     #[inline(always)]
     pub fn exp_m1(self) -> Self {
@@ -166,9 +173,7 @@ impl<S: Simd> F32<S> {
     #[inline(always)]
     pub fn sigmoid(self) -> Self {
         let simd = self.simd;
-        let (one, size) = (simd.splat(1.0), self.abs());
-        let decay =
-            size.gt(simd.splat(-EXP_UNDERFLOW)).select(simd.splat(0.0), (-size).moderate_exp());
+        let (one, decay) = (simd.splat(1.0), (-self.abs()).exp_non_positive());
         self.lt(simd.splat(0.0)).select(decay, one) / (decay + one)
     }
 

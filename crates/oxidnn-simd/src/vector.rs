@@ -42,6 +42,14 @@ pub trait Simd: Backend {
         unsafe { self.read_partial(values.as_ptr(), values.len().min(Self::LANES)) }
     }
 
+    /// True in the first `count` lanes: those that a partial load fills.
+    #[inline(always)]
+    fn first_lanes(self, count: usize) -> Mask<Self> {
+        const NUMBERS: [f32; MAX_LANES] =
+            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+        self.load(&NUMBERS).lt(self.splat(count.min(Self::LANES) as f32))
+    }
+
     /// The `LANES` values at `from`.
     ///
     /// # Safety

@@ -54,6 +54,13 @@ on_every_set! {
         }
     }
 
+    fn first_lanes_are_those_of_a_partial_load<S>(simd) {
+        for count in 0..S::LANES + 2 {
+            let marked = simd.first_lanes(count).select(simd.splat(1.0), simd.splat(0.0));
+            assert_eq!(lanes(&[marked]), lanes(&[simd.load_partial(&vec![1.0; count])]));
+        }
+    }
+
     fn partial_access_stays_within_the_slice<S>(simd) {
         for count in 0..=S::LANES {
             let mut want = counting(1, count);
