@@ -185,6 +185,52 @@ impl Check {
         );
     }
 
+    /// Compares the reference of `backward` with finite differences of that of `forward`. Keep the
+    /// tensors small and `f32`, and the inputs away from kinks; a tolerance of 1e-3 is then enough.
+    ///
+    /// Arguments are paired by role: an input of `backward` is forward's argument of the same name,
+    /// and its output `diff_x` is the gradient of forward's input `x`. [`Check::input`] is for forward.
+    #[track_caller]
+    pub(crate) fn against_finite_differences<F: Primitive, B: Primitive>(
+        &self,
+        forward: &F,
+        backward: &B,
+    ) {
+        const STEP: f64 = 1.0 / 512.0;
+        let cpu = &cpus()[0];
+        let [inputs, outputs] = forward.describe().unwrap().1.roles();
+        let [saved, gradients] = backward.describe().unwrap().1.roles();
+        let forward = implementations(forward, cpu, &[]).pop().unwrap();
+        let backward = implementations(backward, cpu, &[]).pop().unwrap();
+
+        let input = |(index, desc)| self.input_memory(index, desc).to_vec(cpu).unwrap();
+        let mut values: Vec<Vec<f64>> =
+            forward.input_descs().iter().enumerate().map(input).collect();
+        values.extend(self.results(&forward, cpu, &[]));
+        let position = |role: &str| {
+            let found = inputs.iter().chain(&outputs).position(|known| *known == role);
+            found.unwrap_or_else(|| panic!("forward has no argument {role}"))
+        };
+        let diff_dst = random(values.len(), forward.dst_desc().element_count(), false);
+        let mut given = Check::exact().input(0, &diff_dst);
+        for (index, role) in saved.iter().enumerate().skip(1) {
+            given = given.input(index, &values[position(role)]);
+        }
+
+        for (role, got) in gradients.iter().zip(given.results(&backward, cpu, &[])) {
+            let index = position(role.trim_start_matches("diff_"));
+            let loss = |element: usize, step: f64| -> f64 {
+                let mut moved = values[index].clone();
+                moved[element] += step;
+                let dst = &self.clone().input(index, &moved).results(&forward, cpu, &[])[0];
+                dst.iter().zip(&diff_dst).map(|(value, weight)| value * weight).sum()
+            };
+            let slope = |element| (loss(element, STEP) - loss(element, -STEP)) / (2.0 * STEP);
+            let want: Vec<f64> = (0..values[index].len()).map(slope).collect();
+            assert_close(&got, &want, self.tolerance, (role, &backward));
+        }
+    }
+
     #[track_caller]
     fn compare<P: Primitive>(
         &self,

@@ -51,6 +51,12 @@ impl Signature {
         Signature { flops, ..self }
     }
 
+    /// The roles of the inputs, and those of the outputs.
+    #[cfg(test)]
+    pub(crate) fn roles(&self) -> [Vec<&'static str>; 2] {
+        [&self.inputs, &self.outputs].map(|side| side.iter().map(|entry| entry.0).collect())
+    }
+
     /// Refuses the argument in `role` unless it has these dimensions.
     pub(crate) fn expect_dims(
         self,
