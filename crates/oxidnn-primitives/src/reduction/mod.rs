@@ -1,12 +1,16 @@
 //! Sums, extremes, products and norms over any set of axes.
 
+mod fold;
+mod reducer;
 mod reference;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use reducer::Reducer;
+
 use crate::memory::Dims;
-use crate::plan::{Describe, Implementation, Signature};
-use crate::{Buffer, BufferMut, Cpu, Layout, MemoryDesc, Plan, Result, ensure};
+use crate::plan::{Args, Call, Choice, Decline, Describe, Implementation, Signature};
+use crate::{Buffer, BufferMut, Cpu, Layout, MemoryDesc, Plan, Request, Result, ensure};
 
 /// How a [`Reduction`] makes one value of many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +36,8 @@ pub enum ReduceOp {
 
 /// Reduces a set of axes to length 1.
 ///
-/// A NaN among the values gives NaN. Takes `f32`, `f16` and `bf16`, and computes in `f32`.
+/// Sums are formed in blocks, so long ones stay accurate. A NaN among the values gives NaN.
+/// Takes `f32`, `f16` and `bf16`, and computes in `f32`.
 ///
 /// ```
 /// use oxidnn_primitives::{Cpu, DataType, Layout, MemoryDesc, ReduceOp, Reduction};
@@ -93,8 +98,10 @@ impl Plan<Reduction> {
 
 impl Describe for Reduction {
     const NAME: &'static str = "reduction";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
-        &[Implementation { name: "reference", plan: reference::forward }];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation { name: "tree", plan: plan_tree },
+        Implementation { name: "reference", plan: reference::forward },
+    ];
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {
@@ -112,4 +119,17 @@ impl Describe for Reduction {
             signature.expect_dims(Self::NAME, "dst", any.dims())?.floats_only(Self::NAME)?,
         ))
     }
+}
+
+fn plan_tree(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
+    let src = call.inputs[0].compact().f32();
+    let dst = call.outputs[0].in_order(&src.axis_order()).f32();
+    let reducer = Reducer::new(&src, reduction.op, &reduction.axes);
+    let scratch = reducer.scratch_len();
+    let kernel = move |mut args: Args<'_>| {
+        let (src, dst, add) = (args.input(0), args.output(0), args.request(0) == Request::Add);
+        reducer.run(args.isa, &mut args.workers, src, dst, args.scratch, add);
+    };
+    let choice = Choice::new(kernel, vec![src], vec![dst]).shared_scratch(scratch);
+    Ok(if call.requests[0] == Request::Add { choice.honours_request(0) } else { choice })
 }

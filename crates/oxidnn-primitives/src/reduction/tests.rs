@@ -1,8 +1,77 @@
 use crate::ReduceOp::{self, *};
-use crate::testing::{Check, plain};
-use crate::{Primitive, Reduction};
+use crate::testing::{self, Check, any_layout, around_lanes, plain};
+use crate::{DataType, Primitive, Reduction};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{select, subsequence},
+};
 
 const OPS: [ReduceOp; 8] = [Sum, Mean, Max, Min, Product, L1, L2, SumOfSquares];
+
+fn reductions() -> impl Strategy<Value = Reduction> {
+    let around_vectors =
+        (1..4usize, around_lanes(), around_lanes()).prop_map(|(n, c, w)| vec![n, c, w]);
+    let types = select(&[DataType::F32, DataType::F32, DataType::F16, DataType::Bf16]);
+    let cases = (prop_oneof![vec(1..5usize, 0..6), around_vectors], types).prop_flat_map(
+        |(dims, data_type)| {
+            let axes = subsequence(Vec::from_iter(0..dims.len()), 0..=dims.len());
+            (any_layout(&dims, data_type), select(&OPS), axes)
+        },
+    );
+    cases.prop_map(|(src, op, axes)| Reduction::new(&src, op, &axes))
+}
+
+#[test]
+fn matches_the_reference() {
+    testing::for_all(200, reductions(), |reduction| {
+        Check::within(1e-5).against_reference(&reduction)
+    });
+}
+
+#[test]
+fn large_problems_are_cut_into_stages_and_tasks() {
+    let cases: [(&[usize], &[usize]); 7] = [
+        (&[5, 4097], &[1]),
+        (&[3, 9000], &[0, 1]),
+        (&[9000, 3], &[1]),
+        (&[2, 257, 33], &[1]),
+        (&[65, 1025], &[0]),
+        (&[2, 3, 2100], &[1]),
+        (&[300, 3, 70], &[0, 2]),
+    ];
+    for (dims, axes) in cases {
+        for op in [Sum, Max, SumOfSquares] {
+            Check::exact().against_reference(&Reduction::new(&plain(dims), op, axes));
+        }
+    }
+}
+
+#[test]
+fn long_sums_stay_accurate() {
+    let cpu = &testing::cpus()[0];
+    for (value, tolerance) in [(1f32, 0.0), (0.1, 3e-6)] {
+        let src = vec![value; 10_000_000];
+        for sums in [1, 2] {
+            let (len, mut dst) = (src.len() / sums, vec![0f32; sums]);
+            let plan = Reduction::new(&plain(&[len, sums]), Sum, &[0]).plan_forward(cpu).unwrap();
+            plan.execute(cpu, &src, &mut dst).unwrap();
+            testing::assert_close(
+                &[dst[0].into()],
+                &[f64::from(value) * len as f64],
+                tolerance,
+                plan,
+            );
+        }
+    }
+}
+
+#[test]
+fn the_result_keeps_the_layout() {
+    let sum = Reduction::new(&plain(&[2, 3, 4, 5]).channels_last(), Sum, &[2]);
+    let plan = sum.plan_forward(&testing::cpus()[0]).unwrap();
+    assert_eq!(*plan.dst_desc(), plain(&[2, 3, 1, 5]).channels_last());
+}
 
 #[test]
 fn each_operation_has_its_formula_and_its_identity() {

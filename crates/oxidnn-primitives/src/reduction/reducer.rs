@@ -1,0 +1,96 @@
+//! A reduction as a series of stages, each of which shortens one run of axes.
+//!
+//! A stage cuts its lines into chunks and leaves one value of each. Long lines so become a tree of
+//! short sums, which keeps them accurate and gives every thread work however few the results are.
+//! The tree depends on the problem alone.
+
+use super::ReduceOp;
+use super::fold::{Finish, Fold, Stage};
+use crate::cpu::Workers;
+use crate::lines::Lines;
+use crate::{Isa, MemoryDesc};
+use oxidnn_simd::dispatch;
+
+/// Neighbours in memory that are all reduced or all kept, taken as one axis.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    pub(super) len: usize,
+    pub(super) reduced: bool,
+}
+
+/// The runs of a dense tensor, outermost first.
+pub(super) fn runs(desc: &MemoryDesc, axes: &[usize]) -> Vec<Run> {
+    let run = |axis: usize| Run { len: desc.dims()[axis], reduced: axes.contains(&axis) };
+    merge(desc.axis_order().into_iter().map(run).collect())
+}
+
+fn merge(mut runs: Vec<Run>) -> Vec<Run> {
+    runs.retain(|run| run.len > 1);
+    let join = |alike: &[Run]| Run { len: alike.iter().map(|run| run.len).product(), ..alike[0] };
+    runs.chunk_by(|a, b| a.reduced == b.reduced).map(join).collect()
+}
+
+/// A planned reduction of `f32` slices, which other kernels can run as a step of their own.
+pub(crate) struct Reducer {
+    stages: Vec<Stage>,
+}
+
+impl Reducer {
+    /// Plans to reduce the `axes` of `src`, which is dense, unblocked and not empty. The results
+    /// are dense too, with the other axes in the order that they have in `src`.
+    pub(crate) fn new(src: &MemoryDesc, op: ReduceOp, axes: &[usize]) -> Self {
+        debug_assert!(*src == src.compact() && !src.is_empty());
+        let (mut runs, mut fold, mut stages) = (runs(src, axes), Fold::of(op), Vec::new());
+        // The longest run goes first, because that leaves the least for the next stage.
+        while let Some(longest) = (0..runs.len())
+            .filter(|&index| runs[index].reduced)
+            .max_by_key(|&index| runs[index].len)
+        {
+            let lens: Vec<usize> = runs.iter().map(|run| run.len).collect();
+            let stage = Stage::new(Lines::new(&lens, longest..longest + 1), fold);
+            runs[longest].len = stage.chunks();
+            (runs, fold) = (merge(runs), fold.of_parts());
+            stages.push(stage);
+        }
+        let mut last = stages
+            .pop()
+            .unwrap_or_else(|| Stage::new(Lines::new(&[src.element_count()], 0..0), fold));
+        last.finish = match op {
+            ReduceOp::Mean => Finish::Divide((src.element_count() / last.results()) as f32),
+            ReduceOp::L2 => Finish::SquareRoot,
+            _ => Finish::Nothing,
+        };
+        stages.push(last);
+        Reducer { stages }
+    }
+
+    /// The `f32` values of shared scratch that [`Reducer::run`] needs.
+    pub(crate) fn scratch_len(&self) -> usize {
+        self.stages.iter().rev().skip(1).map(Stage::results).sum()
+    }
+
+    /// Writes the results to the start of `dst`, or with `add` adds them to it.
+    pub(crate) fn run<'a>(
+        &self,
+        isa: Isa,
+        workers: &mut Workers<'_>,
+        mut src: &'a [f32],
+        dst: &mut [f32],
+        mut scratch: &'a mut [f32],
+        add: bool,
+    ) {
+        let mut run_stage = |stage: &Stage, src: &[f32], dst: &mut [f32], add: bool| {
+            let per_task = stage.results_per_task();
+            workers.for_each_chunk(&mut dst[..stage.results()], per_task, |task, dst, _| {
+                dispatch!(isa, |simd| stage.run(simd, src, task * per_task, dst, add));
+            });
+        };
+        let (last, earlier) = self.stages.split_last().expect("there is always a stage");
+        for stage in earlier {
+            let (parts, rest) = scratch.split_at_mut(stage.results());
+            run_stage(stage, src, parts, false);
+            (src, scratch) = (parts, rest);
+        }
+        run_stage(last, src, dst, add);
+    }
+}
