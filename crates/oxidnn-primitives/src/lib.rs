@@ -12,6 +12,7 @@
 
 mod cpu;
 mod error;
+mod gemm;
 mod indices;
 mod lines;
 mod memory;
@@ -24,6 +25,7 @@ mod window;
 
 pub use cpu::{Cpu, ThreadPool};
 pub use error::{Error, Result};
+pub use gemm::{PostOp, ProductArgs};
 pub use half::{bf16, f16};
 pub use memory::{AlignedBytes, Buffer, BufferMut, DataType, Element, Layout, Memory, MemoryDesc};
 pub use oxidnn_simd::Isa;

@@ -1,1 +1,204 @@
 //! Convolution and deconvolution.
+
+mod direct;
+mod gather;
+mod patch;
+mod phase;
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use crate::gemm::{Epilogue, Finish, finish_builders};
+use crate::memory::Dims;
+use crate::plan::{Describe, Implementation, Signature};
+use crate::window::{AXES, PerAxis, Window, WindowAxis, widen, window_builders};
+use crate::{Layout, MemoryDesc, Result, ensure};
+
+/// A convolution, or its transpose, over one to three spatial axes.
+///
+/// The source is `[batch, channels, space...]`. The weights are `[out, in, kernel...]`, or
+/// `[groups, out, in, kernel...]` with the channels counted within a group. The kernel is not
+/// mirrored, and padding is zeros. Types are `f32`, or `f16` and `bf16`, which are widened.
+///
+/// Channels-last activations are the fastest. Leave the weights' layout open and reorder them once,
+/// or the plan packs them on each execution.
+///
+/// ```
+/// use oxidnn_primitives::{Conv, Cpu, DataType::F32, Eltwise, Layout, Memory, MemoryDesc, ProductArgs};
+///
+/// let cpu = Cpu::new()?;
+/// let src = MemoryDesc::new(&[1, 1, 4], F32, Layout::RowMajor)?;
+/// let weights = Memory::from_slice(&MemoryDesc::new(&[1, 1, 2], F32, Layout::RowMajor)?, &[-1f32, 1.0])?;
+///
+/// let plan = Conv::new(&src, &weights.desc().any()).then(Eltwise::Relu).plan_forward(&cpu)?;
+/// let weights = weights.reorder(&cpu, plan.weights_desc())?;
+/// let mut rises = [0f32; 3];
+/// plan.execute(&cpu, ProductArgs::new(&[1f32, 4.0, 2.0, 7.0], weights.view(), &mut rises))?;
+/// assert_eq!(rises, [3.0, 0.0, 5.0]);
+/// # Ok::<(), oxidnn_primitives::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    src: MemoryDesc,
+    weights: MemoryDesc,
+    window: Window,
+    /// The output padding of a deconvolution.
+    transposed: Option<PerAxis>,
+    finish: Finish,
+}
+
+impl Conv {
+    /// A convolution.
+    pub fn new(src: &MemoryDesc, weights: &MemoryDesc) -> Self {
+        Conv {
+            src: src.clone(),
+            weights: weights.clone(),
+            window: Window::default(),
+            transposed: None,
+            finish: Finish::default(),
+        }
+    }
+
+    /// Makes it a deconvolution: the data gradient of the convolution with the same weights, whose
+    /// `out` axis therefore matches the source's channels. Padding is cut from the result, and
+    /// `output_padding` lengthens each axis at its end; empty stands for none.
+    pub fn transposed(self, output_padding: impl AsRef<[usize]>) -> Self {
+        Conv { transposed: Some(output_padding.as_ref().into()), ..self }
+    }
+
+    window_builders!();
+}
+
+finish_builders!(Conv);
+
+/// A validated convolution, always in three dimensions.
+#[derive(Clone, Debug)]
+#[expect(unreachable_pub, reason = "named by the supertrait that seals `Primitive`")]
+pub struct Problem {
+    batch: usize,
+    groups: usize,
+    /// Within a group.
+    src_channels: usize,
+    dst_channels: usize,
+    src_size: [usize; AXES],
+    dst_size: [usize; AXES],
+    window: [WindowAxis; AXES],
+    /// The window moves over the destination, and the weights' `out` axis is the source's.
+    transposed: bool,
+    epilogue: Epilogue,
+}
+
+impl Problem {
+    fn taps(&self) -> usize {
+        self.window.iter().map(|axis| axis.kernel).product()
+    }
+
+    fn flops(&self) -> u64 {
+        let positions = if self.transposed { self.src_size } else { self.dst_size };
+        let factors =
+            [2, self.batch, self.groups, self.src_channels, self.dst_channels, self.taps()];
+        factors
+            .iter()
+            .chain(&positions)
+            .fold(1, |product: u64, &factor| product.saturating_mul(factor as u64))
+    }
+}
+
+const IMPLEMENTATIONS: &[Implementation<Problem>] = &[
+    Implementation { name: "depthwise", plan: direct::plan_depthwise },
+    Implementation { name: "direct", plan: direct::plan },
+    Implementation { name: "reference", plan: reference::plan },
+];
+
+impl Describe for Conv {
+    const NAME: &'static str = "convolution";
+    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = IMPLEMENTATIONS;
+    type Problem = Problem;
+
+    fn describe(&self) -> Result<(Problem, Signature)> {
+        let (src, weights, rank) = (&self.src, &self.weights, self.src.rank());
+        ensure!(
+            (3..=2 + AXES).contains(&rank),
+            Self::NAME,
+            "src {src} should have 1 to {AXES} spatial axes"
+        );
+        let fits = (rank..=rank + 1).contains(&weights.rank()) && !weights.is_empty();
+        ensure!(
+            fits,
+            Self::NAME,
+            "weights {weights} should be [out, in, kernel...] or [groups, out, in, kernel...] for src {src}"
+        );
+        let (groups, filter) = weights.dims().split_at(weights.rank() - rank);
+        let (groups, transposed) = (groups.iter().product::<usize>(), self.transposed.is_some());
+        let (src_channels, dst_channels) =
+            if transposed { (filter[0], filter[1]) } else { (filter[1], filter[0]) };
+        ensure!(
+            src.dims()[1] == groups * src_channels,
+            Self::NAME,
+            "src {src} should have {} channels to match weights {weights}",
+            groups * src_channels
+        );
+
+        let window = self.window.axes(Self::NAME, &filter[2..])?;
+        let (batch, src_size) = (src.dims()[0], widen(&src.dims()[2..], 1));
+        let dst_size = self.dst_size(&window, src_size)?;
+        let dims = Dims::from_iter(
+            [batch, groups * dst_channels]
+                .into_iter()
+                .chain(dst_size[2 + AXES - rank..].iter().copied()),
+        );
+        let dst = MemoryDesc::new(&dims, src.data_type(), Layout::Any)?;
+
+        let factors = Signature::default().input("src", src).input("weights", weights);
+        let (epilogue, signature) = self.finish.describe(Self::NAME, factors, dst, 1)?;
+        let problem = Problem {
+            batch,
+            groups,
+            src_channels,
+            dst_channels,
+            src_size,
+            dst_size,
+            window,
+            transposed,
+            epilogue,
+        };
+        let flops = problem.flops();
+        Ok((problem, signature.flops(flops)))
+    }
+}
+
+impl Conv {
+    fn dst_size(
+        &self,
+        window: &[WindowAxis; AXES],
+        src_size: [usize; AXES],
+    ) -> Result<[usize; AXES]> {
+        let mut dst_size = [0; AXES];
+        for (index, (axis, size)) in window.iter().zip(src_size).enumerate() {
+            let Some(output_padding) = &self.transposed else {
+                dst_size[index] = axis.travel(Self::NAME, size)? / axis.stride + 1;
+                continue;
+            };
+            let valid = [0, self.src.rank() - 2].contains(&output_padding.len())
+                && widen(output_padding, 0)[index] < axis.stride.max(axis.dilation);
+            ensure!(
+                valid,
+                Self::NAME,
+                "output padding {output_padding:?} should be below the stride or dilation of each axis of {}",
+                self.src
+            );
+            let uncut = size
+                .saturating_sub(1)
+                .saturating_mul(axis.stride)
+                .saturating_add(axis.extent() + widen(output_padding, 0)[index]);
+            let cut = axis.pad_begin + axis.pad_end;
+            ensure!(
+                size > 0 && uncut > cut,
+                Self::NAME,
+                "padding of {cut} leaves no result from an axis of {size}"
+            );
+            dst_size[index] = uncut - cut;
+        }
+        Ok(dst_size)
+    }
+}

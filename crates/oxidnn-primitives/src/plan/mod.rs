@@ -8,6 +8,7 @@ mod verbose;
 pub(crate) use implementation::{
     Args, Call, Choice, Decline, Describe, Implementation, Kernel, Signature, decline_unless,
 };
+pub(crate) use staging::Inputs;
 
 use crate::{Buffer, BufferMut, Cpu, Error, MemoryDesc, Result};
 use execute::Program;

@@ -9,6 +9,7 @@ mod tile;
 
 pub(crate) use convert::{Conversion, convert};
 pub(crate) use copy::StridedCopy;
+pub(crate) use tile::{Place, move_tile};
 
 use crate::plan::{Args, Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::{Buffer, BufferMut, Cpu, DataType, MemoryDesc, Plan, Request, Result, ensure};

@@ -1,0 +1,144 @@
+//! A task's own copy of the source under its block: channels-last, with the padding written out.
+//!
+//! It turns a plain source while the data is in cache anyway. It also makes a whole line of the
+//! window contiguous, without which a layer with three channels would be all loop overhead.
+
+use super::Problem;
+use super::gather::{Image, Position, dense_strides};
+use super::phase::Phase;
+use crate::Isa;
+use crate::gemm::{ROWS, even_part};
+use crate::reorder::{Place, move_tile};
+use crate::window::AXES;
+use std::array;
+use std::ops::Range;
+
+/// A patch stays in the second cache.
+const MAX_PATCH: usize = 48 * 1024;
+/// Enough positions that the lines shared with the neighbouring patches are a small part.
+const PATCH_POSITIONS: usize = 512;
+
+/// How the result is cut so that each block is a box: some whole lines of a plane, or part of one line.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Patches {
+    /// The positions of a plane or of a line, which is cut into `parts` at multiples of `unit`.
+    strip: usize,
+    unit: usize,
+    parts: usize,
+    /// The source's strides from image to image, channel to channel and position to position.
+    src_strides: [usize; 3],
+    pub(super) count: usize,
+    pub(super) max_rows: usize,
+    pub(super) max_len: usize,
+}
+
+fn box_size(phase: &Phase, positions: [usize; AXES]) -> [usize; AXES] {
+    array::from_fn(|axis| {
+        (positions[axis] - 1) * phase.axes[axis].src_step + phase.axes[axis].reach + 1
+    })
+}
+
+impl Patches {
+    /// Blocks of at most `rows` positions, if their patches are small enough to pay.
+    pub(super) fn new(
+        problem: &Problem,
+        phase: &Phase,
+        rows: usize,
+        channels_last: bool,
+    ) -> Option<Self> {
+        let ([depth, height, width], channels) = (problem.dst_size, problem.src_channels);
+        let len = |positions| {
+            box_size(phase, positions).into_iter().fold(channels, usize::saturating_mul)
+        };
+        let rows = rows.min(PATCH_POSITIONS);
+        let lines = (1..=(rows / width).min(height))
+            .rev()
+            .find(|&lines| len([1, lines, width]) <= MAX_PATCH);
+        let (strip, unit, max_rows, max_len) = match lines {
+            Some(lines) => (height * width, width, lines * width, len([1, lines, width])),
+            None => {
+                let fits = |&positions: &usize| len([1, 1, positions.min(width)]) <= MAX_PATCH;
+                let positions =
+                    (4..=rows.div_ceil(ROWS).max(4)).rev().map(|tiles| tiles * ROWS).find(fits)?;
+                (width, ROWS, positions, len([1, 1, positions.min(width)]))
+            }
+        };
+        let (parts, plane) = (strip.div_ceil(max_rows), problem.src_size.iter().product());
+        let src_strides = if channels_last {
+            [plane * channels, 1, channels]
+        } else {
+            [plane * channels, plane, 1]
+        };
+        Some(Patches {
+            strip,
+            unit,
+            parts,
+            src_strides,
+            count: problem.batch * depth * height * width / strip * parts,
+            max_rows,
+            max_len,
+        })
+    }
+
+    pub(super) fn rows(&self, block: usize) -> Range<usize> {
+        let (start, part) = (
+            block / self.parts * self.strip,
+            even_part(self.strip, self.unit, self.parts, block % self.parts),
+        );
+        start + part.start..start + part.end
+    }
+
+    /// Copies what the positions from `first` to `last` read into `patch`.
+    pub(super) fn copy<'a>(
+        &self,
+        isa: Isa,
+        problem: &Problem,
+        phase: &Phase,
+        [first, last]: [Position; 2],
+        src: &[f32],
+        patch: &'a mut [f32],
+    ) -> Image<'a> {
+        let size = box_size(phase, array::from_fn(|axis| last[1 + axis] - first[1 + axis] + 1));
+        let corner: [isize; AXES] = array::from_fn(|axis| {
+            phase.axes[axis].src_first + (first[1 + axis] * phase.axes[axis].src_step) as isize
+        });
+        let (channels, [depth, height, width]) = (problem.src_channels, problem.src_size);
+        let [image_stride, channel_stride, position_stride] = self.src_strides;
+        let mut strides = dense_strides(size, channels);
+        let patch = &mut patch[..strides[0]];
+        strides[0] = 0;
+
+        let within = |at: isize| (at - corner[2]).clamp(0, size[2] as isize) as usize;
+        let real = within(0)..within(width as isize);
+        for (index, line) in patch.chunks_exact_mut(strides[2]).enumerate() {
+            let (z, y) = (
+                (index / size[1]).wrapping_add_signed(corner[0]),
+                (index % size[1]).wrapping_add_signed(corner[1]),
+            );
+            if z >= depth || y >= height || real.is_empty() {
+                line.fill(0.0);
+                continue;
+            }
+            line[..real.start * channels].fill(0.0);
+            line[real.end * channels..].fill(0.0);
+            let to = &mut line[real.start * channels..real.end * channels];
+            let start = first[0] * image_stride
+                + ((z * height + y) * width + real.start.wrapping_add_signed(corner[2]))
+                    * position_stride;
+            let from = &src[start
+                ..=start + (real.len() - 1) * position_stride + (channels - 1) * channel_stride];
+            if from.len() == to.len() && position_stride == channels {
+                to.copy_from_slice(from);
+            } else {
+                let from = Place {
+                    start: from.as_ptr().cast(),
+                    strides: [position_stride as isize, channel_stride as isize],
+                };
+                let to = Place { start: to.as_mut_ptr().cast(), strides: [channels as isize, 1] };
+                // SAFETY: each rectangle spans just the slice that it was made from.
+                unsafe { move_tile(isa, size_of::<f32>(), from, to, [real.len(), channels]) };
+            }
+        }
+        Image { values: patch, corner, size, strides }
+    }
+}

@@ -1,0 +1,143 @@
+//! A convolution as plain gathers.
+//!
+//! Each position of a convolution's result gathers from the source through the same taps. A strided
+//! deconvolution is several such gathers, one for each remainder of the position by the stride,
+//! which is how it avoids multiplying by inserted zeros. We call each a phase.
+
+use super::Problem;
+use crate::gemm::{MAX_DEPTH, TileRows, even_part};
+use crate::indices::Indices;
+use crate::window::AXES;
+use std::array;
+use std::ops::Range;
+
+/// Evenly spaced positions of the result, on one axis, and where their windows begin in the source.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PhaseAxis {
+    pub(super) count: usize,
+    pub(super) dst_first: usize,
+    pub(super) dst_step: usize,
+    pub(super) src_first: isize,
+    pub(super) src_step: usize,
+    /// How far the last tap lies from the window's beginning.
+    pub(super) reach: usize,
+}
+
+/// Consecutive values of the source that meet consecutive rows of the packed weights.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    /// From the window's beginning.
+    pub(super) shift: [usize; AXES],
+    /// From the first channel of that position.
+    pub(super) skip: usize,
+    pub(super) first_step: usize,
+    pub(super) steps: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Phase {
+    pub(super) axes: [PhaseAxis; AXES],
+    /// The sum, cut into stretches for the cache. There is one even if the phase has no tap.
+    pub(super) stretches: Vec<Vec<Run>>,
+}
+
+impl Phase {
+    /// With `whole_lines`, the taps along the last axis form one run. That needs them adjacent
+    /// and within the source, and the source to have no other channels.
+    pub(super) fn all(problem: &Problem, whole_lines: bool) -> Vec<Phase> {
+        let phase = |remainders: &[usize]| {
+            let [(depth, depth_taps), (height, height_taps), (width, width_taps)] =
+                array::from_fn(|axis| on_axis(problem, axis, remainders[axis]));
+            let [_, kernel_height, kernel_width] = problem.window.map(|axis| axis.kernel);
+            let (width_taps, merged) =
+                if whole_lines { (&width_taps[..1], kernel_width) } else { (&width_taps[..], 1) };
+            let runs = Indices::new(&[depth_taps.len(), height_taps.len(), width_taps.len()]).map(
+                |index| {
+                    let (z, y, x) =
+                        (depth_taps[index[0]], height_taps[index[1]], width_taps[index[2]]);
+                    let first_step =
+                        ((z.0 * kernel_height + y.0) * kernel_width + x.0) * problem.src_channels;
+                    Run {
+                        shift: [z.1, y.1, x.1],
+                        skip: 0,
+                        first_step,
+                        steps: merged * problem.src_channels,
+                    }
+                },
+            );
+            Phase { axes: [depth, height, width], stretches: into_stretches(runs.collect()) }
+        };
+        Indices::new(&counts(problem)).map(|remainders| phase(&remainders)).collect()
+    }
+
+    /// The positions in one image.
+    pub(super) fn positions(&self) -> usize {
+        self.axes.iter().map(|axis| axis.count).product()
+    }
+}
+
+/// How many phases there are along each axis.
+pub(super) fn counts(problem: &Problem) -> [usize; AXES] {
+    array::from_fn(|axis| {
+        if problem.transposed { problem.window[axis].stride.min(problem.dst_size[axis]) } else { 1 }
+    })
+}
+
+/// A phase's positions on one axis, and its taps as `(index in the kernel, shift)`.
+fn on_axis(problem: &Problem, axis: usize, remainder: usize) -> (PhaseAxis, Vec<(usize, usize)>) {
+    let (window, size) = (problem.window[axis], problem.dst_size[axis]);
+    let (stride, pad) = (window.stride as isize, window.pad_begin as isize);
+    let reads = (0..window.kernel).filter_map(|tap| {
+        let reach = (tap * window.dilation) as isize;
+        let distance = remainder as isize + pad - reach;
+        if problem.transposed {
+            (distance % stride == 0).then_some((tap, distance / stride))
+        } else {
+            Some((tap, reach - pad))
+        }
+    });
+    let reads: Vec<(usize, isize)> = reads.collect();
+    let src_first = reads.iter().map(|read| read.1).min().unwrap_or(0);
+    let taps: Vec<_> = reads.iter().map(|&(tap, at)| (tap, at.abs_diff(src_first))).collect();
+    let reach = taps.iter().map(|tap| tap.1).max().unwrap_or(0);
+    let (dst_step, src_step) =
+        if problem.transposed { (window.stride, 1) } else { (1, window.stride) };
+    (
+        PhaseAxis {
+            count: (size - remainder).div_ceil(dst_step),
+            dst_first: remainder,
+            dst_step,
+            src_first,
+            src_step,
+            reach,
+        },
+        taps,
+    )
+}
+
+/// Cuts long runs, or groups short ones, into near-equal stretches. The runs are equally long.
+fn into_stretches(runs: Vec<Run>) -> Vec<Vec<Run>> {
+    let Some(&Run { steps, .. }) = runs.first() else { return vec![runs] };
+    let limit = MAX_DEPTH;
+    let parts = |len: usize, limit: usize, unit: usize| {
+        let count = len.div_ceil(limit);
+        (0..count).map(move |index| even_part(len, unit, count, index))
+    };
+    if steps > limit {
+        let piece = |run: &Run, part: Range<usize>| {
+            vec![Run {
+                skip: part.start,
+                first_step: run.first_step + part.start,
+                steps: part.len(),
+                ..*run
+            }]
+        };
+        runs.iter()
+            .flat_map(|run| parts(steps, limit, 16).map(move |part| piece(run, part)))
+            .collect()
+    } else {
+        parts(runs.len(), (limit / steps).min(TileRows::MAX_SEGMENTS), 1)
+            .map(|part| runs[part].to_vec())
+            .collect()
+    }
+}

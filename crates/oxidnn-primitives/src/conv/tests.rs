@@ -1,0 +1,313 @@
+use crate::testing::{self, Check, any_layout, around_lanes, plain};
+use crate::{
+    BinaryOp, Conv, Cpu, DataType, Eltwise, Layout, MemoryDesc, PostOp, Primitive, ProductArgs,
+};
+use proptest::{collection::vec, prelude::*, sample::select};
+
+/// A source's dimensions, grouped weights' dimensions, and each axis's stride, dilation and padding.
+#[derive(Clone, Debug)]
+pub(super) struct Geometry {
+    src: Vec<usize>,
+    weights: Vec<usize>,
+    settings: [Vec<usize>; 4],
+    output_padding: Option<Vec<usize>>,
+}
+
+impl Geometry {
+    fn conv(&self, src: &MemoryDesc, weights: &MemoryDesc) -> Conv {
+        let [stride, dilation, begin, end] = &self.settings;
+        let conv =
+            Conv::new(src, weights).stride(stride).dilation(dilation).unequal_padding(begin, end);
+        self.output_padding.iter().fold(conv, |conv, padding| conv.transposed(padding))
+    }
+}
+
+/// Convolutions and deconvolutions with these groups, source channels and destination channels.
+pub(super) fn convolutions(
+    channels: impl Strategy<Value = (usize, usize, usize)>,
+) -> impl Strategy<Value = Conv> {
+    let axis = (
+        1..8usize,
+        1..4usize,
+        select(&[1, 1, 2, 3]),
+        select(&[1, 1, 1, 2]),
+        select(&[0, 0, 1, 1, 3]),
+        0..3usize,
+    );
+    let geometry = (1..3usize, channels, vec(axis, 1..=3), proptest::bool::weighted(0.35))
+        .prop_map(|(batch, (groups, from, to), axes, transposed)| {
+            let shrink = if axes.len() == 3 { 2 } else { 1 };
+            let filter = if transposed { [groups, from, to] } else { [groups, to, from] };
+            let column = |pick: fn(&(usize, usize, usize, usize, usize, usize)) -> usize| {
+                axes.iter().map(pick).collect::<Vec<_>>()
+            };
+            Geometry {
+                src: [batch, groups * from]
+                    .into_iter()
+                    .chain(axes.iter().map(|axis| axis.0.div_ceil(shrink)))
+                    .collect(),
+                weights: filter
+                    .into_iter()
+                    .skip(usize::from(groups == 1))
+                    .chain(column(|axis| axis.1))
+                    .collect(),
+                settings: [
+                    column(|axis| axis.2),
+                    column(|axis| axis.3),
+                    column(|axis| axis.4),
+                    column(|axis| axis.5),
+                ],
+                output_padding: transposed.then(|| column(|axis| axis.0 % axis.2)),
+            }
+        });
+    geometry
+        .prop_filter("the window fits", |geometry| {
+            geometry.conv(&plain(&geometry.src), &plain(&geometry.weights)).infer().is_ok()
+        })
+        .prop_flat_map(|geometry| {
+            let weights = prop_oneof![
+                Just(plain(&geometry.weights).any()),
+                any_layout(&geometry.weights, DataType::F32)
+            ];
+            (any_layout(&geometry.src, DataType::F32), weights)
+                .prop_map(move |(src, weights)| geometry.conv(&src, &weights))
+        })
+}
+
+pub(super) fn dense() -> impl Strategy<Value = (usize, usize, usize)> {
+    (Just(1), select(&[1, 3, 4, 5, 17]), around_lanes())
+}
+
+pub(super) fn grouped() -> impl Strategy<Value = (usize, usize, usize)> {
+    (2..4usize, select(&[1, 2, 5]), select(&[1, 2, 8, 17]))
+}
+
+pub(super) fn depthwise() -> impl Strategy<Value = (usize, usize, usize)> {
+    (around_lanes(), Just(1), Just(1))
+}
+
+/// Adds a bias and post-ops, some of which the microkernel does and some of which it leaves.
+fn finished(conv: Conv) -> impl Strategy<Value = Conv> {
+    let dims = conv.infer().unwrap()[0].dims().to_vec();
+    (0..7, any_layout(&dims, DataType::F32), any_layout(&dims, DataType::F32)).prop_map(
+        move |(kind, dst, residual)| {
+            let per_channel = plain(&[&dims[1..2], &vec![1; dims.len() - 2]].concat());
+            let conv = conv.clone();
+            match kind {
+                0 => conv,
+                1 => conv.bias().dst(&dst),
+                2 => conv.bias().then(Eltwise::Relu6),
+                3 => conv.then(PostOp::sum(&residual.any())).then(Eltwise::Relu),
+                4 => conv.bias().then(PostOp::sum(&residual)).dst(&dst),
+                5 => conv
+                    .then(PostOp::scale_channels())
+                    .then(Eltwise::Relu)
+                    .then(PostOp::sum(&residual.any())),
+                _ => conv
+                    .then(PostOp::binary(BinaryOp::Prelu, &per_channel))
+                    .then(PostOp::binary(BinaryOp::Sub, &plain(&[]))),
+            }
+        },
+    )
+}
+
+#[test]
+fn dense_matches_the_reference() {
+    testing::for_all(80, convolutions(dense()).prop_flat_map(finished), |conv| {
+        Check::exact().against_reference(&conv)
+    });
+}
+
+#[test]
+fn grouped_matches_the_reference() {
+    testing::for_all(40, convolutions(grouped()).prop_flat_map(finished), |conv| {
+        Check::exact().against_reference(&conv)
+    });
+}
+
+#[test]
+fn depthwise_matches_the_reference() {
+    testing::for_all(40, convolutions(depthwise()).prop_flat_map(finished), |conv| {
+        Check::exact().against_reference(&conv)
+    });
+}
+
+/// Convolutions that need several stretches, blocks or patches.
+pub(super) fn large() -> Vec<Conv> {
+    let conv = |src: &[usize], weights: &[usize]| {
+        Conv::new(&plain(src).channels_last(), &plain(weights).any())
+    };
+    let from_planes =
+        |src: &[usize], weights: &[usize]| Conv::new(&plain(src), &plain(weights).any());
+    vec![
+        conv(&[1, 200, 5, 6], &[80, 200, 3, 3]).padding([1, 1]),
+        conv(&[1, 1601, 13], &[50, 1601, 1]),
+        conv(&[1, 300, 3, 4], &[20, 300, 2, 3]),
+        conv(&[1, 2, 7], &[1600, 2, 1]),
+        conv(&[1, 800, 4, 4], &[800, 1, 1, 3, 3]).padding([1, 1]),
+        conv(&[1, 16, 9, 9], &[16, 1, 1, 9, 9]).padding([4, 4]),
+        conv(&[1, 400, 3, 3], &[400, 16, 3, 3]).stride([2, 2]).transposed([1, 0]),
+        from_planes(&[2, 3, 61, 50], &[16, 3, 7, 7]).stride([2, 2]).padding([3, 3]),
+        from_planes(&[1, 2, 2, 1100], &[8, 2, 2, 3]).padding([0, 1]),
+        from_planes(&[1, 40, 30, 30], &[16, 40, 1, 1]),
+    ]
+}
+
+#[test]
+fn large_problems_match_the_reference() {
+    for conv in large() {
+        let residual = PostOp::sum(&conv.infer().unwrap()[0]);
+        Check::within(1e-4).against_reference(&conv.bias().then(residual).then(Eltwise::Relu));
+    }
+}
+
+#[test]
+fn half_precision_is_widened() {
+    for data_type in [DataType::F16, DataType::Bf16] {
+        let conv = Conv::new(
+            &plain(&[1, 5, 6]).with_type(data_type),
+            &plain(&[9, 5, 3]).with_type(data_type),
+        );
+        Check::within(0.0).against_reference(&conv.bias());
+    }
+}
+
+#[test]
+fn known_results() {
+    let line = |weights: &[usize]| Conv::new(&plain(&[1, 1, 3]), &plain(weights));
+    let check = Check::exact().input(0, &[1.0, 2.0, 3.0]).input(1, &[1.0, 10.0]);
+    check.gives(
+        &line(&[1, 1, 2]).unequal_padding([2], [1]).dilation([2]),
+        &[&[10.0, 20.0, 31.0, 2.0]],
+    );
+    check.gives(
+        &line(&[1, 1, 2]).stride([3]).transposed([1]),
+        &[&[1.0, 10.0, 0.0, 2.0, 20.0, 0.0, 3.0, 30.0, 0.0]],
+    );
+}
+
+#[test]
+fn fused_relu_keeps_nan() {
+    let (nan, inf) = (f64::NAN, f64::INFINITY);
+    for channels in [1, 16, 67] {
+        let conv = Conv::new(&plain(&[1, 1, 5]), &plain(&[channels, 1, 1]));
+        let check = Check::exact().input(0, &[nan, -1.0, 2.0, inf, -inf]).input(1, &[1.0]);
+        check.gives(&conv.clone().then(Eltwise::Relu), &[&[nan, 0.0, 2.0, inf, 0.0]]);
+        check.gives(&conv.then(Eltwise::Relu6), &[&[nan, 0.0, 2.0, 6.0, 0.0]]);
+    }
+}
+
+#[test]
+fn an_empty_batch_gives_an_empty_result() {
+    let conv = Conv::new(&plain(&[0, 3, 8, 8]), &plain(&[4, 3, 3, 3]));
+    assert_eq!(conv.infer().unwrap()[0].dims(), [0, 4, 6, 6]);
+    Check::exact().gives(&conv, &[&[]]);
+}
+
+#[test]
+fn the_layout_is_not_guessed_from_a_unit_axis() {
+    let weights = MemoryDesc::strided(&[2, 1, 2, 2], DataType::F32, &[4, 1, 2, 1]).unwrap();
+    let counting: Vec<f64> = (1..=9).map(f64::from).collect();
+    let want = [37.0, 47.0, 67.0, 77.0, 85.0, 111.0, 163.0, 189.0];
+    Check::exact()
+        .input(0, &counting)
+        .input(1, &counting)
+        .gives(&Conv::new(&plain(&[1, 1, 3, 3]), &weights), &[&want]);
+}
+
+#[test]
+fn a_residual_keeps_its_own_layout() {
+    let blocked = MemoryDesc::new(&[1, 10, 2, 2], DataType::F32, Layout::ChannelBlocks(8)).unwrap();
+    let conv = Conv::new(&plain(&[1, 3, 2, 2]), &plain(&[10, 3, 1, 1]))
+        .then(PostOp::sum(&blocked.row_major()))
+        .then(Eltwise::Relu)
+        .dst(&blocked);
+    let planes = |values: [i32; 10]| {
+        values.iter().flat_map(|&value| [f64::from(value); 4]).collect::<Vec<_>>()
+    };
+    let check = Check::exact()
+        .input(0, &[1.0])
+        .input(1, &[1.0])
+        .input(2, &planes([-5, -4, -3, -2, -1, 0, 1, 2, 3, 4]));
+    check.gives(&conv, &[&planes([0, 0, 0, 1, 2, 3, 4, 5, 6, 7])]);
+}
+
+#[test]
+fn a_plan_outlives_its_thread_and_serves_many() {
+    let (src, weights) = (plain(&[1, 16, 13, 13]), plain(&[16, 16, 3, 3]));
+    let conv = Conv::new(&src, &weights).padding([1, 1]).dst(&src);
+    let cpu = &testing::cpus()[0];
+    let plan = std::thread::spawn(move || conv.plan_forward(cpu).unwrap()).join().unwrap();
+    let taps = |at: usize| if at.is_multiple_of(12) { 2.0 } else { 3.0 };
+    std::thread::scope(|scope| {
+        for value in [1f32, 2.0, 3.0, 4.0] {
+            let plan = &plan;
+            scope.spawn(move || {
+                let want: Vec<f32> = (0..16 * 169)
+                    .map(|index| value * 16.0 * taps(index / 13 % 13) * taps(index % 13))
+                    .collect();
+                for _ in 0..100 {
+                    let mut got = vec![f32::NAN; want.len()];
+                    plan.execute(
+                        cpu,
+                        ProductArgs::new(&[value; 16 * 169], &[1f32; 16 * 16 * 9], &mut got),
+                    )
+                    .unwrap();
+                    assert_eq!(got, want);
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn errors_name_the_values() {
+    let conv = |weights: &[usize]| Conv::new(&plain(&[1, 3, 8, 8]), &plain(weights));
+    let usual = || conv(&[4, 3, 3, 3]);
+    let refusals = [
+        (
+            conv(&[4, 2, 3, 3]),
+            "src f32[1, 3, 8, 8] should have 2 channels to match weights f32[4, 2, 3, 3]",
+        ),
+        (conv(&[4, 3, 3]), "weights f32[4, 3, 3] should be"),
+        (conv(&[0, 3, 3, 3]), "weights f32[0, 3, 3, 3] should be"),
+        (conv(&[4, 3, 9, 3]), "a window of 9 does not fit an axis of 8"),
+        (usual().stride([0, 1]), "stride [0, 1] should be 2 values from 1"),
+        (usual().padding([usize::MAX, 1]), "padding [18446744073709551615, 1] should be"),
+        (
+            usual().dst(&plain(&[1, 4, 8, 8])),
+            "dst is f32[1, 4, 8, 8], but the result has dimensions [1, 4, 6, 6]",
+        ),
+        (
+            usual().dst(&plain(&[1, 4, 6, 6]).with_type(DataType::I32)),
+            "dst is i32[1, 4, 6, 6], but should be f32",
+        ),
+        (usual().then(PostOp::sum(&plain(&[6]))), "a post-op's operand f32[6] is neither"),
+        (conv(&[3, 4, 3, 3]).transposed([1, 0]), "output padding [1, 0] should be below"),
+        (
+            conv(&[3, 4, 3, 3]).transposed([]).padding([5, 0]),
+            "padding of 10 leaves no result from an axis of 8",
+        ),
+    ];
+    for (conv, reason) in refusals {
+        let message = conv.plan_forward(&Cpu::new().unwrap()).unwrap_err().to_string();
+        assert!(message.starts_with(&format!("convolution: {reason}")), "{message}");
+    }
+}
+
+#[test]
+fn extreme_settings_are_computed_or_refused() {
+    let setting = || select(&[1, 2, 1 << 12, 1 << 24]);
+    let sizes =
+        (select(&[1, 3, 1 << 20]), select(&[1, 3]), setting(), setting(), setting(), any::<bool>());
+    testing::for_all(300, sizes, |(size, kernel, stride, dilation, pad, transposed)| {
+        let conv = Conv::new(&plain(&[1, 2, size, size]), &plain(&[2, 2, kernel, kernel]));
+        let conv = conv.stride([stride; 2]).dilation([dilation; 2]).padding([pad; 2]);
+        let conv = if transposed { conv.transposed([]) } else { conv };
+        if let Ok(plan) = conv.plan_forward(&testing::cpus()[0])
+            && plan.src_desc().span().max(plan.dst_desc().span()) < 500
+        {
+            Check::exact().against_reference(&conv);
+        }
+    });
+}

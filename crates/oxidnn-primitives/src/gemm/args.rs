@@ -1,0 +1,38 @@
+//! The buffers of one product.
+
+use crate::{Buffer, BufferMut, Cpu, Plan, Result};
+use smallvec::{SmallVec, smallvec};
+
+/// The buffers for one convolution, inner product or matmul.
+#[derive(Debug)]
+pub struct ProductArgs<'a> {
+    inputs: SmallVec<[Buffer<'a>; 3 + super::epilogue::MAX_POST_OPS]>,
+    dst: BufferMut<'a>,
+}
+
+impl<'a> ProductArgs<'a> {
+    /// The two factors and the result.
+    pub fn new(
+        src: impl Into<Buffer<'a>>,
+        weights: impl Into<Buffer<'a>>,
+        dst: impl Into<BufferMut<'a>>,
+    ) -> Self {
+        ProductArgs { inputs: smallvec![src.into(), weights.into()], dst: dst.into() }
+    }
+
+    /// Adds the bias, for a descriptor that has one.
+    pub fn bias(mut self, bias: impl Into<Buffer<'a>>) -> Self {
+        self.inputs.insert(2, bias.into());
+        self
+    }
+
+    /// Adds the operand of the next post-op that takes one.
+    pub fn operand(mut self, operand: impl Into<Buffer<'a>>) -> Self {
+        self.inputs.push(operand.into());
+        self
+    }
+
+    pub(crate) fn run<P>(self, plan: &Plan<P>, cpu: &Cpu) -> Result<()> {
+        plan.run(cpu, &self.inputs, &mut [self.dst], None)
+    }
+}

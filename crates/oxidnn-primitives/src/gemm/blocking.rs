@@ -1,0 +1,129 @@
+//! Cutting a product into blocks that suit the caches and the threads.
+//!
+//! The sizes were measured on a Zen 3 core (32 KiB first cache, 512 KiB second), with the layers of
+//! ResNet and MobileNet. None of them changes a result: each element's sum is one chain, in order.
+
+use super::ROWS;
+use crate::Isa;
+use std::ops::Range;
+
+/// The longest stretch of the sum, and the widest block. A tile's rows then take 18 KiB.
+pub(crate) const MAX_DEPTH: usize = 768;
+/// The most weights that a block holds at a time: a quarter of the second cache, which leaves
+/// room for the next ones to be prefetched.
+const BLOCK_WEIGHTS: usize = 32 * 1024;
+/// The most sums that wait for the next stretch.
+const BLOCK_SUMS: usize = 24 * 1024;
+/// More tasks than threads let the others make up for one that is delayed.
+const TASKS_PER_THREAD: usize = 4;
+/// Multiplications below which a task is not worth claiming: about 4 µs.
+const MIN_TASK_WORK: usize = 200_000;
+
+/// The width of the packed panels of a product with this many columns.
+pub(crate) fn panel_width(isa: Isa, columns: usize) -> usize {
+    (isa.lanes() * isa.registers() / 8).min(columns.next_multiple_of(isa.lanes()))
+}
+
+/// Part `index` of `0..len`, cut into `parts` nearly equal parts at multiples of `unit`.
+pub(crate) fn even_part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
+    let units = len.div_ceil(unit);
+    let start =
+        |index: usize| (unit * (index * (units / parts) + index.min(units % parts))).min(len);
+    start(index)..start(index + 1)
+}
+
+/// The size of some independent products.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub(crate) count: usize,
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    /// The length of each sum.
+    pub(crate) depth: usize,
+    /// The longest stretch of the sum that is done at once.
+    pub(crate) stretch: usize,
+}
+
+/// How each product is cut into blocks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Blocking {
+    pub(crate) shape: Shape,
+    pub(crate) panel_width: usize,
+    pub(crate) row_blocks: usize,
+    pub(crate) column_blocks: usize,
+}
+
+impl Blocking {
+    pub(crate) fn new(isa: Isa, threads: usize, shape: Shape) -> Self {
+        let Shape { count, rows, columns, depth, stretch } = shape;
+        let panel_width = panel_width(isa, columns);
+        let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(panel_width));
+        let panels_per_block =
+            ((BLOCK_WEIGHTS / stretch.max(1)).min(MAX_DEPTH) / panel_width).max(1);
+        let mut blocking = Blocking {
+            shape,
+            panel_width,
+            row_blocks: 1,
+            column_blocks: panels.div_ceil(panels_per_block),
+        };
+        if stretch < depth {
+            blocking.row_blocks =
+                tiles.div_ceil((BLOCK_SUMS / (ROWS * blocking.max_columns())).max(1));
+        }
+
+        // A block reads its rows and its columns, so a square one reads the least for its work.
+        let work = [rows, columns, depth.max(16)].into_iter().fold(count, usize::saturating_mul);
+        let wanted =
+            if threads == 1 { 1 } else { (work / MIN_TASK_WORK).min(threads * TASKS_PER_THREAD) };
+        let uneven =
+            |tasks: usize| tasks > 1 && tasks < 8 * threads && !tasks.is_multiple_of(threads);
+        while blocking.tasks() < wanted || uneven(blocking.tasks()) {
+            let (more_rows, more_columns) =
+                (blocking.row_blocks < tiles, blocking.column_blocks < panels);
+            if more_rows && (!more_columns || blocking.max_rows() > blocking.max_columns()) {
+                blocking.row_blocks += 1;
+            } else if more_columns {
+                blocking.column_blocks += 1;
+            } else {
+                break;
+            }
+        }
+        blocking
+    }
+
+    pub(crate) fn tasks(&self) -> usize {
+        self.shape.count * self.row_blocks * self.column_blocks
+    }
+
+    pub(crate) fn max_rows(&self) -> usize {
+        even_part(self.shape.rows, ROWS, self.row_blocks, 0).len()
+    }
+
+    pub(crate) fn max_columns(&self) -> usize {
+        self.shape.columns.div_ceil(self.panel_width).div_ceil(self.column_blocks)
+            * self.panel_width
+    }
+
+    pub(crate) fn columns(&self, column_block: usize) -> Range<usize> {
+        even_part(self.shape.columns, self.panel_width, self.column_blocks, column_block)
+    }
+
+    /// A task's product, row block and column block. Neighbouring tasks go to one thread, so they
+    /// share the larger operand.
+    pub(crate) fn task(&self, task: usize) -> [usize; 3] {
+        let (blocks, count) = (self.row_blocks * self.column_blocks, self.shape.count);
+        debug_assert!(task < blocks * count);
+        let (product, block) = (task / blocks, task % blocks);
+        if self.shape.rows > self.shape.columns {
+            [product, block / self.column_blocks, block % self.column_blocks]
+        } else {
+            [product, block % self.row_blocks, block / self.row_blocks]
+        }
+    }
+
+    /// The scratch that [`super::multiply_block`] needs for blocks of up to `rows` rows.
+    pub(crate) fn scratch(&self, rows: usize) -> usize {
+        let waiting_rows = if self.shape.stretch < self.shape.depth { rows } else { ROWS };
+        (1 + waiting_rows) * self.max_columns()
+    }
+}

@@ -1,0 +1,19 @@
+//! The matrix product under convolution, deconvolution, inner product and matmul.
+//!
+//! The result is cut into blocks, one for each task ([`Blocking`]). A block's right-hand side
+//! stays in the second cache as column panels, while tiles of a few rows pass over it
+//! ([`multiply_block`]). A tile reads its left-hand side where it lies, through a list of row
+//! pointers ([`Segment`]), which is how a convolution avoids building a matrix of patches.
+
+mod args;
+mod block;
+mod blocking;
+mod epilogue;
+mod microkernel;
+
+pub use args::ProductArgs;
+pub(crate) use block::{Block, Operands, Panels, TileRows, multiply_block};
+pub(crate) use blocking::{Blocking, MAX_DEPTH, Shape, even_part, panel_width};
+pub use epilogue::PostOp;
+pub(crate) use epilogue::{Destination, Epilogue, Finish, finish_builders};
+pub(crate) use microkernel::{Product, ROWS, Segment, ZEROS};

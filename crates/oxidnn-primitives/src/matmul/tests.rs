@@ -1,0 +1,117 @@
+use crate::testing::{self, Check, any_layout, around_lanes, plain};
+use crate::{Cpu, DataType, Eltwise, InnerProduct, Matmul, MemoryDesc, PostOp, Primitive};
+use proptest::{collection::vec, prelude::*, sample::select};
+
+/// Also transposed, and left to the plan.
+fn factor(dims: Vec<usize>) -> impl Strategy<Value = MemoryDesc> {
+    let mut order: Vec<usize> = (0..dims.len()).collect();
+    order.swap(dims.len() - 2, dims.len() - 1);
+    let data_type = prop_oneof![6 => Just(DataType::F32), 1 => Just(DataType::Bf16)];
+    (
+        prop_oneof![
+            Just(plain(&dims).any()),
+            Just(plain(&dims).in_order(&order)),
+            any_layout(&dims, DataType::F32)
+        ],
+        data_type,
+    )
+        .prop_map(|(desc, data_type)| desc.with_type(data_type))
+}
+
+fn sizes() -> impl Strategy<Value = (usize, usize, usize)> {
+    (prop_oneof![Just(1), 1..15usize], select(&[1, 3, 4, 5, 17, 64, 67]), around_lanes())
+}
+
+pub(super) fn matmuls() -> impl Strategy<Value = Matmul> {
+    (vec((1..4usize, 0..4), 0..3), sizes()).prop_flat_map(|(batch, (rows, depth, columns))| {
+        let dims = |broadcast, matrix: [usize; 2]| {
+            let batch = batch.iter().map(|&(size, side)| if side == broadcast { 1 } else { size });
+            batch.skip_while(|&size| size == 1).chain(matrix).collect()
+        };
+        (factor(dims(0, [rows, depth])), factor(dims(1, [depth, columns])))
+            .prop_map(|(src, weights)| Matmul::new(&src, &weights))
+    })
+}
+
+pub(super) fn inner_products() -> impl Strategy<Value = InnerProduct> {
+    (sizes(), vec(1..3usize, 0..3)).prop_flat_map(|((rows, depth, columns), space)| {
+        let dims = |first| [&[first, depth], &space[..]].concat();
+        (factor(dims(rows)), factor(dims(columns)))
+            .prop_map(|(src, weights)| InnerProduct::new(&src, &weights))
+    })
+}
+
+#[test]
+fn matmul_matches_the_reference() {
+    testing::for_all(150, (matmuls(), 0..3), |(matmul, kind)| {
+        let dst = matmul.infer().unwrap()[0].f32();
+        Check::exact().against_reference(&match kind {
+            0 => matmul.dst(&dst),
+            1 => matmul.bias().then(PostOp::sum(&dst)).then(Eltwise::Relu).dst(&dst),
+            _ => matmul.then(PostOp::scale_channels()).dst(&dst.channels_last()),
+        });
+    });
+}
+
+#[test]
+fn inner_product_matches_the_reference() {
+    testing::for_all(80, inner_products(), |layer| Check::exact().against_reference(&layer.bias()));
+}
+
+#[test]
+fn long_sums_and_wide_results_match_the_reference() {
+    for (rows, depth, columns) in [(1, 1000, 50), (1, 40, 1603), (13, 1601, 70), (700, 800, 2)] {
+        let weights = plain(&[depth, columns]);
+        for weights in [weights.any(), weights.in_order(&[1, 0]), weights] {
+            Check::within(1e-4)
+                .against_reference(&Matmul::new(&plain(&[rows, depth]), &weights).bias());
+        }
+    }
+}
+
+#[test]
+fn edge_tiles_do_not_read_the_destination() {
+    Check::exact()
+        .input(0, &[1.0])
+        .input(1, &[1.0])
+        .gives(&Matmul::new(&plain(&[7, 3]), &plain(&[3, 19])), &[&[3.0]]);
+}
+
+#[test]
+fn an_empty_sum_is_zero() {
+    Check::exact().gives(&Matmul::new(&plain(&[2, 0]), &plain(&[0, 3])), &[&[0.0; 6]]);
+}
+
+#[test]
+fn the_layout_is_not_guessed_from_a_unit_axis() {
+    let row = MemoryDesc::strided(&[1, 3], DataType::F32, &[0, 1]).unwrap();
+    Check::exact()
+        .input(0, &[1.0, 2.0, 3.0])
+        .input(1, &[1.0])
+        .gives(&Matmul::new(&row, &plain(&[3, 2])), &[&[6.0, 6.0]]);
+}
+
+#[test]
+fn errors_name_the_values() {
+    let cpu = Cpu::new().unwrap();
+    let refusal = |a: &[usize], b: &[usize]| {
+        Matmul::new(&plain(a), &plain(b)).plan_forward(&cpu).unwrap_err().to_string()
+    };
+    assert_eq!(
+        refusal(&[2, 3], &[4, 5]),
+        "matmul: f32[2, 3] has 3 columns but f32[4, 5] has 4 rows"
+    );
+    assert_eq!(
+        refusal(&[3], &[3, 5]),
+        "matmul: f32[3] and f32[3, 5] should each have two axes or more"
+    );
+    assert_eq!(refusal(&[2, 1, 1], &[3, 1, 1]), "matmul: dimensions [2] and [3] do not broadcast");
+    let message = InnerProduct::new(&plain(&[2, 3]), &plain(&[3, 2]))
+        .plan_forward(&cpu)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.starts_with("inner product: src f32[2, 3] and weights f32[3, 2] should agree"),
+        "{message}"
+    );
+}
