@@ -3,6 +3,7 @@
 use crate::memory::Dims;
 
 /// Every index within some dimensions, in row-major order. For references and planning, not for speed.
+#[derive(Clone)]
 pub(crate) struct Indices {
     dims: Dims,
     next: Option<Dims>,

@@ -1,8 +1,12 @@
 //! Layer normalisation.
 
+mod backward;
 mod reference;
 #[cfg(test)]
 mod tests;
+mod vector;
+
+pub use backward::LayerNormBackward;
 
 use crate::memory::Dims;
 use crate::plan::{Describe, Implementation, Signature};
@@ -72,7 +76,8 @@ impl LayerNorm {
         LayerNorm { statistics: true, ..self }
     }
 
-    /// Sets the result's layout and type. By default they follow the source's.
+    /// Sets the result's layout and type. By default they follow the source's, or the layout is
+    /// row-major if another axis lies among the normalised ones in memory.
     pub fn dst(self, dst: &MemoryDesc) -> Self {
         LayerNorm { dst: dst.clone(), ..self }
     }
@@ -127,8 +132,10 @@ impl Plan<LayerNorm> {
 
 impl Describe for LayerNorm {
     const NAME: &'static str = "layer norm";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
-        &[Implementation { name: "reference", plan: reference::forward }];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation { name: "vector", plan: vector::forward },
+        Implementation { name: "reference", plan: reference::forward },
+    ];
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {

@@ -1,6 +1,6 @@
 //! Layer normalisation, one element at a time.
 
-use super::LayerNorm;
+use super::{LayerNorm, LayerNormBackward};
 use crate::lines::Lines;
 use crate::plan::{Args, Call, Choice, Decline};
 
@@ -33,4 +33,41 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
         }
     };
     Ok(Choice::plain_f32(kernel, call))
+}
+
+pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choice, Decline> {
+    let LayerNorm { epsilon, scale, shift, .. } = gradient.forward;
+    let lines = Lines::new(gradient.forward.src.dims(), gradient.forward.axes.clone());
+    let kernel = move |mut args: Args<'_>| {
+        let (diff_dst, src, diff_src) =
+            (args.input::<f32>(0), args.input::<f32>(1), args.output::<f32>(0));
+        let scales = scale.then(|| args.input::<f32>(2));
+        // For each position, the gradients of the scale and of the shift.
+        let sums: &mut [[f64; 2]] =
+            bytemuck::cast_slice_mut(&mut std::mem::take(&mut args.scratch)[..4 * lines.len]);
+        sums.fill([0.0; 2]);
+        for line in 0..lines.count() {
+            let (mean, variance) = moments(src, lines, line);
+            let deviation = (variance + f64::from(epsilon.0)).sqrt();
+            let normal = |at: usize| (f64::from(src[at]) - mean) / deviation;
+            let scaled = lines.offsets(line).enumerate().map(|(position, at)| {
+                (at, f64::from(diff_dst[at]) * scales.map_or(1.0, |scales| scales[position].into()))
+            });
+            let plain: f64 = scaled.clone().map(|(_, g)| g).sum();
+            let weighted: f64 = scaled.clone().map(|(at, g)| g * normal(at)).sum();
+            for ((at, g), [diff_scale, diff_shift]) in scaled.zip(&mut *sums) {
+                diff_src[at] =
+                    ((g - (plain + normal(at) * weighted) / lines.len as f64) / deviation) as f32;
+                *diff_scale += f64::from(diff_dst[at]) * normal(at);
+                *diff_shift += f64::from(diff_dst[at]);
+            }
+        }
+        for (output, kind) in (1..).zip((0..2).filter(|&kind| [scale, shift][kind])) {
+            args.output::<f32>(output)
+                .iter_mut()
+                .zip(&*sums)
+                .for_each(|(result, sums)| *result = sums[kind] as f32);
+        }
+    };
+    Ok(Choice::plain_f32(kernel, call).shared_scratch(4 * lines.len))
 }

@@ -1,5 +1,57 @@
-use crate::testing::{self, Check, plain};
-use crate::{LayerNorm, Primitive};
+use crate::lines::testing::{LARGE, tensors};
+use crate::testing::{self, Check, cpus, plain};
+use crate::{LayerNorm, Plan, Primitive, Request};
+use proptest::prelude::*;
+
+fn check_both_ways(norm: &LayerNorm) {
+    Check::within(2e-6).against_reference(norm);
+    Check::within(2e-5).against_reference(&norm.plan_forward(&cpus()[0]).unwrap().backward());
+}
+
+#[test]
+fn matches_the_reference() {
+    let cases = (tensors(1), 0..12usize, 0..12usize, any::<[bool; 3]>());
+    testing::for_all(100, cases, |(src, one, other, options)| {
+        let (one, other) = (one % src.rank(), other % src.rank());
+        let norm = LayerNorm::new(&src, one.min(other)..one.max(other) + 1).epsilon(0.01);
+        let builders = [LayerNorm::scale, LayerNorm::shift, LayerNorm::keep_statistics];
+        let chosen = builders.into_iter().zip(options).filter(|option| option.1);
+        check_both_ways(&chosen.fold(norm, |norm, (builder, _)| builder(norm)));
+    });
+    for dims in &LARGE {
+        check_both_ways(&LayerNorm::new(&plain(dims), 1..2).scale().shift().keep_statistics());
+    }
+}
+
+#[test]
+fn the_gradients_match_finite_differences() {
+    let norm = LayerNorm::new(&plain(&[2, 3, 2, 2]), 1..3).scale().shift();
+    let backward = norm.plan_forward(&cpus()[0]).unwrap().backward();
+    Check::within(1e-3).against_finite_differences(&norm, &backward);
+}
+
+#[test]
+fn the_gradient_of_the_shift_can_be_had_alone() {
+    let (cpu, requests) = (&cpus()[0], [Request::Null, Request::Null]);
+    let norm = LayerNorm::new(&plain(&[5, 40]), 1..2).scale().shift();
+    let plan = Plan::new(&norm.plan_forward(cpu).unwrap().backward(), cpu, &requests).unwrap();
+    assert_eq!(Check::exact().input(0, &[2.0]).results(&plan, cpu, &requests)[2], [10.0; 40]);
+}
+
+#[test]
+fn unused_lanes_do_not_spoil_the_gradients_without_an_epsilon() {
+    let norm = LayerNorm::new(&plain(&[3, 2]), 1..2).epsilon(0.0).scale();
+    let backward = norm.plan_forward(&cpus()[0]).unwrap().backward();
+    let check = Check::exact().input(0, &[1.0]).input(1, &[1.0, 3.0]).input(2, &[1.0]);
+    check.gives(&backward, &[&[0.0], &[-3.0, 3.0]]);
+}
+
+#[test]
+fn an_empty_batch_gives_parameter_gradients_of_zero() {
+    let norm = LayerNorm::new(&plain(&[0, 3]), 1..2).scale().shift();
+    Check::exact()
+        .gives(&norm.plan_forward(&cpus()[0]).unwrap().backward(), &[&[], &[0.0], &[0.0]]);
+}
 
 #[test]
 fn a_large_mean_does_not_cancel() {
@@ -28,7 +80,7 @@ fn the_statistics_of_nothing_are_nan() {
 
 #[test]
 fn errors_name_the_operation_and_the_values() {
-    let (cpu, src) = (&testing::cpus()[0], plain(&[1, 2]));
+    let (cpu, src) = (&cpus()[0], plain(&[1, 2]));
     let norm = || LayerNorm::new(&src, 1..2);
     let execute = |norm: LayerNorm| {
         let shift = Some((&[0f32; 2]).into());

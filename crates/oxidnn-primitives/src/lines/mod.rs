@@ -1,4 +1,15 @@
 //! A dense tensor seen as lines along one axis, for the primitives that treat each line alone.
+//!
+//! A [`Sweep`] shares the lines out to threads and hands them to a kernel as [`Panel`]s, which look
+//! the same whether vectors run along one line or across several.
+
+mod panel;
+mod sweep;
+#[cfg(test)]
+pub(crate) mod testing;
+
+pub(crate) use panel::{Panel, Spot};
+pub(crate) use sweep::{Batch, Sweep};
 
 use std::ops::Range;
 

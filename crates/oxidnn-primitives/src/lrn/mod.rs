@@ -1,8 +1,12 @@
 //! Local response normalisation.
 
+mod backward;
 mod reference;
 #[cfg(test)]
 mod tests;
+mod vector;
+
+pub use backward::LrnBackward;
 
 use crate::plan::{Describe, Implementation, Signature};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result, Scalar, ensure};
@@ -101,8 +105,10 @@ impl Plan<Lrn> {
 
 impl Describe for Lrn {
     const NAME: &'static str = "lrn";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
-        &[Implementation { name: "reference", plan: reference::forward }];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation { name: "vector", plan: vector::forward },
+        Implementation { name: "reference", plan: reference::forward },
+    ];
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {

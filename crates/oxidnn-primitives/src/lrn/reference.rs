@@ -1,6 +1,6 @@
 //! Local response normalisation, one element at a time.
 
-use super::Lrn;
+use super::{Lrn, LrnBackward};
 use crate::lines::Lines;
 use crate::plan::{Args, Call, Choice, Decline};
 
@@ -44,6 +44,23 @@ pub(super) fn forward(lrn: &Lrn, call: &Call) -> Result<Choice, Decline> {
         let (src, dst) = (args.input::<f32>(0), args.output::<f32>(0));
         for (at, result) in dst.iter_mut().enumerate() {
             *result = (f64::from(src[at]) * formula.base(src, at).powf(-formula.beta)) as f32;
+        }
+    };
+    Ok(Choice::plain_f32(kernel, call))
+}
+
+pub(super) fn backward(gradient: &LrnBackward, call: &Call) -> Result<Choice, Decline> {
+    let formula = Formula::new(&gradient.forward);
+    let Formula { reach: [down, up], weight, beta, .. } = formula;
+    let kernel = move |mut args: Args<'_>| {
+        let (diff_dst, src, diff_src) =
+            (args.input::<f32>(0), args.input::<f32>(1), args.output::<f32>(0));
+        let own = |at: usize| f64::from(diff_dst[at]) * formula.base(src, at).powf(-beta);
+        let diff_base = |at: usize| -beta * own(at) * f64::from(src[at]) / formula.base(src, at);
+        for (at, result) in diff_src.iter_mut().enumerate() {
+            // The windows that hold an element belong to the channels of the mirrored window.
+            let shared: f64 = formula.window(at, [up, down]).map(diff_base).sum();
+            *result = (own(at) + 2.0 * weight * f64::from(src[at]) * shared) as f32;
         }
     };
     Ok(Choice::plain_f32(kernel, call))

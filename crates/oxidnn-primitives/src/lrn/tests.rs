@@ -1,5 +1,46 @@
-use crate::testing::{Check, plain};
+use crate::lines::testing::{LARGE, tensors};
+use crate::testing::{self, Check, cpus, plain};
 use crate::{Lrn, Primitive};
+use proptest::{prelude::*, sample::select};
+
+fn check_both_ways(lrn: &Lrn) {
+    Check::within(2e-6).against_reference(lrn);
+    Check::within(2e-6).against_reference(&lrn.plan_forward(&cpus()[0]).unwrap().backward());
+}
+
+#[test]
+fn matches_the_reference() {
+    let sizes = select(&[1, 2, 3, 4, 5, 5, 9, 36]);
+    let cases = (tensors(2), sizes, any::<bool>(), select(&[0.75, 0.6, 2.0, -1.0]));
+    testing::for_all(60, cases, |(src, size, up, beta)| {
+        let lrn = Lrn::new(&src, size).alpha(1.5).beta(beta).bias(0.8);
+        check_both_ways(&if up { lrn.reach_up() } else { lrn });
+    });
+    LARGE.iter().for_each(|dims| check_both_ways(&Lrn::new(&plain(dims), 3).alpha(2.0)));
+}
+
+#[test]
+fn the_gradient_matches_finite_differences() {
+    for size in [3, 4] {
+        let lrn = Lrn::new(&plain(&[2, 5, 2]), size).alpha(2.0).beta(0.6);
+        let backward = lrn.plan_forward(&cpus()[0]).unwrap().backward();
+        Check::within(1e-3).against_finite_differences(&lrn, &backward);
+    }
+}
+
+#[test]
+fn nan_reaches_only_the_windows_that_hold_it() {
+    let (mut src, mut want) = ([0.0; 67], [0.0; 67]);
+    src[66] = f64::NAN;
+    want[64..].fill(f64::NAN);
+    Check::exact().input(0, &src).gives(&Lrn::new(&plain(&[3, 67]), 5), &[&want]);
+}
+
+#[test]
+fn a_negative_base_has_whole_powers() {
+    let lrn = Lrn::new(&plain(&[1, 1]), 1).alpha(1.0).beta(1.0).bias(-3.0);
+    Check::exact().input(0, &[1.0]).gives(&lrn, &[&[-0.5]]);
+}
 
 #[test]
 fn windows_reach_as_the_frameworks_say() {

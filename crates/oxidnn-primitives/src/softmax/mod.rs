@@ -1,8 +1,12 @@
 //! Softmax and its logarithm.
 
+mod backward;
 mod reference;
 #[cfg(test)]
 mod tests;
+mod vector;
+
+pub use backward::SoftmaxBackward;
 
 use crate::plan::{Describe, Implementation, Signature};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result, Scalar, ensure};
@@ -72,8 +76,10 @@ impl Plan<Softmax> {
 
 impl Describe for Softmax {
     const NAME: &'static str = "softmax";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
-        &[Implementation { name: "reference", plan: reference::forward }];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation { name: "vector", plan: vector::forward },
+        Implementation { name: "reference", plan: reference::forward },
+    ];
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {

@@ -1,0 +1,245 @@
+//! Layer normalisation on panels.
+
+use super::{LayerNorm, LayerNormBackward};
+use crate::cpu::Disjoint;
+use crate::lines::{Batch, Panel, Sweep};
+use crate::memory::Dims;
+use crate::plan::{Args, Call, Choice, Decline};
+use crate::reduction::Reducer;
+use crate::{DataType, Layout, MemoryDesc, ReduceOp, Request};
+use oxidnn_simd::{F32, Simd, dispatch};
+
+/// Each line's statistics. The mean is kept as a sum of two, since one `f32` may be too coarse to
+/// centre the values on.
+#[derive(Clone, Copy)]
+struct Moments<S: Simd> {
+    rough_mean: F32<S>,
+    correction: F32<S>,
+    variance: F32<S>,
+    inverse_deviation: F32<S>,
+}
+
+impl<S: Simd> Moments<S> {
+    #[inline(always)]
+    fn new(panel: &Panel<S>, src: &[f32], len: f32, epsilon: f32) -> Self {
+        let [sum] = panel.sums::<4, 1>(
+            #[inline(always)]
+            |spot| [spot.load(src)],
+        );
+        let rough_mean = sum * len.recip();
+        let [offsets, squares] = panel.sums::<4, 2>(
+            #[inline(always)]
+            |spot| {
+                let offset = spot.load(src) - rough_mean;
+                [offset, offset * offset]
+            },
+        );
+        let (simd, correction) = (panel.simd, offsets / len);
+        let variance = (squares / len - correction * correction).at_least(simd.splat(0.0));
+        let inverse_deviation = panel.only_lines(simd.splat(1.0) / (variance + epsilon).sqrt());
+        Moments { rough_mean, correction, variance, inverse_deviation }
+    }
+
+    #[inline(always)]
+    fn normalise(self, x: F32<S>) -> F32<S> {
+        (x - self.rough_mean - self.correction) * self.inverse_deviation
+    }
+}
+
+/// The order in which the normalised axes lie, counted from the first of them.
+fn parameter_order(norm: &LayerNorm, sweep: &Sweep) -> Dims {
+    let normalised = sweep.order.iter().filter(|axis| norm.axes.contains(axis));
+    normalised.map(|axis| axis - norm.axes.start).collect()
+}
+
+/// A parameter in the form of a panel, built in `scratch` if need be. A missing one is `default`.
+fn as_panel<'a>(
+    sweep: &Sweep,
+    parameter: Option<&'a [f32]>,
+    default: f32,
+    scratch: &'a mut [f32],
+) -> &'a [f32] {
+    match parameter {
+        Some(values) if sweep.width == 1 => return values,
+        Some(values) => {
+            scratch
+                .chunks_exact_mut(sweep.width)
+                .zip(values)
+                .for_each(|(lanes, &value)| lanes.fill(value));
+        }
+        None => scratch.fill(default),
+    }
+    scratch
+}
+
+pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> {
+    let &LayerNorm { epsilon, scale, shift, .. } = norm;
+    let sweep = Sweep::new(call, 1, norm.axes.clone());
+    let panel_len = sweep.panel_len();
+    let layouts = [parameter_order(norm, &sweep), sweep.order.clone()];
+    let mut choice = sweep.choice(call, 0, layouts, move |sweep, mut args| {
+        let (scales, shifts) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
+        let kernel = Forward {
+            epsilon: epsilon.0,
+            scale: as_panel(sweep, scale.then(|| args.input(1)), 1.0, scales),
+            shift: as_panel(sweep, shift.then(|| args.input(1 + usize::from(scale))), 0.0, shifts),
+            statistics: [1, 2].map(|index| {
+                Some(args.output(index)).filter(|values| !values.is_empty()).map(Disjoint::new)
+            }),
+        };
+        let isa = args.isa;
+        sweep.run(&mut args, &|batch| dispatch!(isa, |simd| kernel.run(simd, sweep, batch)));
+    });
+    for output in (1..call.requests.len()).filter(|&output| call.requests[output] == Request::Null)
+    {
+        choice = choice.honours_request(output);
+    }
+    Ok(choice.shared_scratch(2 * panel_len))
+}
+
+struct Forward<'a> {
+    epsilon: f32,
+    scale: &'a [f32],
+    shift: &'a [f32],
+    statistics: [Option<Disjoint<'a, f32>>; 2],
+}
+
+impl Forward<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+        let &Forward { epsilon, scale, shift, .. } = self;
+        for panel in sweep.panels(simd, &batch.lines) {
+            let src = panel.of(batch.inputs[0]);
+            let moments = Moments::new(&panel, src, sweep.lines.len as f32, epsilon);
+            if !batch.output.is_empty() {
+                panel.write::<4>(
+                    panel.of_mut(batch.output),
+                    #[inline(always)]
+                    |spot, _| {
+                        moments
+                            .normalise(spot.load(src))
+                            .mul_add(spot.load(scale), spot.load(shift))
+                    },
+                );
+            }
+            let values = [moments.rough_mean + moments.correction, moments.variance];
+            for (statistic, value) in self.statistics.iter().zip(values) {
+                if let Some(statistic) = statistic {
+                    // SAFETY: each line is in one panel.
+                    value.store_partial(unsafe { statistic.slice(panel.lines.clone()) });
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choice, Decline> {
+    let &LayerNorm { epsilon, scale, shift, .. } = &gradient.forward;
+    // Each task sums the parameters' gradients into panels of its own, which must cost it little.
+    let sweep = Sweep::new(call, 2, gradient.forward.axes.clone()).with_longer_tasks(32, 16);
+    let parts = MemoryDesc::new(
+        &[sweep.tasks(), sweep.lines.len, sweep.width],
+        DataType::F32,
+        Layout::RowMajor,
+    )
+    .map_err(|_| "the partial sums are too large")?;
+    let reducer = Reducer::new(&parts, ReduceOp::Sum, &[0, 2]);
+    let outputs = [scale.then_some(1), shift.then_some(1 + usize::from(scale))]
+        .map(|output| output.filter(|&output| call.requests[output] != Request::Null));
+    let (panel_len, parts_len) = (sweep.panel_len(), parts.element_count());
+    let scratch = panel_len + outputs.iter().flatten().count() * parts_len + reducer.scratch_len();
+
+    let order = parameter_order(&gradient.forward, &sweep);
+    let mut choice =
+        sweep.choice(call, 0, [order.clone(), order], move |sweep, mut args: Args<'_>| {
+            let (scales, mut scratch) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
+            let mut parts =
+                outputs.map(|output| output.and_then(|_| scratch.split_off_mut(..parts_len)));
+            let kernel = Backward {
+                epsilon: epsilon.0,
+                scale: as_panel(sweep, scale.then(|| args.input(2)), 1.0, scales),
+                parts: parts.each_mut().map(|parts| parts.as_deref_mut().map(Disjoint::new)),
+            };
+            let isa = args.isa;
+            sweep.run(&mut args, &|batch| dispatch!(isa, |simd| kernel.run(simd, sweep, batch)));
+            for (output, parts) in outputs.into_iter().flatten().zip(parts.into_iter().flatten()) {
+                let (sums, add) = (args.output(output), args.request(output) == Request::Add);
+                reducer.run(isa, &mut args.workers, parts, sums, scratch, add);
+            }
+        });
+    for (output, request) in call.requests.iter().enumerate().skip(1) {
+        if matches!(request, Request::Null | Request::Add) {
+            choice = choice.honours_request(output);
+        }
+    }
+    Ok(choice.shared_scratch(scratch))
+}
+
+struct Backward<'a> {
+    epsilon: f32,
+    scale: &'a [f32],
+    /// One panel for each task of the gradient of the scale, and of that of the shift.
+    parts: [Option<Disjoint<'a, f32>>; 2],
+}
+
+impl Backward<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+        let (scale, len) = (self.scale, sweep.lines.len as f32);
+        let own = batch.task * sweep.panel_len()..(batch.task + 1) * sweep.panel_len();
+        let [mut diff_scale, mut diff_shift] = self.parts.each_ref().map(|parts| {
+            // SAFETY: the range belongs to this task, whose batches come one after another.
+            let part = unsafe { parts.as_ref()?.slice(own.clone()) };
+            if batch.is_first_of_task {
+                part.fill(0.0);
+            }
+            Some(part)
+        });
+
+        for panel in sweep.panels(simd, &batch.lines) {
+            let (diff_dst, src) = (panel.of(batch.inputs[0]), panel.of(batch.inputs[1]));
+            if let Some(diff_shift) = &mut diff_shift {
+                panel.write::<4>(
+                    diff_shift,
+                    #[inline(always)]
+                    |spot, sum| spot.load(sum) + spot.load(diff_dst),
+                );
+            }
+            if diff_scale.is_none() && batch.output.is_empty() {
+                continue;
+            }
+            let moments = Moments::new(&panel, src, len, self.epsilon);
+            if let Some(diff_scale) = &mut diff_scale {
+                panel.write::<4>(
+                    diff_scale,
+                    #[inline(always)]
+                    |spot, sum| {
+                        moments
+                            .normalise(spot.load(src))
+                            .mul_add(spot.load(diff_dst), spot.load(sum))
+                    },
+                );
+            }
+            if batch.output.is_empty() {
+                continue;
+            }
+            let [plain, weighted] = panel.sums::<2, 2>(
+                #[inline(always)]
+                |spot| {
+                    let scaled = spot.load(diff_dst) * spot.load(scale);
+                    [scaled, scaled * moments.normalise(spot.load(src))]
+                },
+            );
+            let (plain, weighted) = (-plain / len, -weighted / len);
+            panel.write::<4>(
+                panel.of_mut(batch.output),
+                #[inline(always)]
+                |spot, _| {
+                    let centred = spot.load(diff_dst).mul_add(spot.load(scale), plain);
+                    moments.normalise(spot.load(src)).mul_add(weighted, centred)
+                        * moments.inverse_deviation
+                },
+            );
+        }
+    }
+}

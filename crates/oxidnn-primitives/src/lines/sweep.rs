@@ -1,0 +1,316 @@
+//! Sharing lines out to threads, and bringing them into panels.
+//!
+//! Long contiguous lines are panels where they lie. Others are copied, a batch at a time, into
+//! the thread's scratch memory. That also keeps strides of a power of two from thrashing the cache.
+
+use super::{Lines, Panel};
+use crate::cpu::{Disjoint, TASK_ELEMENTS};
+use crate::memory::Dims;
+use crate::plan::{Args, Call, Choice};
+use crate::reorder::{Place, move_tile};
+use crate::{Isa, MemoryDesc, Request};
+use oxidnn_simd::{MAX_LANES, Simd, dispatch};
+use std::ops::Range;
+
+/// The values of one operand in a batch, so that a few operands stay in L1.
+const BATCH_VALUES: usize = 2048;
+/// The neighbouring lines that are worth fetching together from each row.
+const STRIDED_BATCH_LINES: usize = 64;
+/// Contiguous lines of up to this many vectors are transposed, which saves folding their lanes.
+const SHORT_LINE_VECTORS: usize = 2;
+
+/// A planned pass over the lines of one or two inputs and an output, the first of each of a call.
+#[derive(Clone)]
+pub(crate) struct Sweep {
+    pub(crate) lines: Lines,
+    /// The lines of a full panel, which is also the distance between a line's values in it.
+    pub(crate) width: usize,
+    /// The order of the axes that the kernel wants, outermost first.
+    pub(crate) order: Dims,
+    operands: usize,
+    batch_lines: usize,
+    batches_per_task: usize,
+    /// Whether a copy of each operand is booked.
+    copies: bool,
+}
+
+/// Some panels, one after another in each operand.
+pub(crate) struct Batch<'a> {
+    pub(crate) inputs: [&'a [f32]; 2],
+    /// Empty if the request is `Null`. The kernel overwrites it, whatever the request.
+    pub(crate) output: &'a mut [f32],
+    /// The scratch that the kernel booked for itself.
+    pub(crate) spare: &'a mut [f32],
+    pub(crate) lines: Range<usize>,
+    pub(crate) task: usize,
+    pub(crate) is_first_of_task: bool,
+}
+
+impl Sweep {
+    /// Plans for the lines through `axes` of the first `operands` inputs, in the layout of the last.
+    pub(crate) fn new(call: &Call, operands: usize, axes: Range<usize>) -> Self {
+        let (order, lines) = arrange(&call.inputs[operands - 1], axes);
+        let lanes = call.isa.lanes();
+        let across = lines.inner > 1 || lines.len <= SHORT_LINE_VECTORS * lanes;
+        let width = if across { lanes } else { 1 };
+        let least = match lines.inner {
+            1 => 1,
+            _ => (4 * TASK_ELEMENTS / lines.len).clamp(MAX_LANES, STRIDED_BATCH_LINES),
+        };
+        let batch_lines =
+            (BATCH_VALUES / lines.len).max(least).min(stretch(lines)).next_multiple_of(width);
+        let batches_per_task = (TASK_ELEMENTS / 2).div_ceil(batch_lines * lines.len);
+        let copies = across || matches!(call.requests[0], Request::Add | Request::InPlace(_));
+        Sweep { lines, width, order, operands, batch_lines, batches_per_task, copies }
+    }
+
+    /// Gives each task at least `panels`, unless that leaves fewer than `tasks`.
+    pub(crate) fn with_longer_tasks(self, panels: usize, tasks: usize) -> Self {
+        let batches = panels.div_ceil(self.batch_panels()).min(self.batches() / tasks);
+        Sweep { batches_per_task: self.batches_per_task.max(batches), ..self }
+    }
+
+    pub(crate) fn panel_len(&self) -> usize {
+        self.lines.len * self.width
+    }
+
+    /// The most panels of a batch.
+    pub(crate) fn batch_panels(&self) -> usize {
+        self.batch_lines / self.width
+    }
+
+    /// The number of tasks, which does not depend on the number of threads.
+    pub(crate) fn tasks(&self) -> usize {
+        self.batches().div_ceil(self.batches_per_task)
+    }
+
+    fn batches(&self) -> usize {
+        let stretch = stretch(self.lines);
+        self.lines.count() / stretch * stretch.div_ceil(self.batch_lines)
+    }
+
+    fn batch(&self, index: usize) -> Range<usize> {
+        let stretch = stretch(self.lines);
+        let per_stretch = stretch.div_ceil(self.batch_lines);
+        let (base, start) = (index / per_stretch * stretch, index % per_stretch * self.batch_lines);
+        base + start..base + stretch.min(start + self.batch_lines)
+    }
+
+    /// The values of the copy of one operand, in whole cache lines.
+    fn copy_len(&self) -> usize {
+        if self.copies {
+            (self.batch_lines * self.lines.len).next_multiple_of(MAX_LANES)
+        } else {
+            0
+        }
+    }
+
+    /// Accepts `call`, with `spare` values for each batch. The inputs and the outputs that are not
+    /// swept are wanted with their axes in the first and the second of `other_orders`.
+    pub(crate) fn choice(
+        self,
+        call: &Call,
+        spare: usize,
+        other_orders: [Dims; 2],
+        kernel: impl Fn(&Sweep, Args<'_>) + Send + Sync + 'static,
+    ) -> Choice {
+        let wanted = |descs: &[MemoryDesc], swept: usize, other: &Dims| {
+            let order = |index| if index < swept { &self.order } else { other };
+            descs
+                .iter()
+                .enumerate()
+                .map(|(index, desc)| desc.in_order(order(index)).f32())
+                .collect()
+        };
+        let inputs = wanted(&call.inputs, self.operands, &other_orders[0]);
+        let outputs = wanted(&call.outputs, 1, &other_orders[1]);
+        let honoured = match call.requests[0] {
+            Request::InPlace(input) => input < self.operands,
+            Request::Add => self.width == 1,
+            _ => true,
+        };
+        let scratch = ((self.operands + 1) * self.copy_len()).saturating_add(spare);
+        let choice = Choice::new(move |args: Args<'_>| kernel(&self, args), inputs, outputs)
+            .thread_scratch(scratch);
+        if honoured { choice.honours_request(0) } else { choice }
+    }
+
+    /// The panels of a batch with these `lines`.
+    #[inline(always)]
+    pub(crate) fn panels<S: Simd>(
+        &self,
+        simd: S,
+        lines: &Range<usize>,
+    ) -> impl Iterator<Item = Panel<S>> + use<S> {
+        let (width, len, Range { start, end }) = (self.width, self.panel_len(), lines.clone());
+        (start..end).step_by(width).enumerate().map(move |(index, first)| Panel {
+            simd,
+            values: index * len..(index + 1) * len,
+            lines: first..end.min(first + width),
+            across: width > 1,
+        })
+    }
+
+    /// Calls `kernel` with each batch, and carries out the request for the output.
+    pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(Batch<'_>) + Sync)) {
+        let (isa, inputs, request) = (args.isa, args.inputs, args.request(0));
+        let (output, batches) = (Disjoint::new(args.output::<f32>(0)), self.batches());
+        let (across, wanted) = (self.width > 1, request != Request::Null);
+
+        args.workers.for_each(self.tasks(), |task, scratch| {
+            let (copies, spare) = scratch.split_at_mut((self.operands + 1) * self.copy_len());
+            let first = task * self.batches_per_task;
+            for index in first..batches.min(first + self.batches_per_task) {
+                let lines = self.batch(index);
+                let (start, len) = (
+                    self.lines.start(lines.start),
+                    lines.len().next_multiple_of(self.width) * self.lines.len,
+                );
+                let extent = start
+                    ..start
+                        + (lines.len() - 1) * self.line_step()
+                        + (self.lines.len - 1) * self.lines.inner
+                        + 1;
+                let (result, mut copies) = copies.split_at_mut(self.copy_len());
+
+                let mut sources: [&[f32]; 2] = [&[]; 2];
+                for (input, source) in sources[..self.operands].iter_mut().enumerate() {
+                    let copy;
+                    (copy, copies) = copies.split_at_mut(self.copy_len());
+                    let from = if request == Request::InPlace(input) {
+                        output.pointer(extent.clone())
+                    } else {
+                        *source = &inputs.get(input)[extent.clone()];
+                        if !across {
+                            continue;
+                        }
+                        source.as_ptr().cast_mut()
+                    };
+                    // SAFETY: the extent was checked, and only this batch writes to its lines.
+                    unsafe { self.copy(isa, Way::In, from, &mut copy[..len], lines.len()) };
+                    *source = &copy[..len];
+                }
+
+                let count = lines.len();
+                let is_first_of_task = index == first;
+                let mut run = |output: &mut [f32]| {
+                    let lines = lines.clone();
+                    kernel(Batch { inputs: sources, output, spare, lines, task, is_first_of_task });
+                };
+                if !wanted {
+                    run(&mut []);
+                } else if across {
+                    run(&mut result[..len]);
+                    let to = output.pointer(extent);
+                    // SAFETY: the extent was checked, and only this batch accesses its lines.
+                    unsafe { self.copy(isa, Way::Out, to, &mut result[..len], count) };
+                } else {
+                    // SAFETY: contiguous lines fill their extent, and only this batch accesses them.
+                    let output = unsafe { output.slice(extent) };
+                    if request == Request::Add {
+                        run(&mut result[..len]);
+                        output.iter_mut().zip(&*result).for_each(|(old, new)| *old += new);
+                    } else {
+                        run(output);
+                    }
+                }
+            }
+        });
+    }
+
+    /// The distance between the neighbouring lines of a batch.
+    fn line_step(&self) -> usize {
+        if self.lines.inner == 1 { self.lines.len } else { 1 }
+    }
+
+    /// Copies `count` lines of a batch between the tensor and the `panels` that they fill.
+    ///
+    /// # Safety
+    /// `tensor` is the first line's start. All the lines must be readable or, on the way out,
+    /// writable, and nothing else may write to them.
+    unsafe fn copy(&self, isa: Isa, way: Way, tensor: *mut f32, panels: &mut [f32], count: usize) {
+        let (len, width) = (self.lines.len, self.width);
+        assert!(panels.len() == count.next_multiple_of(width) * len);
+        if width == 1 {
+            debug_assert!(way == Way::In);
+            // SAFETY: these lines are contiguous, and the caller vouches for them.
+            return unsafe { tensor.copy_to_nonoverlapping(panels.as_mut_ptr(), panels.len()) };
+        } else if self.lines.inner > 1 {
+            // SAFETY: the caller's promise is passed on, and the panels' length was checked.
+            return dispatch!(isa, |simd| unsafe {
+                copy_rows(simd, way, self.lines, tensor, panels.as_mut_ptr(), count)
+            });
+        }
+        for (index, panel) in panels.chunks_exact_mut(self.panel_len()).enumerate() {
+            let (lines, used) =
+                (tensor.wrapping_add(index * width * len), width.min(count - index * width));
+            let (from, to, shape, [from_step, to_step]) = match way {
+                Way::In => {
+                    if used < width {
+                        panel.fill(0.0);
+                    }
+                    (lines, panel.as_mut_ptr(), [len, used], [len, width])
+                }
+                Way::Out => (panel.as_mut_ptr(), lines, [used, len], [width, len]),
+            };
+            let from = Place { start: from.cast_const().cast(), strides: [1, from_step as isize] };
+            let to = Place { start: to.cast(), strides: [to_step as isize, 1] };
+            // SAFETY: one rectangle is within the panel, and the other is `used` of the caller's lines.
+            unsafe { move_tile(isa, size_of::<f32>(), from, to, shape) };
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    In,
+    Out,
+}
+
+/// Copies strided lines a row at a time, so that the tensor is met in long runs.
+///
+/// # Safety
+/// As for [`Sweep::copy`], with room for the lines at `panels`.
+#[inline(always)]
+unsafe fn copy_rows<S: Simd>(
+    simd: S,
+    way: Way,
+    lines: Lines,
+    tensor: *mut f32,
+    panels: *mut f32,
+    count: usize,
+) {
+    for position in 0..lines.len {
+        for line in (0..count).step_by(S::LANES) {
+            let used = S::LANES.min(count - line);
+            // SAFETY: `used` lines remain in the row, and a panel has a whole vector for each position.
+            unsafe {
+                let row = tensor.add(position * lines.inner + line);
+                let vector = panels.add(line * lines.len + position * S::LANES);
+                // The next batch lies here, in more streams than the hardware follows.
+                simd.prefetch(row.wrapping_add(count));
+                match way {
+                    Way::In if used == S::LANES => simd.read(row).write(vector),
+                    Way::In => simd.read_partial(row, used).write(vector),
+                    Way::Out => simd.read(vector).write_partial(row, used),
+                }
+            }
+        }
+    }
+}
+
+/// How many lines in succession are evenly spaced. A batch stays within them.
+fn stretch(lines: Lines) -> usize {
+    if lines.inner == 1 { lines.outer } else { lines.inner }
+}
+
+/// The tensor's own order of axes if `axes` are neighbours in it, or else the logical order.
+fn arrange(desc: &MemoryDesc, axes: Range<usize>) -> (Dims, Lines) {
+    let order = desc.axis_order();
+    let dims: Dims = order.iter().map(|&axis| desc.dims()[axis]).collect();
+    let counts = |place: &usize| axes.contains(&order[*place]) && dims[*place] > 1;
+    let (first, last) = ((0..order.len()).find(counts), (0..order.len()).rfind(counts));
+    let places = first.zip(last).map_or(0..0, |(first, last)| first..last + 1);
+    let (lines, logical) = (Lines::new(&dims, places), Lines::new(desc.dims(), axes.clone()));
+    if lines.len == logical.len { (order, lines) } else { ((0..order.len()).collect(), logical) }
+}

@@ -1,0 +1,94 @@
+//! Softmax on panels.
+
+use super::{Softmax, SoftmaxBackward};
+use crate::lines::{Batch, Sweep};
+use crate::plan::{Call, Choice, Decline};
+use oxidnn_simd::{Simd, dispatch};
+
+#[derive(Clone, Copy)]
+struct Formula {
+    log: bool,
+    /// The inverse of the temperature.
+    sharpness: f32,
+}
+
+pub(super) fn forward(softmax: &Softmax, call: &Call) -> Result<Choice, Decline> {
+    let (formula, sweep) = prepare(softmax, call, 1);
+    Ok(sweep.choice(call, 0, Default::default(), move |sweep, mut args| {
+        let isa = args.isa;
+        sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.forward(simd, sweep, batch)));
+    }))
+}
+
+pub(super) fn backward(gradient: &SoftmaxBackward, call: &Call) -> Result<Choice, Decline> {
+    let (formula, sweep) = prepare(&gradient.forward, call, 2);
+    Ok(sweep.choice(call, 0, Default::default(), move |sweep, mut args| {
+        let isa = args.isa;
+        sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.backward(simd, sweep, batch)));
+    }))
+}
+
+fn prepare(softmax: &Softmax, call: &Call, operands: usize) -> (Formula, Sweep) {
+    let &Softmax { axis, log, temperature, .. } = softmax;
+    (Formula { log, sharpness: temperature.0.recip() }, Sweep::new(call, operands, axis..axis + 1))
+}
+
+impl Formula {
+    /// Where the maximum is not finite, or a value is NaN, some `z` is NaN and so is the sum.
+    #[inline(always)]
+    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+        for panel in sweep.panels(simd, &batch.lines) {
+            let (src, dst) = (panel.of(batch.inputs[0]), panel.of_mut(batch.output));
+            let max = panel.max(src);
+            let [sum] = panel.sums::<2, 1>(
+                #[inline(always)]
+                |spot| {
+                    let z = (spot.load(src) - max) * self.sharpness;
+                    let power = z.exp_non_positive();
+                    spot.store(dst, if self.log { z } else { power });
+                    [power]
+                },
+            );
+            let (factor, addend) = match self.log {
+                true => (simd.splat(1.0), -sum.ln()),
+                false => (simd.splat(1.0) / sum, simd.splat(0.0)),
+            };
+            panel.write::<4>(
+                dst,
+                #[inline(always)]
+                |spot, dst| spot.load(dst).mul_add(factor, addend),
+            );
+        }
+    }
+
+    #[inline(always)]
+    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+        for panel in sweep.panels(simd, &batch.lines) {
+            let (diff_dst, dst) = (panel.of(batch.inputs[0]), panel.of(batch.inputs[1]));
+            let diff_src = panel.of_mut(batch.output);
+            if self.log {
+                let [sum] = panel.sums::<4, 1>(
+                    #[inline(always)]
+                    |spot| [spot.load(diff_dst)],
+                );
+                panel.write::<1>(
+                    diff_src,
+                    #[inline(always)]
+                    |spot, _| {
+                        spot.load(dst).exp().mul_add(-sum, spot.load(diff_dst)) * self.sharpness
+                    },
+                );
+            } else {
+                let [sum] = panel.sums::<4, 1>(
+                    #[inline(always)]
+                    |spot| [spot.load(diff_dst) * spot.load(dst)],
+                );
+                panel.write::<4>(
+                    diff_src,
+                    #[inline(always)]
+                    |spot, _| (spot.load(diff_dst) - sum) * spot.load(dst) * self.sharpness,
+                );
+            }
+        }
+    }
+}
