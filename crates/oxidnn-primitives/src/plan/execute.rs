@@ -147,7 +147,7 @@ impl Program {
                 "scratch needs {size} bytes but holds {}",
                 scratch.len()
             );
-            self.execute(cpu, inputs, outputs, scratch);
+            self.execute(cpu, inputs, outputs, scratch)?;
         } else {
             // Taken out while in use, because a host's pool may run another primitive on this thread.
             let mut lent = LENT_SCRATCH.try_with(Cell::take).unwrap_or_default();
@@ -155,8 +155,9 @@ impl Program {
                 drop(lent);
                 lent = AlignedBytes::zeroed(size)?;
             }
-            self.execute(cpu, inputs, outputs, &mut lent);
+            let outcome = self.execute(cpu, inputs, outputs, &mut lent);
             _ = LENT_SCRATCH.try_with(|slot| slot.set(lent));
+            outcome?;
         }
         if let Some((problem, started)) = started {
             let ms = started.elapsed().as_secs_f64() * 1e3;
@@ -208,7 +209,7 @@ impl Program {
         inputs: &[Buffer<'_>],
         outputs: &mut [BufferMut<'_>],
         scratch: &mut [u8],
-    ) {
+    ) -> Result<()> {
         let misalignment = (scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE).min(scratch.len());
         let mut rest = &mut scratch[misalignment..];
         let [staged_inputs, staged_outputs, shared_scratch, thread_scratch] =
@@ -238,6 +239,7 @@ impl Program {
                 }
             };
         }
+        let mut outcome = Ok(());
         self.kernel.run(Args {
             isa: self.isa,
             workers: Workers::new(cpu, self.threads, as_floats(thread_scratch)),
@@ -245,13 +247,16 @@ impl Program {
             scratch: as_floats(shared_scratch),
             outputs: kernel_outputs,
             requests: &self.kernel_requests,
+            outcome: &mut outcome,
         });
+        outcome?;
 
         for (route, output) in self.outputs.routes.iter().zip(outputs) {
             if let Route::Staged(range, Some(copy)) = route {
                 copy.run(self.isa, &mut copiers(), &staged_outputs[range.clone()], output.bytes);
             }
         }
+        Ok(())
     }
 }
 

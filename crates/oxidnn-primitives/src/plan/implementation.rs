@@ -260,6 +260,8 @@ pub(crate) struct Args<'a> {
     pub(crate) scratch: &'a mut [f32],
     pub(super) outputs: [&'a mut [u8]; MAX_OUTPUTS],
     pub(super) requests: &'a [Request],
+    /// For the kernels of [`crate::Plan::from_fn`], which may refuse their data.
+    pub(super) outcome: &'a mut Result<()>,
 }
 
 impl<'a> Args<'a> {

@@ -1,5 +1,6 @@
 //! Planning and executing, the same way for every primitive.
 
+mod custom;
 mod execute;
 mod implementation;
 mod staging;
@@ -10,7 +11,7 @@ pub(crate) use implementation::{
 };
 pub(crate) use staging::Inputs;
 
-use crate::{Buffer, BufferMut, Cpu, Error, MemoryDesc, Result};
+use crate::{Buffer, BufferMut, Cpu, Error, MemoryDesc, Result, ensure};
 use execute::Program;
 use std::{fmt, hash::Hash, sync::Arc};
 
@@ -54,7 +55,7 @@ impl<P: Primitive> Plan<P> {
     /// Plans `descriptor` with the first implementation that accepts it. There is one request for
     /// each output; outputs past the end of `requests` are written.
     pub fn new(descriptor: &P, cpu: &Cpu, requests: &[Request]) -> Result<Self> {
-        Self::from_position(descriptor, cpu, requests, 0)
+        Self::from_position(descriptor, cpu, requests, &[], 0)
     }
 
     /// The same problem with the next implementation that accepts it. The last is the reference.
@@ -63,6 +64,7 @@ impl<P: Primitive> Plan<P> {
             &self.descriptor,
             cpu,
             &self.program.requests,
+            &[],
             self.program.position + 1,
         )
     }
@@ -81,9 +83,22 @@ impl<P: Primitive> Plan<P> {
         descriptor: &P,
         cpu: &Cpu,
         requests: &[Request],
+        layouts: &[MemoryDesc],
         first: usize,
     ) -> Result<Self> {
-        let (problem, signature) = descriptor.describe()?;
+        let (problem, mut signature) = descriptor.describe()?;
+        for ((role, output), layout) in signature.outputs.iter_mut().zip(layouts) {
+            ensure!(
+                layout.any() == output.any(),
+                P::NAME,
+                "{role} is {layout}, but should be {}",
+                output.any()
+            );
+            if !layout.is_any() {
+                *output = layout.clone();
+            }
+        }
+
         let call = Call::new(P::NAME, cpu, signature, requests)?;
         let mut reasons = Vec::new();
         for (position, implementation) in P::IMPLEMENTATIONS.iter().enumerate().skip(first) {
@@ -112,6 +127,19 @@ impl<P: Primitive> Plan<P> {
         }
         let reason = reasons.last().copied().unwrap_or("there is no further implementation");
         Err(Error::unsupported(P::NAME, format!("{reason}, in {descriptor:?}")))
+    }
+}
+
+impl Plan {
+    /// Like [`Plan::new`], for code that treats all primitives alike: each of `outputs` that has a
+    /// layout sets that of the output in its position.
+    pub fn with_outputs(
+        descriptor: &impl Primitive,
+        cpu: &Cpu,
+        requests: &[Request],
+        outputs: &[MemoryDesc],
+    ) -> Result<Plan> {
+        Plan::from_position(descriptor, cpu, requests, outputs, 0).map(Plan::erase)
     }
 }
 
