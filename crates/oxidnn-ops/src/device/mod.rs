@@ -1,0 +1,132 @@
+//! Where tensors live and operators run.
+
+mod arena;
+mod cache;
+mod recycler;
+
+pub use arena::{Arena, Source};
+pub(crate) use recycler::Recycler;
+
+use crate::kernel::{Call, Prepared, Registry, Request};
+use crate::{Cpu, MemoryDesc, Operator, Result};
+use cache::Cache;
+use oxidnn_primitives::ensure;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+const DEFAULT_CACHE_BYTES: usize = 16 << 20;
+
+/// An engine with its kernels, its cache of prepared calls, and buffers that wait to be used again.
+///
+/// Clones are the same device. An operator runs on the device of its first input.
+#[derive(Clone)]
+pub struct Device(Arc<Inner>);
+
+struct Inner {
+    cpu: Cpu,
+    registry: Registry,
+    cache: Cache,
+    recycler: Arc<Recycler>,
+}
+
+impl Device {
+    /// The process's shared CPU device, on [`Cpu::new`]. New tensors belong to it.
+    pub fn cpu() -> Result<Device> {
+        static SHARED: LazyLock<Result<Device>> = LazyLock::new(|| Cpu::new().map(Device::new));
+        SHARED.clone()
+    }
+
+    /// A device on these threads, with the built-in kernels.
+    pub fn new(cpu: Cpu) -> Device {
+        Device::build(cpu, Registry::builtin(), DEFAULT_CACHE_BYTES)
+    }
+
+    /// A device like this one, with other kernels.
+    pub fn with_registry(&self, registry: Registry) -> Device {
+        Device::build(self.0.cpu.clone(), registry, self.0.cache.limit())
+    }
+
+    /// A device like this one, whose prepared calls take about `bytes` at most, in place of 16 MiB.
+    /// The least recently used go first, and 0 turns the cache off.
+    pub fn with_cache_limit(&self, bytes: usize) -> Device {
+        Device::build(self.0.cpu.clone(), self.0.registry.clone(), bytes)
+    }
+
+    fn build(cpu: Cpu, registry: Registry, cache_bytes: usize) -> Device {
+        Device(Arc::new(Inner {
+            cpu,
+            registry,
+            cache: Cache::new(cache_bytes),
+            recycler: Arc::default(),
+        }))
+    }
+
+    /// The threads and instruction set of CPU kernels.
+    pub fn engine(&self) -> &Cpu {
+        &self.0.cpu
+    }
+
+    /// The kernels.
+    pub fn registry(&self) -> &Registry {
+        &self.0.registry
+    }
+
+    /// Frees the prepared calls, and the buffers that are kept for later results.
+    pub fn release_memory(&self) {
+        self.0.cache.clear();
+        self.0.recycler.clear();
+    }
+
+    /// Finds a kernel for a call and prepares it, or finds the result in the cache.
+    ///
+    /// An input whose layout is `any` is one that the caller will convert once and keep, such as a
+    /// model's weights. `outputs` has the layouts of outputs that exist already. Past the end of
+    /// `requests` and `outputs`, outputs are written in the layout that the kernel prefers.
+    pub fn prepare(
+        &self,
+        op: &dyn Operator,
+        inputs: &[MemoryDesc],
+        requests: &[Request],
+        outputs: &[Option<MemoryDesc>],
+    ) -> Result<Arc<Prepared>> {
+        self.0.cache.get_or_prepare(op, inputs, requests, outputs, || {
+            let mut descs: Vec<MemoryDesc> =
+                op.infer(inputs)?.iter().map(MemoryDesc::any).collect();
+            let asked = requests.len().max(outputs.len());
+            ensure!(
+                asked <= descs.len(),
+                op.name(),
+                "it has {} outputs, but {asked} were asked for",
+                descs.len()
+            );
+            for (desc, given) in descs.iter_mut().zip(outputs) {
+                let Some(given) = given else { continue };
+                ensure!(
+                    given.any() == *desc,
+                    op.name(),
+                    "an output is {given}, but should be {desc}"
+                );
+                *desc = given.clone();
+            }
+            let mut requests = requests.to_vec();
+            requests.resize(descs.len(), Request::Write);
+            self.registry().prepare(&Call {
+                op,
+                device: self,
+                inputs,
+                outputs: &descs,
+                requests: &requests,
+            })
+        })
+    }
+
+    pub(crate) fn recycler(&self) -> &Arc<Recycler> {
+        &self.0.recycler
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.cpu.fmt(f)
+    }
+}

@@ -1,0 +1,88 @@
+//! Reusing the buffers of results, because a freshly mapped page is slow to touch.
+
+use crate::Result;
+use oxidnn_primitives::AlignedBytes;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The system's allocator reuses smaller ones well.
+const MIN_BYTES: usize = 64 << 10;
+
+/// Keeps returned buffers, as long as they and those in use stay within an eighth above the most
+/// that was ever in use.
+#[derive(Default)]
+pub(crate) struct Recycler(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// Oldest first.
+    idle: Vec<AlignedBytes>,
+    in_use: usize,
+    peak: usize,
+}
+
+impl Recycler {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// At least `len` bytes with arbitrary contents.
+    pub(crate) fn take(&self, len: usize) -> Result<AlignedBytes> {
+        if len < MIN_BYTES {
+            return AlignedBytes::zeroed(len);
+        }
+        let mut state = self.lock();
+        // The latest of the best fits is the likeliest to be in cache.
+        let fits = (0..state.idle.len())
+            .rev()
+            .filter(|&at| (len..=len + len / 2).contains(&state.idle[at].len()));
+        let bytes = match fits.min_by_key(|&at| state.idle[at].len()) {
+            Some(at) => state.idle.remove(at),
+            None => AlignedBytes::zeroed(len)?,
+        };
+        state.in_use += bytes.len();
+        state.peak = state.peak.max(state.in_use);
+        let mut held = state.in_use + state.idle.iter().map(|idle| idle.len()).sum::<usize>();
+        while held > state.peak + state.peak / 8 {
+            held -= state.idle.remove(0).len();
+        }
+        Ok(bytes)
+    }
+
+    /// Takes back what [`Recycler::take`] gave.
+    pub(crate) fn give_back(&self, bytes: AlignedBytes) {
+        if bytes.len() >= MIN_BYTES {
+            let mut state = self.lock();
+            state.in_use -= bytes.len();
+            state.idle.push(bytes);
+        }
+    }
+
+    pub(super) fn clear(&self) {
+        let mut state = self.lock();
+        (state.idle, state.peak) = (Vec::new(), state.in_use);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_reused_within_a_bound() {
+        let recycler = Recycler::default();
+        let first = recycler.take(MIN_BYTES).unwrap();
+        let address = first.as_ptr();
+        recycler.give_back(first);
+        let second = recycler.take(MIN_BYTES).unwrap();
+        assert_eq!(second.as_ptr(), address);
+        recycler.give_back(second);
+
+        for times in 2..100 {
+            recycler.give_back(recycler.take(times * MIN_BYTES).unwrap());
+            assert!(
+                recycler.lock().idle.iter().map(|idle| idle.len()).sum::<usize>()
+                    <= times * MIN_BYTES * 9 / 8
+            );
+        }
+    }
+}

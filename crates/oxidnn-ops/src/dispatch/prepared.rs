@@ -1,0 +1,235 @@
+//! A kernel's two steps: what it is asked to prepare, and what it gives back to be run.
+
+use crate::kernel::{Buffer, BufferMut, Request};
+use crate::{Cpu, Device, MemoryDesc, Operator, Result};
+use oxidnn_primitives::{Plan, Primitive, Reorder};
+use std::fmt;
+
+/// One use of an operator, without its data.
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub(crate) op: &'a dyn Operator,
+    pub(crate) device: &'a Device,
+    pub(crate) inputs: &'a [MemoryDesc],
+    pub(crate) outputs: &'a [MemoryDesc],
+    pub(crate) requests: &'a [Request],
+}
+
+impl<'a> Call<'a> {
+    /// Where it will run.
+    pub fn device(&self) -> &'a Device {
+        self.device
+    }
+
+    /// The inputs as they lie, already checked by [`Operator::infer`]. `any` marks a constant.
+    pub fn inputs(&self) -> &'a [MemoryDesc] {
+        self.inputs
+    }
+
+    /// The outputs. The kernel chooses each layout that is `any`, and must keep the others.
+    pub fn outputs(&self) -> &'a [MemoryDesc] {
+        self.outputs
+    }
+
+    /// One for each output. The kernel must honour them, as the methods below all do.
+    pub fn requests(&self) -> &'a [Request] {
+        self.requests
+    }
+
+    /// Prepares a primitive whose inputs and outputs are the operator's, in order.
+    pub fn primitive(&self, descriptor: &impl Primitive) -> Result<Prepared> {
+        Plan::with_outputs(descriptor, self.device.engine(), self.requests, self.outputs)
+            .map(Prepared::from)
+    }
+
+    /// Prepares a function that writes row-major outputs from row-major inputs, with `f32` in place
+    /// of `f16` and `bf16`. Layouts, types and requests are dealt with around it.
+    pub fn plain(
+        &self,
+        kernel: impl Fn(&[Buffer<'_>], &mut [BufferMut<'_>]) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<Prepared> {
+        Plan::from_fn(
+            self.op.name(),
+            self.device.engine(),
+            self.inputs,
+            self.outputs,
+            self.requests,
+            kernel,
+        )
+        .map(Prepared::from)
+    }
+
+    /// Prepares an output that is a view of the only input. `view` is as [`MemoryDesc::slice`]; if
+    /// it gives `None`, the input is made row-major first.
+    pub fn view(
+        &self,
+        view: impl Fn(&MemoryDesc) -> Result<Option<(MemoryDesc, usize)>>,
+    ) -> Result<Prepared> {
+        let given = &self.inputs[0];
+        let (input, (output, offset)) = match if given.is_any() { None } else { view(given)? } {
+            Some(found) => (given.clone(), found),
+            None => (
+                given.row_major(),
+                view(&given.row_major())?.ok_or_else(|| {
+                    crate::Error::unsupported(self.op.name(), format!("{given} has no such view"))
+                })?,
+            ),
+        };
+        let (data_type, offset) = (output.data_type(), offset * output.data_type().size());
+        let copy = match self.requests[0] {
+            Request::Write if self.outputs[0].is_any() => {
+                let work = Work::View(offset);
+                return Ok(Prepared {
+                    implementation: "view",
+                    inputs: vec![input],
+                    outputs: vec![output],
+                    scratch_size: 0,
+                    flops: 0,
+                    work,
+                });
+            }
+            Request::InPlace(_) => {
+                return Err(crate::Error::unsupported(
+                    self.op.name(),
+                    "a view cannot replace its input",
+                ));
+            }
+            _ => Plan::new(
+                &Reorder::new(&output, &self.outputs[0]),
+                self.device.engine(),
+                self.requests,
+            )?,
+        };
+        Ok(Prepared::new(
+            copy.implementation(),
+            vec![input],
+            copy.output_descs().to_vec(),
+            move |args| {
+                let viewed = args.inputs[0].as_bytes().get(offset..).unwrap_or_default();
+                copy.run(args.cpu, &[Buffer::from_bytes(data_type, viewed)?], args.outputs, None)
+            },
+        ))
+    }
+}
+
+/// The buffers of one run on the CPU.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct RunArgs<'a, 'b> {
+    /// The threads to use.
+    pub cpu: &'a Cpu,
+    /// As [`Prepared::inputs`] describes them.
+    pub inputs: &'a [Buffer<'b>],
+    /// As [`Prepared::outputs`] describes them. One that is not wanted is empty.
+    pub outputs: &'a mut [BufferMut<'b>],
+}
+
+type Run = Box<dyn Fn(RunArgs<'_, '_>) -> Result<()> + Send + Sync>;
+
+enum Work {
+    /// The output lies in the input's buffer, from this byte on.
+    View(usize),
+    Run(Run),
+}
+
+/// A kernel that is ready for one call's shapes. It holds no tensor data.
+pub struct Prepared {
+    implementation: &'static str,
+    inputs: Vec<MemoryDesc>,
+    outputs: Vec<MemoryDesc>,
+    scratch_size: usize,
+    flops: u64,
+    work: Work,
+}
+
+impl Prepared {
+    /// A kernel that wants these inputs and gives these outputs, and that honours the call's requests.
+    pub fn new(
+        implementation: &'static str,
+        inputs: Vec<MemoryDesc>,
+        outputs: Vec<MemoryDesc>,
+        run: impl Fn(RunArgs<'_, '_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Prepared {
+            implementation,
+            inputs,
+            outputs,
+            scratch_size: 0,
+            flops: 0,
+            work: Work::Run(Box::new(run)),
+        }
+    }
+
+    /// Describes an input in other terms, which must place the same values in the same memory.
+    pub(crate) fn redescribe_input(mut self, index: usize, desc: MemoryDesc) -> Self {
+        self.inputs[index] = desc;
+        self
+    }
+
+    /// The name of the implementation.
+    pub fn implementation(&self) -> &'static str {
+        self.implementation
+    }
+
+    /// What the kernel wants. The caller converts each input that differs, reshaping it first if
+    /// the dimensions differ.
+    pub fn inputs(&self) -> &[MemoryDesc] {
+        &self.inputs
+    }
+
+    /// What the kernel gives.
+    pub fn outputs(&self) -> &[MemoryDesc] {
+        &self.outputs
+    }
+
+    /// The temporary bytes of one run, which the calling thread lends.
+    pub fn scratch_size(&self) -> usize {
+        self.scratch_size
+    }
+
+    /// The arithmetic of one run, or 0 if memory bounds the work.
+    pub fn flops(&self) -> u64 {
+        self.flops
+    }
+
+    /// If the output is a view, and so there is nothing to run: the byte of the input's buffer at which it begins.
+    pub fn view_offset(&self) -> Option<usize> {
+        match self.work {
+            Work::View(offset) => Some(offset),
+            Work::Run(_) => None,
+        }
+    }
+
+    pub(crate) fn run<'b>(
+        &self,
+        device: &Device,
+        inputs: &[Buffer<'b>],
+        outputs: &mut [BufferMut<'b>],
+    ) -> Result<()> {
+        match &self.work {
+            Work::View(_) => Ok(()),
+            Work::Run(run) => run(RunArgs { cpu: device.engine(), inputs, outputs }),
+        }
+    }
+}
+
+impl From<Plan> for Prepared {
+    fn from(plan: Plan) -> Self {
+        let (implementation, scratch_size, flops) =
+            (plan.implementation(), plan.scratch_size(), plan.flops());
+        let (inputs, outputs) = (plan.input_descs().to_vec(), plan.output_descs().to_vec());
+        Prepared {
+            scratch_size,
+            flops,
+            ..Prepared::new(implementation, inputs, outputs, move |args| {
+                plan.run(args.cpu, args.inputs, args.outputs, None)
+            })
+        }
+    }
+}
+
+impl fmt::Debug for Prepared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?} -> {:?}", self.implementation, self.inputs, self.outputs)
+    }
+}

@@ -1,0 +1,86 @@
+//! Convolution and deconvolution.
+
+use super::fusion::{ProductInputs, fusion_setter};
+use super::window::window_setters;
+use super::{Fused, Window};
+use crate::{DataType, Layout, MemoryDesc, Operator, Result};
+use oxidnn_primitives::{self as primitives, ensure};
+
+/// A convolution or deconvolution over one to three spatial axes.
+///
+/// The inputs are data `[batch, channels, space...]`, weights `[out, channels / groups, kernel...]`
+/// and perhaps a bias `[out]`. A deconvolution's weights are `[channels, out / groups, kernel...]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Conv {
+    /// Stride, dilation and padding.
+    pub window: Window,
+    /// The channels fall into this many consecutive groups, each with filters of its own.
+    pub groups: usize,
+    /// For a deconvolution, what is added to the end of each axis; empty stands for nothing.
+    pub transposed: Option<Vec<usize>>,
+    /// What follows before the result is stored.
+    pub fused: Vec<Fused>,
+}
+
+impl Default for Conv {
+    fn default() -> Self {
+        Conv { window: Window::default(), groups: 1, transposed: None, fused: Vec::new() }
+    }
+}
+
+impl Conv {
+    /// A convolution with stride 1, no padding and one group.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    window_setters!();
+    fusion_setter!();
+    setters! {
+        /// Sets the number of groups.
+        groups(groups: usize) = groups;
+        /// Makes it a deconvolution, with this output padding.
+        transposed(output_padding: impl Into<Vec<usize>>) = Some(output_padding.into());
+    }
+
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Conv> {
+        let inputs = ProductInputs::new(self, inputs, &self.fused)?;
+        let (src, weights, groups) = (inputs.src, inputs.weights, self.groups);
+        ensure!(
+            src.rank() >= 3 && weights.rank() == src.rank(),
+            self.name(),
+            "data {src} and weights {weights} should have the same rank, 3 to 5"
+        );
+        let filter = weights.dims();
+        ensure!(
+            groups > 0 && filter[0].is_multiple_of(groups),
+            self.name(),
+            "weights {weights} do not fall into {groups} groups"
+        );
+        let grouped = [&[groups, filter[0] / groups], &filter[1..]].concat();
+        // Asking for the kernel's own layout and type makes the caller pack the weights, and keep them.
+        let data_type =
+            if weights.data_type().computes_in_f32() { DataType::F32 } else { weights.data_type() };
+        let packed =
+            MemoryDesc::new(if groups > 1 { &grouped } else { filter }, data_type, Layout::Any)?;
+
+        let (begin, end) = self.window.pads(&src.dims()[2..], &filter[2..]);
+        let mut conv = primitives::Conv::new(src, &packed)
+            .stride(&self.window.stride)
+            .dilation(&self.window.dilation)
+            .unequal_padding(begin, end);
+        if let Some(output_padding) = &self.transposed {
+            conv = conv.transposed(output_padding);
+        }
+        if inputs.has_bias(
+            self,
+            if self.transposed.is_some() { groups.saturating_mul(filter[1]) } else { filter[0] },
+        )? {
+            conv = conv.bias();
+        }
+        Ok(inputs.post_ops.into_iter().fold(conv, primitives::Conv::then))
+    }
+}
+
+on_primitive!(Conv, "convolution");

@@ -1,0 +1,57 @@
+//! Changing the element type or the layout.
+
+use super::exactly;
+use crate::{DataType, MemoryDesc, Result, Tensor};
+use oxidnn_primitives::Reorder;
+
+/// Converts to another type. Floats become integers by rounding toward zero and saturating, and
+/// integers become narrower by keeping their low bits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Cast {
+    /// The result's type.
+    pub to: DataType,
+}
+
+impl Cast {
+    /// Converts to this type.
+    pub fn new(to: DataType) -> Self {
+        Cast { to }
+    }
+
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<Reorder> {
+        let [src] = exactly(self, inputs)?;
+        Ok(Reorder::cast(src, self.to))
+    }
+}
+
+on_primitive!(Cast, "cast");
+
+/// Copies into exactly the layout and type that a kernel wants, converting as [`Cast`] does.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Convert {
+    /// The result, with the input's dimensions.
+    pub to: MemoryDesc,
+}
+
+impl Convert {
+    /// Copies into this descriptor.
+    pub fn new(to: &MemoryDesc) -> Self {
+        Convert { to: to.clone() }
+    }
+
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<Reorder> {
+        let [src] = exactly(self, inputs)?;
+        Ok(Reorder::cast(src, self.to.data_type()).dst(&self.to))
+    }
+}
+
+on_primitive!(Convert, "reorder");
+
+impl Tensor {
+    /// The [`Cast`] to a type, which is free if the tensor has it already.
+    pub fn cast(&self, to: DataType) -> Result<Tensor> {
+        if to == self.data_type() { Ok(self.clone()) } else { self.apply(Cast::new(to), &[]) }
+    }
+}

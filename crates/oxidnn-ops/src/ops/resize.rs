@@ -1,0 +1,48 @@
+//! Resampling.
+
+use super::{Coordinates, Interpolation, Scalar, exactly};
+use crate::{MemoryDesc, Result};
+use oxidnn_primitives::Resampling;
+
+/// Resamples the one to three spatial axes of `[batch, channels, space...]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Resize {
+    /// The result's size on each spatial axis.
+    pub size: Vec<usize>,
+    /// How a value between positions is found.
+    pub interpolation: Interpolation,
+    /// Where in the input a position of the result lies.
+    pub coordinates: Coordinates,
+    /// The scale of each spatial axis; empty stands for the ratio of the sizes.
+    pub scales: Vec<Scalar>,
+}
+
+impl Resize {
+    /// With half-pixel coordinates.
+    pub fn new(size: impl Into<Vec<usize>>, interpolation: Interpolation) -> Self {
+        Resize {
+            size: size.into(),
+            interpolation,
+            coordinates: Coordinates::HalfPixel,
+            scales: Vec::new(),
+        }
+    }
+
+    setters! {
+        /// Sets where in the input a position of the result lies.
+        coordinates(coordinates: Coordinates) = coordinates;
+        /// Sets scales that differ from the ratio of the sizes.
+        scales(scales: &[f32]) = scales.iter().copied().map(Scalar).collect();
+    }
+
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<Resampling> {
+        let [src] = exactly(self, inputs)?;
+        let scales: Vec<f32> = self.scales.iter().map(|scale| scale.0).collect();
+        Ok(Resampling::new(src, &self.size, self.interpolation)
+            .coordinates(self.coordinates)
+            .scales(&scales))
+    }
+}
+
+on_primitive!(Resize, "resize");

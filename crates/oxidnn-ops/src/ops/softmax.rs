@@ -1,0 +1,47 @@
+//! Softmax and its logarithm.
+
+use super::{Scalar, exactly, resolve_axis};
+use crate::{MemoryDesc, Result, Tensor};
+use oxidnn_primitives as primitives;
+
+/// Softmax along one axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Softmax {
+    /// The axis along which the results add up to 1.
+    pub axis: isize,
+    /// The result is the logarithm.
+    pub log: bool,
+    /// What the data is divided by first.
+    pub temperature: Scalar,
+}
+
+impl Softmax {
+    /// At a temperature of 1.
+    pub fn new(axis: isize) -> Self {
+        Softmax { axis, log: false, temperature: Scalar(1.0) }
+    }
+
+    setters! {
+        /// Sets whether the result is the logarithm.
+        log(log: bool) = log;
+        /// Sets what the data is divided by first.
+        temperature(temperature: f32) = Scalar(temperature);
+    }
+
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Softmax> {
+        let [src] = exactly(self, inputs)?;
+        let softmax = primitives::Softmax::new(src, resolve_axis(self, self.axis, src)?)
+            .temperature(self.temperature.0);
+        Ok(if self.log { softmax.log() } else { softmax })
+    }
+}
+
+on_primitive!(Softmax, "softmax");
+
+impl Tensor {
+    /// The [`Softmax`] along an axis.
+    pub fn softmax(&self, axis: isize) -> Result<Tensor> {
+        self.apply(Softmax::new(axis), &[])
+    }
+}

@@ -1,0 +1,212 @@
+//! Tensors.
+
+mod layout;
+mod mutation;
+mod placeholder;
+mod storage;
+
+pub use mutation::TensorMut;
+pub use placeholder::Recorder;
+pub use storage::Version;
+
+use crate::kernel::{Buffer, BufferMut};
+use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result, compute};
+use oxidnn_primitives::ensure;
+use std::fmt;
+use std::sync::Arc;
+use storage::Storage;
+
+const NAME: &str = "tensor";
+
+/// An array on a device.
+///
+/// It behaves as a value. Clones and views share storage, and writing to shared storage copies it
+/// first. The layout is whichever the producing operator chose, and never affects the values.
+#[derive(Clone)]
+pub struct Tensor {
+    desc: MemoryDesc,
+    device: Device,
+    content: Content,
+}
+
+#[derive(Clone)]
+enum Content {
+    /// The buffer begins at this byte of the storage.
+    Stored(Arc<Storage>, usize),
+    /// The value with this number in a graph that is being recorded.
+    Placeholder(Arc<dyn Recorder>, usize),
+}
+
+impl Tensor {
+    /// Copies `values`, which are in row-major order.
+    pub fn from_slice<T: Element>(dims: &[usize], values: &[T]) -> Result<Tensor> {
+        Tensor::from_bytes(dims, T::TYPE, Buffer::from(values).as_bytes())
+    }
+
+    /// Copies row-major elements in native byte order. The bytes need not be aligned.
+    pub fn from_bytes(dims: &[usize], data_type: DataType, bytes: &[u8]) -> Result<Tensor> {
+        let desc = MemoryDesc::new(dims, data_type, Layout::RowMajor)?;
+        let (count, size) = (desc.element_count(), desc.size_in_bytes());
+        ensure!(
+            bytes.len() == size,
+            NAME,
+            "{desc} takes {count} values or {size} bytes, but {} bytes were given",
+            bytes.len()
+        );
+        let mut tensor = Tensor::zeros(dims, data_type)?;
+        let own = tensor.buffer_mut()?.into_bytes();
+        own.copy_from_slice(bytes);
+        if data_type == DataType::Bool {
+            own.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(tensor)
+    }
+
+    /// All zeros, in row-major order.
+    pub fn zeros(dims: &[usize], data_type: DataType) -> Result<Tensor> {
+        let desc = MemoryDesc::new(dims, data_type, Layout::RowMajor)?;
+        Ok(Tensor::stored(&Device::cpu()?, &desc, Storage::zeroed(desc.size_in_bytes())?))
+    }
+
+    /// `value` everywhere, in row-major order.
+    pub fn full<T: Element>(dims: &[usize], value: T) -> Result<Tensor> {
+        Tensor::from_slice(&[], &[value])?.broadcast_to(dims)?.to_layout(Layout::RowMajor)
+    }
+
+    /// A tensor with arbitrary contents, for a kernel to overwrite.
+    pub(crate) fn for_result(device: &Device, desc: &MemoryDesc) -> Result<Tensor> {
+        Ok(Tensor::stored(
+            device,
+            desc,
+            Storage::recycled(device.recycler(), desc.size_in_bytes())?,
+        ))
+    }
+
+    fn stored(device: &Device, desc: &MemoryDesc, storage: Storage) -> Tensor {
+        Tensor {
+            desc: desc.clone(),
+            device: device.clone(),
+            content: Content::Stored(Arc::new(storage), 0),
+        }
+    }
+
+    /// The size of each axis.
+    pub fn dims(&self) -> &[usize] {
+        self.desc.dims()
+    }
+
+    /// The element type.
+    pub fn data_type(&self) -> DataType {
+        self.desc.data_type()
+    }
+
+    /// The dimensions, the type and the present layout.
+    pub fn desc(&self) -> &MemoryDesc {
+        &self.desc
+    }
+
+    /// Where operators run when this is their first input.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The same values on another device. CPU devices share their memory, so that is free.
+    pub fn to(&self, device: &Device) -> Result<Tensor> {
+        Ok(Tensor { device: device.clone(), ..self.clone() })
+    }
+
+    /// Applies an operator to this tensor and then `others`, and returns its first output.
+    pub fn apply(&self, op: impl Operator, others: &[&Tensor]) -> Result<Tensor> {
+        let inputs: smallvec::SmallVec<[&Tensor; 8]> =
+            [self].into_iter().chain(others.iter().copied()).collect();
+        let first = compute(&op, &inputs, &mut [])?.into_iter().next();
+        first.ok_or_else(|| Error::invalid(op.name(), "it has no output"))
+    }
+
+    /// The values in row-major order. `T` must be the element type.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        ensure!(
+            T::TYPE == self.data_type(),
+            NAME,
+            "{} cannot be read as {}; cast it first",
+            self.desc,
+            T::TYPE
+        );
+        self.with_row_major(|buffer| buffer.as_slice().map(<[T]>::to_vec))
+    }
+
+    /// The values' bytes, in row-major and native byte order.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.with_row_major(|buffer| Ok(buffer.as_bytes().to_vec()))
+    }
+
+    /// The only value. `T` must be the element type.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        ensure!(self.desc.element_count() == 1, NAME, "{} is not a single value", self.desc);
+        Ok(self.to_vec()?[0])
+    }
+
+    fn with_row_major<R>(&self, read: impl FnOnce(Buffer<'_>) -> Result<R>) -> Result<R> {
+        let plain = self.converted(&self.device, &self.desc.row_major())?;
+        read(Buffer::from_bytes(
+            self.data_type(),
+            &plain.buffer_from(0)?.as_bytes()[..plain.desc.size_in_bytes()],
+        )?)
+    }
+
+    /// Names these very values: tensors with equal versions and descriptors are equal, and a write
+    /// changes the version. A placeholder has none.
+    pub fn version(&self) -> Option<Version> {
+        self.storage().ok().map(|(storage, offset)| storage.version(offset))
+    }
+
+    fn storage(&self) -> Result<(&Arc<Storage>, usize)> {
+        match &self.content {
+            Content::Stored(storage, offset) => Ok((storage, *offset)),
+            Content::Placeholder(..) => Err(Error::unsupported(
+                NAME,
+                format!("{} is a placeholder, whose values are not known yet", self.desc),
+            )),
+        }
+    }
+
+    /// The tensor's buffer, less its first `skip` bytes.
+    pub(crate) fn buffer_from(&self, skip: usize) -> Result<Buffer<'_>> {
+        let (storage, offset) = self.storage()?;
+        let bytes = &storage.bytes()[offset..offset + self.desc.size_in_bytes()];
+        Buffer::from_bytes(self.data_type(), bytes.get(skip..).unwrap_or_default())
+    }
+
+    /// The buffer of a tensor that [`Tensor::is_exclusive`].
+    pub(crate) fn buffer_mut(&mut self) -> Result<BufferMut<'_>> {
+        let shared = || Error::invalid(NAME, "its storage is shared");
+        let Content::Stored(storage, offset) = &mut self.content else { return Err(shared()) };
+        let bytes = Arc::get_mut(storage).ok_or_else(shared)?.bytes_mut();
+        BufferMut::from_bytes(
+            self.desc.data_type(),
+            &mut bytes[*offset..*offset + self.desc.size_in_bytes()],
+        )
+    }
+
+    /// Another look at the same storage, from `skip` bytes into this tensor's buffer.
+    pub(crate) fn view(&self, desc: &MemoryDesc, skip: usize) -> Result<Tensor> {
+        let (storage, offset) = self.storage()?;
+        ensure!(
+            skip + desc.size_in_bytes() <= self.desc.size_in_bytes(),
+            NAME,
+            "{desc} at byte {skip} is not within {}",
+            self.desc
+        );
+        Ok(Tensor {
+            desc: desc.clone(),
+            device: self.device.clone(),
+            content: Content::Stored(storage.clone(), offset + skip),
+        })
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({})", self.desc)
+    }
+}

@@ -1,0 +1,72 @@
+//! Tensors without values, on which a function records a graph in place of computing.
+
+use super::{Content, Tensor};
+use crate::{Device, MemoryDesc, Operator, Result};
+use oxidnn_primitives::ensure;
+use std::sync::Arc;
+
+/// Receives each operator that is applied to its placeholders.
+///
+/// An operator whose inputs all have values still runs at once, which folds constants.
+pub trait Recorder: Send + Sync {
+    /// Notes the operator and returns a number for each of its outputs. An input is either a
+    /// constant or has a [`Tensor::placeholder_number`] from this recorder.
+    fn record(
+        &self,
+        op: &dyn Operator,
+        inputs: &[&Tensor],
+        outputs: &[MemoryDesc],
+    ) -> Result<Vec<usize>>;
+}
+
+impl Tensor {
+    /// A tensor with dimensions and a type but no values, which the recorder knows by `number`.
+    /// Reading it is an [`Error::Unsupported`](crate::Error::Unsupported).
+    pub fn placeholder(
+        device: &Device,
+        desc: &MemoryDesc,
+        recorder: Arc<dyn Recorder>,
+        number: usize,
+    ) -> Tensor {
+        Tensor {
+            desc: desc.any(),
+            device: device.clone(),
+            content: Content::Placeholder(recorder, number),
+        }
+    }
+
+    /// The number by which its recorder knows this tensor, if it is a placeholder.
+    pub fn placeholder_number(&self) -> Option<usize> {
+        self.recorder().map(|(_, number)| number)
+    }
+
+    fn recorder(&self) -> Option<(&Arc<dyn Recorder>, usize)> {
+        match &self.content {
+            Content::Placeholder(recorder, number) => Some((recorder, *number)),
+            Content::Stored(..) => None,
+        }
+    }
+
+    /// Records the operator, if one of its inputs is a placeholder.
+    pub(crate) fn record(op: &dyn Operator, inputs: &[&Tensor]) -> Option<Result<Vec<Tensor>>> {
+        let mut placeholders =
+            inputs.iter().filter_map(|input| Some((input.recorder()?.0, &input.device)));
+        let (recorder, device) = placeholders.next()?;
+        let record = || {
+            ensure!(
+                placeholders.all(|(other, _)| Arc::ptr_eq(recorder, other)),
+                op.name(),
+                "its inputs belong to different graphs"
+            );
+            let outputs =
+                op.infer(&inputs.iter().map(|input| input.desc.any()).collect::<Vec<_>>())?;
+            let numbers = recorder.record(op, inputs, &outputs)?;
+            Ok(outputs
+                .iter()
+                .zip(numbers)
+                .map(|(desc, number)| Tensor::placeholder(device, desc, recorder.clone(), number))
+                .collect())
+        };
+        Some({ record }())
+    }
+}
