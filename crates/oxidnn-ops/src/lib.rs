@@ -30,7 +30,9 @@ pub use tensor::{Tensor, TensorMut};
 /// For writing kernels, and for running them without the eager dispatcher, as a model does.
 pub mod kernel {
     pub use crate::device::{Arena, Source};
-    pub use crate::dispatch::{Attributes, Backend, Call, Key, Prepared, Registry, RunArgs};
+    pub use crate::dispatch::{
+        Attributes, Backend, Call, Gradient, Key, Prepared, Registry, RunArgs, Saved,
+    };
     pub use crate::tensor::{Recorder, Version};
     pub use oxidnn_primitives::{Buffer, BufferMut, Request};
 }

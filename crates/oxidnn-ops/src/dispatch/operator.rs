@@ -1,6 +1,7 @@
 //! What an operator is, apart from its kernels.
 
-use crate::{MemoryDesc, Result};
+use crate::kernel::Gradient;
+use crate::{Error, MemoryDesc, Result};
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -16,6 +17,19 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
 
     /// Checks the inputs and gives each output's dimensions and type. Layouts play no part.
     fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>>;
+
+    /// What runs in this operator's place when gradients are needed, if that is another: the same
+    /// computation, with further outputs for the backward pass to read.
+    fn for_training(&self) -> Option<Arc<dyn Operator>> {
+        None
+    }
+
+    /// The backward pass of a call on these inputs, as they lie. Only the first output has a
+    /// gradient, and an input that no entry names gets none. An entry of which no output is needed
+    /// is dropped, so separate entries also save less.
+    fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Err(Error::unsupported(self.name(), format!("it has no gradient for {inputs:?}")))
+    }
 }
 
 /// Lets operators of different types be compared, hashed and cloned. It is implemented for you.
