@@ -18,7 +18,7 @@ pub(super) struct Axis {
 /// One window on one axis.
 pub(super) struct Span {
     /// The taps that meet an element.
-    pub(super) taps: Range<usize>,
+    taps: Range<usize>,
     /// The element that the first of them meets.
     first: usize,
     dilation: usize,
@@ -62,6 +62,16 @@ impl Axis {
         Ok(Axis { input, output: last + usize::from(!dropped), sliding: Some(window) })
     }
 
+    /// The taps of the longest window.
+    pub(super) fn kernel(&self) -> usize {
+        match self.sliding {
+            Some(window) => window.kernel,
+            None if self.output == 0 => 0,
+            // A window starts at most `m − gcd(n, m)` parts in `m` into its first element.
+            None => (self.input + self.output - gcd(self.input, self.output)).div_ceil(self.output),
+        }
+    }
+
     /// The window of output `at`.
     pub(super) fn span(&self, at: usize) -> Span {
         let Some(WindowAxis { kernel, stride, dilation, pad_begin, pad_end }) = self.sliding else {
@@ -77,6 +87,10 @@ impl Axis {
         let first = (start + taps.start * dilation).saturating_sub(pad_begin);
         Span { taps, first, dilation, padded: taps_before(end + pad_end) }
     }
+}
+
+fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// A validated pooling.
@@ -98,5 +112,16 @@ impl Geometry {
             _ => f32::MIN,
         };
         Geometry { kind, batch: dst.dims()[0], channels: dst.dims()[1], axes, lowest }
+    }
+
+    /// The taps of the largest window.
+    pub(super) fn window_taps(&self) -> usize {
+        self.axes.iter().map(Axis::kernel).fold(1, usize::saturating_mul)
+    }
+
+    /// By how much a tap's position in the window grows with its index on each axis.
+    pub(super) fn position_strides(&self) -> [usize; AXES] {
+        let [_, height, width] = self.axes.map(|axis| axis.kernel());
+        [height * width, width, 1]
     }
 }

@@ -1,12 +1,18 @@
 //! Pooling over fixed, global and adaptive windows.
 
+mod backward;
+mod folds;
 mod geometry;
 mod reference;
+#[cfg(test)]
+mod tests;
+
+pub use backward::PoolingBackward;
 
 use crate::plan::{Describe, Implementation, Signature};
-use crate::stencil::{result_desc, spatial_dims};
+use crate::stencil::{forward_signature, spatial_dims};
 use crate::window::{AXES, PerAxis, Window, widen, window_builders};
-use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result, ensure};
+use crate::{Buffer, BufferMut, Cpu, DataType, MemoryDesc, Plan, Result, ensure};
 use geometry::{Axis, Geometry};
 
 /// What becomes of the elements in a window. Padding is not an element.
@@ -73,6 +79,7 @@ pub struct Pooling {
     extent: Extent,
     window: Window,
     rounding: PoolRounding,
+    training: bool,
 }
 
 impl Pooling {
@@ -90,6 +97,7 @@ impl Pooling {
             extent: Extent::Global,
             window: Window::default(),
             rounding: PoolRounding::Floor,
+            training: false,
         }
     }
 
@@ -109,6 +117,16 @@ impl Pooling {
     /// Sets the result's layout and type. The default is the source's type and dense layout.
     pub fn dst(self, dst: &MemoryDesc) -> Self {
         Pooling { dst: Some(dst.clone()), ..self }
+    }
+
+    /// Prepares for [`PoolingBackward`]. For [`PoolKind::Max`] that adds a second output, the
+    /// workspace, with the result's dimensions; other kinds need none.
+    ///
+    /// The workspace holds each winner's row-major position in its window, padding included: as
+    /// `u8` for windows of up to 255 taps, and otherwise as `i32`. The first of equal values wins,
+    /// but the last NaN.
+    pub fn training(self) -> Self {
+        Pooling { training: true, ..self }
     }
 
     /// Plans the pooling.
@@ -146,12 +164,30 @@ impl Plan<Pooling> {
     ) -> Result<()> {
         self.run(cpu, &[src.into()], &mut [dst.into()], None)
     }
+
+    /// Pools `src` into `dst`, for a plan that has a workspace.
+    pub fn execute_training<'a>(
+        &self,
+        cpu: &Cpu,
+        src: impl Into<Buffer<'a>>,
+        dst: impl Into<BufferMut<'a>>,
+        workspace: impl Into<BufferMut<'a>>,
+    ) -> Result<()> {
+        self.run(cpu, &[src.into()], &mut [dst.into(), workspace.into()], None)
+    }
+
+    /// The workspace of max pooling in [training](Pooling::training), with its layout settled.
+    pub fn workspace_desc(&self) -> Option<&MemoryDesc> {
+        self.output_descs().get(1)
+    }
 }
 
 impl Describe for Pooling {
     const NAME: &'static str = "pooling";
-    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] =
-        &[Implementation { name: "reference", plan: reference::forward }];
+    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &[
+        Implementation { name: "stencil", plan: folds::forward },
+        Implementation { name: "reference", plan: reference::forward },
+    ];
     type Problem = Geometry;
 
     fn describe(&self) -> Result<(Geometry, Signature)> {
@@ -163,8 +199,19 @@ impl Describe for Pooling {
         );
         let axes = self.axes()?;
         let output = &axes.map(|axis| axis.output)[2 + AXES - src.rank()..];
-        let dst = result_desc(Self::NAME, src, output, self.dst.as_ref())?;
+        let (mut signature, dst) = forward_signature(Self::NAME, src, output, self.dst.as_ref())?;
         let geometry = Geometry::new(*kind, &dst, axes);
-        Ok((geometry, Signature::default().input("src", src).output("dst", &dst)))
+        if self.training && *kind == PoolKind::Max {
+            let taps = geometry.window_taps();
+            ensure!(
+                i32::try_from(taps).is_ok(),
+                Self::NAME,
+                "the workspace cannot number a window of {:?}",
+                &axes.map(|axis| axis.kernel())[2 + AXES - src.rank()..]
+            );
+            let data_type = if taps <= u8::MAX.into() { DataType::U8 } else { DataType::I32 };
+            signature = signature.output("workspace", &dst.any().with_type(data_type));
+        }
+        Ok((geometry, signature))
     }
 }

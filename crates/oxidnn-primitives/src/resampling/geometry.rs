@@ -1,6 +1,8 @@
 //! Which inputs each output is made of.
 
 use super::{Coordinates, Interpolation, NearestRounding};
+use crate::plan::Decline;
+use crate::stencil::Taps;
 use crate::window::AXES;
 
 /// A validated resampling.
@@ -9,6 +11,16 @@ pub struct Geometry {
     pub(super) batch: usize,
     pub(super) channels: usize,
     pub(super) axes: [Axis; AXES],
+}
+
+impl Geometry {
+    pub(super) fn taps(&self) -> Result<[Taps; AXES], Decline> {
+        let [depth, height, width] = self.axes.map(|axis| {
+            let sources = |at| axis.sources(at).map(|(index, weight)| (index, weight as f32));
+            Taps::new(axis.input, axis.output, sources)
+        });
+        Ok([depth?, height?, width?])
+    }
 }
 
 /// The resampling of one spatial axis.

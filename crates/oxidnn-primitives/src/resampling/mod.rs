@@ -1,10 +1,15 @@
 //! Resizing by nearest-neighbour or linear interpolation.
 
+mod backward;
 mod geometry;
 mod reference;
+#[cfg(test)]
+mod tests;
+
+pub use backward::ResamplingBackward;
 
 use crate::plan::{Describe, Implementation, Signature};
-use crate::stencil::{result_desc, spatial_dims};
+use crate::stencil::{self, WeightedSum, forward_signature, spatial_dims};
 use crate::window::{AXES, PerAxis};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result, Scalar, ensure};
 use geometry::{Axis, Geometry};
@@ -129,14 +134,19 @@ impl Plan<Resampling> {
 
 impl Describe for Resampling {
     const NAME: &'static str = "resampling";
-    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] =
-        &[Implementation { name: "reference", plan: reference::forward }];
+    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &[
+        Implementation {
+            name: "stencil",
+            plan: |geometry, call| stencil::plan(call, WeightedSum, geometry.taps()?),
+        },
+        Implementation { name: "reference", plan: reference::forward },
+    ];
     type Problem = Geometry;
 
     fn describe(&self) -> Result<(Geometry, Signature)> {
         let Resampling { src, output, scales, .. } = self;
         let input = spatial_dims(Self::NAME, src, Some(("output", output)))?;
-        let dst = result_desc(Self::NAME, src, output, self.dst.as_ref())?;
+        let (signature, dst) = forward_signature(Self::NAME, src, output, self.dst.as_ref())?;
         ensure!(dst.is_empty() || !src.is_empty(), Self::NAME, "{src} has nothing to fill {dst}");
         ensure!(
             (scales.is_empty() || scales.len() == input.len())
@@ -159,6 +169,6 @@ impl Describe for Resampling {
             *slot = axis(input[index], output[index], scales.get(index));
         }
         let geometry = Geometry { batch: src.dims()[0], channels: src.dims()[1], axes };
-        Ok((geometry, Signature::default().input("src", src).output("dst", &dst)))
+        Ok((geometry, signature))
     }
 }

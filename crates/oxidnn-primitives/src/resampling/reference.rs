@@ -25,11 +25,26 @@ pub(super) fn forward(&geometry: &Geometry, call: &Call) -> Result<Choice, Decli
     let [src_index, dst_index] =
         [&call.inputs[0], &call.outputs[0]].map(|desc| Indexer::new(call, desc));
     let kernel = move |mut args: Args<'_>| {
-        let (src, dst) = (args.input::<f32>(0), args.output::<f32>(0));
+        let (src, dst) = (args.input::<f64>(0), args.output::<f64>(0));
         for index in outputs(&geometry) {
             let terms = sources(&geometry, &index)
-                .map(|(source, weight)| weight * f64::from(src[src_index.offset(&source)]));
-            dst[dst_index.offset(&index)] = terms.sum::<f64>() as f32;
+                .map(|(source, weight)| weight * src[src_index.offset(&source)]);
+            dst[dst_index.offset(&index)] = terms.sum();
+        }
+    };
+    Ok(reference_choice(kernel, call))
+}
+
+pub(super) fn backward(&geometry: &Geometry, call: &Call) -> Result<Choice, Decline> {
+    let [dst_index, src_index] =
+        [&call.inputs[0], &call.outputs[0]].map(|desc| Indexer::new(call, desc));
+    let kernel = move |mut args: Args<'_>| {
+        let (diff_dst, diff_src) = (args.input::<f64>(0), args.output::<f64>(0));
+        diff_src.fill(0.0);
+        for index in outputs(&geometry) {
+            for (source, weight) in sources(&geometry, &index) {
+                diff_src[src_index.offset(&source)] += weight * diff_dst[dst_index.offset(&index)];
+            }
         }
     };
     Ok(reference_choice(kernel, call))

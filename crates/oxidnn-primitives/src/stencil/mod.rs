@@ -1,94 +1,110 @@
-//! What pooling and resampling share: each output pixel is made from a few input pixels, channel
-//! by channel.
+//! The engine of pooling and resampling, forward and backward.
+//!
+//! In all four, each output pixel is made from a few input pixels, channel by channel. [`Taps`] say
+//! from which, axis by axis, and a [`Fold`] says how. The one kernel has channels in its lanes and
+//! works on `f32`. Other types, and planes, reach it tile by tile through the thread's scratch.
 
-use crate::memory::Dims;
-use crate::plan::{Call, Choice, Kernel};
-use crate::window::{AXES, widen};
-use crate::{DataType, Layout, MemoryDesc, Result, ensure};
+mod arguments;
+mod kernel;
+mod operand;
+mod pass;
+mod taps;
 
-/// Checks that `src` has a batch, channels and `spatial.len()` further axes, and gives the result:
-/// the same with these spatial sizes, in the layout and type of `dst` if there is one.
-pub(crate) fn result_desc(
-    operation: &'static str,
-    src: &MemoryDesc,
-    spatial: &[usize],
-    dst: Option<&MemoryDesc>,
-) -> Result<MemoryDesc> {
-    let dims: Dims = src.dims()[..2].iter().chain(spatial).copied().collect();
-    let dst = match dst {
-        Some(dst) => dst.clone(),
-        None => MemoryDesc::new(&dims, src.data_type(), Layout::Any)?,
+pub(crate) use arguments::{
+    Indexer, forward_signature, gradient_signature, reference_choice, spatial_dims, writable,
+};
+pub(crate) use kernel::{Fold, Pair, WeightedSum};
+pub(crate) use taps::Taps;
+
+use crate::plan::{Args, Call, Choice, Decline};
+use crate::window::AXES;
+use crate::{DataType, MemoryDesc, Request};
+use arguments::{dense, is_planar};
+use pass::{Pass, Shape};
+
+/// Larger windows are folded in two passes, which share out better and lose less to rounding.
+const LARGE_WINDOW: usize = 256;
+
+/// Plans `fold` over `taps` for the call's arguments.
+pub(crate) fn plan<F: Fold>(call: &Call, fold: F, taps: [Taps; AXES]) -> Result<Choice, Decline> {
+    let planar = is_planar(call);
+    let (batch, channels) = (call.inputs[0].dims()[0], call.inputs[0].dims()[1]);
+    let [inputs, outputs] = [&call.inputs, &call.outputs]
+        .map(|descs| descs.iter().map(|desc| dense(desc, planar)).collect::<Vec<_>>());
+    let [input_types, output_types] = [&inputs, &outputs]
+        .map(|descs| descs.iter().map(MemoryDesc::data_type).collect::<Vec<_>>());
+    let shape = Shape { batch, channels, planar, taps };
+
+    // Dividing twice would move a mean off the tie between two integers.
+    let separable =
+        F::SEPARABLE && (output_types[0].is_float() || !shape.taps.iter().any(Taps::divides));
+    let choice = if separable && gains_from_two_passes(&shape, call.isa.lanes()) {
+        let (across_rows, along_rows) = separate(shape)?;
+        let between = along_rows.input_len();
+        let first = Pass::new(call, fold, across_rows, &input_types, &[DataType::F32])?;
+        let second = Pass::new(call, fold, along_rows, &[DataType::F32], &output_types)?;
+        let thread_scratch = first.scratch_len().max(second.scratch_len());
+        let kernel = move |mut args: Args<'_>| {
+            let (dst, add) = (args.output(0), args.request(0) == Request::Add);
+            let rows = bytemuck::cast_slice_mut(&mut args.scratch[..between]);
+            first.run(&mut args.workers, &[args.inputs.get(0)], [rows, &mut []], false);
+            second.run(&mut args.workers, &[rows], [dst, &mut []], add);
+        };
+        Choice::new(kernel, inputs, outputs).shared_scratch(between).thread_scratch(thread_scratch)
+    } else {
+        let pass = Pass::new(call, fold, shape, &input_types, &output_types)?;
+        let (thread_scratch, input_count) = (pass.scratch_len(), inputs.len());
+        let kernel = move |mut args: Args<'_>| {
+            let inputs =
+                [0, 1, 2].map(|index| if index < input_count { args.input(index) } else { &[] });
+            let (outputs, add) =
+                ([args.output(0), args.output(1)], args.request(0) == Request::Add);
+            pass.run(&mut args.workers, &inputs, outputs, add);
+        };
+        Choice::new(kernel, inputs, outputs).thread_scratch(thread_scratch)
     };
-    ensure!(*dst.dims() == *dims, operation, "dst is {dst}, but should have dimensions {dims:?}");
-    for (role, desc) in [("src", src), ("dst", &dst)] {
-        ensure!(
-            desc.data_type().computes_in_f32()
-                || matches!(desc.data_type(), DataType::I8 | DataType::U8),
-            operation,
-            "{role} is {desc}, but should be f32, f16, bf16, i8 or u8"
-        );
-    }
-    Ok(dst)
+    let adds = call.requests[0] == Request::Add && output_types[0].is_float();
+    Ok(if adds { choice.honours_request(0) } else { choice })
 }
 
-/// The sizes of the axes after the batch and the channels, checked against a setting that has one
-/// value for each of them.
-pub(crate) fn spatial_dims<'a>(
-    operation: &'static str,
-    src: &'a MemoryDesc,
-    setting: Option<(&str, &[usize])>,
-) -> Result<&'a [usize]> {
-    ensure!(
-        (3..=2 + AXES).contains(&src.rank()),
-        operation,
-        "src is {src}, but should have a batch, channels and 1 to {AXES} spatial axes"
-    );
-    let spatial = &src.dims()[2..];
-    if let Some((name, values)) = setting {
-        ensure!(
-            values.len() == spatial.len(),
-            operation,
-            "{name} {values:?} should have one value for each spatial axis of {src}"
-        );
-    }
-    Ok(spatial)
+/// Plans `fold` over the transposes of the forward pass's `taps`.
+pub(crate) fn plan_backward<F: Fold>(
+    call: &Call,
+    fold: F,
+    taps: [Taps; AXES],
+) -> Result<Choice, Decline> {
+    let [depth, height, width] = taps.map(Taps::transposed);
+    plan(call, fold, [depth?, height?, width?])
 }
 
-/// The order in memory of the first argument that has a layout, or else channels-last.
-fn axis_order(call: &Call) -> Dims {
-    let settled = call.inputs.iter().chain(&call.outputs).find(|desc| !desc.is_any());
-    settled.unwrap_or(&call.inputs[0]).axis_order()
+fn gains_from_two_passes(shape: &Shape, lanes: usize) -> bool {
+    let [depth, height, width] = &shape.taps;
+    if depth.input() * height.input() == 1 {
+        return false;
+    }
+    let row_taps = depth.len() as f64 * height.len() as f64;
+    let rows = depth.output() as f64 * height.output() as f64;
+    let in_one_pass = row_taps * width.len() as f64;
+    let in_two_passes = row_taps * width.input() as f64 + rows * width.len() as f64;
+    // In two passes, the lanes hold parts of rows and not whole planes.
+    let few_planes = shape.planar && shape.batch * shape.channels < lanes;
+    few_planes || shape.window() > LARGE_WINDOW || in_one_pass > 2.0 * in_two_passes
 }
 
-/// A reference's index into its dense arguments: batch, channel, and three spatial axes.
-pub(crate) struct Indexer([usize; 2 + AXES]);
-
-impl Indexer {
-    /// Indexes a tensor with the dimensions of `desc`, laid out as [`reference_choice`] asks.
-    pub(crate) fn new(call: &Call, desc: &MemoryDesc) -> Self {
-        let dense = desc.in_order(&axis_order(call));
-        let strides: Dims =
-            dense.strides().into_iter().flatten().map(|stride| stride.unsigned_abs()).collect();
-        let [depth, height, width] = widen(&strides[2..], 0);
-        Indexer([strides[0], strides[1], depth, height, width])
-    }
-
-    pub(crate) fn offset(&self, index: &[usize]) -> usize {
-        index.iter().zip(self.0).map(|(at, stride)| at * stride).sum()
-    }
-}
-
-/// A kernel that wants `f32`, or `i32` where the call has it, with every argument dense and in the
-/// source's order.
-pub(crate) fn reference_choice(kernel: impl Kernel + 'static, call: &Call) -> Choice {
-    let order = axis_order(call);
-    let wanted = |desc: &MemoryDesc| match desc.data_type() {
-        DataType::I32 => desc.in_order(&order),
-        _ => desc.in_order(&order).f32(),
+/// A pass that folds whole rows into each other, as if each were one pixel of many channels, and
+/// a pass along the rows that result.
+fn separate(shape: Shape) -> Result<(Shape, Shape), Decline> {
+    let Shape { batch, channels, planar, taps: [depth, height, width] } = shape;
+    let (images, row_channels) = if planar { (batch * channels, 1) } else { (batch, channels) };
+    let rows = images * depth.output() * height.output();
+    let across_rows = Shape {
+        batch: images,
+        channels: width.input() * row_channels,
+        planar: false,
+        taps: [Taps::single(), depth, height],
     };
-    Choice::new(
-        kernel,
-        call.inputs.iter().map(wanted).collect(),
-        call.outputs.iter().map(wanted).collect(),
-    )
+    let fits = rows.saturating_mul(across_rows.channels) <= MemoryDesc::MAX_ELEMENTS;
+    let taps = [Taps::single(), Taps::single(), width];
+    let along_rows = Shape { batch: rows, channels: row_channels, planar, taps };
+    fits.then_some((across_rows, along_rows)).ok_or("the rows between two passes are too large")
 }
