@@ -1,0 +1,30 @@
+//! `oxidnn bench`.
+
+mod job;
+mod notation;
+mod problems;
+mod timing;
+
+use anyhow::Result;
+use clap::Subcommand;
+use fastrand::Rng;
+use std::io::Write;
+
+#[derive(Subcommand)]
+pub(crate) enum Bench {
+    Problems(problems::Problems),
+}
+
+impl Bench {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        match self {
+            Bench::Problems(problems) => problems.run(out),
+        }
+    }
+}
+
+/// Fills `values` evenly from `low` to 1. Zeros would be unfair: they draw less power, and
+/// make every comparison come out the same way.
+fn fill_randomly(values: &mut [f32], low: f32, rng: &mut Rng) {
+    values.fill_with(|| low + (1.0 - low) * rng.f32());
+}

@@ -1,0 +1,43 @@
+//! Timing a call that can be repeated.
+
+use anyhow::Result;
+use std::time::{Duration, Instant};
+
+const MIN_CALLS: usize = 5;
+
+/// Reads the value of a `--seconds` option.
+pub(super) fn parse_seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+/// How long each of several calls took, shortest first.
+pub(super) struct Timings(Vec<Duration>);
+
+impl Timings {
+    /// Repeats `call` five times, and then until the calls have used up `budget`.
+    pub(super) fn measure(budget: Duration, mut call: impl FnMut() -> Result<()>) -> Result<Self> {
+        let (mut times, mut spent) = (Vec::new(), Duration::ZERO);
+        while times.len() < MIN_CALLS || spent < budget {
+            let start = Instant::now();
+            call()?;
+            let time = start.elapsed();
+            times.push(time);
+            spent += time;
+        }
+        times.sort_unstable();
+        Ok(Timings(times))
+    }
+
+    pub(super) fn median(&self) -> Duration {
+        self.0[self.0.len() / 2]
+    }
+}
+
+pub(super) fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+/// Billions of operations per second.
+pub(super) fn gflops(flops: u64, time: Duration) -> f64 {
+    flops as f64 / time.as_nanos().max(1) as f64
+}

@@ -1,0 +1,52 @@
+//! The `oxidnn` command.
+
+mod bench;
+mod info;
+
+use anyhow::{Error, Result};
+use clap::Parser;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+/// Runs and times neural networks on the CPU.
+#[derive(Parser)]
+#[command(name = "oxidnn", version)]
+enum Command {
+    /// Time a model or single primitives
+    #[command(subcommand)]
+    Bench(bench::Bench),
+    /// Show the CPU, and the instruction set and threads in use
+    Info,
+}
+
+impl Command {
+    fn run(self, out: &mut dyn Write) -> Result<()> {
+        match self {
+            Command::Bench(bench) => bench.run(out),
+            Command::Info => info::run(out),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Command::parse().run(&mut io::stdout()) {
+        Err(error) if !is_closed_pipe(&error) => {
+            report(&error);
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Whether a reader such as `head` has seen enough. Errors from anything but our own printing carry
+/// a context, so only a bare one counts.
+fn is_closed_pipe(error: &Error) -> bool {
+    let outermost = error.chain().next().and_then(|cause| cause.downcast_ref::<io::Error>());
+    outermost.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Prints an error with its causes.
+fn report(error: &Error) {
+    // If standard error is closed too, the exit status is all that is left to tell.
+    _ = writeln!(io::stderr(), "error: {error:#}");
+}
