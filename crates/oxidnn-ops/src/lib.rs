@@ -17,8 +17,11 @@
 
 #![forbid(unsafe_code)]
 
+pub mod autograd;
 mod device;
 mod dispatch;
+pub mod models;
+pub mod nn;
 pub mod ops;
 mod tensor;
 

@@ -1,0 +1,5 @@
+//! Values that training changes.
+
+mod parameter;
+
+pub use parameter::Parameter;
