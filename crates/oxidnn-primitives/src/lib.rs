@@ -25,7 +25,7 @@ mod window;
 
 pub use cpu::{Cpu, ThreadPool};
 pub use error::{Error, Result};
-pub use gemm::{PostOp, ProductArgs};
+pub use gemm::{BiasBackward, DataBackward, PostOp, ProductArgs, WeightsBackward};
 pub use half::{bf16, f16};
 pub use memory::{AlignedBytes, Buffer, BufferMut, DataType, Element, Layout, Memory, MemoryDesc};
 pub use oxidnn_simd::Isa;

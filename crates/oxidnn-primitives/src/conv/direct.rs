@@ -17,9 +17,6 @@ use std::ops::Range;
 
 /// With fewer channels, one tap is too short a run for the microkernel.
 const FEW_CHANNELS: usize = 16;
-/// Planning keeps a list of the taps of each phase.
-const MAX_LISTED_STEPS: usize = 1 << 28;
-const MAX_LISTED_TAPS: usize = 1 << 20;
 
 struct Direct {
     problem: Problem,
@@ -36,20 +33,13 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
 }
 
 pub(super) fn plan_depthwise(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    decline_unless(
-        problem.groups > 1 && problem.src_channels == 1 && problem.dst_channels == 1,
-        "it is not depthwise",
-    )?;
+    decline_unless(problem.is_depthwise(), "it is not depthwise")?;
     Direct::plan(problem, call, Product::PerColumn)
 }
 
 impl Direct {
     fn plan(problem: &Problem, call: &Call, product: Product) -> Result<Choice, Decline> {
-        let listed = phase::counts(problem).into_iter().fold(problem.taps(), usize::saturating_mul);
-        decline_unless(
-            listed <= MAX_LISTED_TAPS && listed * problem.src_channels <= MAX_LISTED_STEPS,
-            "the kernel or the stride is too large",
-        )?;
+        phase::check_size(problem)?;
         let given = &call.inputs[0];
         let plain_src = given.is_row_major() && !given.is_channels_last();
         let line = problem.window[2];
@@ -199,16 +189,10 @@ impl Direct {
                 src,
                 patch,
             ),
-            None => Image {
-                values: &src[if self.product == Product::Matrix {
-                    group * problem.src_channels
-                } else {
-                    columns.start
-                }..],
-                corner: [0; _],
-                size: problem.src_size,
-                strides: dense_strides(problem.src_size, problem.groups * problem.src_channels),
-            },
+            None if self.product == Product::Matrix => {
+                Image::of_source(problem, &src[group * problem.src_channels..])
+            }
+            None => Image::of_source(problem, &src[columns.start..]),
         };
 
         let (weights, offset) = (inputs.get::<f32>(1), self.weights_offset(group, columns.start));

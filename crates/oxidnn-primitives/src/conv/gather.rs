@@ -1,5 +1,6 @@
 //! Finding the source values of each position of the result.
 
+use super::Problem;
 use super::phase::{Phase, Run};
 use crate::gemm::{ROWS, Segment, TileRows, ZEROS};
 use crate::window::AXES;
@@ -15,6 +16,14 @@ pub(super) struct Image<'a> {
     pub(super) size: [usize; AXES],
     /// From image to image, then along each axis.
     pub(super) strides: [usize; 1 + AXES],
+}
+
+impl<'a> Image<'a> {
+    /// The whole source, whose `values` begin at some channel of its first position.
+    pub(super) fn of_source(problem: &Problem, values: &'a [f32]) -> Self {
+        let strides = dense_strides(problem.src_size, problem.groups * problem.src_channels);
+        Image { values, corner: [0; _], size: problem.src_size, strides }
+    }
 }
 
 /// The strides of a dense channels-last tensor.

@@ -1,5 +1,6 @@
 //! Convolution and deconvolution.
 
+mod backward;
 mod direct;
 mod gather;
 mod patch;
@@ -7,8 +8,9 @@ mod phase;
 mod reference;
 #[cfg(test)]
 mod tests;
+mod weight_gradient;
 
-use crate::gemm::{Epilogue, Finish, finish_builders};
+use crate::gemm::{Epilogue, Finish, finish_builders, flops};
 use crate::memory::Dims;
 use crate::plan::{Describe, Implementation, Signature};
 use crate::window::{AXES, PerAxis, Window, WindowAxis, widen, window_builders};
@@ -69,11 +71,10 @@ impl Conv {
     window_builders!();
 }
 
-finish_builders!(Conv);
+finish_builders!(Conv, |_| 1);
 
 /// A validated convolution, always in three dimensions.
 #[derive(Clone, Debug)]
-#[expect(unreachable_pub, reason = "named by the supertrait that seals `Primitive`")]
 pub struct Problem {
     batch: usize,
     groups: usize,
@@ -93,14 +94,17 @@ impl Problem {
         self.window.iter().map(|axis| axis.kernel).product()
     }
 
+    fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.src_channels == 1 && self.dst_channels == 1
+    }
+
     fn flops(&self) -> u64 {
         let positions = if self.transposed { self.src_size } else { self.dst_size };
-        let factors =
-            [2, self.batch, self.groups, self.src_channels, self.dst_channels, self.taps()];
-        factors
-            .iter()
-            .chain(&positions)
-            .fold(1, |product: u64, &factor| product.saturating_mul(factor as u64))
+        flops(
+            [self.batch, self.groups, self.src_channels, self.dst_channels, self.taps()]
+                .iter()
+                .chain(&positions),
+        )
     }
 }
 

@@ -7,6 +7,7 @@
 use super::Problem;
 use crate::gemm::{MAX_DEPTH, TileRows, even_part};
 use crate::indices::Indices;
+use crate::plan::{Decline, decline_unless};
 use crate::window::AXES;
 use std::array;
 use std::ops::Range;
@@ -76,8 +77,15 @@ impl Phase {
     }
 }
 
+/// Planning lists the runs of every phase, which must not take all memory.
+pub(super) fn check_size(problem: &Problem) -> Result<(), Decline> {
+    let taps = counts(problem).into_iter().fold(problem.taps(), usize::saturating_mul);
+    let runs = taps.saturating_mul(problem.src_channels.div_ceil(MAX_DEPTH));
+    decline_unless(runs <= 1 << 20, "the kernel or the stride is too large")
+}
+
 /// How many phases there are along each axis.
-pub(super) fn counts(problem: &Problem) -> [usize; AXES] {
+fn counts(problem: &Problem) -> [usize; AXES] {
     array::from_fn(|axis| {
         if problem.transposed { problem.window[axis].stride.min(problem.dst_size[axis]) } else { 1 }
     })

@@ -6,7 +6,7 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 /// A source's dimensions, grouped weights' dimensions, and each axis's stride, dilation and padding.
 #[derive(Clone, Debug)]
-pub(super) struct Geometry {
+struct Geometry {
     src: Vec<usize>,
     weights: Vec<usize>,
     settings: [Vec<usize>; 4],
@@ -23,7 +23,7 @@ impl Geometry {
 }
 
 /// Convolutions and deconvolutions with these groups, source channels and destination channels.
-pub(super) fn convolutions(
+fn convolutions(
     channels: impl Strategy<Value = (usize, usize, usize)>,
 ) -> impl Strategy<Value = Conv> {
     let axis = (
@@ -74,15 +74,15 @@ pub(super) fn convolutions(
         })
 }
 
-pub(super) fn dense() -> impl Strategy<Value = (usize, usize, usize)> {
+fn dense() -> impl Strategy<Value = (usize, usize, usize)> {
     (Just(1), select(&[1, 3, 4, 5, 17]), around_lanes())
 }
 
-pub(super) fn grouped() -> impl Strategy<Value = (usize, usize, usize)> {
+fn grouped() -> impl Strategy<Value = (usize, usize, usize)> {
     (2..4usize, select(&[1, 2, 5]), select(&[1, 2, 8, 17]))
 }
 
-pub(super) fn depthwise() -> impl Strategy<Value = (usize, usize, usize)> {
+fn depthwise() -> impl Strategy<Value = (usize, usize, usize)> {
     (around_lanes(), Just(1), Just(1))
 }
 
@@ -133,7 +133,7 @@ fn depthwise_matches_the_reference() {
 }
 
 /// Convolutions that need several stretches, blocks or patches.
-pub(super) fn large() -> Vec<Conv> {
+fn large() -> Vec<Conv> {
     let conv = |src: &[usize], weights: &[usize]| {
         Conv::new(&plain(src).channels_last(), &plain(weights).any())
     };
@@ -150,6 +150,7 @@ pub(super) fn large() -> Vec<Conv> {
         from_planes(&[2, 3, 61, 50], &[16, 3, 7, 7]).stride([2, 2]).padding([3, 3]),
         from_planes(&[1, 2, 2, 1100], &[8, 2, 2, 3]).padding([0, 1]),
         from_planes(&[1, 40, 30, 30], &[16, 40, 1, 1]),
+        conv(&[2, 9, 29, 29], &[9, 1, 1, 3, 3]).padding([1, 1]),
     ]
 }
 
@@ -310,4 +311,91 @@ fn extreme_settings_are_computed_or_refused() {
             Check::exact().against_reference(&conv);
         }
     });
+}
+
+fn check_gradients(check: &Check, conv: &Conv, diff_dst: &MemoryDesc) {
+    let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+    check.against_reference(&forward.backward_data(diff_dst));
+    check.against_reference(&forward.backward_weights(diff_dst));
+    check.against_reference(&forward.backward_bias(diff_dst));
+}
+
+#[test]
+fn gradients_match_the_reference() {
+    let cases = convolutions(prop_oneof![dense(), grouped(), depthwise()]).prop_flat_map(|conv| {
+        (any_layout(conv.infer().unwrap()[0].dims(), DataType::F32), Just(conv))
+    });
+    testing::for_all(90, cases, |(diff_dst, conv)| {
+        check_gradients(&Check::exact(), &conv, &diff_dst)
+    });
+}
+
+#[test]
+fn large_gradients_match_the_reference() {
+    for conv in large() {
+        check_gradients(&Check::within(2e-4), &conv, &conv.infer().unwrap()[0]);
+    }
+}
+
+#[test]
+fn gradients_match_finite_differences() {
+    for transposed in [false, true] {
+        let conv = Conv::new(&plain(&[2, 4, 4, 5]), &plain(&[2, 2, 2, 2, 3]))
+            .stride([2, 1])
+            .dilation([1, 2])
+            .padding([1, 1])
+            .bias();
+        let conv = if transposed { conv.transposed([1, 0]) } else { conv };
+        let (check, forward) =
+            (Check::within(1e-3), conv.plan_forward(&testing::cpus()[0]).unwrap());
+        check.against_finite_differences(&conv, &forward.backward_data(forward.dst_desc()));
+        check.against_finite_differences(&conv, &forward.backward_weights(forward.dst_desc()));
+        check.against_finite_differences(&conv, &forward.backward_bias(forward.dst_desc()));
+    }
+}
+
+#[test]
+fn a_stride_may_leave_input_unused() {
+    let forward = Conv::new(&plain(&[1, 2, 4, 6]), &plain(&[2, 1, 1, 3, 3]))
+        .stride([2, 2])
+        .plan_forward(&testing::cpus()[0])
+        .unwrap();
+    let (ones, row) =
+        (Check::exact().input(0, &[1.0]).input(1, &[1.0]), [1.0, 1.0, 2.0, 1.0, 1.0, 0.0]);
+    ones.gives(&forward.backward_weights(forward.dst_desc()), &[&[2.0]]);
+    ones.gives(&forward.backward_data(forward.dst_desc()), &[&[row, row, row, [0.0; 6]].concat()]);
+}
+
+#[test]
+fn an_empty_batch_has_gradients_of_zero() {
+    let forward = Conv::new(&plain(&[0, 3, 8, 8]), &plain(&[4, 3, 3, 3]))
+        .plan_forward(&testing::cpus()[0])
+        .unwrap();
+    Check::exact().gives(&forward.backward_weights(forward.dst_desc()), &[&[0.0]]);
+    Check::exact().gives(&forward.backward_bias(forward.dst_desc()), &[&[0.0]]);
+}
+
+#[test]
+fn a_gradient_must_fit_its_forward_plan() {
+    let (cpu, conv) = (&testing::cpus()[0], Conv::new(&plain(&[1, 1, 4]), &plain(&[1, 1, 2])));
+    let message = conv
+        .plan_forward(cpu)
+        .unwrap()
+        .backward_data(&plain(&[1, 1, 4]))
+        .plan(cpu)
+        .unwrap_err()
+        .to_string();
+    assert_eq!(
+        message,
+        "convolution data gradient: diff_dst is f32[1, 1, 4], but should have the dimensions [1, 1, 3]"
+    );
+    let fused = conv.then(Eltwise::Relu).plan_forward(cpu).unwrap();
+    assert!(
+        fused
+            .backward_weights(fused.dst_desc())
+            .plan(cpu)
+            .unwrap_err()
+            .to_string()
+            .contains("post-ops")
+    );
 }

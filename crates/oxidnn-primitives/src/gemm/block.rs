@@ -30,6 +30,26 @@ pub(crate) struct TileRows {
 impl TileRows {
     /// A stretch with more segments would allocate.
     pub(crate) const MAX_SEGMENTS: usize = 64;
+
+    /// Describes a tile whose rows are contiguous over the whole stretch.
+    #[inline]
+    pub(crate) fn set_whole_rows(&mut self, segment: Segment, dst_offsets: [usize; ROWS]) {
+        self.segments.clear();
+        self.segments.push(segment);
+        self.dst_offsets = dst_offsets;
+    }
+
+    /// Joins segments that continue each other in the sum and in every row.
+    pub(crate) fn merge_adjacent(&mut self) {
+        self.segments.dedup_by(|next, segment| {
+            let continues = next.first_step == segment.first_step + segment.steps
+                && next.rows == segment.rows.map(|row| row.wrapping_add(segment.steps));
+            if continues {
+                segment.steps += next.steps;
+            }
+            continues
+        });
+    }
 }
 
 /// The factors of one block.

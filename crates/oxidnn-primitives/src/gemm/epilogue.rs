@@ -54,8 +54,9 @@ pub(crate) struct Finish {
 }
 
 /// Defines the builders and the plan's methods for a descriptor with `finish` and `weights` fields.
+/// `$channel_axis` gives the axis of the result's channels from its rank.
 macro_rules! finish_builders {
-    ($descriptor:ident) => {
+    ($descriptor:ident, $channel_axis:expr) => {
         impl $descriptor {
             /// Adds a bias: a vector of the weights' type, with one value for each output channel.
             pub fn bias(mut self) -> Self {
@@ -94,6 +95,28 @@ macro_rules! finish_builders {
                 args: $crate::ProductArgs<'_>,
             ) -> $crate::Result<()> {
                 args.run(self, cpu)
+            }
+
+            /// Describes the gradient of the source, from a gradient of the result that lies as `diff_dst`.
+            pub fn backward_data(
+                &self,
+                diff_dst: &$crate::MemoryDesc,
+            ) -> $crate::DataBackward<$descriptor> {
+                $crate::DataBackward::new(self, &self.descriptor().weights, diff_dst)
+            }
+
+            /// Describes the gradient of the weights.
+            pub fn backward_weights(
+                &self,
+                diff_dst: &$crate::MemoryDesc,
+            ) -> $crate::WeightsBackward<$descriptor> {
+                $crate::WeightsBackward::new(self, diff_dst)
+            }
+
+            /// Describes the gradient of the bias.
+            pub fn backward_bias(&self, diff_dst: &$crate::MemoryDesc) -> $crate::BiasBackward {
+                let dst = self.dst_desc();
+                $crate::BiasBackward::new(dst, diff_dst, $channel_axis(dst.rank()))
             }
         }
     };
@@ -256,6 +279,18 @@ pub(crate) struct Destination<'a> {
 }
 
 impl<'a> Destination<'a> {
+    /// Writes the bare sums.
+    pub(crate) fn plain(dst: &'a mut [f32]) -> Self {
+        static NOTHING: Epilogue = Epilogue { bias: false, steps: Vec::new() };
+        Destination {
+            epilogue: &NOTHING,
+            inputs: Inputs::default(),
+            request: Request::Write,
+            len: dst.len(),
+            dst: Disjoint::new(dst),
+        }
+    }
+
     pub(crate) fn bias(&self) -> Option<&'a [f32]> {
         self.epilogue.bias.then(|| self.inputs.get(BIAS_INPUT))
     }

@@ -6,14 +6,24 @@
 //! pointers ([`Segment`]), which is how a convolution avoids building a matrix of patches.
 
 mod args;
+mod backward;
+mod bias;
 mod block;
 mod blocking;
 mod epilogue;
 mod microkernel;
 
 pub use args::ProductArgs;
+pub(crate) use backward::Gradient;
+pub use backward::{DataBackward, WeightsBackward};
+pub use bias::BiasBackward;
 pub(crate) use block::{Block, Operands, Panels, TileRows, multiply_block};
 pub(crate) use blocking::{Blocking, MAX_DEPTH, Shape, even_part, panel_width};
 pub use epilogue::PostOp;
 pub(crate) use epilogue::{Destination, Epilogue, Finish, finish_builders};
 pub(crate) use microkernel::{Product, ROWS, Segment, ZEROS};
+
+/// The multiplications and additions of a product with loops of these lengths.
+pub(crate) fn flops<'a>(lengths: impl Iterator<Item = &'a usize>) -> u64 {
+    lengths.fold(2, |count, &length| count.saturating_mul(length as u64))
+}

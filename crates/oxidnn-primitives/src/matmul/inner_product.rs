@@ -23,7 +23,7 @@ use crate::{MemoryDesc, Result, ensure};
 pub struct InnerProduct {
     src: MemoryDesc,
     weights: MemoryDesc,
-    finish: Finish,
+    pub(super) finish: Finish,
 }
 
 impl InnerProduct {
@@ -33,7 +33,7 @@ impl InnerProduct {
     }
 }
 
-finish_builders!(InnerProduct);
+finish_builders!(InnerProduct, |_| 1);
 
 impl Describe for InnerProduct {
     const NAME: &'static str = "inner product";

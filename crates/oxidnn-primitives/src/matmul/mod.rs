@@ -1,5 +1,6 @@
 //! Matrix products.
 
+mod backward;
 mod dot;
 mod inner_product;
 mod reference;
@@ -9,7 +10,7 @@ mod tiled;
 
 pub use inner_product::InnerProduct;
 
-use crate::gemm::{Epilogue, Finish, finish_builders};
+use crate::gemm::{Epilogue, Finish, finish_builders, flops};
 use crate::memory::{Dims, broadcast_dims};
 use crate::plan::{Describe, Implementation, Signature};
 use crate::{Layout, MemoryDesc, Result, ensure};
@@ -44,11 +45,10 @@ impl Matmul {
     }
 }
 
-finish_builders!(Matmul);
+finish_builders!(Matmul, |rank| rank - 1);
 
 /// A validated product.
 #[derive(Clone, Debug)]
-#[expect(unreachable_pub, reason = "named by the supertrait that seals `Primitive`")]
 pub struct Problem {
     batch: Dims,
     rows: usize,
@@ -77,11 +77,16 @@ impl Problem {
     ) -> Result<(Problem, Signature)> {
         let dims = [&problem.batch[..], &[problem.rows, problem.columns]].concat();
         let dst = MemoryDesc::new(&dims, src.data_type(), Layout::Any)?;
-        let flops = (2 * dst.element_count() as u64).saturating_mul(problem.depth as u64);
-        let factors = Signature::default().input("src", src).input("weights", weights).flops(flops);
+
+        let factors =
+            Signature::default().input("src", src).input("weights", weights).flops(problem.flops());
         let signature;
         (problem.epilogue, signature) = finish.describe(operation, factors, dst, dims.len() - 1)?;
         Ok((problem, signature))
+    }
+
+    fn flops(&self) -> u64 {
+        flops(self.batch.iter().chain(&[self.rows, self.columns, self.depth]))
     }
 
     /// The source as `rows` by `depth` matrices, if its layout can be read so.

@@ -22,7 +22,7 @@ fn sizes() -> impl Strategy<Value = (usize, usize, usize)> {
     (prop_oneof![Just(1), 1..15usize], select(&[1, 3, 4, 5, 17, 64, 67]), around_lanes())
 }
 
-pub(super) fn matmuls() -> impl Strategy<Value = Matmul> {
+fn matmuls() -> impl Strategy<Value = Matmul> {
     (vec((1..4usize, 0..4), 0..3), sizes()).prop_flat_map(|(batch, (rows, depth, columns))| {
         let dims = |broadcast, matrix: [usize; 2]| {
             let batch = batch.iter().map(|&(size, side)| if side == broadcast { 1 } else { size });
@@ -33,7 +33,7 @@ pub(super) fn matmuls() -> impl Strategy<Value = Matmul> {
     })
 }
 
-pub(super) fn inner_products() -> impl Strategy<Value = InnerProduct> {
+fn inner_products() -> impl Strategy<Value = InnerProduct> {
     (sizes(), vec(1..3usize, 0..3)).prop_flat_map(|((rows, depth, columns), space)| {
         let dims = |first| [&[first, depth], &space[..]].concat();
         (factor(dims(rows)), factor(dims(columns)))
@@ -114,4 +114,40 @@ fn errors_name_the_values() {
         message.starts_with("inner product: src f32[2, 3] and weights f32[3, 2] should agree"),
         "{message}"
     );
+}
+
+/// Checks a product's three gradients with `$check`, which takes each descriptor.
+macro_rules! for_each_gradient {
+    ($forward:expr, |$gradient:ident| $check:expr) => {{
+        let forward = $forward.plan_forward(&testing::cpus()[0]).unwrap();
+        let $gradient = forward.backward_data(forward.dst_desc());
+        $check;
+        let $gradient = forward.backward_weights(forward.dst_desc());
+        $check;
+        let $gradient = forward.backward_bias(forward.dst_desc());
+        $check;
+    }};
+}
+
+#[test]
+fn gradients_match_the_reference() {
+    testing::for_all(40, matmuls(), |matmul| {
+        for_each_gradient!(matmul, |gradient| Check::exact().against_reference(&gradient))
+    });
+    testing::for_all(20, inner_products(), |layer| {
+        for_each_gradient!(layer, |gradient| Check::exact().against_reference(&gradient))
+    });
+}
+
+#[test]
+fn gradients_match_finite_differences() {
+    let check = Check::within(1e-3);
+    for (src, weights) in
+        [(&[2, 3, 4][..], &[4, 2][..]), (&[3, 4], &[2, 4, 2]), (&[2, 1, 3, 4], &[3, 4, 2])]
+    {
+        let matmul = Matmul::new(&plain(src), &plain(weights)).bias();
+        for_each_gradient!(matmul, |gradient| check.against_finite_differences(&matmul, &gradient));
+    }
+    let layer = InnerProduct::new(&plain(&[2, 3, 2]).channels_last(), &plain(&[4, 3, 2])).bias();
+    for_each_gradient!(layer, |gradient| check.against_finite_differences(&layer, &gradient));
 }

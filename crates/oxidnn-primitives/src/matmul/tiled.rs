@@ -236,10 +236,9 @@ unsafe impl Operands for BlockOperands<'_> {
         let rows = array::from_fn(|index| {
             self.src[row(index) * self.tiled.left.row_stride..][self.steps.clone()].as_ptr()
         });
-        tile.dst_offsets =
+        let dst_offsets =
             array::from_fn(|index| self.dst_start + row(index) * self.tiled.problem.columns);
-        tile.segments.clear();
-        tile.segments.push(Segment { rows, first_step: 0, steps: self.steps.len() });
+        tile.set_whole_rows(Segment { rows, first_step: 0, steps: self.steps.len() }, dst_offsets);
         self.row += count;
     }
 }

@@ -245,6 +245,7 @@ impl Program {
             workers: Workers::new(cpu, self.threads, as_floats(thread_scratch)),
             inputs: Inputs { routes: &self.inputs.routes, given: inputs, staged: staged_inputs },
             scratch: as_floats(shared_scratch),
+            cpu,
             outputs: kernel_outputs,
             requests: &self.kernel_requests,
             outcome: &mut outcome,

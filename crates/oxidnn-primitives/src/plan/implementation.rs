@@ -47,6 +47,14 @@ impl Signature {
         self
     }
 
+    pub(crate) fn input_desc(&self, index: usize) -> &MemoryDesc {
+        &self.inputs[index].1
+    }
+
+    pub(crate) fn output_desc(&self, index: usize) -> &MemoryDesc {
+        &self.outputs[index].1
+    }
+
     pub(crate) fn flops(self, flops: u64) -> Self {
         Signature { flops, ..self }
     }
@@ -108,6 +116,7 @@ pub struct Call {
     pub(super) input_roles: Vec<&'static str>,
     pub(super) output_roles: Vec<&'static str>,
     pub(super) flops: u64,
+    pub(super) cpu: Cpu,
     pub(crate) isa: Isa,
     /// May shape the tasks, but never the order of a sum: results have the same bits at any count.
     pub(crate) threads: usize,
@@ -167,6 +176,7 @@ impl Call {
             input_roles,
             output_roles,
             flops,
+            cpu: cpu.clone(),
             isa,
             threads,
             inputs,
@@ -258,9 +268,10 @@ pub(crate) struct Args<'a> {
     pub(crate) inputs: Inputs<'a>,
     /// Its contents are arbitrary.
     pub(crate) scratch: &'a mut [f32],
+    pub(super) cpu: &'a Cpu,
     pub(super) outputs: [&'a mut [u8]; MAX_OUTPUTS],
     pub(super) requests: &'a [Request],
-    /// For the kernels of [`crate::Plan::from_fn`], which may refuse their data.
+    /// For kernels that call other code, which may refuse its data.
     pub(super) outcome: &'a mut Result<()>,
 }
 

@@ -1,11 +1,13 @@
 //! Planning and executing, the same way for every primitive.
 
+mod chain;
 mod custom;
 mod execute;
 mod implementation;
 mod staging;
 mod verbose;
 
+pub(crate) use chain::Chain;
 pub(crate) use implementation::{
     Args, Call, Choice, Decline, Describe, Implementation, Kernel, Signature, decline_unless,
 };

@@ -61,7 +61,7 @@ impl Side {
 }
 
 /// A kernel's inputs, wherever they lie. Tasks can share it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Inputs<'a> {
     pub(super) routes: &'a [Route],
     pub(super) given: &'a [Buffer<'a>],

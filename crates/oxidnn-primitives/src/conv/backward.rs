@@ -1,0 +1,65 @@
+//! The gradients of a convolution.
+//!
+//! The data gradient is the transposed problem, and runs on the forward implementations. The weight
+//! gradient of a deconvolution is that of the convolution which it transposes.
+
+use super::{Conv, IMPLEMENTATIONS, Problem, reference, weight_gradient};
+use crate::gemm::Epilogue;
+use crate::plan::{Describe, Implementation, Signature};
+use crate::{DataBackward, Result, WeightsBackward};
+
+impl Problem {
+    fn transpose(&self) -> Problem {
+        Problem {
+            src_channels: self.dst_channels,
+            dst_channels: self.src_channels,
+            src_size: self.dst_size,
+            dst_size: self.src_size,
+            transposed: !self.transposed,
+            epilogue: Epilogue::default(),
+            ..*self
+        }
+    }
+}
+
+impl Describe for DataBackward<Conv> {
+    const NAME: &'static str = "convolution data gradient";
+    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = IMPLEMENTATIONS;
+    type Problem = Problem;
+
+    fn describe(&self) -> Result<(Problem, Signature)> {
+        let problem = self.0.forward.describe()?.0.transpose();
+        let signature = self.0.signature(Self::NAME, &self.0.forward.finish, problem.flops())?;
+        Ok((problem, signature))
+    }
+}
+
+/// A validated weight gradient.
+#[derive(Clone, Debug)]
+pub struct WeightProblem {
+    /// Never transposed.
+    pub(super) conv: Problem,
+    /// The numbers of the inputs that are that convolution's source and its result's gradient.
+    pub(super) src_input: usize,
+    pub(super) diff_dst_input: usize,
+}
+
+impl Describe for WeightsBackward<Conv> {
+    const NAME: &'static str = "convolution weight gradient";
+    const IMPLEMENTATIONS: &'static [Implementation<WeightProblem>] = &[
+        Implementation { name: "depthwise", plan: weight_gradient::plan_depthwise },
+        Implementation { name: "direct", plan: weight_gradient::plan },
+        Implementation { name: "reference", plan: reference::plan_weight_gradient },
+    ];
+    type Problem = WeightProblem;
+
+    fn describe(&self) -> Result<(WeightProblem, Signature)> {
+        let forward = self.0.forward.describe()?.0;
+        let signature = self.0.signature(Self::NAME, &self.0.forward.finish, forward.flops())?;
+        let problem = match forward.transposed {
+            true => WeightProblem { conv: forward.transpose(), src_input: 0, diff_dst_input: 1 },
+            false => WeightProblem { conv: forward, src_input: 1, diff_dst_input: 0 },
+        };
+        Ok((problem, signature))
+    }
+}

@@ -1,0 +1,122 @@
+//! The weight gradient: for each filter tap, a sum over all positions of the result's gradient times
+//! the source.
+//!
+//! Where the weights are too few to occupy many threads, the positions are cut into parts, whose
+//! sums are added afterwards. The parts depend on the problem alone, and so the result's bits do.
+
+mod depthwise;
+mod product;
+
+pub(super) use depthwise::plan as plan_depthwise;
+pub(super) use product::plan;
+
+use super::backward::WeightProblem;
+use super::gather::{Gather, Image, dense_strides, position_of};
+use super::phase::{self, Phase, Run};
+use crate::cpu::Workers;
+use crate::gemm::{ROWS, even_part};
+use crate::plan::{Args, Call, Choice, Decline};
+use crate::reduction::Reducer;
+use crate::{DataType, Isa, Layout, MemoryDesc, ReduceOp, Request};
+use std::ops::Range;
+
+/// Enough tasks for a large machine.
+const WANTED_TASKS: usize = 64;
+/// About as many weights as one task computes.
+const TASK_WEIGHTS: usize = 24 * 1024;
+
+/// What both kernels know of the sum.
+struct Positions {
+    problem: WeightProblem,
+    phase: Phase,
+    count: usize,
+    parts: usize,
+}
+
+/// One execution's operands, both channels-last.
+#[derive(Clone, Copy)]
+struct Tensors<'a> {
+    isa: Isa,
+    src: &'a [f32],
+    diff_dst: &'a [f32],
+}
+
+impl Positions {
+    /// A part has at least `min_part` positions, to repay the adding of its sums.
+    fn new(problem: &WeightProblem, call: &Call, min_part: usize) -> Result<Self, Decline> {
+        let conv = &problem.conv;
+        phase::check_size(conv)?;
+        let count = conv.batch * conv.dst_size.iter().product::<usize>();
+        let tasks = call.outputs[0].element_count().div_ceil(TASK_WEIGHTS);
+        let parts = WANTED_TASKS.div_ceil(tasks).min(count / min_part).max(1);
+        // An odd number of equal tasks would leave a thread idle.
+        let parts = 1 << parts.ilog2();
+        Ok(Positions {
+            problem: problem.clone(),
+            phase: Phase::all(conv, false).remove(0),
+            count,
+            parts,
+        })
+    }
+
+    fn part(&self, index: usize) -> Range<usize> {
+        even_part(self.count, ROWS, self.parts, index)
+    }
+
+    /// The runs of the source's values, whose steps count through the taps and then the channels.
+    fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.phase.stretches.iter().flatten()
+    }
+
+    /// Walks over `src`, from this channel and this position on.
+    fn gather<'a>(&'a self, src: &'a [f32], channel: usize, position: usize) -> Gather<'a> {
+        let conv = &self.problem.conv;
+        let mut gather = Gather::new(
+            &self.phase,
+            Image::of_source(conv, &src[channel..]),
+            dense_strides(conv.dst_size, 0),
+            0,
+        );
+        gather.move_to(position_of(&self.phase, position));
+        gather
+    }
+
+    /// The choice of a kernel that writes the sums of each part, one part after another and each
+    /// with the weights' axes in `order`.
+    fn choice(
+        &self,
+        call: &Call,
+        order: &[usize],
+        sum_parts: impl Fn(Tensors<'_>, &mut Workers<'_>, &mut [f32]) + Send + Sync + 'static,
+    ) -> Result<Choice, Decline> {
+        let (diff_weights, add) =
+            (call.outputs[0].in_order(order).f32(), call.requests[0] == Request::Add);
+        let parts =
+            MemoryDesc::new(&[self.parts, diff_weights.span()], DataType::F32, Layout::RowMajor)
+                .map_err(|_| "the weights are too large")?;
+        let reducer = (self.parts > 1).then(|| Reducer::new(&parts, ReduceOp::Sum, &[0]));
+        let (sums_len, scratch) = (
+            parts.span(),
+            reducer.as_ref().map_or(0, |reducer| parts.span() + reducer.scratch_len()),
+        );
+        let WeightProblem { src_input, diff_dst_input, .. } = self.problem;
+
+        let kernel = move |mut args: Args<'_>| {
+            let tensors = Tensors {
+                isa: args.isa,
+                src: args.input(src_input),
+                diff_dst: args.input(diff_dst_input),
+            };
+            let (diff_weights, add) = (args.output(0), args.request(0) == Request::Add);
+            let Some(reducer) = &reducer else {
+                return sum_parts(tensors, &mut args.workers, diff_weights);
+            };
+            let (sums, scratch) = args.scratch.split_at_mut(sums_len);
+            sum_parts(tensors, &mut args.workers, sums);
+            reducer.run(args.isa, &mut args.workers, sums, diff_weights, scratch, add);
+        };
+        let inputs = call.inputs.iter().map(|input| input.channels_last().f32()).collect();
+        let choice = Choice::new(kernel, inputs, vec![diff_weights]).shared_scratch(scratch);
+        Ok(if add && self.parts > 1 { choice.honours_request(0) } else { choice })
+    }
+}
