@@ -201,12 +201,12 @@ impl<S: Simd> F32<S> {
         [self.with(even), self.with(odd)]
     }
 
-    /// Folds all lanes into one, pairwise, with an `#[inline(always)]` closure.
+    /// Folds all lanes into one, pairwise, with a commutative, `#[inline(always)]` closure.
     #[inline(always)]
     pub fn reduce(mut self, combine: impl Fn(Self, Self) -> Self) -> f32 {
-        for _ in 0..S::LANES.ilog2() {
-            let [even, odd] = self.deinterleave(self);
-            self = combine(even, odd);
+        for round in 0..S::LANES.ilog2() {
+            let [one, other] = self.simd.raw_fold_pairs(self.raw, round);
+            self = combine(self.with(one), self.with(other));
         }
         self.to_array()[0]
     }

@@ -112,6 +112,13 @@ impl Backend for Avx2 {
             [_mm256_shuffle_ps::<0x88>(low, high), _mm256_shuffle_ps::<0xDD>(low, high)]
         };
 
+        // Only the last round needs a slow shuffle that crosses halves.
+        fn raw_fold_pairs(a: __m256, round: u32) -> [__m256; 2] = match round {
+            0 => [a, _mm256_permute_ps::<0xB1>(a)],
+            1 => [a, _mm256_permute_ps::<0x4E>(a)],
+            _ => [a, _mm256_permute2f128_ps::<1>(a, a)],
+        };
+
         // Two 4x4 transposes within each half need fewer of the slow shuffles that cross halves.
         fn raw_transpose(rows: &mut [__m256; MAX_LANES]) -> () = {
             let top = transpose_halves([rows[0], rows[1], rows[2], rows[3]]);

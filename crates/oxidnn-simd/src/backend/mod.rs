@@ -135,6 +135,12 @@ pub trait Backend: Copy + Send + Sync + 'static {
     fn raw_interleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];
     fn raw_deinterleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];
 
+    /// Two vectors whose lanes pair off what round `round` of a fold of all lanes combines.
+    #[inline(always)]
+    fn raw_fold_pairs(self, a: Self::Raw, _round: u32) -> [Self::Raw; 2] {
+        self.raw_deinterleave(a, a)
+    }
+
     /// Each round of interleaving moves one bit of the row index into the lane index.
     #[inline(always)]
     fn raw_transpose(self, rows: &mut [Self::Raw; MAX_LANES]) {
