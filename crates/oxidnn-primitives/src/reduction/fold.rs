@@ -8,7 +8,7 @@ use oxidnn_simd::{F32, MAX_LANES, Simd};
 /// The longest chunk of a contiguous line. Each lane of four accumulators takes a share.
 const CONTIGUOUS_CHUNK: usize = 4096;
 /// The most neighbouring lines that are folded at once: a page of each row, with totals that stay in L1.
-const COLUMNS: usize = 1024;
+pub(super) const COLUMNS: usize = 1024;
 /// The rows that are combined in registers before they meet the totals.
 const ROWS: usize = 8;
 
@@ -101,11 +101,13 @@ impl Fold {
         totals: &mut [f32],
     ) {
         let rows = rows[..(HEIGHT - 1) * stride + width].as_ptr();
+
         for (index, lanes) in totals.chunks_exact_mut(S::LANES).enumerate() {
             let (column, mut terms) = (index * S::LANES, [simd.splat(0.0); HEIGHT]);
             let count = width.saturating_sub(column);
             for (row, term) in terms.iter_mut().enumerate() {
                 let from = rows.wrapping_add(row * stride + column);
+
                 // SAFETY: `count` values remain in this row, and slicing checked the end of the last.
                 *term = self.term(unsafe {
                     if count >= S::LANES { simd.read(from) } else { simd.read_partial(from, count) }
@@ -152,7 +154,7 @@ impl Stage {
         Stage { lines, chunk, fold, finish: Finish::Nothing }
     }
 
-    pub(super) fn chunks(&self) -> usize {
+    fn chunks(&self) -> usize {
         self.lines.len.div_ceil(self.chunk)
     }
 

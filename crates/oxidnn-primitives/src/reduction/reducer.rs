@@ -5,7 +5,7 @@
 //! The tree depends on the problem alone.
 
 use super::ReduceOp;
-use super::fold::{Finish, Fold, Stage};
+use super::fold::{COLUMNS, Finish, Fold, Stage};
 use crate::cpu::Workers;
 use crate::lines::Lines;
 use crate::{Isa, MemoryDesc};
@@ -30,6 +30,14 @@ fn merge(mut runs: Vec<Run>) -> Vec<Run> {
     runs.chunk_by(|a, b| a.reduced == b.reduced).map(join).collect()
 }
 
+/// Takes several short rows of a long line as one, which fills the lanes and makes long runs for
+/// the hardware's prefetcher. A later stage joins them.
+fn widened(lines: Lines) -> Lines {
+    let wanted = if lines.inner == 1 { 1 } else { (COLUMNS / lines.inner).min(lines.len / 64) };
+    let rows = 1 << wanted.max(1).ilog2().min(lines.len.trailing_zeros());
+    Lines { len: lines.len / rows, inner: lines.inner * rows, ..lines }
+}
+
 /// A planned reduction of `f32` slices, which other kernels can run as a step of their own.
 pub(crate) struct Reducer {
     stages: Vec<Stage>,
@@ -47,8 +55,9 @@ impl Reducer {
             .max_by_key(|&index| runs[index].len)
         {
             let lens: Vec<usize> = runs.iter().map(|run| run.len).collect();
-            let stage = Stage::new(Lines::new(&lens, longest..longest + 1), fold);
-            runs[longest].len = stage.chunks();
+            let lines = Lines::new(&lens, longest..longest + 1);
+            let stage = Stage::new(widened(lines), fold);
+            runs[longest].len = stage.results() / lines.count();
             (runs, fold) = (merge(runs), fold.of_parts());
             stages.push(stage);
         }
