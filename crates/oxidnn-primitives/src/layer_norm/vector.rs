@@ -30,6 +30,7 @@ impl<S: Simd> Moments<S> {
         let [offsets, squares] = panel.sums::<4, 2>(
             #[inline(always)]
             |spot| {
+                spot.prefetch(src);
                 let offset = spot.load(src) - rough_mean;
                 [offset, offset * offset]
             },
@@ -115,7 +116,8 @@ impl Forward<'_> {
                 panel.write::<4>(
                     panel.of_mut(batch.output),
                     #[inline(always)]
-                    |spot, _| {
+                    |spot, dst| {
+                        spot.prefetch(dst);
                         moments
                             .normalise(spot.load(src))
                             .mul_add(spot.load(scale), spot.load(shift))
@@ -226,6 +228,7 @@ impl Backward<'_> {
             let [plain, weighted] = panel.sums::<2, 2>(
                 #[inline(always)]
                 |spot| {
+                    spot.prefetch(diff_dst);
                     let scaled = spot.load(diff_dst) * spot.load(scale);
                     [scaled, scaled * moments.normalise(spot.load(src))]
                 },

@@ -3,12 +3,13 @@
 //! A [`Sweep`] shares the lines out to threads and hands them to a kernel as [`Panel`]s, which look
 //! the same whether vectors run along one line or across several.
 
+mod copy;
 mod panel;
 mod sweep;
 #[cfg(test)]
 pub(crate) mod testing;
 
-pub(crate) use panel::{Panel, Spot};
+pub(crate) use panel::Panel;
 pub(crate) use sweep::{Batch, Sweep};
 
 use std::ops::Range;

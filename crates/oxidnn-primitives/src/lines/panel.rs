@@ -1,6 +1,7 @@
 //! Loops over the vectors of a panel.
 
-use oxidnn_simd::{F32, Simd};
+use super::sweep::BATCH_VALUES;
+use oxidnn_simd::{F32, MAX_LANES, Simd};
 use std::ops::Range;
 
 /// How many terms an accumulator takes before its sum joins the compensated total.
@@ -46,14 +47,13 @@ impl<S: Simd> Spot<S> {
         if self.partial { vector.store_partial(lanes) } else { vector.store(lanes) }
     }
 
-    /// The sum of the vectors at this spot of `count` panels, which begin `step` apart in `values`.
+    /// Asks for this spot of the next batch, so that memory works while the kernel computes.
     #[inline(always)]
-    pub(crate) fn sum_of_shifts(self, values: &[f32], step: usize, count: usize) -> F32<S> {
-        let mut sum = self.load(values);
-        for shift in 1..count {
-            sum += self.load(&values[shift * step..]);
+    pub(crate) fn prefetch(self, panel: &[f32]) {
+        if self.offset.is_multiple_of(MAX_LANES) {
+            let ahead = self.checked[0] + self.offset + panel.len().max(BATCH_VALUES);
+            self.simd.prefetch(panel.as_ptr().wrapping_add(ahead));
         }
-        sum
     }
 
     /// `vector`, with `filler` in the lanes past the panel's end.

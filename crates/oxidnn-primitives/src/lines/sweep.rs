@@ -3,21 +3,23 @@
 //! Long contiguous lines are panels where they lie. Others are copied, a batch at a time, into
 //! the thread's scratch memory. That also keeps strides of a power of two from thrashing the cache.
 
+use super::copy::{copy_rows, transpose_in, transpose_out};
 use super::{Lines, Panel};
 use crate::cpu::{Disjoint, TASK_ELEMENTS};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
-use crate::reorder::{Place, move_tile};
+
 use crate::{Isa, MemoryDesc, Request};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
 use std::ops::Range;
+use std::slice;
 
 /// The values of one operand in a batch, so that a few operands stay in L1.
-const BATCH_VALUES: usize = 2048;
+pub(super) const BATCH_VALUES: usize = 2048;
 /// The neighbouring lines that are worth fetching together from each row.
 const STRIDED_BATCH_LINES: usize = 64;
 /// Contiguous lines of up to this many vectors are transposed, which saves folding their lanes.
-const SHORT_LINE_VECTORS: usize = 2;
+const SHORT_LINE_VECTORS: usize = 3;
 
 /// A planned pass over the lines of one or two inputs and an output, the first of each of a call.
 #[derive(Clone)]
@@ -155,22 +157,14 @@ impl Sweep {
     pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(Batch<'_>) + Sync)) {
         let (isa, inputs, request) = (args.isa, args.inputs, args.request(0));
         let (output, batches) = (Disjoint::new(args.output::<f32>(0)), self.batches());
-        let (across, wanted) = (self.width > 1, request != Request::Null);
 
         args.workers.for_each(self.tasks(), |task, scratch| {
             let (copies, spare) = scratch.split_at_mut((self.operands + 1) * self.copy_len());
             let first = task * self.batches_per_task;
             for index in first..batches.min(first + self.batches_per_task) {
                 let lines = self.batch(index);
-                let (start, len) = (
-                    self.lines.start(lines.start),
-                    lines.len().next_multiple_of(self.width) * self.lines.len,
-                );
-                let extent = start
-                    ..start
-                        + (lines.len() - 1) * self.line_step()
-                        + (self.lines.len - 1) * self.lines.inner
-                        + 1;
+                let (count, extent) = (lines.len(), self.extent(&lines));
+                let len = count.next_multiple_of(self.width) * self.lines.len;
                 let (result, mut copies) = copies.split_at_mut(self.copy_len());
 
                 let mut sources: [&[f32]; 2] = [&[]; 2];
@@ -181,120 +175,75 @@ impl Sweep {
                         output.pointer(extent.clone())
                     } else {
                         *source = &inputs.get(input)[extent.clone()];
-                        if !across {
+                        if self.width == 1 {
                             continue;
                         }
-                        source.as_ptr().cast_mut()
+                        source.as_ptr()
                     };
                     // SAFETY: the extent was checked, and only this batch writes to its lines.
-                    unsafe { self.copy(isa, Way::In, from, &mut copy[..len], lines.len()) };
+                    unsafe { self.copy_in(isa, from, count, &mut copy[..len]) };
                     *source = &copy[..len];
                 }
 
-                let count = lines.len();
-                let is_first_of_task = index == first;
-                let mut run = |output: &mut [f32]| {
-                    let lines = lines.clone();
-                    kernel(Batch { inputs: sources, output, spare, lines, task, is_first_of_task });
+                let (inputs, is_first_of_task) = (sources, index == first);
+                let run = |output: &mut [f32]| {
+                    kernel(Batch { inputs, output, spare, lines, task, is_first_of_task });
                 };
-                if !wanted {
+                if request == Request::Null {
                     run(&mut []);
-                } else if across {
-                    run(&mut result[..len]);
-                    let to = output.pointer(extent);
-                    // SAFETY: the extent was checked, and only this batch accesses its lines.
-                    unsafe { self.copy(isa, Way::Out, to, &mut result[..len], count) };
-                } else {
+                } else if self.width == 1 && request != Request::Add {
                     // SAFETY: contiguous lines fill their extent, and only this batch accesses them.
-                    let output = unsafe { output.slice(extent) };
-                    if request == Request::Add {
-                        run(&mut result[..len]);
-                        output.iter_mut().zip(&*result).for_each(|(old, new)| *old += new);
-                    } else {
-                        run(output);
-                    }
+                    run(unsafe { output.slice(extent) });
+                } else {
+                    run(&mut result[..len]);
+                    // SAFETY: the extent is checked, and only this batch accesses its lines.
+                    unsafe { self.deliver(isa, &mut result[..len], count, output.pointer(extent)) };
                 }
             }
         });
     }
 
-    /// The distance between the neighbouring lines of a batch.
-    fn line_step(&self) -> usize {
-        if self.lines.inner == 1 { self.lines.len } else { 1 }
+    /// From the first value of a batch's lines to the last.
+    fn extent(&self, lines: &Range<usize>) -> Range<usize> {
+        let (start, Lines { len, inner, .. }) = (self.lines.start(lines.start), self.lines);
+        start..start + if inner == 1 { lines.len() * len } else { (len - 1) * inner + lines.len() }
     }
 
-    /// Copies `count` lines of a batch between the tensor and the `panels` that they fill.
+    /// Fills `panels` with `count` lines of a batch.
     ///
     /// # Safety
-    /// `tensor` is the first line's start. All the lines must be readable or, on the way out,
-    /// writable, and nothing else may write to them.
-    unsafe fn copy(&self, isa: Isa, way: Way, tensor: *mut f32, panels: &mut [f32], count: usize) {
-        let (len, width) = (self.lines.len, self.width);
-        assert!(panels.len() == count.next_multiple_of(width) * len);
-        if width == 1 {
-            debug_assert!(way == Way::In);
-            // SAFETY: these lines are contiguous, and the caller vouches for them.
-            return unsafe { tensor.copy_to_nonoverlapping(panels.as_mut_ptr(), panels.len()) };
-        } else if self.lines.inner > 1 {
-            // SAFETY: the caller's promise is passed on, and the panels' length was checked.
+    /// The lines begin at `first` and must be readable. Nothing may write to them meanwhile.
+    unsafe fn copy_in(&self, isa: Isa, first: *const f32, count: usize, panels: &mut [f32]) {
+        if self.lines.inner > 1 {
+            // SAFETY: the caller's promise is passed on.
             return dispatch!(isa, |simd| unsafe {
-                copy_rows(simd, way, self.lines, tensor, panels.as_mut_ptr(), count)
+                copy_rows::<_, false>(simd, self.lines, first.cast_mut(), count, panels)
             });
         }
-        for (index, panel) in panels.chunks_exact_mut(self.panel_len()).enumerate() {
-            let (lines, used) =
-                (tensor.wrapping_add(index * width * len), width.min(count - index * width));
-            let (from, to, shape, [from_step, to_step]) = match way {
-                Way::In => {
-                    if used < width {
-                        panel.fill(0.0);
-                    }
-                    (lines, panel.as_mut_ptr(), [len, used], [len, width])
-                }
-                Way::Out => (panel.as_mut_ptr(), lines, [used, len], [width, len]),
-            };
-            let from = Place { start: from.cast_const().cast(), strides: [1, from_step as isize] };
-            let to = Place { start: to.cast(), strides: [to_step as isize, 1] };
-            // SAFETY: one rectangle is within the panel, and the other is `used` of the caller's lines.
-            unsafe { move_tile(isa, size_of::<f32>(), from, to, shape) };
+        // SAFETY: these lines are contiguous.
+        let lines = unsafe { slice::from_raw_parts(first, count * self.lines.len) };
+        match self.width {
+            1 => panels.copy_from_slice(lines),
+            _ => dispatch!(isa, |simd| transpose_in(simd, self.lines.len, lines, panels)),
         }
     }
-}
 
-#[derive(Clone, Copy, PartialEq)]
-enum Way {
-    In,
-    Out,
-}
-
-/// Copies strided lines a row at a time, so that the tensor is met in long runs.
-///
-/// # Safety
-/// As for [`Sweep::copy`], with room for the lines at `panels`.
-#[inline(always)]
-unsafe fn copy_rows<S: Simd>(
-    simd: S,
-    way: Way,
-    lines: Lines,
-    tensor: *mut f32,
-    panels: *mut f32,
-    count: usize,
-) {
-    for position in 0..lines.len {
-        for line in (0..count).step_by(S::LANES) {
-            let used = S::LANES.min(count - line);
-            // SAFETY: `used` lines remain in the row, and a panel has a whole vector for each position.
-            unsafe {
-                let row = tensor.add(position * lines.inner + line);
-                let vector = panels.add(line * lines.len + position * S::LANES);
-                // The next batch lies here, in more streams than the hardware follows.
-                simd.prefetch(row.wrapping_add(count));
-                match way {
-                    Way::In if used == S::LANES => simd.read(row).write(vector),
-                    Way::In => simd.read_partial(row, used).write(vector),
-                    Way::Out => simd.read(vector).write_partial(row, used),
-                }
-            }
+    /// Writes `panels` to `count` lines of a batch. Panels of one line come here only to be added.
+    ///
+    /// # Safety
+    /// The lines begin at `first` and must be writable. Nothing else may access them meanwhile.
+    unsafe fn deliver(&self, isa: Isa, panels: &mut [f32], count: usize, first: *mut f32) {
+        if self.lines.inner > 1 {
+            // SAFETY: the caller's promise is passed on.
+            return dispatch!(isa, |simd| unsafe {
+                copy_rows::<_, true>(simd, self.lines, first, count, panels)
+            });
+        }
+        // SAFETY: these lines are contiguous.
+        let lines = unsafe { slice::from_raw_parts_mut(first, count * self.lines.len) };
+        match self.width {
+            1 => lines.iter_mut().zip(panels).for_each(|(old, new)| *old += *new),
+            _ => dispatch!(isa, |simd| transpose_out(simd, self.lines.len, panels, lines)),
         }
     }
 }

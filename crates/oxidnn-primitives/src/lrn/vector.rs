@@ -1,12 +1,16 @@
 //! Local response normalisation on panels.
 
 use super::{Lrn, LrnBackward};
-use crate::lines::{Batch, Spot, Sweep};
+use crate::Isa;
+use crate::lines::{Batch, Sweep};
 use crate::plan::{Call, Choice, Decline, decline_unless};
 use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
 
+/// The vectors whose windows are summed together.
+const UNROLL: usize = 4;
+
 /// The terms of the windows' sums are laid out with zeros between the panels, so that no window
-/// needs cutting. A whole batch is laid out first: a load across two recent stores would stall.
+/// needs cutting and one loop sums those of a whole batch.
 #[derive(Clone, Copy)]
 struct Formula {
     reach: [usize; 2],
@@ -25,7 +29,7 @@ struct Formula {
 
 pub(super) fn forward(lrn: &Lrn, call: &Call) -> Result<Choice, Decline> {
     let sweep = Sweep::new(call, 1, 1..2);
-    let formula = Formula::new(lrn, &sweep)?;
+    let formula = Formula::new(lrn, &sweep, call.isa)?;
     Ok(sweep.choice(call, formula.terms_len, Default::default(), move |sweep, mut args| {
         let isa = args.isa;
         sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.forward(simd, sweep, batch)));
@@ -34,7 +38,7 @@ pub(super) fn forward(lrn: &Lrn, call: &Call) -> Result<Choice, Decline> {
 
 pub(super) fn backward(gradient: &LrnBackward, call: &Call) -> Result<Choice, Decline> {
     let sweep = Sweep::new(call, 2, 1..2);
-    let formula = Formula::new(&gradient.forward, &sweep)?;
+    let formula = Formula::new(&gradient.forward, &sweep, call.isa)?;
     Ok(sweep.choice(call, 2 * formula.terms_len, Default::default(), move |sweep, mut args| {
         let isa = args.isa;
         sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.backward(simd, sweep, batch)));
@@ -42,15 +46,16 @@ pub(super) fn backward(gradient: &LrnBackward, call: &Call) -> Result<Choice, De
 }
 
 impl Formula {
-    fn new(lrn: &Lrn, sweep: &Sweep) -> Result<Self, Decline> {
+    fn new(lrn: &Lrn, sweep: &Sweep, isa: Isa) -> Result<Self, Decline> {
         let (alpha, beta, bias, reach) = (lrn.alpha.0, lrn.beta.0, lrn.bias.0, lrn.reach());
         decline_unless(
             alpha >= 0.0 && bias >= 0.0 && beta != 0.0,
             "the power cannot be taken through a logarithm",
         )?;
-        let margin = (reach[0].max(reach[1]) * sweep.width).next_multiple_of(MAX_LANES);
+        let margin = (reach[0].max(reach[1]) * sweep.width).next_multiple_of(isa.lanes());
         let pitch = margin + sweep.panel_len();
-        let (weight, terms_len) = (alpha / lrn.size as f32, sweep.batch_panels() * pitch + margin);
+        let (weight, terms_len) =
+            (alpha / lrn.size as f32, sweep.batch_panels() * pitch + margin + UNROLL * MAX_LANES);
         Ok(Formula { reach, weight, beta, bias, step: sweep.width, margin, pitch, terms_len })
     }
 
@@ -65,8 +70,40 @@ impl Formula {
         &mut terms[self.margin..self.pitch]
     }
 
+    /// Replaces the terms of `panels` with the sums from `down` channels below each to `up` above.
+    /// The sums lie one margin earlier, and so never overwrite a term that is still needed.
     #[inline(always)]
-    fn lay_out_squares<S: Simd>(self, simd: S, sweep: &Sweep, batch: &mut Batch<'_>, input: usize) {
+    fn sum_windows<S: Simd>(
+        self,
+        simd: S,
+        terms: &mut [f32],
+        panels: usize,
+        [down, up]: [usize; 2],
+    ) {
+        let block = UNROLL * S::LANES;
+        // The last block reads this far. What lay there could be subnormal, and so slow.
+        terms[panels * self.pitch + self.margin..][..block].fill(0.0);
+        for start in (0..panels * self.pitch - self.margin).step_by(block) {
+            let mut rest =
+                &terms[start + self.margin - down * self.step..][..(down + up) * self.step + block];
+            let mut sums = [simd.splat(0.0); UNROLL];
+            while rest.len() >= block {
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    *sum += simd.load(&rest[index * S::LANES..]);
+                }
+                rest = &rest[self.step..];
+            }
+            for (sum, lanes) in
+                sums.iter().zip(terms[start..start + block].chunks_exact_mut(S::LANES))
+            {
+                sum.store(lanes);
+            }
+        }
+    }
+
+    /// Leaves the windows' sums of the squares of an input at the start of the batch's scratch.
+    #[inline(always)]
+    fn sum_squares<S: Simd>(self, simd: S, sweep: &Sweep, batch: &mut Batch<'_>, input: usize) {
         for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
             let src = panel.of(batch.inputs[input]);
             panel.write::<4>(
@@ -75,19 +112,12 @@ impl Formula {
                 |spot, _| spot.load(src) * spot.load(src),
             );
         }
+        self.sum_windows(simd, batch.spare, batch.lines.len().div_ceil(sweep.width), self.reach);
     }
 
-    /// The sum of a panel's terms from `down` channels below a spot to `up` above it.
     #[inline(always)]
-    fn window<S: Simd>(
-        self,
-        terms: &[f32],
-        panel: usize,
-        spot: Spot<S>,
-        [down, up]: [usize; 2],
-    ) -> F32<S> {
-        let lowest = &terms[panel * self.pitch + self.margin - down * self.step..];
-        spot.sum_of_shifts(lowest, self.step, down + up + 1)
+    fn sums(self, terms: &[f32], panel: usize) -> &[f32] {
+        &terms[panel * self.pitch..][..self.pitch - self.margin]
     }
 
     /// `base^−beta` and `1 / base`, for a window's sum of squares.
@@ -106,15 +136,16 @@ impl Formula {
 
     #[inline(always)]
     fn forward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: Batch<'_>) {
-        self.lay_out_squares(simd, sweep, &mut batch, 0);
+        self.sum_squares(simd, sweep, &mut batch, 0);
         for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
-            let src = panel.of(batch.inputs[0]);
+            let (src, squares) = (panel.of(batch.inputs[0]), self.sums(batch.spare, index));
             panel.write::<1>(
                 panel.of_mut(batch.output),
                 #[inline(always)]
-                |spot, _| {
-                    spot.load(src)
-                        * self.powers(self.window(batch.spare, index, spot, self.reach))[0]
+                |spot, dst| {
+                    spot.prefetch(src);
+                    spot.prefetch(dst);
+                    spot.load(src) * self.powers(spot.load(squares))[0]
                 },
             );
         }
@@ -123,17 +154,19 @@ impl Formula {
     /// A value gets its own result's gradient, and a share from each window that holds it.
     #[inline(always)]
     fn backward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: Batch<'_>) {
-        self.lay_out_squares(simd, sweep, &mut batch, 1);
+        self.sum_squares(simd, sweep, &mut batch, 1);
         let (squares, shares) = batch.spare.split_at_mut(self.terms_len);
         for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
             let (diff_dst, src) = (panel.of(batch.inputs[0]), panel.of(batch.inputs[1]));
-            let diff_src = panel.of_mut(batch.output);
+            let (squares, diff_src) = (self.sums(squares, index), panel.of_mut(batch.output));
             panel.write::<1>(
                 self.room(simd, shares, index),
                 #[inline(always)]
                 |spot, _| {
-                    let [power, inverse] =
-                        self.powers(self.window(squares, index, spot, self.reach));
+                    spot.prefetch(diff_dst);
+                    spot.prefetch(src);
+                    spot.prefetch(diff_src);
+                    let [power, inverse] = self.powers(spot.load(squares));
                     let own = spot.load(diff_dst) * power;
                     spot.store(diff_src, own);
                     own * spot.load(src) * inverse
@@ -141,15 +174,13 @@ impl Formula {
             );
         }
         let ([down, up], factor) = (self.reach, -2.0 * self.beta * self.weight);
+        self.sum_windows(simd, shares, batch.lines.len().div_ceil(sweep.width), [up, down]);
         for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
-            let src = panel.of(batch.inputs[1]);
-            panel.write::<1>(
+            let (src, shares) = (panel.of(batch.inputs[1]), self.sums(shares, index));
+            panel.write::<4>(
                 panel.of_mut(batch.output),
                 #[inline(always)]
-                |spot, own| {
-                    let shared = self.window(shares, index, spot, [up, down]);
-                    shared.mul_add(spot.load(src) * factor, spot.load(own))
-                },
+                |spot, own| spot.load(shares).mul_add(spot.load(src) * factor, spot.load(own)),
             );
         }
     }

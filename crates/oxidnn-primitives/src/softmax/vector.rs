@@ -43,6 +43,8 @@ impl Formula {
             let [sum] = panel.sums::<2, 1>(
                 #[inline(always)]
                 |spot| {
+                    spot.prefetch(src);
+                    spot.prefetch(dst);
                     let z = (spot.load(src) - max) * self.sharpness;
                     let power = z.exp_non_positive();
                     spot.store(dst, if self.log { z } else { power });
