@@ -1,0 +1,226 @@
+//! A network, and the programs that have been made of it.
+
+mod port;
+mod profile;
+
+pub use port::Port;
+pub use profile::StepProfile;
+
+use crate::graph::{Function, trace};
+use crate::program::{PackedConstants, Program, Step};
+use crate::{Error, Result, lock, onnx, passes};
+use lru::LruCache;
+use oxidnn_ops::kernel::Arena;
+use oxidnn_ops::{Device, Layout, MemoryDesc, Tensor};
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{fmt, fs};
+
+/// A program holds no weights of its own and is quick to make again.
+const MAX_PROGRAMS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+/// How the model runs for one set of inputs.
+#[derive(Clone)]
+enum Specialisation {
+    Program(Arc<Program>),
+    /// What the function does depends on its inputs' values, so it has no one graph.
+    Eager,
+}
+
+/// A network that is ready for inference, on inputs of any shapes and from any number of threads.
+///
+/// The first call packs the weights, and the first with each new set of shapes plans for them.
+/// Memory depends on the largest shapes and on how many calls run at once.
+///
+/// ```
+/// use oxidnn_graph::{Model, Port};
+/// use oxidnn_ops::{DataType, Device, Tensor, ops::Conv};
+///
+/// let weights = Tensor::full(&[8, 3, 3, 3], 0.5f32)?;
+/// let inputs = vec![Port::new("image", DataType::F32)];
+/// let model = Model::from_fn(&Device::cpu()?, inputs, move |inputs| {
+///     Ok(vec![inputs[0].apply(Conv::new(), &[&weights])?.relu()?])
+/// });
+///
+/// let image = Tensor::full(&[1, 3, 4, 4], 1f32)?;
+/// assert_eq!(model.run(&[&image])?[0].to_vec::<f32>()?, [13.5; 32]);
+/// assert_eq!(model.profile(&[&image])?[0].operator(), "convolution+relu");
+/// # Ok::<(), oxidnn_graph::Error>(())
+/// ```
+pub struct Model {
+    device: Device,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    function: Box<Function>,
+    specialisations: Mutex<LruCache<Vec<MemoryDesc>, Specialisation>>,
+    /// Locked while a program is made, so that threads wait for weights that another is packing.
+    constants: Mutex<PackedConstants>,
+    idle_arenas: Mutex<Vec<Arena>>,
+}
+
+impl Model {
+    /// Loads an ONNX file, to run on [`Device::cpu`]. [`onnx`] says what the file may hold.
+    pub fn load(path: impl AsRef<Path>) -> Result<Model> {
+        Model::load_on(path, &Device::cpu()?)
+    }
+
+    /// Loads an ONNX file, to run on `device`.
+    pub fn load_on(path: impl AsRef<Path>, device: &Device) -> Result<Model> {
+        let path = path.as_ref();
+        let bytes = fs::read(path).map_err(|error| Error::Io { path: path.into(), error })?;
+        onnx::import(prost::bytes::Bytes::from(bytes), device)
+    }
+
+    /// Loads the contents of an ONNX file, to run on [`Device::cpu`].
+    pub fn from_onnx_bytes(bytes: &[u8]) -> Result<Model> {
+        onnx::import(bytes, &Device::cpu()?)
+    }
+
+    /// The model that computes `function`, which gets a tensor for each of `inputs`.
+    ///
+    /// The function is called once for each set of shapes, on placeholders, so it should do nothing
+    /// but compute. It may look at dimensions; if it reads values that depend on its inputs, it is
+    /// run as it stands on each call instead. Tensors that it captures are packed once, but those
+    /// that it computes from them alone are made anew for each set of shapes.
+    pub fn from_fn(
+        device: &Device,
+        inputs: Vec<Port>,
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Model {
+        Model::new(device, inputs, Box::new(move |inputs, _| function(inputs)))
+    }
+
+    pub(crate) fn new(device: &Device, inputs: Vec<Port>, function: Box<Function>) -> Model {
+        Model {
+            device: device.clone(),
+            inputs,
+            outputs: Vec::new(),
+            function,
+            specialisations: Mutex::new(LruCache::new(MAX_PROGRAMS)),
+            constants: Mutex::default(),
+            idle_arenas: Mutex::default(),
+        }
+    }
+
+    /// Describes the outputs of a model from [`Model::from_fn`], for those who use it.
+    pub fn with_outputs(self, outputs: Vec<Port>) -> Model {
+        Model { outputs, ..self }
+    }
+
+    /// What [`Model::run`] takes, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// What [`Model::run`] gives, in order, as the file or [`Model::with_outputs`] declares it.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// Computes the outputs, which are row-major. The inputs may have any layout.
+    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        match self.specialisation(inputs)? {
+            Specialisation::Program(program) => self.run_program(&program, inputs, None),
+            Specialisation::Eager => self.run_eagerly(inputs),
+        }
+    }
+
+    /// Like [`Model::run`], with the inputs by name and in any order.
+    pub fn run_named(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        let refuse = |name: &str, problem| Error::Input {
+            reason: format!("input {name:?} {problem}; the model takes {:?}", self.input_names()),
+        };
+        let mut ordered = vec![None; self.inputs.len()];
+        for &(name, tensor) in inputs {
+            let position = self.inputs.iter().position(|port| port.name() == name);
+            if ordered[position.ok_or_else(|| refuse(name, "is unknown"))?]
+                .replace(tensor)
+                .is_some()
+            {
+                return Err(refuse(name, "is given twice"));
+            }
+        }
+        let ordered = ordered.into_iter().zip(&self.inputs);
+        let ordered =
+            ordered.map(|(given, port)| given.ok_or_else(|| refuse(port.name(), "is missing")));
+        self.run(&ordered.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Runs the model once, and times each step. Planning and copying out the outputs are left out.
+    pub fn profile(&self, inputs: &[&Tensor]) -> Result<Vec<StepProfile>> {
+        let Specialisation::Program(program) = self.specialisation(inputs)? else {
+            let start = Instant::now();
+            let outputs = self.run_eagerly(inputs)?;
+            let whole =
+                outputs.first().map(|first| StepProfile::eager(first.desc(), start.elapsed()));
+            return Ok(Vec::from_iter(whole));
+        };
+        let mut times = Vec::with_capacity(program.steps().len());
+        self.run_program(&program, inputs, Some(&mut times))?;
+        let profile = |(step, time): (&Step, _)| StepProfile::new(step, time);
+        Ok(program.steps().iter().zip(times).map(profile).collect())
+    }
+
+    fn input_names(&self) -> Vec<&str> {
+        self.inputs.iter().map(Port::name).collect()
+    }
+
+    fn specialisation(&self, inputs: &[&Tensor]) -> Result<Specialisation> {
+        if inputs.len() != self.inputs.len() {
+            let (names, count) = (self.input_names(), inputs.len());
+            let reason = format!("the model takes the inputs {names:?}, but was given {count}");
+            return Err(Error::Input { reason });
+        }
+        self.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| port.check(tensor))?;
+
+        let descs: Vec<MemoryDesc> = inputs.iter().map(|input| input.desc().clone()).collect();
+        if let Some(known) = lock(&self.specialisations).get(&descs) {
+            return Ok(known.clone());
+        }
+        let new = self.specialise(&descs)?;
+        lock(&self.specialisations).put(descs, new.clone());
+        Ok(new)
+    }
+
+    fn specialise(&self, inputs: &[MemoryDesc]) -> Result<Specialisation> {
+        let mut graph = match trace(&self.device, inputs, &self.function) {
+            Err(error) if error.is_placeholder_read() => return Ok(Specialisation::Eager),
+            traced => traced?,
+        };
+        passes::optimise(&mut graph);
+        let program = Program::new(&self.device, &graph, inputs, &mut lock(&self.constants))?;
+        Ok(Specialisation::Program(Arc::new(program)))
+    }
+
+    fn run_program(
+        &self,
+        program: &Program,
+        inputs: &[&Tensor],
+        times: Option<&mut Vec<Duration>>,
+    ) -> Result<Vec<Tensor>> {
+        let (idle, size) = (lock(&self.idle_arenas).pop(), program.arena_size());
+        let mut arena = match idle.filter(|arena| arena.size() >= size) {
+            Some(arena) => arena,
+            // Spare pages cost nothing until they are touched, and slowly growing shapes use them.
+            None => Arena::new(&self.device, size.saturating_add(size / 8))?,
+        };
+        let outputs = program.run(&mut arena, inputs, times);
+        lock(&self.idle_arenas).push(arena);
+        outputs
+    }
+
+    fn run_eagerly(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        let inputs = inputs.iter().map(|input| input.to(&self.device));
+        let outputs = (self.function)(&inputs.collect::<Result<Vec<_>, _>>()?, &|_| ())?;
+        outputs.iter().map(|output| Ok(output.to_layout(Layout::RowMajor)?)).collect()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Model");
+        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,102 @@
+//! Where a run spends its time.
+
+use crate::passes::Product;
+use crate::program::Step;
+use oxidnn_ops::ops::{BatchNorm, Binary, Eltwise, Fused, Unary};
+use oxidnn_ops::{MemoryDesc, Operator};
+use std::time::Duration;
+
+/// One step of one run, from [`Model::profile`](crate::Model::profile).
+#[derive(Clone, Debug)]
+pub struct StepProfile {
+    layer: String,
+    operator: String,
+    implementation: &'static str,
+    output: MemoryDesc,
+    time: Duration,
+    flops: u64,
+}
+
+impl StepProfile {
+    pub(super) fn new(step: &Step, time: Duration) -> Self {
+        StepProfile {
+            layer: step.layer.to_string(),
+            operator: describe(&*step.op),
+            implementation: step.prepared.implementation(),
+            output: step.prepared.outputs()[0].clone(),
+            time,
+            flops: step.prepared.flops(),
+        }
+    }
+
+    /// The one step of a model that has no graph.
+    pub(super) fn eager(output: &MemoryDesc, time: Duration) -> Self {
+        StepProfile {
+            layer: "model".into(),
+            operator: "function".into(),
+            implementation: "eager",
+            output: output.clone(),
+            time,
+            flops: 0,
+        }
+    }
+
+    /// The name of the layer in the model's file, or else its position, such as `#3`. A fused step
+    /// has the name of its first layer, and a reorder that of the layer that needs it.
+    pub fn layer(&self) -> &str {
+        &self.layer
+    }
+
+    /// The operator and what is fused into it, such as `convolution+add+relu`.
+    pub fn operator(&self) -> &str {
+        &self.operator
+    }
+
+    /// The kernel that ran.
+    pub fn implementation(&self) -> &str {
+        self.implementation
+    }
+
+    /// The first output, with the layout that the kernel chose.
+    pub fn output(&self) -> &MemoryDesc {
+        &self.output
+    }
+
+    /// How long the step took.
+    pub fn time(&self) -> Duration {
+        self.time
+    }
+
+    /// The arithmetic, or 0 if memory bounds the work.
+    pub fn flops(&self) -> u64 {
+        self.flops
+    }
+}
+
+fn describe(op: &dyn Operator) -> String {
+    let (name, steps): (_, Vec<Fused>) = if let Some(product) = Product::of(op) {
+        (Some(op.name()), product.fused().to_vec())
+    } else if let Some(norm) = op.downcast_ref::<BatchNorm>() {
+        (Some(op.name()), Vec::from_iter(norm.relu.then_some(Eltwise::Relu.into())))
+    } else if let Some(binary) = op.downcast_ref::<Binary>() {
+        (None, [binary.op.into()].into_iter().chain(binary.then.map(Fused::from)).collect())
+    } else if let Some(unary) = op.downcast_ref::<Unary>() {
+        (None, vec![unary.function.into()])
+    } else {
+        return op.name().into();
+    };
+    Vec::from_iter(name.map(String::from).into_iter().chain(steps.iter().map(step_name))).join("+")
+}
+
+fn step_name(step: &Fused) -> String {
+    let with_parameters = match step {
+        Fused::Unary(function) => format!("{function:?}"),
+        Fused::Binary(op) => format!("{op:?}"),
+        _ => format!("{step:?}"),
+    };
+    with_parameters
+        .chars()
+        .take_while(char::is_ascii_alphanumeric)
+        .collect::<String>()
+        .to_lowercase()
+}

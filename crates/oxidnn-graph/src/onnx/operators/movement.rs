@@ -1,0 +1,190 @@
+//! Operators that move data without changing it.
+
+use super::{Node, Table, Translation, clamp_index, reshaped};
+use crate::onnx::node::{Op, from_either_end};
+use oxidnn_ops::ops::{Concat, Flatten, Slice};
+use oxidnn_ops::{Result, Tensor};
+
+pub(super) const OPERATORS: Table = &[
+    ("Concat", concat),
+    ("Expand", expand),
+    ("Flatten", flatten),
+    ("Gather", gather),
+    ("Reshape", reshape),
+    ("Slice", slice),
+    ("Split", split),
+    ("Squeeze", squeeze),
+    ("Transpose", transpose),
+    ("Unsqueeze", unsqueeze),
+];
+
+fn reshape(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, zero_is_a_size) = (node.op, node.flag("allowzero")?);
+    node.compute(move |[x, shape], []| {
+        let size = |(axis, size)| match (size, x.dims().get(axis)) {
+            (0, _) if zero_is_a_size => Ok(0),
+            (0, Some(&own)) => Ok(own as isize),
+            (0, None) => Err(op.invalid(format!("{:?} has no axis {axis} to copy", x.dims()))),
+            _ => Ok(size),
+        };
+        x.reshape(op.ints(shape)?.into_iter().enumerate().map(size).collect::<Result<Vec<_>>>()?)
+    })
+}
+
+fn flatten(node: &mut Node<'_>) -> Result<Translation> {
+    let axis = node.int("axis")?.unwrap_or(1);
+    node.compute(move |[x], []| x.apply(Flatten::new(axis), &[]))
+}
+
+fn squeeze(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, axes) = (node.op, node.moved_ints("axes", 13)?);
+    node.compute(move |[x], [axes_input]| {
+        let (dims, all) = (x.dims(), 0..x.dims().len());
+        let removed = match axes.get(axes_input)? {
+            Some(axes) if !axes.is_empty() => op.axes(&axes, dims.len())?,
+            _ => all.clone().filter(|&axis| dims[axis] == 1).collect(),
+        };
+        if let Some(axis) = removed.iter().find(|&&axis| dims[axis] != 1) {
+            return Err(op.invalid(format!("axis {axis} of {dims:?} does not have a length of 1")));
+        }
+        reshaped(
+            x,
+            &Vec::from_iter(all.filter(|axis| !removed.contains(axis)).map(|axis| dims[axis])),
+        )
+    })
+}
+
+fn unsqueeze(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, axes) = (node.op, node.moved_ints("axes", 13)?);
+    node.compute(move |[x], [axes_input]| {
+        let axes = axes.get(axes_input)?.ok_or_else(|| op.invalid("it has no axes"))?;
+        let (mut dims, mut added) =
+            (x.dims().to_vec(), op.axes(&axes, x.dims().len() + axes.len())?);
+        added.sort_unstable();
+        added.into_iter().for_each(|axis| dims.insert(axis, 1));
+        reshaped(x, &dims)
+    })
+}
+
+fn transpose(node: &mut Node<'_>) -> Result<Translation> {
+    let order = node.sizes("perm")?;
+    node.compute(move |[x], []| {
+        x.transpose(order.clone().unwrap_or_else(|| (0..x.dims().len()).rev().collect()))
+    })
+}
+
+/// Unlike our broadcast, it keeps an axis for which the shape has a 1.
+fn expand(node: &mut Node<'_>) -> Result<Translation> {
+    let op = node.op;
+    node.compute(move |[x, shape], []| {
+        let shape = op.sizes("the shape", &op.ints(shape)?)?;
+        let mut dims = [vec![1; x.dims().len().saturating_sub(shape.len())], shape].concat();
+        for (size, &own) in dims.iter_mut().rev().zip(x.dims().iter().rev()) {
+            *size = if *size == 1 { own } else { *size };
+        }
+        x.broadcast_to(&dims)
+    })
+}
+
+fn concat(node: &mut Node<'_>) -> Result<Translation> {
+    let axis = node.required("axis", Node::int)?;
+    node.compute_variadic(move |first, others| first.apply(Concat::new(axis), others))
+}
+
+fn split(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, count, axis) = (node.op, node.output_count(), node.int("axis")?.unwrap_or(0));
+    let (lengths, stated_count) = (node.moved_ints("split", 13)?, node.size("num_outputs")?);
+    if let Some(stated) = stated_count.filter(|&stated| stated != count) {
+        return Err(op.invalid(format!("num_outputs is {stated}, but it has {count} outputs")));
+    }
+    node.compute_all(move |[x], [lengths_input]| {
+        let size = x.dims()[op.axis(axis, x.dims().len())?];
+        let lengths = match lengths.get(lengths_input)? {
+            Some(lengths) => op.sizes("split", &lengths)?,
+            // With `num_outputs`, the last part may be shorter.
+            None if stated_count.is_some() => {
+                let len = size.div_ceil(count);
+                (0..count).map(|part| len.min(size.saturating_sub(part * len))).collect()
+            }
+            None => vec![size / count; count],
+        };
+        if lengths.len() != count || lengths.iter().copied().fold(0, usize::saturating_add) != size
+        {
+            return Err(op.invalid(format!(
+                "{lengths:?} does not split an axis of {size} into {count} parts"
+            )));
+        }
+        let starts = lengths.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)));
+        starts.zip(&lengths).map(|(start, len)| x.slice(axis, start..start + len)).collect()
+    })
+}
+
+fn slice(node: &mut Node<'_>) -> Result<Translation> {
+    let op = node.op;
+    if node.opset < 10 {
+        let (starts, ends) =
+            (node.required("starts", Node::ints)?, node.required("ends", Node::ints)?);
+        let axes = node.ints("axes")?;
+        return node.compute(move |[x], []| sliced(op, x, &starts, &ends, axes.clone(), None));
+    }
+    node.compute(move |[x, starts, ends], [axes, steps]| {
+        let [axes, steps] =
+            [axes, steps].map(|input| input.map(|input| op.ints(input)).transpose());
+        sliced(op, x, &op.ints(starts)?, &op.ints(ends)?, axes?, steps?)
+    })
+}
+
+fn sliced(
+    op: Op,
+    x: &Tensor,
+    starts: &[isize],
+    ends: &[isize],
+    axes: Option<Vec<isize>>,
+    steps: Option<Vec<isize>>,
+) -> Result<Tensor> {
+    let count = starts.len();
+    let axes = op.axes(&axes.unwrap_or_else(|| (0..count as isize).collect()), x.dims().len())?;
+    let steps = steps.unwrap_or_else(|| vec![1; count]);
+    if [ends.len(), axes.len(), steps.len()] != [count; 3] || steps.contains(&0) {
+        return Err(op.invalid(format!(
+            "starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} should be equally many, with no step of 0"
+        )));
+    }
+    (0..count).try_fold(x.clone(), |x, index| {
+        let (size, step) = (x.dims()[axes[index]], steps[index]);
+        let (start, end) = (clamp_index(starts[index], size), clamp_index(ends[index], size));
+        let (start, distance) = if step > 0 {
+            (start, end.saturating_sub(start))
+        } else {
+            // Going backwards, an end before the first element takes that element in.
+            let lowest = if ends[index] < -(size as isize) { 0 } else { end + 1 };
+            (start.min(size.saturating_sub(1)), (start + 1).min(size).saturating_sub(lowest))
+        };
+        let len = distance.div_ceil(step.unsigned_abs());
+        x.apply(Slice::new(axes[index] as isize, start, len).step(step), &[])
+    })
+}
+
+/// Joins a slice for each run of consecutive indices, so it reads the indices' values.
+fn gather(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, axis) = (node.op, node.int("axis")?.unwrap_or(0));
+    node.compute(move |[x, indices], []| {
+        let (dims, position) = (x.dims(), op.axis(axis, x.dims().len())?);
+        let size = dims[position];
+        let resolve = |index| {
+            from_either_end(index, size)
+                .ok_or_else(|| op.invalid(format!("index {index} is outside an axis of {size}")))
+        };
+        let resolved: Vec<usize> =
+            op.ints(indices)?.into_iter().map(resolve).collect::<Result<_>>()?;
+        let runs = resolved.chunk_by(|index, next| index + 1 == *next);
+        let parts: Vec<Tensor> =
+            runs.map(|run| x.slice(axis, run[0]..run[0] + run.len())).collect::<Result<_>>()?;
+        let joined = match &parts[..] {
+            [] => x.slice(axis, 0..0)?,
+            [only] => only.clone(),
+            [first, others @ ..] => first.apply(Concat::new(axis), &Vec::from_iter(others))?,
+        };
+        reshaped(&joined, &[&dims[..position], indices.dims(), &dims[position + 1..]].concat())
+    })
+}

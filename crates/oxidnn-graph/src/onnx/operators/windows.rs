@@ -1,0 +1,142 @@
+//! Convolution, deconvolution and pooling.
+
+use super::{Node, Table, Translation};
+use crate::onnx::node::Op;
+use oxidnn_ops::ops::{Conv, Padding, Pool, PoolKind, PoolRounding, Window};
+use oxidnn_ops::{Result, Tensor};
+
+pub(super) const OPERATORS: Table = &[
+    ("AveragePool", average_pool),
+    ("Conv", conv),
+    ("ConvTranspose", conv_transpose),
+    ("GlobalAveragePool", |node| global_pool(node, PoolKind::Average)),
+    ("GlobalLpPool", |node| lp(node).and_then(|kind| global_pool(node, kind))),
+    ("GlobalMaxPool", |node| global_pool(node, PoolKind::Max)),
+    ("LpPool", |node| lp(node).and_then(|kind| pool(node, kind))),
+    ("MaxPool", max_pool),
+];
+
+fn window(node: &mut Node<'_>) -> Result<Window> {
+    let automatic = [
+        ("NOTSET", None),
+        ("", None),
+        ("VALID", Some(Padding::Valid)),
+        ("SAME_UPPER", Some(Padding::SameUpper)),
+        ("SAME_LOWER", Some(Padding::SameLower)),
+    ];
+    let mut window = Window::default();
+    window.stride = node.sizes("strides")?.unwrap_or_default();
+    window.dilation = node.sizes("dilations")?.unwrap_or_default();
+    let pads = node.sizes("pads")?.unwrap_or_default();
+    let (begin, end) = pads.split_at(pads.len() / 2);
+    window.padding = match node.choice("auto_pad", &automatic)? {
+        Some(padding) if pads.iter().all(|&pad| pad == 0) => padding,
+        None if begin.len() == end.len() => Padding::Explicit(begin.into(), end.into()),
+        _ => {
+            return Err(node
+                .op
+                .invalid(format!("pads {pads:?} should come in pairs, and without auto_pad")));
+        }
+    };
+    Ok(window)
+}
+
+/// `adapt` completes the operator once the dimensions of the data and the weights are known.
+fn convolution(
+    node: &mut Node<'_>,
+    adapt: impl Fn(Conv, &[usize], &[usize]) -> Result<Conv> + Send + Sync + 'static,
+) -> Result<Translation> {
+    let (op, kernel) = (node.op, node.sizes("kernel_shape")?);
+    let mut conv = Conv::new().groups(node.size("group")?.unwrap_or(1));
+    conv.window = window(node)?;
+    node.compute(move |[x, weights], [bias]| {
+        let filter = weights.dims();
+        if let Some(kernel) = kernel.as_deref().filter(|&kernel| filter.get(2..) != Some(kernel)) {
+            return Err(
+                op.invalid(format!("kernel_shape is {kernel:?}, but the weights are {filter:?}"))
+            );
+        }
+        let others: Vec<&Tensor> = [weights].into_iter().chain(bias).collect();
+        x.apply(adapt(conv.clone(), x.dims(), filter)?, &others)
+    })
+}
+
+fn conv(node: &mut Node<'_>) -> Result<Translation> {
+    convolution(node, |conv, _, _| Ok(conv))
+}
+
+fn conv_transpose(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, output_shape) = (node.op, node.sizes("output_shape")?);
+    let output_padding = node.sizes("output_padding")?.unwrap_or_default();
+    convolution(node, move |conv, data, filter| {
+        let is_same = matches!(conv.window.padding, Padding::SameUpper | Padding::SameLower);
+        if output_shape.is_none() && !is_same {
+            return Ok(conv.transposed(&output_padding[..]));
+        }
+        let [sizes, kernel] = [data, filter].map(|dims| dims.get(2..).unwrap_or_default());
+        padded_to(op, conv, sizes, kernel, &output_padding, output_shape.as_deref())
+    })
+}
+
+/// The deconvolution whose result is `output_shape`, or else `sizes` times the stride.
+fn padded_to(
+    op: Op,
+    conv: Conv,
+    sizes: &[usize],
+    kernel: &[usize],
+    output_padding: &[usize],
+    output_shape: Option<&[usize]>,
+) -> Result<Conv> {
+    let fits = output_shape.is_none_or(|shape| shape.len() == sizes.len())
+        && [0, sizes.len()].contains(&output_padding.len());
+    if !fits {
+        return Err(op.invalid(format!(
+            "output_shape and output_padding should have a value for each of {sizes:?}"
+        )));
+    }
+    let (mut begin, mut end, mut extra) = (Vec::new(), Vec::new(), Vec::new());
+    for (axis, (&size, &taps)) in sizes.iter().zip(kernel).enumerate() {
+        let at = |values: &[usize], default| values.get(axis).copied().unwrap_or(default);
+        let (stride, added) = (at(&conv.window.stride, 1), at(output_padding, 0));
+        let reach = taps.saturating_sub(1).saturating_mul(at(&conv.window.dilation, 1));
+        let uncut = [reach, added, 1]
+            .into_iter()
+            .fold(size.saturating_sub(1).saturating_mul(stride), usize::saturating_add);
+        let wanted = at(output_shape.unwrap_or_default(), size.saturating_mul(stride));
+        let cut = uncut.saturating_sub(wanted);
+        let before =
+            if conv.window.padding == Padding::SameUpper { cut / 2 } else { cut.div_ceil(2) };
+        begin.push(before);
+        end.push(cut - before);
+        extra.push(added.saturating_add(wanted.saturating_sub(uncut)));
+    }
+    Ok(conv.padding(Padding::Explicit(begin, end)).transposed(extra))
+}
+
+fn pool(node: &mut Node<'_>, kind: PoolKind) -> Result<Translation> {
+    let rounding =
+        if node.flag("ceil_mode")? { PoolRounding::CeilInside } else { PoolRounding::Floor };
+    let mut pool = Pool::new(kind, node.required("kernel_shape", Node::sizes)?).rounding(rounding);
+    pool.window = window(node)?;
+    node.compute(move |[x], []| x.apply(pool.clone(), &[]))
+}
+
+fn global_pool(node: &Node<'_>, kind: PoolKind) -> Result<Translation> {
+    node.compute(move |[x], []| x.apply(Pool::global(kind), &[]))
+}
+
+fn average_pool(node: &mut Node<'_>) -> Result<Translation> {
+    let counts_padding = node.flag("count_include_pad")?;
+    pool(node, if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average })
+}
+
+fn max_pool(node: &mut Node<'_>) -> Result<Translation> {
+    // It applies only to the output of indices, which is refused.
+    node.flag("storage_order")?;
+    pool(node, PoolKind::Max)
+}
+
+fn lp(node: &mut Node<'_>) -> Result<PoolKind> {
+    let power = node.long("p")?.unwrap_or(2);
+    power.try_into().map(PoolKind::LpAbs).map_err(|_| node.refuse("p", &power))
+}

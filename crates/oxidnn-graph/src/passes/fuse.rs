@@ -1,0 +1,45 @@
+//! Doing an elementwise node's work in the kernel before it, while the values are in registers.
+
+use super::Product;
+use crate::graph::{Graph, Node, Operand};
+use oxidnn_ops::Operator;
+use oxidnn_ops::ops::{BatchNorm, Binary, BinaryOp, Eltwise, Fused};
+use std::sync::Arc;
+
+pub(super) fn into_producer(graph: &Graph, node: &Node) -> Option<Node> {
+    let fuse = |result: &Operand, step: Option<(BinaryOp, &Operand)>, activation| {
+        let producer = graph.private_producer(result)?;
+        let op = extended(producer, step.map(|(op, _)| op), activation)?;
+        let inputs = producer.inputs.iter().chain(step.map(|(_, operand)| operand));
+        // The operator itself refuses too many steps, and operands that broadcast in other ways.
+        graph.substitute(node, &producer.layer, op, inputs.cloned().collect())
+    };
+    if let Some((function, result)) = node.as_unary() {
+        return fuse(result, None, Some(function));
+    }
+    let (op, activation) = node.as_binary()?;
+    node.operand_orders()
+        .find_map(|[result, operand]| fuse(result, Some((op, operand)), activation))
+}
+
+/// The producer's operator followed by `binary`, with one more input, and then by `activation`.
+fn extended(
+    producer: &Node,
+    binary: Option<BinaryOp>,
+    activation: Option<Eltwise>,
+) -> Option<Arc<dyn Operator>> {
+    if let Some(product) = Product::of(&*producer.op) {
+        let steps = binary.map(Fused::Binary).into_iter().chain(activation.map(Fused::Unary));
+        return Some(product.then(steps));
+    }
+    if let Some(norm) = producer.op.downcast_ref::<BatchNorm>() {
+        let fits = !norm.relu
+            && matches!(binary, None | Some(BinaryOp::Add))
+            && matches!(activation, None | Some(Eltwise::Relu));
+        return fits.then(|| Arc::new(norm.clone().relu(activation.is_some())) as _);
+    }
+    match (producer.as_binary()?, binary) {
+        ((op, None), None) => Some(Arc::new(Binary::new(op).then(activation?))),
+        _ => None,
+    }
+}

@@ -1,0 +1,64 @@
+//! Recognising layer norm where it is spelled out.
+
+use crate::graph::{Graph, Node, Operand, ValueId};
+use oxidnn_ops::ops::{BinaryOp, Eltwise, LayerNorm, Reduce, ReduceOp};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// `d / √(mean(d²) + epsilon)`, where `d` is `x - mean(x)`.
+pub(super) fn recognise(graph: &Graph, node: &Node) -> Option<Node> {
+    let [numerator, deviation] = node.operands_of(BinaryOp::Div)?;
+    let (Eltwise::Sqrt, padded) = graph.producer(deviation)?.as_unary()? else { return None };
+    let epsilon = graph.producer(padded)?.as_scalar_affine().filter(|step| step.scale == 1.0)?;
+    let (squares, axes) = mean(graph, epsilon.x)?;
+    let squares = graph.producer(squares)?;
+    let [first, second] = match squares.as_unary() {
+        Some((Eltwise::Square, both)) => [both; 2],
+        _ => squares.operands_of(BinaryOp::Mul)?,
+    };
+
+    // Some exporters subtract the mean once for each use.
+    let x = centred(graph, numerator, &axes)?;
+    if [first, second].iter().any(|factor| centred(graph, factor, &axes) != Some(x)) {
+        return None;
+    }
+    let norm = LayerNorm::new().axes([axes.start as isize, axes.end as isize - 1]);
+    graph.substitute(
+        node,
+        &node.layer,
+        Arc::new(norm.epsilon(epsilon.shift)),
+        vec![Operand::Value(x)],
+    )
+}
+
+/// Makes a product with a constant the norm's scale, and a sum after that its shift.
+pub(super) fn absorb_scale_and_shift(graph: &Graph, node: &Node) -> Option<Node> {
+    node.operand_orders().find_map(|[normalised, parameter]| {
+        let producer = graph.private_producer(normalised)?;
+        let norm = producer.op.downcast_ref::<LayerNorm>()?;
+        node.operands_of(*[BinaryOp::Mul, BinaryOp::Add].get(producer.inputs.len() - 1)?)?;
+        let dims = graph.desc(normalised).dims();
+        let [first, last] = norm.axes.map(|axis| axis.rem_euclid(dims.len() as isize) as usize);
+        let mut inputs = producer.inputs.clone();
+        inputs.push(Operand::Constant(parameter.constant()?.along(dims, first..last + 1)?));
+        graph.substitute(node, &producer.layer, producer.op.clone(), inputs)
+    })
+}
+
+/// What `operand` is the mean of, and along which run of axes.
+fn mean<'a>(graph: &'a Graph, operand: &Operand) -> Option<(&'a Operand, Range<usize>)> {
+    let node = graph.producer(operand)?;
+    let reduce = node.op.downcast_ref::<Reduce>().filter(|reduce| reduce.op == ReduceOp::Mean)?;
+    let rank = graph.desc(operand).rank() as isize;
+    let mut axes = Vec::from_iter(reduce.axes.iter().map(|axis| axis.rem_euclid(rank) as usize));
+    axes.sort_unstable();
+    let run = *axes.first()?..axes.last()? + 1;
+    run.clone().eq(axes).then_some((&node.inputs[0], run))
+}
+
+/// The `x` of which `operand` is `x - mean(x)` along `axes`.
+fn centred(graph: &Graph, operand: &Operand, axes: &Range<usize>) -> Option<ValueId> {
+    let [x, subtracted] = graph.producer(operand)?.operands_of(BinaryOp::Sub)?;
+    let (averaged, own_axes) = mean(graph, subtracted)?;
+    x.value().filter(|&x| averaged.value() == Some(x) && own_axes == *axes)
+}

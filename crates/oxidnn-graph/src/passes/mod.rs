@@ -1,0 +1,24 @@
+//! Rewrites that make a graph faster, and that change its results by rounding at most.
+
+mod activations;
+mod fold;
+mod fuse;
+mod layer_norm;
+mod pattern;
+mod product;
+mod scale_and_shift;
+
+pub(crate) use product::Product;
+
+use crate::graph::Graph;
+
+/// Spelled-out functions are recognised before folding and fusing can take their parts.
+pub(crate) fn optimise(graph: &mut Graph) {
+    graph.remove_unread();
+    graph.rewrite(activations::recognise);
+    graph.rewrite(layer_norm::recognise);
+    graph.rewrite(layer_norm::absorb_scale_and_shift);
+    graph.rewrite(scale_and_shift::merge);
+    graph.rewrite(fold::into_weights);
+    graph.rewrite(fuse::into_producer);
+}

@@ -1,0 +1,82 @@
+//! Fast neural networks on the CPU, in pure Rust.
+//!
+//! There are three levels, each built on the next. Start at the highest that does what you need.
+//!
+//! # Models
+//!
+//! A `Model` runs a whole network, from an ONNX file or from a function over tensors. It folds and
+//! fuses layers, packs the weights once and plans its memory. It takes inputs of changing sizes,
+//! and one model serves many threads.
+//!
+//! ```no_run
+//! # #[cfg(feature = "graph")] {
+//! use oxidnn::{Model, Tensor};
+//!
+//! let model = Model::load("resnet50.onnx")?;
+//! let image = Tensor::full(&[1, 3, 224, 224], 0.5f32)?;
+//! let scores: Vec<f32> = model.run(&[&image])?[0].to_vec()?;
+//! # }
+//! # Ok::<(), oxidnn::Error>(())
+//! ```
+//!
+//! # Operators
+//!
+//! The operators of [`ops`] run at once on [`Tensor`]s. Dimensions are always in logical order
+//! (batch, channels, then space). Each result stays in the layout that its kernel prefers, and is
+//! converted only when you read it.
+//!
+//! ```
+//! use oxidnn::Tensor;
+//! use oxidnn::ops::{Conv, Pool, PoolKind};
+//!
+//! let image = Tensor::full(&[1, 3, 8, 8], 1f32)?;
+//! let weights = Tensor::full(&[4, 3, 3, 3], 0.5f32)?;
+//! let features = image.apply(Conv::new().padding([1, 1]), &[&weights])?.relu()?;
+//! let strongest = features.apply(Pool::global(PoolKind::Max), &[])?;
+//! assert_eq!(strongest.to_vec::<f32>()?, [13.5; 4]);
+//! # Ok::<(), oxidnn::Error>(())
+//! ```
+//!
+//! # Primitives
+//!
+//! The [`primitives`] work on your own buffers. Describe a problem, plan it once, and execute the
+//! plan as often as you like, without allocating.
+//!
+//! ```
+//! use oxidnn::primitives::{ReduceOp, Reduction};
+//! use oxidnn::{Cpu, DataType, Layout, MemoryDesc};
+//!
+//! let cpu = Cpu::new()?;
+//! let matrix = MemoryDesc::new(&[2, 3], DataType::F32, Layout::RowMajor)?;
+//! let plan = Reduction::new(&matrix, ReduceOp::Sum, &[1]).plan_forward(&cpu)?;
+//! let mut sums = [0f32; 2];
+//! plan.execute(&cpu, &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0], &mut sums)?;
+//! assert_eq!(sums, [6.0, 15.0]);
+//! # Ok::<(), oxidnn::Error>(())
+//! ```
+//!
+//! # Errors
+//!
+//! Bad input gives an error that names the operation and the values. `?` turns the error of any
+//! level into this crate's [`Error`].
+//!
+//! # Threads and instruction sets
+//!
+//! A [`Cpu`] holds the threads, and the instruction set that was found at run time, so a default
+//! build is the fast build. `OXIDNN_NUM_THREADS` and `OXIDNN_MAX_ISA` limit them for the process.
+//! To do so for one model or one set of tensors, make a [`Device`] from a `Cpu` of your own.
+//!
+//! # Features
+//!
+//! | Feature | Default | What it adds |
+//! | --- | --- | --- |
+//! | `graph` | yes | `Model` and `onnx`. Without it, [`Error`] is the operators' own error. |
+//! | `rayon` | no | Running the primitives on rayon's threads |
+
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "graph")]
+pub use oxidnn_graph::{Error, Model, Port, Result, StepProfile, onnx};
+pub use oxidnn_ops::*;
+#[doc(inline)]
+pub use {oxidnn_primitives as primitives, oxidnn_simd as simd};
