@@ -4,7 +4,6 @@
 mod tests;
 
 use crate::cpu::Disjoint;
-use crate::elementwise::ensure_dims;
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::reorder::{Conversion, StridedCopy};
@@ -91,8 +90,7 @@ impl Describe for Concat {
         }
         let open = MemoryDesc::new(&dims, first.data_type(), Layout::Any)?;
         let dst = self.dst.as_ref().unwrap_or(&open);
-        ensure_dims(Self::NAME, "dst", dst, &dims)?;
-        Ok((axis, signature.output("dst", dst)))
+        Ok((axis, signature.output("dst", dst).expect_dims(Self::NAME, "dst", &dims)?))
     }
 }
 

@@ -1,6 +1,7 @@
 //! A function of two tensors.
 
-use super::{BinaryOp, Eltwise, ensure_dims, reference};
+use super::engine::Engine;
+use super::{BinaryOp, Eltwise, reference};
 use crate::memory::broadcast_dims;
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::{Buffer, BufferMut, Cpu, Layout, MemoryDesc, Plan, Request, Result};
@@ -81,8 +82,10 @@ impl Plan<Binary> {
 
 impl Describe for Binary {
     const NAME: &'static str = "binary";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
-        &[Implementation { name: "reference", plan: plan_reference }];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation { name: "vector", plan: plan_vector },
+        Implementation { name: "reference", plan: plan_reference },
+    ];
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {
@@ -91,10 +94,18 @@ impl Describe for Binary {
         let dims = broadcast_dims(Self::NAME, a.dims(), b.dims())?;
         let open = MemoryDesc::new(&dims, a.data_type(), Layout::Any)?;
         let dst = self.dst.as_ref().unwrap_or(&open);
-        ensure_dims(Self::NAME, "dst", dst, &dims)?;
         let signature = Signature::default().input("a", a).input("b", b).output("dst", dst);
-        Ok((self.clone(), signature.floats_only(Self::NAME)?))
+        Ok((
+            self.clone(),
+            signature.expect_dims(Self::NAME, "dst", &dims)?.floats_only(Self::NAME)?,
+        ))
     }
+}
+
+fn plan_vector(&Binary { op, activation, .. }: &Binary, call: &Call) -> Result<Choice, Decline> {
+    Ok(Engine::choice(call, 2, move |isa, operands, dst| {
+        op.map(isa, operands.get([0, 1]), activation, dst);
+    }))
 }
 
 fn plan_reference(&Binary { op, activation, .. }: &Binary, call: &Call) -> Result<Choice, Decline> {

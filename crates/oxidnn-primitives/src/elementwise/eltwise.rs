@@ -153,7 +153,7 @@ impl Eltwise {
             Softplus { beta, threshold } => map_lanes!(simd, dst, |x = src| {
                 let scaled = x * beta;
                 let ramp = scaled.gt(zero).select(x, zero);
-                let bent = (-scaled.abs()).exp().ln_1p().mul_add(simd.splat(beta.recip()), ramp);
+                let bent = (-scaled.abs()).exp_non_positive().ln_1p().mul_add(simd.splat(beta.recip()), ramp);
                 scaled.gt(simd.splat(threshold)).select(x, bent)
             }),
             HardSigmoid { slope, offset } => {

@@ -1,32 +1,24 @@
 //! Primitives that treat each element on its own.
 
 mod binary;
+mod binary_backward;
 mod binary_op;
 mod eltwise;
+pub(crate) mod engine;
+mod gradient;
 pub(crate) mod lanes;
 pub(crate) mod reference;
 mod sum;
+#[cfg(test)]
+pub(crate) mod tests;
 mod unary;
+mod unary_backward;
+pub(crate) mod walk;
 
 pub use binary::Binary;
+pub use binary_backward::BinaryBackward;
 pub use binary_op::BinaryOp;
 pub use eltwise::Eltwise;
 pub use sum::Sum;
 pub use unary::Unary;
-
-use crate::{MemoryDesc, Result, ensure};
-
-/// Checks that the argument with this role has the dimensions `dims`.
-pub(crate) fn ensure_dims(
-    operation: &'static str,
-    role: &str,
-    desc: &MemoryDesc,
-    dims: &[usize],
-) -> Result<()> {
-    ensure!(
-        desc.dims() == dims,
-        operation,
-        "{role} is {desc}, but should have dimensions {dims:?}"
-    );
-    Ok(())
-}
+pub use unary_backward::UnaryBackward;

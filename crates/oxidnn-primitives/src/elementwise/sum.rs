@@ -1,8 +1,11 @@
 //! The weighted sum of several tensors.
 
-use super::{ensure_dims, reference};
+use super::engine::Engine;
+use super::lanes::{Operand, map_lanes};
+use super::reference;
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
-use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result, Scalar, ensure};
+use crate::{Buffer, BufferMut, Cpu, Isa, MemoryDesc, Plan, Result, Scalar, ensure};
+use oxidnn_simd::{Simd, dispatch};
 
 /// Adds `f32`, `f16` or `bf16` tensors of the same dimensions, each times its scale.
 ///
@@ -60,8 +63,10 @@ impl Plan<Sum> {
 
 impl Describe for Sum {
     const NAME: &'static str = "sum";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
-        &[Implementation { name: "reference", plan: plan_reference }];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation { name: "vector", plan: plan_vector },
+        Implementation { name: "reference", plan: plan_reference },
+    ];
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {
@@ -75,14 +80,37 @@ impl Describe for Sum {
             srcs.len()
         );
         let dst = dst.clone().unwrap_or_else(|| srcs[0].any());
-        ensure_dims(Self::NAME, "dst", &dst, srcs[0].dims())?;
-        let mut signature = Signature::default().output("dst", &dst);
-        for src in srcs {
-            ensure_dims(Self::NAME, "a source", src, dst.dims())?;
-            signature = signature.input("src", src);
-        }
+        let signature = srcs
+            .iter()
+            .fold(Signature::default().output("dst", &dst), |signature, src| {
+                signature.input("src", src)
+            })
+            .expect_dims(Self::NAME, "src", srcs[0].dims())?
+            .expect_dims(Self::NAME, "dst", srcs[0].dims())?;
         Ok((self.clone(), signature.floats_only(Self::NAME)?))
     }
+}
+
+fn plan_vector(sum: &Sum, call: &Call) -> Result<Choice, Decline> {
+    let scales: Vec<f32> = sum.scales.iter().map(|scale| scale.0).collect();
+    Ok(Engine::choice(call, 2, move |isa, operands, dst| {
+        if let [only] = scales[..] {
+            let [src] = operands.get([0]);
+            // Adding −0 changes nothing, not even the sign of a zero.
+            return add_scaled(isa, [src, Operand::Repeated(-0.0)], [only, 1.0], dst);
+        }
+        add_scaled(isa, operands.get([0, 1]), [scales[0], scales[1]], dst);
+        for (index, &scale) in scales.iter().enumerate().skip(2) {
+            let [src] = operands.get([index]);
+            add_scaled(isa, [Operand::Dst, src], [1.0, scale], dst);
+        }
+    }))
+}
+
+fn add_scaled(isa: Isa, [a, b]: [Operand<'_>; 2], [a_scale, b_scale]: [f32; 2], dst: &mut [f32]) {
+    dispatch!(isa, |simd| {
+        map_lanes!(simd, dst, |a = a, b = b| b.mul_add(simd.splat(b_scale), a * a_scale));
+    });
 }
 
 fn plan_reference(sum: &Sum, call: &Call) -> Result<Choice, Decline> {

@@ -1,6 +1,7 @@
 //! A function of one tensor.
 
-use super::{Eltwise, ensure_dims, reference};
+use super::engine::Engine;
+use super::{Eltwise, reference};
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Request, Result};
 
@@ -64,16 +65,25 @@ impl Plan<Unary> {
 
 impl Describe for Unary {
     const NAME: &'static str = "unary";
-    const IMPLEMENTATIONS: &'static [Implementation<Eltwise>] =
-        &[Implementation { name: "reference", plan: plan_reference }];
+    const IMPLEMENTATIONS: &'static [Implementation<Eltwise>] = &[
+        Implementation { name: "vector", plan: plan_vector },
+        Implementation { name: "reference", plan: plan_reference },
+    ];
     type Problem = Eltwise;
 
     fn describe(&self) -> Result<(Eltwise, Signature)> {
         self.function.validate(Self::NAME)?;
-        ensure_dims(Self::NAME, "dst", &self.dst, self.src.dims())?;
         let signature = Signature::default().input("src", &self.src).output("dst", &self.dst);
+        let signature = signature.expect_dims(Self::NAME, "dst", self.src.dims())?;
         Ok((self.function, signature.floats_only(Self::NAME)?))
     }
+}
+
+fn plan_vector(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
+    Ok(Engine::choice(call, 1, move |isa, operands, dst| {
+        let [src] = operands.get([0]);
+        function.map(isa, src, dst);
+    }))
 }
 
 fn plan_reference(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
