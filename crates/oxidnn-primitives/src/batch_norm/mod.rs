@@ -1,12 +1,22 @@
 //! Batch normalisation.
 
+mod backward;
+mod forward;
+mod gradient;
 mod reference;
+mod schedule;
+mod sweep;
+#[cfg(test)]
+mod tests;
 
-use crate::elementwise::ensure_dims;
+pub use backward::BatchNormBackward;
+
 use crate::plan::{Describe, Implementation, Signature};
 use crate::{Buffer, BufferMut, Cpu, DataType, Layout, MemoryDesc};
 use crate::{Plan, Request, Result, Scalar, ensure};
 use smallvec::SmallVec;
+
+const VECTOR_ROLES: [&str; 4] = ["scale", "shift", "mean", "variance"];
 
 /// Normalises each channel: `dst = scale * (src - mean) / √(variance + epsilon) + shift`.
 ///
@@ -33,6 +43,7 @@ pub struct BatchNorm {
     axis: usize,
     epsilon: Scalar,
     relu: bool,
+    training: bool,
 }
 
 impl BatchNorm {
@@ -45,7 +56,14 @@ impl BatchNorm {
             axis: 1,
             epsilon: Scalar(1e-5),
             relu: false,
+            training: false,
         }
+    }
+
+    /// Normalises with the batch's own mean and biased variance. They are then no longer inputs,
+    /// but outputs after dst. Those of an empty batch are 0.
+    pub fn training(self) -> Self {
+        BatchNorm { training: true, ..self }
     }
 
     /// Sets the axis of the channels, in place of 1.
@@ -99,7 +117,7 @@ impl Plan<BatchNorm> {
         residual: Option<Buffer<'a>>,
         dst: impl Into<BufferMut<'a>>,
     ) -> Result<()> {
-        self.run(cpu, &inputs(src.into(), &vectors, residual), &mut [dst.into()], None)
+        self.run(cpu, &inputs(&[src.into()], &vectors, residual), &mut [dst.into()], None)
     }
 
     /// Executes a plan from [`BatchNorm::plan_in_place`].
@@ -112,35 +130,57 @@ impl Plan<BatchNorm> {
     ) -> Result<()> {
         self.execute(cpu, Buffer::IN_PLACE, vectors, residual, values)
     }
+
+    /// Executes a plan for [`BatchNorm::training`]. The vectors are scale and shift, and the
+    /// statistics are mean and variance.
+    pub fn execute_training<'a>(
+        &self,
+        cpu: &Cpu,
+        src: impl Into<Buffer<'a>>,
+        vectors: [&'a [f32]; 2],
+        residual: Option<Buffer<'a>>,
+        dst: impl Into<BufferMut<'a>>,
+        statistics: [&'a mut [f32]; 2],
+    ) -> Result<()> {
+        let [mean, variance] = statistics.map(BufferMut::from);
+        let inputs = inputs(&[src.into()], &vectors, residual);
+        self.run(cpu, &inputs, &mut [dst.into(), mean, variance], None)
+    }
 }
 
 fn inputs<'a>(
-    src: Buffer<'a>,
+    tensors: &[Buffer<'a>],
     vectors: &[&'a [f32]],
-    residual: Option<Buffer<'a>>,
-) -> SmallVec<[Buffer<'a>; 6]> {
-    [src].into_iter().chain(vectors.iter().map(|&vector| vector.into())).chain(residual).collect()
+    last: Option<Buffer<'a>>,
+) -> SmallVec<[Buffer<'a>; 8]> {
+    tensors.iter().copied().chain(vectors.iter().map(|&vector| vector.into())).chain(last).collect()
 }
 
 impl Describe for BatchNorm {
     const NAME: &'static str = "batch norm";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] =
-        &[Implementation { name: "reference", plan: reference::plan_forward }];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+        Implementation { name: "vector", plan: forward::plan },
+        Implementation { name: "reference", plan: reference::plan_forward },
+    ];
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {
         let BatchNorm { src, dst, axis, epsilon: Scalar(epsilon), .. } = self;
         ensure!(*axis < src.rank(), Self::NAME, "src {src} has no axis {axis}");
         ensure!(*epsilon >= 0.0, Self::NAME, "epsilon should be 0 or more, got {epsilon}");
-        ensure_dims(Self::NAME, "dst", dst, src.dims())?;
         let vector = self.per_channel()?;
         let mut signature = Signature::default().input("src", src).output("dst", dst);
-        for role in ["scale", "shift", "mean", "variance"] {
-            signature = signature.input(role, &vector);
+        for role in VECTOR_ROLES {
+            signature = match (role, self.training) {
+                ("mean" | "variance", true) => signature.output(role, &vector),
+                _ => signature.input(role, &vector),
+            };
         }
         if let Some(residual) = &self.residual {
-            ensure_dims(Self::NAME, "residual", residual, src.dims())?;
             signature = signature.input("residual", residual);
+        }
+        for role in ["dst", "residual"] {
+            signature = signature.expect_dims(Self::NAME, role, src.dims())?;
         }
         Ok((self.clone(), signature.floats_only(Self::NAME)?))
     }
