@@ -6,6 +6,7 @@ use super::sweep::{MAX_INTERLEAVED, Shape, Shared, Tile, sweep};
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{Isa, MemoryDesc, Request};
 use oxidnn_simd::{F32, Simd, dispatch};
+use std::ops::Range;
 
 /// What multiplies a channel's deviations from its mean.
 pub(super) fn set_factors(factors: &mut [f32], scales: &[f32], variances: &[f32], epsilon: f32) {
@@ -153,7 +154,7 @@ impl TwoPasses for Forward<'_> {
         [pivots, sums, squares]: [&mut [f32]; PARTIALS],
     ) {
         // Corners are often outliers, and so poor pivots.
-        let inside = |range: &std::ops::Range<usize>| range.start + range.len() * 3 / 7;
+        let inside = |range: &Range<usize>| range.start + range.len() * 3 / 7;
         let (src, row, position) = (self.src, inside(&tile.rows), inside(&tile.positions));
         for (pivot, channel) in pivots.iter_mut().zip(tile.channels.clone()) {
             // SAFETY: the element is in the tile, which the caller vouches for.

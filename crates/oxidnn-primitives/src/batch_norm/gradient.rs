@@ -112,15 +112,17 @@ struct Gradient<'a> {
     reads_src: bool,
 }
 
-impl TwoPasses for Gradient<'_> {
-    unsafe fn add_up(&self, isa: Isa, tile: &Tile, [sums, products, _]: [&mut [f32]; PARTIALS]) {
-        let Gradient { incoming, src, diff_residual, reads_src, .. } = *self;
-        let diff_src = self.diff_src.filter(|_| !self.training);
-        dispatch!(isa, |simd| sweep(
+impl Gradient<'_> {
+    /// # Safety
+    /// As for [`TwoPasses::add_up`].
+    #[inline(always)]
+    unsafe fn first_pass<S: Simd>(self, simd: S, tile: &Tile, sums: [&mut [f32]; 2]) {
+        let Gradient { incoming, src, diff_src, diff_residual, reads_src, .. } = self;
+        sweep(
             simd,
             tile,
             self.parameters.map(|values| &values[tile.channels.start..]),
-            [sums, products],
+            sums,
             #[inline(always)]
             // SAFETY: the lanes are in the tile, which the caller vouches for.
             move |lanes, parameters @ [mean, factor, _], [sum, product]| unsafe {
@@ -134,7 +136,26 @@ impl TwoPasses for Gradient<'_> {
                 }
                 [sum + g, g.mul_add(x - mean, product)]
             },
-        ));
+        );
+    }
+}
+
+impl TwoPasses for Gradient<'_> {
+    unsafe fn add_up(&self, isa: Isa, tile: &Tile, [sums, products, _]: [&mut [f32]; PARTIALS]) {
+        let (sums, diff_src) = ([sums, products], self.diff_src.filter(|_| !self.training));
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if diff_src.is_some() || self.diff_residual.is_some() {
+                dispatch!(isa, |simd| Gradient { diff_src, ..*self }.first_pass(simd, tile, sums));
+            } else {
+                // The usual case gets a copy of the loop in which these are constants.
+                dispatch!(isa, |simd| {
+                    let reader =
+                        Gradient { diff_src: None, diff_residual: None, reads_src: true, ..*self };
+                    reader.first_pass(simd, tile, sums);
+                });
+            }
+        }
     }
 
     fn merge<'a>(

@@ -8,7 +8,8 @@ use std::ops::Range;
 pub(super) const MAX_INTERLEAVED: usize = 1024;
 pub(super) const MAX_PLANES: usize = 64;
 /// Short rows are taken in bands of about this many elements, over which parameters and sums stay
-/// in registers. A larger band would stray too far from the order of memory.
+/// in registers. Larger bands stray too far from the order of memory: on Zen 3, 1024 is a third
+/// slower for 16x256x56x56.
 const BAND: usize = 256;
 
 /// A dense tensor as `rows x channels x positions`. With one position, channels are interleaved.
@@ -46,6 +47,38 @@ pub(super) struct Lanes<S> {
     count: usize,
 }
 
+impl<S: Simd> Lanes<S> {
+    /// # Safety
+    /// These lanes of the values at `start` must be readable.
+    #[inline(always)]
+    unsafe fn read(self, start: *const f32) -> F32<S> {
+        let (simd, from) = (self.simd, start.wrapping_add(self.offset));
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if self.count == S::LANES {
+                simd.read(from)
+            } else {
+                simd.read_partial(from, self.count)
+            }
+        }
+    }
+
+    /// # Safety
+    /// These lanes of the values at `start` must be writable.
+    #[inline(always)]
+    unsafe fn write(self, start: *mut f32, values: F32<S>) {
+        let to = start.wrapping_add(self.offset);
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if self.count == S::LANES {
+                values.write(to)
+            } else {
+                values.write_partial(to, self.count)
+            }
+        }
+    }
+}
+
 /// A tensor that many tasks access at once, each within its own tile. Copies stand for the same
 /// memory, which is how an output replaces an input.
 #[derive(Clone, Copy)]
@@ -78,12 +111,9 @@ impl<'a> Shared<'a> {
     /// # Safety
     /// The lanes are of a tile that has this tensor's shape and is the caller's alone.
     #[inline(always)]
-    pub(super) unsafe fn read<S: Simd>(self, Lanes { simd, offset, count }: Lanes<S>) -> F32<S> {
+    pub(super) unsafe fn read<S: Simd>(self, lanes: Lanes<S>) -> F32<S> {
         // SAFETY: the caller's promise is passed on.
-        unsafe {
-            let from = self.start.add(offset);
-            if count == S::LANES { simd.read(from) } else { simd.read_partial(from, count) }
-        }
+        unsafe { lanes.read(self.start) }
     }
 
     /// Writes `values`, or with `add` adds them.
@@ -93,15 +123,7 @@ impl<'a> Shared<'a> {
     #[inline(always)]
     pub(super) unsafe fn write<S: Simd>(self, lanes: Lanes<S>, values: F32<S>, add: bool) {
         // SAFETY: the caller's promise is passed on.
-        unsafe {
-            let values = if add { values + self.read(lanes) } else { values };
-            let to = self.start.add(lanes.offset);
-            if lanes.count == S::LANES {
-                values.write(to);
-            } else {
-                values.write_partial(to, lanes.count);
-            }
-        }
+        unsafe { lanes.write(self.start, if add { values + self.read(lanes) } else { values }) }
     }
 }
 
@@ -150,28 +172,35 @@ fn sweep_interleaved<S: Simd, const P: usize, const A: usize>(
         let rows = band.min(tile.rows.end - first_row);
         let start = tile.shape.offset(first_row, tile.channels.start, 0);
         macro_rules! down_the_band {
-            ($channels:expr, $load:ident, $store:ident) => {{
+            ($first:expr, $count:expr) => {{
+                let channels = Lanes { simd, offset: $first, count: $count };
                 let (mut vectors, mut totals) = ([zero; P], [zero; A]);
-                for index in 0..P {
-                    vectors[index] = simd.$load(&parameters[index][$channels]);
+                // SAFETY: the lanes are within `width`, which every vector was checked to hold.
+                unsafe {
+                    for index in 0..P {
+                        vectors[index] = channels.read(parameters[index].as_ptr());
+                    }
+                    for index in 0..A {
+                        totals[index] = channels.read(sums[index].as_ptr());
+                    }
+                }
+                let mut offset = start + channels.offset;
+                let end = offset + rows * stride;
+                while offset < end {
+                    totals = step(Lanes { offset, ..channels }, vectors, totals);
+                    offset += stride;
                 }
                 for index in 0..A {
-                    totals[index] = simd.$load(&sums[index][$channels]);
-                }
-                for row in 0..rows {
-                    let offset = start + row * stride + $channels.start;
-                    totals = step(Lanes { simd, offset, count: $channels.len() }, vectors, totals);
-                }
-                for index in 0..A {
-                    totals[index].$store(&mut sums[index][$channels]);
+                    // SAFETY: as above.
+                    unsafe { channels.write(sums[index].as_mut_ptr(), totals[index]) };
                 }
             }};
         }
         for vector in 0..width / S::LANES {
-            down_the_band!(vector * S::LANES..vector * S::LANES + S::LANES, load, store);
+            down_the_band!(vector * S::LANES, S::LANES);
         }
         if whole < width {
-            down_the_band!(whole..width, load_partial, store_partial);
+            down_the_band!(whole, width - whole);
         }
     }
 }

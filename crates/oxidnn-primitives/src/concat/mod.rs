@@ -111,14 +111,6 @@ fn dst_layout(call: &Call) -> MemoryDesc {
     }
 }
 
-/// The copy of one source.
-struct Part {
-    copy: StridedCopy,
-    /// In bytes.
-    dst_start: usize,
-    first_task: usize,
-}
-
 fn plan_tiled(&axis: &usize, call: &Call) -> Result<Choice, Decline> {
     let dst = dst_layout(call);
     // A blocked destination is staged, and then the plan does the adding.
@@ -129,23 +121,28 @@ fn plan_tiled(&axis: &usize, call: &Call) -> Result<Choice, Decline> {
         false => src.clone(),
     };
     let srcs: Vec<MemoryDesc> = call.inputs.iter().map(settle).collect();
-    let (mut parts, mut start, mut tasks) = (Vec::new(), 0, 0);
+    let (mut parts, mut start) = (Vec::new(), 0);
     for src in &srcs {
         let slice = dst.slice(axis, start, src.dims()[axis], 1);
         let (view, offset) = slice.ok().flatten().expect("dst is strided and holds every source");
         let copy = StridedCopy::new(src, &view, Conversion::Nearest, add);
-        let first_task = tasks;
-        (start, tasks) = (start + src.dims()[axis], tasks + copy.tasks());
-        parts.push(Part { copy, dst_start: offset * dst.data_type().size(), first_task });
+        parts.push((copy, offset * dst.data_type().size()));
+        start += src.dims()[axis];
     }
 
+    // The copies advance together, so that they fill each stretch of dst while it is in the cache.
+    let rounds = parts.iter().map(|(copy, _)| copy.tasks()).sum::<usize>().div_ceil(parts.len());
     let kernel = move |mut args: Args<'_>| {
         let (isa, inputs, dst) = (args.isa, args.inputs, Disjoint::new(args.output(0)));
-        args.workers.for_each(tasks, |task, _| {
-            let index = parts.partition_point(|part| part.first_task <= task) - 1;
-            let Part { copy, dst_start, first_task } = &parts[index];
-            // SAFETY: each task runs once, and the parts are different slices of a writable tensor.
-            unsafe { copy.run_task(isa, task - first_task, inputs.get(index), &dst, *dst_start) }
+        args.workers.for_each(rounds * parts.len(), |turn, _| {
+            let (round, index) = (turn / parts.len(), turn % parts.len());
+            let (copy, dst_start) = &parts[index];
+            let before =
+                |round: usize| (round as u128 * copy.tasks() as u128 / rounds as u128) as usize;
+            for task in before(round)..before(round + 1) {
+                // SAFETY: each task runs once, and the parts are different slices of a writable tensor.
+                unsafe { copy.run_task(isa, task, inputs.get(index), &dst, *dst_start) };
+            }
         });
     };
     let choice = Choice::new(kernel, srcs, vec![dst]);

@@ -38,17 +38,19 @@ impl Coin {
     /// the elements.
     pub(super) fn toss_all(self, isa: Isa, counters: &Walk, start: usize, mask: &mut [u8]) {
         let step = counters.run().stride as u32;
-        // The compiler vectorises this loop.
         dispatch!(isa, |_simd| counters.for_each_run(
             start..start + mask.len(),
             #[inline(always)]
-            |first, places| {
-                let mut counter = first as u32;
-                for kept in &mut mask[places] {
-                    *kept = self.keeps(counter).into();
-                    counter = counter.wrapping_add(step);
-                }
-            },
+            |first, places| self.toss_run(first as u32, step, &mut mask[places]),
         ));
+    }
+
+    /// The compiler vectorises this loop.
+    #[inline(always)]
+    fn toss_run(self, mut counter: u32, step: u32, mask: &mut [u8]) {
+        for kept in mask {
+            *kept = self.keeps(counter).into();
+            counter = counter.wrapping_add(step);
+        }
     }
 }

@@ -245,11 +245,14 @@ fn plan_reference(backward: &BinaryBackward, call: &Call) -> Result<Choice, Decl
     let BinaryBackward { function, dst_dims, operands, .. } = backward.clone();
     let kernel = move |mut args: Args<'_>| {
         for (index, side) in SIDES.into_iter().enumerate() {
-            let mut sums = vec![0.0; operands[index].element_count()];
-            for (at, &dy) in Indices::new(&dst_dims).zip(args.input::<f32>(0)) {
+            let (diff_dst, inputs) = (args.input::<f32>(0), args.inputs);
+            let gradient = args.output::<f32>(index);
+            let sums: &mut [f64] = cast_slice_mut(&mut args.scratch[..2 * gradient.len()]);
+            sums.fill(0.0);
+            for (at, &dy) in Indices::new(&dst_dims).zip(diff_dst) {
                 let offsets = operands.each_ref().map(|desc| broadcast_offset(desc.dims(), &at));
                 let [a, b] = match function.reads_operands() {
-                    true => [0, 1].map(|side| args.input::<f32>(side + 1)[offsets[side]].into()),
+                    true => [0, 1].map(|side| inputs.get::<f32>(side + 1)[offsets[side]].into()),
                     false => [0.0; 2],
                 };
                 let dy = function.activation_derivative().map_or(dy.into(), |derivative| {
@@ -257,9 +260,9 @@ fn plan_reference(backward: &BinaryBackward, call: &Call) -> Result<Choice, Decl
                 });
                 sums[offsets[index]] += function.op.gradient_reference(side, dy, a, b);
             }
-            let gradient = args.output::<f32>(index).iter_mut();
-            gradient.zip(sums).for_each(|(gradient, sum): (_, f64)| *gradient = sum as f32);
+            gradient.iter_mut().zip(sums).for_each(|(gradient, sum)| *gradient = *sum as f32);
         }
     };
-    Ok(Choice::plain_f32(kernel, call))
+    let largest = call.outputs[0].element_count().max(call.outputs[1].element_count());
+    Ok(Choice::plain_f32(kernel, call).shared_scratch(2 * largest))
 }

@@ -22,7 +22,7 @@ macro_rules! map_lanes {
             [$($operand),+],
             $dst,
             #[inline(always)]
-            |[$($name),+]| $body,
+            move |[$($name),+]| $body,
         )
     };
 }

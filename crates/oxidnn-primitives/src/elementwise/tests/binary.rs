@@ -1,7 +1,7 @@
 use super::{any_float, shapes};
 use crate::BinaryOp::{self, *};
 use crate::testing::{self, Check, cpus, plain};
-use crate::{Binary, BinaryBackward, Eltwise, MemoryDesc, Primitive, Sum};
+use crate::{Binary, BinaryBackward, Eltwise, MemoryDesc, Plan, Primitive, Request, Sum};
 use proptest::{collection::vec, option, prelude::*, sample::select};
 
 const INF: f64 = f64::INFINITY;
@@ -108,6 +108,21 @@ fn ties_share_the_gradient_and_prelu_takes_the_slope_at_zero() {
     check.gives(&backward(&Binary::new(Max, &src, &src)), &[&[2.0, 0.0], &[2.0, 4.0]]);
     let check = check.input(2, &[0.25]);
     check.gives(&backward(&Binary::new(Prelu, &src, &src)), &[&[1.0, 4.0], &[0.0]]);
+}
+
+#[test]
+fn either_gradient_may_replace_an_input() {
+    use Request::{InPlace, Write};
+    let (src, cpu, check) = (plain(&[3, 19]), &cpus()[0], Check::exact());
+    for op in [Add, Sub, Mul] {
+        let backward = backward(&Binary::new(op, &src, &src));
+        let want = check.results(&backward.plan(cpu).unwrap(), cpu, &[]);
+        let both = backward.reads_operands().then_some([InPlace(2), InPlace(0)]);
+        for requests in both.into_iter().chain([[Write, InPlace(0)]]) {
+            let plan = Plan::new(&backward, cpu, &requests).unwrap();
+            assert_eq!(check.results(&plan, cpu, &requests), want, "{op:?} {requests:?}");
+        }
+    }
 }
 
 #[test]
