@@ -8,7 +8,6 @@ use super::{Lines, Panel};
 use crate::cpu::{Disjoint, TASK_ELEMENTS};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
-
 use crate::{Isa, MemoryDesc, Request};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
 use std::ops::Range;
@@ -22,7 +21,6 @@ const STRIDED_BATCH_LINES: usize = 64;
 const SHORT_LINE_VECTORS: usize = 3;
 
 /// A planned pass over the lines of one or two inputs and an output, the first of each of a call.
-#[derive(Clone)]
 pub(crate) struct Sweep {
     pub(crate) lines: Lines,
     /// The lines of a full panel, which is also the distance between a line's values in it.

@@ -1,11 +1,14 @@
 //! Sums, extremes, products and norms over any set of axes.
 
+mod backward;
 mod fold;
 mod reducer;
 mod reference;
+mod spread;
 #[cfg(test)]
 mod tests;
 
+pub use backward::ReductionBackward;
 pub(crate) use reducer::Reducer;
 
 use crate::memory::Dims;
@@ -32,6 +35,13 @@ pub enum ReduceOp {
     L2,
     /// `Σx²`.
     SumOfSquares,
+}
+
+impl ReduceOp {
+    /// Whether the gradient is the same for all values, so that [`ReductionBackward`] does not take them.
+    pub fn is_linear(self) -> bool {
+        matches!(self, ReduceOp::Sum | ReduceOp::Mean)
+    }
 }
 
 /// Reduces a set of axes to length 1.

@@ -13,13 +13,13 @@ use oxidnn_simd::dispatch;
 
 /// Neighbours in memory that are all reduced or all kept, taken as one axis.
 #[derive(Clone, Copy)]
-pub(super) struct Run {
-    pub(super) len: usize,
-    pub(super) reduced: bool,
+struct Run {
+    len: usize,
+    reduced: bool,
 }
 
 /// The runs of a dense tensor, outermost first.
-pub(super) fn runs(desc: &MemoryDesc, axes: &[usize]) -> Vec<Run> {
+fn runs(desc: &MemoryDesc, axes: &[usize]) -> Vec<Run> {
     let run = |axis: usize| Run { len: desc.dims()[axis], reduced: axes.contains(&axis) };
     merge(desc.axis_order().into_iter().map(run).collect())
 }

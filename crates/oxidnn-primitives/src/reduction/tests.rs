@@ -1,41 +1,60 @@
 use crate::ReduceOp::{self, *};
-use crate::testing::{self, Check, any_layout, around_lanes, plain};
-use crate::{DataType, Primitive, Reduction};
-use proptest::{
-    collection::vec,
-    prelude::*,
-    sample::{select, subsequence},
-};
+use crate::lines::testing::tensors;
+use crate::testing::{self, Check, plain};
+use crate::{Primitive, Reduction, ReductionBackward};
+use proptest::{prelude::*, sample::select};
 
 const OPS: [ReduceOp; 8] = [Sum, Mean, Max, Min, Product, L1, L2, SumOfSquares];
 
-fn reductions() -> impl Strategy<Value = Reduction> {
-    let around_vectors =
-        (1..4usize, around_lanes(), around_lanes()).prop_map(|(n, c, w)| vec![n, c, w]);
-    let types = select(&[DataType::F32, DataType::F32, DataType::F16, DataType::Bf16]);
-    let cases = (prop_oneof![vec(1..5usize, 0..6), around_vectors], types).prop_flat_map(
-        |(dims, data_type)| {
-            let axes = subsequence(Vec::from_iter(0..dims.len()), 0..=dims.len());
-            (any_layout(&dims, data_type), select(&OPS), axes)
-        },
-    );
-    cases.prop_map(|(src, op, axes)| Reduction::new(&src, op, &axes))
+fn backward(reduction: &Reduction) -> ReductionBackward {
+    reduction.plan_forward(&testing::cpus()[0]).unwrap().backward()
+}
+
+#[test]
+fn the_gradients_match_finite_differences() {
+    let src = [0.9, -0.3, 0.5, 1.2, -0.8, 0.2, -1.1, 0.7, 1.4, -0.6, 0.4, 1.0];
+    for op in OPS {
+        let reduction = Reduction::new(&plain(&[2, 3, 2]), op, &[0, 2]);
+        Check::within(1e-3)
+            .input(0, &src)
+            .against_finite_differences(&reduction, &backward(&reduction));
+    }
+}
+
+#[test]
+fn gradients_at_ties_and_zeros() {
+    let src = [2.0, 2.0, -3.0, 0.0, 4.0, -3.0, 0.0, 5.0, 0.0, 0.0, 0.0, 0.0];
+    let cases = [
+        (Max, [3.0, 3.0, 0.0, 0.0, 6.0, 0.0, 0.0, 6.0, 0.0, 2.0, 2.0, 2.0]),
+        (Min, [0.0, 0.0, 6.0, 0.0, 0.0, 6.0, 3.0, 0.0, 3.0, 2.0, 2.0, 2.0]),
+        (Product, [-36.0, -36.0, 24.0, -72.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]),
+        (L1, [6.0, 6.0, -6.0, 0.0, 6.0, -6.0, 0.0, 6.0, 0.0, 0.0, 0.0, 0.0]),
+    ];
+    let gradient = |op| backward(&Reduction::new(&plain(&[8, 3]), op, &[1]));
+    for (op, want) in cases {
+        Check::exact().input(0, &[6.0]).input(1, &src).gives(&gradient(op), &[&want]);
+    }
+    Check::exact().input(1, &[0.0]).gives(&gradient(L2), &[&[0.0]]);
 }
 
 #[test]
 fn matches_the_reference() {
-    testing::for_all(200, reductions(), |reduction| {
-        Check::within(1e-5).against_reference(&reduction)
+    testing::for_all(200, (tensors(0), select(&OPS), any::<[bool; 5]>()), |(src, op, reduced)| {
+        let axes = Vec::from_iter((0..src.rank()).filter(|&axis| reduced[axis]));
+        let reduction = Reduction::new(&src, op, &axes);
+        Check::within(1e-5).against_reference(&reduction);
+        Check::within(1e-5).against_reference(&backward(&reduction));
     });
 }
 
 #[test]
 fn large_problems_are_cut_into_stages_and_tasks() {
-    let cases: [(&[usize], &[usize]); 7] = [
+    let cases: [(&[usize], &[usize]); 8] = [
         (&[5, 4097], &[1]),
         (&[3, 9000], &[0, 1]),
         (&[9000, 3], &[1]),
         (&[2, 257, 33], &[1]),
+        (&[2, 4104, 3], &[1]),
         (&[65, 1025], &[0]),
         (&[2, 3, 2100], &[1]),
         (&[300, 3, 70], &[0, 2]),
