@@ -59,7 +59,8 @@ impl<'a> Output<'a> {
 pub(super) fn plan(norm: &BatchNorm, call: &Call) -> Result<Choice, Decline> {
     let BatchNorm { axis, relu, training, .. } = *norm;
     let layout = common_layout([&call.inputs[0], &call.outputs[0]]);
-    let (mut inputs, mut outputs) = (call.inputs.clone(), call.outputs.clone());
+    let mut inputs = call.inputs.clone();
+    let mut outputs: Vec<_> = call.outputs.iter().map(|output| output.row_major()).collect();
     let residual = norm.residual.as_ref().map(|_| inputs.len() - 1);
     [0].into_iter().chain(residual).for_each(|index| inputs[index] = layout.clone());
     let schedule = Schedule::new(&layout, axis, training, call.threads);

@@ -16,7 +16,8 @@ pub(super) fn plan(backward: &BatchNormBackward, call: &Call) -> Result<Choice, 
     let norm = &backward.forward;
     let (training, relu, has_residual) = (norm.training, norm.relu, norm.residual.is_some());
     let layout = common_layout([&call.inputs[1], &call.inputs[0]]);
-    let (mut inputs, mut outputs) = (call.inputs.clone(), call.outputs.clone());
+    let mut inputs = call.inputs.clone();
+    let mut outputs: Vec<_> = call.outputs.iter().map(|output| output.row_major()).collect();
     let tensor_outputs = if has_residual { &[0, 3][..] } else { &[0] };
     tensor_outputs.iter().for_each(|&index| outputs[index] = layout.clone());
     (inputs[0], inputs[1]) = (layout.clone(), layout.clone());
