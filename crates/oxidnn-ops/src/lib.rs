@@ -21,6 +21,7 @@ pub mod autograd;
 mod device;
 mod dispatch;
 pub mod models;
+pub mod mxnet;
 pub mod nn;
 pub mod ops;
 mod tensor;

@@ -4,7 +4,7 @@ use crate::Operator;
 use std::sync::Arc;
 
 /// A tensor of the forward call that a backward operator reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Saved {
     /// The input with this index.

@@ -1,5 +1,6 @@
 //! From an operator and its inputs to a running kernel.
 
+mod adapt;
 mod eager;
 mod gradient;
 mod operator;

@@ -160,6 +160,20 @@ impl Prepared {
         }
     }
 
+    /// A kernel whose work is that of a plan, which `run` executes.
+    pub(crate) fn around(
+        plan: Plan,
+        inputs: Vec<MemoryDesc>,
+        outputs: Vec<MemoryDesc>,
+        run: impl Fn(&Plan, RunArgs<'_, '_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Prepared {
+            scratch_size: plan.scratch_size(),
+            flops: plan.flops(),
+            ..Prepared::new(plan.implementation(), inputs, outputs, move |args| run(&plan, args))
+        }
+    }
+
     /// Describes an input in other terms, which must place the same values in the same memory.
     pub(crate) fn redescribe_input(mut self, index: usize, desc: MemoryDesc) -> Self {
         self.inputs[index] = desc;
@@ -215,16 +229,10 @@ impl Prepared {
 
 impl From<Plan> for Prepared {
     fn from(plan: Plan) -> Self {
-        let (implementation, scratch_size, flops) =
-            (plan.implementation(), plan.scratch_size(), plan.flops());
         let (inputs, outputs) = (plan.input_descs().to_vec(), plan.output_descs().to_vec());
-        Prepared {
-            scratch_size,
-            flops,
-            ..Prepared::new(implementation, inputs, outputs, move |args| {
-                plan.run(args.cpu, args.inputs, args.outputs, None)
-            })
-        }
+        Prepared::around(plan, inputs, outputs, |plan, args| {
+            plan.run(args.cpu, args.inputs, args.outputs, None)
+        })
     }
 }
 

@@ -3,8 +3,8 @@
 use crate::kernel::{Call, Prepared, Request};
 use crate::{DataType, Error, Layout, MemoryDesc, Operator, Result};
 use oxidnn_primitives::ensure;
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
+use std::any::{Any, TypeId, type_name};
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -63,7 +63,14 @@ type Kernel = Arc<dyn Fn(&Call<'_>) -> Result<Prepared> + Send + Sync>;
 /// returning [`Error::Unsupported`].
 #[derive(Clone, Default)]
 pub struct Registry {
-    kernels: HashMap<TypeId, Vec<(Key, Kernel)>>,
+    operators: HashMap<TypeId, Entry>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    type_name: &'static str,
+    /// In the order in which they are tried.
+    kernels: Vec<(Key, Kernel)>,
 }
 
 impl Registry {
@@ -83,13 +90,20 @@ impl Registry {
         let kernel: Kernel = Arc::new(move |call| {
             kernel(call.op.downcast_ref().expect("kernels are filed by type"), call)
         });
-        let kernels = self.kernels.entry(TypeId::of::<Op>()).or_default();
+        let empty = Entry { type_name: type_name::<Op>(), kernels: Vec::new() };
+        let kernels = &mut self.operators.entry(TypeId::of::<Op>()).or_insert(empty).kernels;
         kernels.insert(0, (key, kernel));
         kernels.sort_by_key(|(key, _)| (key.backend == Backend::Plain, key.layout.is_none()));
     }
 
+    /// The type of each operator that has a kernel, and its name.
+    pub(crate) fn operators(&self) -> impl Iterator<Item = (TypeId, &'static str)> {
+        self.operators.iter().map(|(&id, entry)| (id, entry.type_name))
+    }
+
     pub(crate) fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        let kernels = self.kernels.get(&(call.op as &dyn Any).type_id()).into_iter().flatten();
+        let entry = self.operators.get(&(call.op as &dyn Any).type_id());
+        let kernels = entry.into_iter().flat_map(|entry| &entry.kernels);
         let mut refusal = None;
         for (_, kernel) in
             kernels.filter(|(key, _)| call.inputs.first().is_none_or(|input| key.admits(input)))
@@ -132,6 +146,8 @@ fn check(call: &Call<'_>, prepared: Prepared) -> Result<Prepared> {
 
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Registry({} operators)", self.kernels.len())
+        f.debug_set()
+            .entries(self.operators().map(|(_, name)| name).collect::<BTreeSet<_>>())
+            .finish()
     }
 }

@@ -1,12 +1,15 @@
 //! Batch normalisation.
 
-use super::{Scalar, check_parameter, resolve_axis};
+use super::backward::{HasBackward, hint};
+use super::{Backward, Scalar, check_parameter, resolve_axis};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
 use crate::{MemoryDesc, Operator, Result};
 use oxidnn_primitives::{self as primitives, ensure};
 
 /// `scale * (data - mean) / √(variance + epsilon) + shift`, along one axis.
 ///
 /// The inputs are data, scale, shift, mean and variance, and perhaps a residual that is added to the result.
+/// In training, mean and variance are not inputs: the batch's own are used, and are further outputs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct BatchNorm {
@@ -16,11 +19,13 @@ pub struct BatchNorm {
     pub epsilon: Scalar,
     /// ReLU is the last step.
     pub relu: bool,
+    /// It normalises with the batch's mean and biased variance.
+    pub training: bool,
 }
 
 impl Default for BatchNorm {
     fn default() -> Self {
-        BatchNorm { axis: 1, epsilon: Scalar(1e-5), relu: false }
+        BatchNorm { axis: 1, epsilon: Scalar(1e-5), relu: false, training: false }
     }
 }
 
@@ -37,22 +42,54 @@ impl BatchNorm {
         epsilon(epsilon: f32) = Scalar(epsilon);
         /// Sets whether ReLU is the last step.
         relu(relu: bool) = relu;
+        /// Sets whether it normalises with the batch's own statistics.
+        training(training: bool) = training;
+    }
+
+    /// The inputs between the data and the residual.
+    fn vectors(&self) -> &'static [&'static str] {
+        if self.training { &["scale", "shift"] } else { &["scale", "shift", "mean", "variance"] }
     }
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::BatchNorm> {
+        let vectors = self.vectors();
         ensure!(
-            (5..=6).contains(&inputs.len()),
+            (vectors.len() + 1..=vectors.len() + 2).contains(&inputs.len()),
             self.name(),
-            "it takes data, scale, shift, mean, variance and perhaps a residual, but got {inputs:?}"
+            "it takes data, {} and perhaps a residual, but got {inputs:?}",
+            vectors.join(", ")
         );
         let (src, axis) = (&inputs[0], resolve_axis(self, self.axis, &inputs[0])?);
-        for (role, vector) in ["scale", "shift", "mean", "variance"].into_iter().zip(&inputs[1..]) {
+        for (role, vector) in vectors.iter().zip(&inputs[1..]) {
             check_parameter(self, role, vector, &src.dims()[axis..=axis])?;
         }
         let norm = primitives::BatchNorm::new(src).axis(axis).epsilon(self.epsilon.0);
-        let norm = inputs.get(5).into_iter().fold(norm, primitives::BatchNorm::residual);
+        let norm = inputs[vectors.len() + 1..].iter().fold(norm, primitives::BatchNorm::residual);
+        let norm = if self.training { norm.training() } else { norm };
         Ok(if self.relu { norm.relu() } else { norm })
+    }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        use Saved::{Input, Output};
+        let (mean, variance) =
+            if self.training { (Output(1), Output(2)) } else { (Input(3), Input(4)) };
+        let mut saved = vec![Input(0), Input(1), Input(2), mean, variance];
+        let mut of_inputs = vec![0, 1, 2];
+        let residual = self.vectors().len() + 1;
+        if residual < inputs.len() {
+            of_inputs.push(residual);
+            saved.extend(self.relu.then_some(Output(0)));
+        }
+        Ok(vec![Backward::gradient("batch norm backward", self, inputs, saved, of_inputs)])
     }
 }
 
 on_primitive!(BatchNorm, "batch norm");
+
+impl HasBackward for BatchNorm {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        let gradient = forward.backward().diff_dst(&call.inputs()[0]);
+        call.primitive_outputs(&gradient, &Vec::from_iter(0..call.outputs().len()))
+    }
+}

@@ -1,8 +1,10 @@
 //! Convolution and deconvolution.
 
-use super::fusion::{ProductInputs, fusion_setter};
+use super::backward::HasBackward;
+use super::fusion::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
 use super::window::window_setters;
-use super::{Fused, Window};
+use super::{Backward, Fused, Window};
+use crate::kernel::{Call, Gradient, Prepared};
 use crate::{DataType, Layout, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{self as primitives, ensure};
 
@@ -81,6 +83,26 @@ impl Conv {
         }
         Ok(inputs.post_ops.into_iter().fold(conv, primitives::Conv::then))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        let names = [
+            "convolution backward data",
+            "convolution backward weights",
+            "convolution backward bias",
+        ];
+        product_gradients(self, &self.fused, inputs, names)
+    }
 }
 
 on_primitive!(Conv, "convolution");
+
+impl HasBackward for Conv {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        prepare_product_backward!(
+            &self.describe(&backward.inputs)?,
+            &call.inputs()[0],
+            backward,
+            call
+        )
+    }
+}

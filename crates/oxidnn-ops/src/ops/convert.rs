@@ -1,6 +1,8 @@
 //! Changing the element type or the layout.
 
+use super::backward::passed_on;
 use super::exactly;
+use crate::kernel::Gradient;
 use crate::{DataType, MemoryDesc, Result, Tensor};
 use oxidnn_primitives::Reorder;
 
@@ -22,6 +24,10 @@ impl Cast {
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<Reorder> {
         let [src] = exactly(self, inputs)?;
         Ok(Reorder::cast(src, self.to))
+    }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Ok(converted_back(self.to, inputs))
     }
 }
 
@@ -45,9 +51,19 @@ impl Convert {
         let [src] = exactly(self, inputs)?;
         Ok(Reorder::cast(src, self.to.data_type()).dst(&self.to))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Ok(converted_back(self.to.data_type(), inputs))
+    }
 }
 
 on_primitive!(Convert, "reorder");
+
+/// Only a conversion between floats has a gradient.
+fn converted_back(to: DataType, inputs: &[MemoryDesc]) -> Vec<Gradient> {
+    let is_smooth = to.is_float() && inputs[0].data_type().is_float();
+    Vec::from_iter(is_smooth.then(|| passed_on(to, inputs, 0)))
+}
 
 impl Tensor {
     /// The [`Cast`] to a type, which is free if the tensor has it already.

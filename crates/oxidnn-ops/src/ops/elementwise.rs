@@ -1,8 +1,10 @@
 //! Operators that treat each element on its own.
 
-use super::{BinaryOp, Eltwise, exactly};
-use crate::{MemoryDesc, Result, Tensor};
-use oxidnn_primitives as primitives;
+use super::backward::{HasBackward, hint, passed_on};
+use super::{Backward, BinaryOp, Eltwise, exactly};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
+use crate::{MemoryDesc, Operator, Result, Tensor};
+use oxidnn_primitives::{self as primitives, ensure};
 
 /// An activation, a clip or another function of one element.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,13 +20,42 @@ impl Unary {
         Unary { function }
     }
 
+    fn scaling(scale: f32) -> Self {
+        Unary::new(Eltwise::Linear { scale, shift: 0.0 })
+    }
+
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Unary> {
         let [src] = exactly(self, inputs)?;
         Ok(primitives::Unary::new(src, self.function))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        if let Eltwise::Linear { scale, .. } = self.function {
+            return Ok(vec![Gradient::new(Unary::scaling(scale), [], [0])]);
+        }
+        // The next operator usually keeps the result anyway.
+        let saved = if self.function.gradient_follows_from_dst() {
+            Saved::Output(0)
+        } else {
+            Saved::Input(0)
+        };
+        Ok(vec![Backward::gradient("unary backward", self, inputs, [saved], [0])])
+    }
 }
 
 on_primitive!(Unary, "unary");
+
+impl HasBackward for Unary {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        let gradient = forward.backward().diff_dst(&call.inputs()[0]);
+        call.primitive(&if backward.saved == [Saved::Output(0)] {
+            gradient.reading_dst()
+        } else {
+            gradient
+        })
+    }
+}
 
 /// A function of two inputs, which broadcast by NumPy's rules.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,9 +85,40 @@ impl Binary {
             .into_iter()
             .fold(primitives::Binary::new(self.op, a, b), primitives::Binary::then))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        let result = self.infer(inputs)?[0].any();
+        let (mut gradients, mut others) = (Vec::new(), Vec::new());
+        for side in [0, 1] {
+            let is_like_result = inputs[side].any() == result && self.then.is_none();
+            match (is_like_result.then_some(self.op), side) {
+                (Some(BinaryOp::Add), _) | (Some(BinaryOp::Sub), 0) => {
+                    gradients.push(passed_on(result.data_type(), inputs, side));
+                }
+                (Some(BinaryOp::Mul), _) | (Some(BinaryOp::Div), 0) => {
+                    gradients.push(Gradient::new(self.clone(), [Saved::Input(1 - side)], [side]));
+                }
+                _ => others.push(side),
+            }
+        }
+        if !others.is_empty() {
+            let is_linear = matches!(self.op, BinaryOp::Add | BinaryOp::Sub) && self.then.is_none();
+            let saved: &[Saved] = if is_linear { &[] } else { &[Saved::Input(0), Saved::Input(1)] };
+            gradients.push(Backward::gradient("binary backward", self, inputs, saved, others));
+        }
+        Ok(gradients)
+    }
 }
 
 on_primitive!(Binary, "binary");
+
+impl HasBackward for Binary {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        let gradient = forward.backward().diff_dst(&call.inputs()[0]);
+        call.primitive_outputs(&gradient, &backward.of_inputs)
+    }
+}
 
 /// The sum of any number of inputs with equal dimensions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -72,6 +134,10 @@ impl Sum {
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Sum> {
         Ok(primitives::Sum::new(inputs))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Ok((0..inputs.len()).map(|index| passed_on(inputs[0].data_type(), inputs, index)).collect())
+    }
 }
 
 on_primitive!(Sum, "sum");
@@ -85,6 +151,26 @@ impl Tensor {
     /// `max(x, 0)` of each element.
     pub fn relu(&self) -> Result<Tensor> {
         self.map(Eltwise::Relu)
+    }
+
+    /// [`BinaryOp::Prelu`] with one slope for each index of axis 1, or one for all.
+    pub fn prelu(&self, slopes: &Tensor) -> Result<Tensor> {
+        let (rank, count) = (self.dims().len(), slopes.desc().element_count());
+        let channels = self.dims().get(1).or(self.dims().first());
+        let fits = count == 1 || Some(&count) == channels;
+        ensure!(
+            fits,
+            "PReLU",
+            "{slopes:?} should be one slope, or one for each channel of {self:?}"
+        );
+        let dims = [vec![-1], vec![1; rank.saturating_sub(2)]].concat();
+        self.apply(Binary::new(BinaryOp::Prelu), &[&slopes.reshape(&dims[..dims.len().min(rank)])?])
+    }
+
+    /// `(1 - weight) * self + weight * other`, for equal dimensions: one step of a moving average.
+    pub fn blend(&self, other: &Tensor, weight: f32) -> Result<Tensor> {
+        let new = other.apply(Unary::scaling(weight), &[])?;
+        self.apply(Unary::scaling(1.0 - weight), &[])?.apply(Sum::new(), &[&new])
     }
 
     /// The sum, with broadcasting.

@@ -1,8 +1,10 @@
-//! Steps that a product does to its result before storing it.
+//! What the products share: their inputs, their fused steps and their gradients.
 
-use super::{BinaryOp, Eltwise};
+use super::{Backward, BinaryOp, Eltwise};
+use crate::kernel::{Gradient, Saved};
 use crate::{Error, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{PostOp, ensure};
+use std::hash::Hash;
 
 /// A step fused into a [`Conv`](super::Conv), [`Linear`](super::Linear) or [`Matmul`](super::Matmul).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,6 +84,37 @@ impl<'a> ProductInputs<'a> {
         super::check_parameter(op, "bias", bias, &[channels]).map(|()| true)
     }
 }
+
+/// One backward operator for each input of a product, so that each saves only what it reads.
+/// `names` are theirs.
+pub(super) fn product_gradients(
+    op: &(impl Operator + Clone + Eq + Hash),
+    fused: &[Fused],
+    inputs: &[MemoryDesc],
+    names: [&'static str; 3],
+) -> Result<Vec<Gradient>> {
+    if !fused.is_empty() {
+        let reason = format!("it has no gradient with {fused:?} fused; apply those separately");
+        return Err(Error::unsupported(op.name(), reason));
+    }
+    let saved: [&[Saved]; 3] = [&[Saved::Input(1)], &[Saved::Input(0)], &[]];
+    let gradient =
+        |index: usize| Backward::gradient(names[index], op, inputs, saved[index], [index]);
+    Ok((0..inputs.len()).map(gradient).collect())
+}
+
+/// Prepares one of the [`product_gradients`] from the forward primitive, of whichever kind.
+macro_rules! prepare_product_backward {
+    ($forward:expr, $diff_dst:expr, $backward:expr, $call:expr) => {{
+        let forward = $crate::ops::backward::hint($forward, $call)?;
+        match $backward.of_inputs[..] {
+            [0] => $call.primitive_outputs(&forward.backward_data($diff_dst), &[0]),
+            [1] => $call.primitive_outputs(&forward.backward_weights($diff_dst), &[0]),
+            _ => $call.primitive_outputs(&forward.backward_bias($diff_dst), &[0]),
+        }
+    }};
+}
+pub(super) use prepare_product_backward;
 
 /// Defines `then` for an operator that has a `fused` field.
 macro_rules! fusion_setter {

@@ -1,6 +1,8 @@
 //! Layer normalisation.
 
-use super::{Scalar, check_parameter, resolve_axis};
+use super::backward::{HasBackward, hint};
+use super::{Backward, Scalar, check_parameter, resolve_axis};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
 use crate::{MemoryDesc, Operator, Result};
 use oxidnn_primitives::{self as primitives, ensure};
 
@@ -14,11 +16,13 @@ pub struct LayerNorm {
     pub axes: [isize; 2],
     /// What is added to the variance.
     pub epsilon: Scalar,
+    /// The mean and the variance are further outputs, in `f32` and with the axes at length 1.
+    pub statistics: bool,
 }
 
 impl Default for LayerNorm {
     fn default() -> Self {
-        LayerNorm { axes: [-1, -1], epsilon: Scalar(1e-5) }
+        LayerNorm { axes: [-1, -1], epsilon: Scalar(1e-5), statistics: false }
     }
 }
 
@@ -33,6 +37,8 @@ impl LayerNorm {
         axes(axes: [isize; 2]) = axes;
         /// Sets what is added to the variance.
         epsilon(epsilon: f32) = Scalar(epsilon);
+        /// Sets whether the mean and the variance are further outputs.
+        statistics(statistics: bool) = statistics;
     }
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::LayerNorm> {
@@ -49,12 +55,27 @@ impl LayerNorm {
             check_parameter(self, role, parameter, &src.dims()[axes.clone()])?;
         }
         let norm = primitives::LayerNorm::new(src, axes).epsilon(self.epsilon.0);
+        let norm = if self.statistics { norm.keep_statistics() } else { norm };
         Ok(match inputs.len() {
             1 => norm,
             2 => norm.scale(),
             _ => norm.scale().shift(),
         })
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        let saved = Vec::from_iter((0..inputs.len().min(2)).map(Saved::Input));
+        let all = Vec::from_iter(0..inputs.len());
+        Ok(vec![Backward::gradient("layer norm backward", self, inputs, saved, all)])
+    }
 }
 
 on_primitive!(LayerNorm, "layer norm");
+
+impl HasBackward for LayerNorm {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        let gradient = forward.backward().diff_dst(&call.inputs()[0]);
+        call.primitive_outputs(&gradient, &backward.of_inputs)
+    }
+}

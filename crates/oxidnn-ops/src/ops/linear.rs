@@ -1,10 +1,11 @@
 //! The fully connected layer.
 
-use super::fusion::{ProductInputs, fusion_setter};
-use super::{Builtin, Fused, reshaped};
-use crate::kernel::{Call, Prepared};
+use super::backward::HasBackward;
+use super::fusion::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
+use super::{Backward, Builtin, Fused, reshaped};
+use crate::kernel::{Call, Gradient, Prepared};
 use crate::{DataType, MemoryDesc, Operator, Result};
-use oxidnn_primitives::{Matmul, Primitive, ensure};
+use oxidnn_primitives::{InnerProduct, Matmul, Primitive, ensure};
 
 /// `data · weightsᵀ + bias`, for data `[..., in]`, weights `[out, in]` and perhaps a bias `[out]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -61,6 +62,12 @@ impl Operator for Linear {
     fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
         self.describe(inputs)?.infer()
     }
+
+    fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        self.describe(inputs)?;
+        let names = ["linear backward data", "linear backward weights", "linear backward bias"];
+        product_gradients(self, &self.fused, inputs, names)
+    }
 }
 
 impl Builtin for Linear {
@@ -68,5 +75,17 @@ impl Builtin for Linear {
         let prepared = call.primitive(&self.describe(call.inputs())?)?;
         let weights = prepared.inputs()[1].permute(&[1, 0])?;
         Ok(prepared.redescribe_input(1, weights))
+    }
+}
+
+impl HasBackward for Linear {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let (src, weights, diff_dst) =
+            (&backward.inputs[0], &backward.inputs[1], &call.inputs()[0]);
+        let rows = diff_dst.dims()[..diff_dst.rank() - 1].iter().product();
+        let diff_dst = reshaped(diff_dst, &[rows, weights.dims()[0]])?;
+        let forward =
+            InnerProduct::new(&reshaped(src, &[rows, weights.dims()[1]])?, weights).bias();
+        prepare_product_backward!(&forward, &diff_dst, backward, call)
     }
 }

@@ -1,6 +1,8 @@
 //! Local response normalisation.
 
-use super::{Scalar, exactly};
+use super::backward::{HasBackward, hint};
+use super::{Backward, Scalar, exactly};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
 use crate::{MemoryDesc, Result};
 use oxidnn_primitives as primitives;
 
@@ -45,6 +47,17 @@ impl Lrn {
             .bias(self.bias.0);
         Ok(if self.reach_up { lrn.reach_up() } else { lrn })
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Ok(vec![Backward::gradient("LRN backward", self, inputs, [Saved::Input(0)], [0])])
+    }
 }
 
 on_primitive!(Lrn, "LRN");
+
+impl HasBackward for Lrn {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        call.primitive(&forward.backward().diff_dst(&call.inputs()[0]))
+    }
+}

@@ -1,7 +1,9 @@
 //! The matrix product.
 
-use super::Fused;
-use super::fusion::{ProductInputs, fusion_setter};
+use super::backward::HasBackward;
+use super::fusion::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
+use super::{Backward, Fused};
+use crate::kernel::{Call, Gradient, Prepared};
 use crate::{MemoryDesc, Result, Tensor};
 use oxidnn_primitives as primitives;
 
@@ -29,9 +31,25 @@ impl Matmul {
         }
         Ok(inputs.post_ops.into_iter().fold(matmul, primitives::Matmul::then))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        let names = ["matmul backward data", "matmul backward weights", "matmul backward bias"];
+        product_gradients(self, &self.fused, inputs, names)
+    }
 }
 
 on_primitive!(Matmul, "matmul");
+
+impl HasBackward for Matmul {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        prepare_product_backward!(
+            &self.describe(&backward.inputs)?,
+            &call.inputs()[0],
+            backward,
+            call
+        )
+    }
+}
 
 impl Tensor {
     /// The [`Matmul`] of this tensor and `other`.

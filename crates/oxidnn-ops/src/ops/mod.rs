@@ -2,6 +2,17 @@
 //!
 //! Each is plain data: make it with its constructor and builders, and read its fields. Dimensions
 //! are in logical order whatever the layout, and a negative axis counts from the end.
+//!
+//! [`mxnet`](crate::mxnet) makes them from MXNet's names. Paddle's conventions are options:
+//!
+//! | Paddle | Here |
+//! | --- | --- |
+//! | `exclusive`, true or false | [`PoolKind::Average`] or [`PoolKind::AverageWithPadding`] |
+//! | `adaptive`, `global_pooling`, `ceil_mode` | [`Pool::adaptive`], [`Pool::global`], [`PoolRounding::Ceil`] |
+//! | `padding_algorithm` | A [`Padding`]. `SAME` is [`Padding::SameUpper`] without dilation |
+//! | `data_format` with channels last | [`Tensor::move_axis`](crate::Tensor::move_axis), which copies nothing |
+//! | Clip bounds as tensors | [`Clip`] |
+//! | `downscale_in_infer` | [`Dropout::scaled`] |
 
 /// Defines builder methods that each set one field.
 macro_rules! setters {
@@ -14,9 +25,11 @@ macro_rules! setters {
     )*};
 }
 
-/// Implements an operator that is one primitive, which its `describe` method gives.
+/// Implements an operator that is one primitive, which its `describe` method gives. Its
+/// `differentiate` method gives the gradients for valid inputs, and other methods of
+/// [`Operator`] may follow the name.
 macro_rules! on_primitive {
-    ($op:ident, $name:literal) => {
+    ($op:ident, $name:literal $(, $method:item)*) => {
         impl $crate::Operator for $op {
             fn name(&self) -> &'static str {
                 $name
@@ -28,6 +41,16 @@ macro_rules! on_primitive {
             ) -> $crate::Result<Vec<$crate::MemoryDesc>> {
                 oxidnn_primitives::Primitive::infer(&self.describe(inputs)?)
             }
+
+            fn gradients(
+                &self,
+                inputs: &[$crate::MemoryDesc],
+            ) -> $crate::Result<Vec<$crate::kernel::Gradient>> {
+                $crate::Operator::infer(self, inputs)?;
+                self.differentiate(inputs)
+            }
+
+            $($method)*
         }
 
         impl $crate::ops::Builtin for $op {
@@ -41,10 +64,16 @@ macro_rules! on_primitive {
     };
 }
 
+mod backward;
 mod batch_norm;
+mod clip;
 mod concat;
+#[cfg(test)]
+mod contract;
 mod conv;
 mod convert;
+mod cross_entropy;
+mod dropout;
 mod elementwise;
 mod fusion;
 mod layer_norm;
@@ -54,14 +83,21 @@ mod matmul;
 mod pool;
 mod reduce;
 mod resize;
+mod sequence_mask;
 mod softmax;
+mod softmax_output;
+mod uniform;
 mod views;
 mod window;
 
+pub use backward::Backward;
 pub use batch_norm::BatchNorm;
+pub use clip::Clip;
 pub use concat::Concat;
 pub use conv::Conv;
 pub use convert::{Cast, Convert};
+pub use cross_entropy::CrossEntropy;
+pub use dropout::Dropout;
 pub use elementwise::{Binary, Sum, Unary};
 pub use fusion::Fused;
 pub use layer_norm::LayerNorm;
@@ -75,11 +111,14 @@ pub use oxidnn_primitives::{
 pub use pool::{Pool, PoolExtent};
 pub use reduce::Reduce;
 pub use resize::Resize;
+pub use sequence_mask::SequenceMask;
 pub use softmax::Softmax;
+pub(crate) use softmax_output::{Normalisation, SoftmaxOutput};
+pub(crate) use uniform::Uniform;
 pub use views::{Broadcast, Flatten, Reshape, Slice, Transpose};
 pub use window::{Padding, Window};
 
-use crate::kernel::{Backend, Call, Key, Prepared, Registry};
+use crate::kernel::{Backend, BufferMut, Call, Key, Prepared, Registry};
 use crate::{Error, MemoryDesc, Operator, Result};
 
 /// An operator of this crate, with its CPU kernel.
@@ -89,30 +128,39 @@ trait Builtin: Operator {
 
 pub(crate) fn register(registry: &mut Registry) {
     macro_rules! builtins {
-        ($($op:ident),* $(,)?) => { $(registry.register(Key::new(Backend::Cpu), <$op as Builtin>::prepare);)* };
+        ($($op:ident $(+ $backward:ident)?,)*) => {$(
+            registry.register(Key::new(Backend::Cpu), <$op as Builtin>::prepare);
+            $(registry.register(Key::new(Backend::Cpu), <$backward<$op> as Builtin>::prepare);)?
+        )*};
     }
     builtins! {
-        BatchNorm,
-        Binary,
-        Broadcast,
+        BatchNorm + Backward,
+        Binary + Backward,
+        Broadcast + Backward,
         Cast,
+        Clip + Backward,
         Concat,
-        Conv,
+        Conv + Backward,
         Convert,
+        CrossEntropy + Backward,
+        Dropout,
         Flatten,
-        LayerNorm,
-        Linear,
-        Lrn,
-        Matmul,
-        Pool,
-        Reduce,
+        LayerNorm + Backward,
+        Linear + Backward,
+        Lrn + Backward,
+        Matmul + Backward,
+        Pool + Backward,
+        Reduce + Backward,
         Reshape,
-        Resize,
-        Slice,
-        Softmax,
+        Resize + Backward,
+        SequenceMask,
+        Slice + Backward,
+        Softmax + Backward,
+        SoftmaxOutput + Backward,
         Sum,
         Transpose,
-        Unary,
+        Unary + Backward,
+        Uniform,
     }
 }
 
@@ -140,6 +188,11 @@ fn reshaped(input: &MemoryDesc, dims: &[usize]) -> Result<MemoryDesc> {
     input
         .reshape(dims)?
         .map_or_else(|| MemoryDesc::new(dims, input.data_type(), crate::Layout::RowMajor), Ok)
+}
+
+/// An output of a plain kernel.
+fn floats_mut<'a>(output: &'a mut BufferMut<'_>) -> Result<&'a mut [f32]> {
+    output.reborrow().into_slice()
 }
 
 /// Checks a bias, a scale or the like. The dispatcher converts it to the float type that the kernel wants.

@@ -1,9 +1,12 @@
 //! Pooling.
 
+use super::backward::{HasBackward, hint};
 use super::window::window_setters;
-use super::{PoolKind, PoolRounding, Window, exactly};
-use crate::{MemoryDesc, Result};
-use oxidnn_primitives::Pooling;
+use super::{Backward, PoolKind, PoolRounding, Window, exactly};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
+use crate::{MemoryDesc, Operator, Result};
+use oxidnn_primitives::{Pooling, ensure};
+use std::sync::Arc;
 
 /// What sets the windows of a [`Pool`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +32,8 @@ pub struct Pool {
     pub window: Window,
     /// What happens to a last window that hangs over the end.
     pub rounding: PoolRounding,
+    /// Max pooling has a second output, the workspace that its gradient reads.
+    pub training: bool,
 }
 
 impl Pool {
@@ -44,6 +49,7 @@ impl Pool {
             extent: PoolExtent::Global,
             window: Window::default(),
             rounding: PoolRounding::Floor,
+            training: false,
         }
     }
 
@@ -60,7 +66,7 @@ impl Pool {
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<Pooling> {
         let [src] = exactly(self, inputs)?;
-        Ok(match &self.extent {
+        let pooling = match &self.extent {
             PoolExtent::Global => Pooling::global(src, self.kind),
             PoolExtent::Adaptive(output) => Pooling::adaptive(src, self.kind, output),
             PoolExtent::Kernel(kernel) => {
@@ -71,8 +77,37 @@ impl Pool {
                     .dilation(&self.window.dilation);
                 pooling.unequal_padding(begin, end).rounding(self.rounding)
             }
-        })
+        };
+        Ok(if self.training { pooling.training() } else { pooling })
+    }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        ensure!(
+            self.for_training().is_none(),
+            self.name(),
+            "the gradient of max pooling needs the workspace of its form for training"
+        );
+        let saved: &[Saved] = match self.kind {
+            PoolKind::Max => &[Saved::Output(1)],
+            PoolKind::Lp(_) | PoolKind::LpAbs(_) => &[Saved::Input(0), Saved::Output(0)],
+            _ => &[],
+        };
+        Ok(vec![Backward::gradient("pooling backward", self, inputs, saved, [0])])
     }
 }
 
-on_primitive!(Pool, "pooling");
+on_primitive!(
+    Pool,
+    "pooling",
+    fn for_training(&self) -> Option<Arc<dyn Operator>> {
+        let lacks_workspace = self.kind == PoolKind::Max && !self.training;
+        lacks_workspace.then(|| Arc::new(Pool { training: true, ..self.clone() }) as _)
+    }
+);
+
+impl HasBackward for Pool {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        call.primitive(&forward.backward().diff_dst(&call.inputs()[0]))
+    }
+}

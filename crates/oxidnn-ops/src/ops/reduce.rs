@@ -1,6 +1,8 @@
 //! Reducing axes.
 
-use super::{ReduceOp, exactly, resolve_axis};
+use super::backward::{HasBackward, hint};
+use super::{Backward, Broadcast, ReduceOp, exactly, resolve_axis};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
 use crate::{MemoryDesc, Result, Tensor};
 use oxidnn_primitives::Reduction;
 
@@ -26,9 +28,27 @@ impl Reduce {
             self.axes.iter().map(|&axis| resolve_axis(self, axis, src)).collect::<Result<_>>()?;
         Ok(Reduction::new(src, self.op, &axes))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        let saved: &[Saved] = match self.op {
+            ReduceOp::Sum => {
+                return Ok(vec![Gradient::new(Broadcast::new(inputs[0].dims()), [], [0])]);
+            }
+            ReduceOp::Mean => &[],
+            _ => &[Saved::Input(0)],
+        };
+        Ok(vec![Backward::gradient("reduction backward", self, inputs, saved, [0])])
+    }
 }
 
 on_primitive!(Reduce, "reduction");
+
+impl HasBackward for Reduce {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        call.primitive(&forward.backward().diff_dst(&call.inputs()[0]))
+    }
+}
 
 impl Tensor {
     /// Combines all the values into a tensor without axes.

@@ -1,6 +1,8 @@
 //! Resampling.
 
-use super::{Coordinates, Interpolation, Scalar, exactly};
+use super::backward::{HasBackward, hint};
+use super::{Backward, Coordinates, Interpolation, Scalar, exactly};
+use crate::kernel::{Call, Gradient, Prepared};
 use crate::{MemoryDesc, Result};
 use oxidnn_primitives::Resampling;
 
@@ -43,6 +45,17 @@ impl Resize {
             .coordinates(self.coordinates)
             .scales(&scales))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Ok(vec![Backward::gradient("resize backward", self, inputs, [], [0])])
+    }
 }
 
 on_primitive!(Resize, "resize");
+
+impl HasBackward for Resize {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        call.primitive(&forward.backward().diff_dst(&call.inputs()[0]))
+    }
+}

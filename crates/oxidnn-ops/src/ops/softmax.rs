@@ -1,6 +1,8 @@
 //! Softmax and its logarithm.
 
-use super::{Scalar, exactly, resolve_axis};
+use super::backward::{HasBackward, hint};
+use super::{Backward, Scalar, exactly, resolve_axis};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
 use crate::{MemoryDesc, Result, Tensor};
 use oxidnn_primitives as primitives;
 
@@ -35,9 +37,20 @@ impl Softmax {
             .temperature(self.temperature.0);
         Ok(if self.log { softmax.log() } else { softmax })
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Ok(vec![Backward::gradient("softmax backward", self, inputs, [Saved::Output(0)], [0])])
+    }
 }
 
 on_primitive!(Softmax, "softmax");
+
+impl HasBackward for Softmax {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let forward = hint(&self.describe(&backward.inputs)?, call)?;
+        call.primitive(&forward.backward().diff_dst(&call.inputs()[0]))
+    }
+}
 
 impl Tensor {
     /// The [`Softmax`] along an axis.

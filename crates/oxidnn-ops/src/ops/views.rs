@@ -1,16 +1,18 @@
 //! Operators whose result shares the input's storage. Where the layout cannot express the view, as
 //! with blocked storage, the input is copied to row-major order first.
 
-use super::{Builtin, exactly, resolve_axis};
-use crate::kernel::{Call, Prepared};
+use super::backward::{HasBackward, passed_on};
+use super::{Backward, Builtin, ReduceOp, exactly, resolve_axis};
+use crate::kernel::{Call, Gradient, Prepared};
 use crate::{Error, MemoryDesc, Operator, Result, Tensor};
-use oxidnn_primitives::ensure;
+use oxidnn_primitives::{Reduction, ensure};
 use std::ops::Range;
 
 /// A descriptor, and the elements by which its buffer begins after the input's.
 type View = Option<(MemoryDesc, usize)>;
 
-/// Implements an operator whose `view` method gives its result.
+/// Implements an operator whose `view` method gives its result, and whose `differentiate` method
+/// gives the gradient for a valid input.
 macro_rules! as_view {
     ($op:ident, $name:literal) => {
         impl Operator for $op {
@@ -21,6 +23,11 @@ macro_rules! as_view {
             fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
                 let [input] = exactly(self, inputs)?;
                 Ok(self.view(&input.row_major())?.map(|(desc, _)| desc.any()).into_iter().collect())
+            }
+
+            fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+                self.infer(inputs)?;
+                Ok(vec![self.differentiate(inputs)])
             }
         }
 
@@ -46,6 +53,11 @@ impl Reshape {
         Reshape { dims: dims.into() }
     }
 
+    /// Reshapes to the dimensions of some tensor.
+    pub(crate) fn exactly(dims: &[usize]) -> Self {
+        Reshape { dims: dims.iter().map(|&size| size.cast_signed()).collect() }
+    }
+
     fn view(&self, input: &MemoryDesc) -> Result<View> {
         let known = self
             .dims
@@ -66,6 +78,10 @@ impl Reshape {
             .map(|&size| usize::try_from(size).unwrap_or_else(|_| count / known))
             .collect();
         Ok(input.reshape(&dims)?.map(|desc| (desc, 0)))
+    }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Gradient {
+        passed_on(inputs[0].data_type(), inputs, 0)
     }
 }
 
@@ -94,6 +110,10 @@ impl Flatten {
         let (rows, columns) = input.dims().split_at(axis);
         Ok(input.reshape(&[rows.iter().product(), columns.iter().product()])?.map(|desc| (desc, 0)))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Gradient {
+        passed_on(inputs[0].data_type(), inputs, 0)
+    }
 }
 
 as_view!(Flatten, "flatten");
@@ -114,6 +134,12 @@ impl Transpose {
 
     fn view(&self, input: &MemoryDesc) -> Result<View> {
         Ok(Some((input.permute(&self.axes)?, 0)))
+    }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Gradient {
+        let mut back = Vec::from_iter(0..inputs[0].rank());
+        back.sort_by_key(|&axis| self.axes[axis]);
+        Gradient::new(Transpose::new(back), [], [0])
     }
 }
 
@@ -147,9 +173,33 @@ impl Slice {
     fn view(&self, input: &MemoryDesc) -> Result<View> {
         input.slice(resolve_axis(self, self.axis, input)?, self.start, self.len, self.step)
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Gradient {
+        Backward::gradient("slice backward", self, inputs, [], [0])
+    }
 }
 
 as_view!(Slice, "slice");
+
+impl HasBackward for Slice {
+    fn prepare_backward(&self, _: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let whole = &call.outputs()[0];
+        let axis = resolve_axis(self, self.axis, whole)?;
+        let (&Slice { start, len, step, .. }, size) = (self, whole.dims()[axis]);
+        let (count, inner) =
+            (whole.element_count(), whole.dims()[axis + 1..].iter().product::<usize>());
+        call.plain(move |inputs, outputs| {
+            let (parts, whole) = (inputs[0].as_bytes(), outputs[0].reborrow().into_bytes());
+            let run = whole.len() / count * inner;
+            whole.fill(0);
+            for (index, part) in parts.chunks_exact(run).enumerate() {
+                let at = start.wrapping_add_signed((index % len).cast_signed() * step);
+                whole[(index / len * size + at) * run..][..run].copy_from_slice(part);
+            }
+            Ok(())
+        })
+    }
+}
 
 /// Repeats the input to fill larger dimensions, by NumPy's rules.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -168,9 +218,25 @@ impl Broadcast {
     fn view(&self, input: &MemoryDesc) -> Result<View> {
         Ok(input.broadcast_to(&self.dims)?.map(|desc| (desc, 0)))
     }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Gradient {
+        Backward::gradient("broadcast backward", self, inputs, [], [0])
+    }
 }
 
 as_view!(Broadcast, "broadcast");
+
+impl HasBackward for Broadcast {
+    fn prepare_backward(&self, _: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        let (repeated, own) = (&call.inputs()[0], call.outputs()[0].dims());
+        let added = repeated.rank() - own.len();
+        let axes = (0..repeated.rank()).filter(|&axis| axis < added || own[axis - added] == 1);
+        call.primitive_outputs(
+            &Reduction::new(repeated, ReduceOp::Sum, &Vec::from_iter(axes)),
+            &[0],
+        )
+    }
+}
 
 impl Tensor {
     /// The [`Reshape`] to `dims`, of which one may be -1.
@@ -186,6 +252,20 @@ impl Tensor {
     /// The view whose axis `i` is this tensor's axis `axes[i]`.
     pub fn transpose(&self, axes: impl Into<Vec<usize>>) -> Result<Tensor> {
         self.apply(Transpose::new(axes), &[])
+    }
+
+    /// The view in which one axis has moved, and the others keep their order. From -1 to 1, it
+    /// turns `[batch, space..., channels]` into the order that operators take.
+    pub fn move_axis(&self, from: isize, to: isize) -> Result<Tensor> {
+        let mut op = Transpose::new(Vec::from_iter(0..self.dims().len()));
+        let (from, to) =
+            (resolve_axis(&op, from, self.desc())?, resolve_axis(&op, to, self.desc())?);
+        if from == to {
+            return Ok(self.clone());
+        }
+        op.axes.remove(from);
+        op.axes.insert(to, from);
+        self.apply(op, &[])
     }
 
     /// The view of a range of one axis.

@@ -36,7 +36,7 @@ pub struct Window {
 
 impl Window {
     /// The padding before and after axes of these sizes. The primitive checks the values.
-    pub(super) fn pads(&self, sizes: &[usize], kernel: &[usize]) -> (Vec<usize>, Vec<usize>) {
+    pub(crate) fn pads(&self, sizes: &[usize], kernel: &[usize]) -> (Vec<usize>, Vec<usize>) {
         let total = |(axis, (&size, &kernel)): (usize, (&usize, &usize))| {
             let [stride, dilation] = [&self.stride, &self.dilation]
                 .map(|values| values.get(axis).map_or(1, |&value| value.max(1)));

@@ -1,0 +1,110 @@
+//! The backward pass of an operator, as an operator.
+
+use super::{Builtin, Cast, Reshape};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
+use crate::{DataType, MemoryDesc, Operator, Result};
+use oxidnn_primitives::{Plan, Primitive, ensure};
+use std::hash::Hash;
+
+/// Computes gradients of one call of `Op`. [`Operator::gradients`] makes it.
+///
+/// Its inputs are the gradient of the call's first output, then the saved tensors. A gradient has
+/// the dimensions and type of its value.
+///
+/// ```
+/// use oxidnn_ops::{Operator, Tensor, compute, ops::{Eltwise, Unary}};
+///
+/// let (square, x) = (Unary::new(Eltwise::Square), Tensor::from_slice(&[2], &[3f32, -4.0])?);
+/// let backward = &square.gradients(&[x.desc().clone()])?[0];
+/// let slopes = compute(&*backward.op, &[&Tensor::full(&[2], 1f32)?, &x], &mut [])?;
+/// assert_eq!(slopes[0].to_vec::<f32>()?, [6.0, -8.0]);
+/// # Ok::<(), oxidnn_ops::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Backward<Op> {
+    name: &'static str,
+    /// The forward operator.
+    pub forward: Op,
+    /// The forward call's inputs, as they lay.
+    pub inputs: Vec<MemoryDesc>,
+    /// What it reads of the forward call.
+    pub saved: Vec<Saved>,
+    /// For each of its outputs, the index of the forward input whose gradient that is.
+    pub of_inputs: Vec<usize>,
+}
+
+impl<Op: Operator + Clone + Eq + Hash> Backward<Op> {
+    /// An entry for [`Operator::gradients`]: the operator `name` reads `saved` of the call of
+    /// `forward` on `inputs`, and gives the gradients of those numbered `of_inputs`.
+    pub fn gradient(
+        name: &'static str,
+        forward: &Op,
+        inputs: &[MemoryDesc],
+        saved: impl Into<Vec<Saved>>,
+        of_inputs: impl Into<Vec<usize>>,
+    ) -> Gradient {
+        let (saved, of_inputs) = (saved.into(), of_inputs.into());
+        let op = Backward {
+            name,
+            forward: forward.clone(),
+            inputs: inputs.to_vec(),
+            saved: saved.clone(),
+            of_inputs: of_inputs.clone(),
+        };
+        Gradient::new(op, saved, of_inputs)
+    }
+}
+
+impl<Op: Operator + Clone + Eq + Hash> Operator for Backward<Op> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
+        let results = self.forward.infer(&self.inputs)?;
+        let find = |saved: &Saved| {
+            let (side, index) = match *saved {
+                Saved::Input(index) => (&self.inputs, index),
+                Saved::Output(index) => (&results, index),
+            };
+            ensure!(index < side.len(), self.name, "the forward call has no {saved:?}");
+            Ok(side[index].any())
+        };
+        let expected: Vec<_> =
+            [Saved::Output(0)].iter().chain(&self.saved).map(find).collect::<Result<_>>()?;
+        ensure!(
+            inputs.iter().map(MemoryDesc::any).eq(expected.iter().cloned()),
+            self.name,
+            "it takes {expected:?}, but got {inputs:?}"
+        );
+        self.of_inputs.iter().map(|&index| find(&Saved::Input(index))).collect()
+    }
+}
+
+/// An operator of this crate whose [`Backward`] has a CPU kernel.
+pub(super) trait HasBackward: Operator + Clone + Eq + Hash {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared>;
+}
+
+impl<Op: HasBackward> Builtin for Backward<Op> {
+    fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
+        self.forward.prepare_backward(self, call)
+    }
+}
+
+/// The forward plan, from which a backward primitive takes its layouts.
+pub(super) fn hint<P: Primitive>(forward: &P, call: &Call<'_>) -> Result<Plan<P>> {
+    Plan::new(forward, call.device().engine(), &[])
+}
+
+/// Hands on a gradient of type `from` as that of the input with this index, which has as many
+/// elements. It is a view, unless the types differ and so the dimensions do not.
+pub(super) fn passed_on(from: DataType, inputs: &[MemoryDesc], index: usize) -> Gradient {
+    let input = &inputs[index];
+    if input.data_type() == from {
+        Gradient::new(Reshape::exactly(input.dims()), [], [index])
+    } else {
+        Gradient::new(Cast::new(input.data_type()), [], [index])
+    }
+}
