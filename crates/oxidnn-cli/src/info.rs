@@ -1,7 +1,7 @@
 //! `oxidnn info`.
 
 use anyhow::Result;
-use oxidnn_primitives::{Cpu, Isa};
+use oxidnn::primitives::{Cpu, Isa};
 use std::{env, io::Write};
 use sysinfo::{CpuRefreshKind, RefreshKind, System};
 

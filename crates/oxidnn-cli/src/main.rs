@@ -1,17 +1,36 @@
 //! The `oxidnn` command.
 
 mod bench;
+mod classify;
+mod files;
 mod info;
+mod inputs;
+mod model;
+mod npy;
+mod photo;
+mod pretrained;
+mod run;
 
 use anyhow::{Error, Result};
 use clap::Parser;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+const ENVIRONMENT: &str = "\
+Environment:
+  OXIDNN_NUM_THREADS  How many threads to use [default: one for each CPU that may be used]
+  OXIDNN_MAX_ISA      The widest instruction set to use: avx512, avx2, neon or portable
+  OXIDNN_VERBOSE      Set to 1 to log each primitive on standard error
+  OXIDNN_CACHE        Where downloaded models are kept [default: oxidnn in your cache folder]
+  HF_ENDPOINT         The model hub [default: https://huggingface.co]
+  HF_TOKEN            A token for private and gated models";
+
 /// Runs and times neural networks on the CPU.
 #[derive(Parser)]
-#[command(name = "oxidnn", version)]
+#[command(name = "oxidnn", version, after_help = ENVIRONMENT)]
 enum Command {
+    Classify(classify::Classify),
+    Run(run::Run),
     /// Time a model or single primitives
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -22,6 +41,8 @@ enum Command {
 impl Command {
     fn run(self, out: &mut dyn Write) -> Result<()> {
         match self {
+            Command::Classify(classify) => classify.run(out),
+            Command::Run(run) => run.run(out),
             Command::Bench(bench) => bench.run(out),
             Command::Info => info::run(out),
         }

@@ -1,8 +1,10 @@
 //! `oxidnn bench`.
 
 mod job;
+mod model;
 mod notation;
 mod problems;
+mod profile;
 mod timing;
 
 use anyhow::Result;
@@ -12,12 +14,14 @@ use std::io::Write;
 
 #[derive(Subcommand)]
 pub(crate) enum Bench {
+    Model(model::BenchModel),
     Problems(problems::Problems),
 }
 
 impl Bench {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         match self {
+            Bench::Model(model) => model.run(out),
             Bench::Problems(problems) => problems.run(out),
         }
     }

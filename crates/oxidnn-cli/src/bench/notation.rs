@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
-use oxidnn_primitives::Layout;
+use oxidnn::primitives::Layout;
 use std::str::FromStr;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -120,4 +120,25 @@ fn take_while<'a>(text: &mut &'a str, belongs: impl Fn(char) -> bool) -> &'a str
     let taken;
     (taken, *text) = text.split_at(text.find(|letter| !belongs(letter)).unwrap_or(text.len()));
     taken
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_size_goes_to_its_field_and_dilation_counts_from_zero() {
+        let expected = Sizes {
+            groups: 2,
+            batch: 3,
+            in_channels: 4,
+            out_channels: 6,
+            side: 50,
+            kernel: 7,
+            stride: 8,
+            dilation: 10,
+            padding: 11,
+        };
+        assert_eq!("g2mb3ic4ih50oc6kh7sh8dh9ph11".parse::<Sizes>().unwrap(), expected);
+    }
 }

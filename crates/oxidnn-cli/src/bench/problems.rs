@@ -2,10 +2,10 @@
 
 use super::job::Job;
 use super::notation::Problem;
-use super::timing::{Timings, gflops, milliseconds, parse_seconds};
+use super::timing::{gflops, milliseconds, parse_seconds};
 use anyhow::{Context, Result};
 use clap::Args;
-use oxidnn_primitives::{Cpu, Memory};
+use oxidnn::primitives::Cpu;
 use std::{fs, io::Write, path::PathBuf, time::Duration};
 
 /// Time single primitives, one for each line of a file
@@ -56,12 +56,9 @@ impl Problems {
 
     /// The last three columns.
     fn measure(&self, cpu: &Cpu, problem: &Problem) -> Result<String> {
-        let Job { plan, inputs, mut outputs } = Job::prepare(cpu, problem)?;
-        let inputs: Vec<_> = inputs.iter().map(Memory::view).collect();
-        let mut outputs: Vec<_> = outputs.iter_mut().map(Memory::view_mut).collect();
-        let call = || Ok(plan.run(cpu, &inputs, &mut outputs, None)?);
-        let time = Timings::measure(self.seconds, call)?.median();
-        let (ms, gflops) = (milliseconds(time), gflops(plan.flops(), time));
-        Ok(format!("{ms:.4}\t{gflops:.1}\t{}:{}", plan.implementation(), cpu.isa()))
+        let mut job = Job::prepare(cpu, problem)?;
+        let time = job.measure(cpu, self.seconds)?.median();
+        let (ms, gflops) = (milliseconds(time), gflops(job.plan.flops(), time));
+        Ok(format!("{ms:.4}\t{gflops:.1}\t{}:{}", job.plan.implementation(), cpu.isa()))
     }
 }

@@ -14,6 +14,12 @@ pub(super) fn parse_seconds(text: &str) -> Result<Duration> {
 pub(super) struct Timings(Vec<Duration>);
 
 impl Timings {
+    /// Takes at least one time.
+    pub(super) fn new(mut times: Vec<Duration>) -> Self {
+        times.sort_unstable();
+        Timings(times)
+    }
+
     /// Repeats `call` five times, and then until the calls have used up `budget`.
     pub(super) fn measure(budget: Duration, mut call: impl FnMut() -> Result<()>) -> Result<Self> {
         let (mut times, mut spent) = (Vec::new(), Duration::ZERO);
@@ -24,8 +30,15 @@ impl Timings {
             times.push(time);
             spent += time;
         }
-        times.sort_unstable();
-        Ok(Timings(times))
+        Ok(Timings::new(times))
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn fastest(&self) -> Duration {
+        self.0[0]
     }
 
     pub(super) fn median(&self) -> Duration {

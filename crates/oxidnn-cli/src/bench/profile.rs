@@ -1,0 +1,81 @@
+//! The table of `bench model --profile`.
+
+use super::timing::{Timings, gflops, milliseconds};
+use anyhow::Result;
+use oxidnn::{Model, StepProfile, Tensor};
+use serde::Serialize;
+use std::{io::Write, time::Duration};
+
+#[derive(Serialize)]
+pub(super) struct LayerReport {
+    layer: String,
+    operator: String,
+    implementation: String,
+    output: Vec<usize>,
+    /// The median.
+    ms: f64,
+    /// Of the sum of all layers' times, from 0 to 1.
+    share: f64,
+    /// Zero where memory bounds the work.
+    gflops: f64,
+}
+
+pub(super) fn measure(
+    model: &Model,
+    inputs: &[&Tensor],
+    budget: Duration,
+) -> Result<Vec<LayerReport>> {
+    let steps = model.profile(inputs)?;
+    let mut times = vec![Vec::new(); steps.len()];
+    Timings::measure(budget, || {
+        let profile = model.profile(inputs)?;
+        times.iter_mut().zip(profile).for_each(|(times, step)| times.push(step.time()));
+        Ok(())
+    })?;
+
+    let medians = Vec::from_iter(times.into_iter().map(|times| Timings::new(times).median()));
+    let total = medians.iter().sum::<Duration>().max(Duration::from_nanos(1));
+    let report = |(step, time): (&StepProfile, Duration)| LayerReport {
+        layer: step.layer().to_owned(),
+        operator: step.operator().to_owned(),
+        implementation: step.implementation().to_owned(),
+        output: step.output().dims().to_vec(),
+        ms: milliseconds(time),
+        share: time.div_duration_f64(total),
+        gflops: gflops(step.flops(), time),
+    };
+    Ok(steps.iter().zip(medians).map(report).collect())
+}
+
+pub(super) fn print(layers: &[LayerReport], out: &mut dyn Write) -> Result<()> {
+    const TEXT_COLUMNS: usize = 4;
+    let heading = ["layer", "operator", "implementation", "output", "ms", "share", "GFLOP/s"];
+    let mut rows = vec![heading.map(String::from)];
+    rows.extend(layers.iter().map(|layer| {
+        [
+            layer.layer.clone(),
+            layer.operator.clone(),
+            layer.implementation.clone(),
+            Vec::from_iter(layer.output.iter().map(usize::to_string)).join("x"),
+            format!("{:.3}", layer.ms),
+            format!("{:.1}%", layer.share * 100.0),
+            if layer.gflops > 0.0 { format!("{:.1}", layer.gflops) } else { "-".into() },
+        ]
+    }));
+
+    // A name from a file can be of any length, and `format!` panics at widths beyond 16 bits.
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(100)).max();
+    let widths = Vec::from_iter((0..heading.len()).filter_map(width));
+    for row in &rows {
+        let pad = |(column, (cell, &width)): (usize, (&String, &usize))| match column {
+            ..TEXT_COLUMNS => format!("{cell:<width$}"),
+            _ => format!("{cell:>width$}"),
+        };
+        writeln!(
+            out,
+            "{}",
+            Vec::from_iter(row.iter().zip(&widths).enumerate().map(pad)).join("  ")
+        )?;
+    }
+    Ok(())
+}

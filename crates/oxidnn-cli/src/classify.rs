@@ -1,0 +1,101 @@
+//! `oxidnn classify`.
+
+use crate::pretrained::{Labels, Pretrained};
+use crate::{model, photo};
+use anyhow::{Result, ensure};
+use clap::Args;
+use oxidnn::Tensor;
+use serde::Serialize;
+use std::{io::Write, num::NonZero, path::PathBuf};
+
+const SAMPLE: &[u8] = include_bytes!("../assets/chelsea.png");
+const SAMPLE_NAME: &str = "chelsea.png (built in; CC0, by Stéfan van der Walt)";
+
+/// Name what is in photos, with a pretrained ResNet
+///
+/// A model from the hub is downloaded once and then kept. An image that cannot be read is reported
+/// and the others are still classified, but the exit status is 1.
+#[derive(Args)]
+pub(crate) struct Classify {
+    /// PNG, JPEG, GIF, BMP or WebP files [default: a built-in photo of a cat]
+    #[arg(value_name = "IMAGE")]
+    images: Vec<PathBuf>,
+    /// A ResNet saved by transformers or timm, such as timm/resnet18.a1_in1k
+    #[arg(long, value_name = "HUB_ID|FOLDER", default_value = "microsoft/resnet-50")]
+    model: PathBuf,
+    /// How many classes to show for each image
+    #[arg(long, value_name = "N", default_value = "5")]
+    top: NonZero<usize>,
+    /// Print one JSON array, with an object for each image
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Classification {
+    image: String,
+    /// The likeliest first.
+    predictions: Vec<Prediction>,
+}
+
+#[derive(Serialize)]
+struct Prediction {
+    class: usize,
+    label: String,
+    probability: f32,
+}
+
+impl Classify {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        let Pretrained { network, preprocessing, labels } = Pretrained::load(&self.model)?;
+        let model = model::from_classifier(network)?;
+        let sample = self.images.is_empty().then(|| (SAMPLE_NAME.into(), photo::decode(SAMPLE)));
+        let given = self.images.iter().map(|path| (path.display().to_string(), photo::open(path)));
+
+        let (mut results, mut broken) = (Vec::new(), 0);
+        for (name, image) in sample.into_iter().chain(given) {
+            let Ok(image) = image.inspect_err(crate::report) else {
+                broken += 1;
+                continue;
+            };
+            let logits = &model.run(&[&preprocessing.apply(&image)?])?[0];
+            let result = Classification { image: name, predictions: self.rank(logits, &labels)? };
+            if self.json {
+                results.push(result);
+            } else {
+                result.print(out)?;
+            }
+        }
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string(&results)?)?;
+        }
+        ensure!(broken == 0, "{broken} of {} images could not be read", self.images.len());
+        Ok(())
+    }
+
+    fn rank(&self, logits: &Tensor, labels: &Labels) -> Result<Vec<Prediction>> {
+        let probabilities = logits.softmax(-1)?.to_vec::<f32>()?;
+        ensure!(!probabilities.iter().any(|value| value.is_nan()), "the model's output is NaN");
+
+        // Logits keep apart the classes whose probabilities all round to zero.
+        let logits = logits.to_vec::<f32>()?;
+        let mut classes = Vec::from_iter(0..logits.len());
+        classes.sort_by(|&left, &right| logits[right].total_cmp(&logits[left]));
+        let prediction = |class| Prediction {
+            class,
+            label: labels.get(&class).cloned().unwrap_or_else(|| format!("class {class}")),
+            probability: probabilities[class],
+        };
+        Ok(classes.into_iter().take(self.top.get()).map(prediction).collect())
+    }
+}
+
+impl Classification {
+    fn print(&self, out: &mut dyn Write) -> Result<()> {
+        writeln!(out, "{}", self.image)?;
+        for Prediction { label, probability, .. } in &self.predictions {
+            writeln!(out, "{:7.2}%  {label}", probability * 100.0)?;
+        }
+        Ok(())
+    }
+}

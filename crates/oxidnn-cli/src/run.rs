@@ -1,0 +1,41 @@
+//! `oxidnn run`.
+
+use crate::inputs::{self, Inputs};
+use crate::{files, model, npy};
+use anyhow::{Result, bail};
+use clap::Args;
+use std::{io::Write, path::PathBuf};
+
+/// Run a model on tensors from files
+///
+/// Writes output_0.npy, output_1.npy and so on, in the order of the model's outputs, and prints the
+/// name, type and shape of each.
+#[derive(Args)]
+pub(crate) struct Run {
+    /// An ONNX file, or a ResNet's folder or hub id
+    model: PathBuf,
+    /// .npy or ONNX .pb tensors; those without a name go to the model's inputs in order
+    #[arg(long = "input", value_name = "[NAME=]FILE", num_args = 1..)]
+    inputs: Vec<String>,
+    /// The folder for the outputs, which is made if need be
+    #[arg(long, value_name = "DIR")]
+    output_dir: PathBuf,
+}
+
+impl Run {
+    pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        let model = model::load(&self.model)?.model;
+        let inputs = Inputs::read(model.inputs(), &self.inputs)?
+            .finish(|port| bail!("no --input was given for {port}"))?;
+        let outputs = model.run(&Vec::from_iter(&inputs))?;
+
+        // Printing comes last, so that a closed pipe costs no file.
+        let mut lines = Vec::new();
+        for (number, (port, tensor)) in model.outputs().iter().zip(&outputs).enumerate() {
+            let path = self.output_dir.join(format!("output_{number}.npy"));
+            files::write(&path, &npy::encode(tensor)?)?;
+            writeln!(lines, "{}: {} -> {}", port.name(), inputs::describe(tensor), path.display())?;
+        }
+        Ok(out.write_all(&lines)?)
+    }
+}

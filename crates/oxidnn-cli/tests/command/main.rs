@@ -1,0 +1,12 @@
+//! Runs the command as a user would, on tiny models that the tests make. Nothing leaves the machine.
+
+mod bench_model;
+mod bench_problems;
+mod classify;
+#[cfg(feature = "hub")]
+mod hub;
+mod info;
+mod onnx;
+mod resnets;
+mod run;
+mod sandbox;
