@@ -24,6 +24,8 @@ mod node;
 mod operators;
 mod proto;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use import::import;
 

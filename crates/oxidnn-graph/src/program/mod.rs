@@ -3,6 +3,8 @@
 mod lower;
 mod packed;
 mod placement;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use packed::PackedConstants;
 

@@ -39,10 +39,11 @@ pub(super) fn place(buffers: &[Lifetime]) -> Result<(Vec<usize>, usize)> {
     let mut live: Vec<(Range<usize>, usize)> = Vec::new();
     let mut recent = VecDeque::new();
     for buffer in buffers {
-        for (dead, _) in live.extract_if(.., |(_, last_step)| *last_step < buffer.first_step) {
-            recent.push_front(dead);
-            recent.truncate(RECENT_BUFFERS);
-        }
+        let mut dead: Vec<_> =
+            live.extract_if(.., |(_, last_step)| *last_step < buffer.first_step).collect();
+        dead.sort_by_key(|&(_, last_step)| last_step);
+        dead.into_iter().for_each(|(freed, _)| recent.push_front(freed));
+        recent.truncate(RECENT_BUFFERS);
         let bytes = buffer.aligned_bytes();
         let starts = [0].into_iter().chain(live.iter().map(|(taken, _)| taken.end));
         let ends = live.iter().map(|(taken, _)| taken.start).chain([size]);
