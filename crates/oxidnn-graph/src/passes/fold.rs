@@ -52,7 +52,7 @@ fn steps<'a>(node: &'a Node, result: &Operand, dims: &[usize], axis: usize) -> O
     let per_channel = |constant: &Constant| constant.along(dims, axis..axis + 1);
     if let Some(norm) = node.op.downcast_ref::<BatchNorm>() {
         let own_axis = norm.axis.rem_euclid(dims.len() as isize) as usize;
-        if own_axis != axis || node.inputs[0].value() != result.value() {
+        if norm.training || own_axis != axis || node.inputs[0].value() != result.value() {
             return None;
         }
         let [scale, shift, mean, variance] =

@@ -152,6 +152,10 @@ fn other_steps_stay_out_of_the_weights() {
     assert_eq!(steps(|x| batch_norm(&conv(x)?.relu()?)), ["convolution+relu", "batch norm"]);
     assert_eq!(steps(own_weights), ["convolution", "batch norm"]);
     assert_eq!(steps(along_width), ["convolution", "batch norm"]);
+    let in_training = |x: &Tensor| {
+        conv(x)?.apply(BatchNorm::new().training(true), &[&noise(&[4], 3), &noise(&[4], 4)])
+    };
+    assert_eq!(steps(in_training), ["convolution", "batch norm"]);
     // There are as many columns as channels.
     assert_eq!(steps(|x| conv(x)?.mul(&noise(&[4], 7))), ["convolution", "mul"]);
     assert_eq!(steps(|x| per_channel(7).sub(&conv(x)?)), ["convolution", "sub"]);

@@ -10,13 +10,17 @@ pub(super) const OPERATORS: Table =
 fn gemm(node: &mut Node<'_>) -> Result<Translation> {
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
     let (op, transpose_a, transpose_b) = (node.op, node.flag("transA")?, node.flag("transB")?);
-    let matrix = move |factor: &Tensor, transpose| match factor.dims() {
-        [_, _] if transpose => factor.transpose([1, 0]),
-        [_, _] => Ok(factor.clone()),
-        dims => Err(op.invalid(format!("a factor of {dims:?} is not a matrix"))),
-    };
+    let takes_any_rank = node.opset >= 29;
     node.compute(move |[a, b], [c]| {
-        let product = scaled(&matrix(a, transpose_a)?.matmul(&matrix(b, transpose_b)?)?, alpha)?;
+        if b.dims().len() != 2 || (a.dims().len() != 2 && !takes_any_rank) {
+            return Err(op.invalid(format!(
+                "{:?} and {:?} should be matrices",
+                a.dims(),
+                b.dims()
+            )));
+        }
+        let product = matmul(&transposed_if(transpose_a, a)?, &transposed_if(transpose_b, b)?)?;
+        let product = scaled(&product, alpha)?;
         let Some(c) = c.filter(|_| beta != 0.0) else { return Ok(product) };
         let sum = product.add(&scaled(c, beta)?)?;
         if sum.dims() != product.dims() {
@@ -28,6 +32,16 @@ fn gemm(node: &mut Node<'_>) -> Result<Translation> {
         }
         Ok(sum)
     })
+}
+
+/// Swaps the last two axes, if there are two.
+fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
+    match factor.dims().len() {
+        rank @ 2.. if wanted => {
+            factor.transpose(Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))
+        }
+        _ => Ok(factor.clone()),
+    }
 }
 
 /// A vector is a row on the left and a column on the right, and the result lacks that axis.

@@ -2,7 +2,7 @@
 
 use super::{Node, Table, Translation, reshaped};
 use oxidnn_ops::ops::{Eltwise, Reduce, ReduceOp};
-use oxidnn_ops::{Result, Tensor};
+use oxidnn_ops::{DataType, Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
     ("ReduceL1", |node| plain(node, ReduceOp::L1)),
@@ -23,7 +23,10 @@ fn plain(node: &mut Node<'_>, op: ReduceOp) -> Result<Translation> {
 }
 
 fn log_sum(x: &Tensor, axes: &[isize]) -> Result<Tensor> {
-    x.apply(Reduce::new(ReduceOp::Sum, axes), &[])?.map(Eltwise::Log)
+    // The sum can overflow `f16` where its logarithm does not.
+    let wide = if x.data_type() == DataType::F16 { DataType::F32 } else { x.data_type() };
+    let sum = x.cast(wide)?.apply(Reduce::new(ReduceOp::Sum, axes), &[])?;
+    sum.map(Eltwise::Log)?.cast(x.data_type())
 }
 
 /// Subtracting the greatest value avoids overflow. An infinite one would make the difference NaN.

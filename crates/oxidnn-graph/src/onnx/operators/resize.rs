@@ -80,6 +80,9 @@ fn resize(node: &mut Node<'_>) -> Result<Translation> {
                 }
                 _ => return Err(op.invalid("it should have either scales or sizes")),
             };
+        // With aligned corners, scales set the sizes and nothing else.
+        let resize =
+            if coordinates == Coordinates::AlignCorners { resize.scales(&[]) } else { resize };
         x.apply(resize.coordinates(coordinates), &[])
     })
 }

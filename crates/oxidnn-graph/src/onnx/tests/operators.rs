@@ -46,6 +46,11 @@ fn products_transpose_scale_and_take_vectors() {
     gemm.gives(&x, &[2, 2], &[7.0, 42.0, 9.0, 52.0]);
     assert_eq!(gemm.load().unwrap().profile(&[&x]).unwrap().len(), 1);
 
+    let general = |opset| File::single(opset, "Gemm", std::slice::from_ref(&x), &attributes[..1]);
+    general(29).gives(&counting(&[1, 2, 1]), &[1, 1, 2], &[2.0, 3.0]);
+    general(29).gives(&vector, &[2], &[20.0, 31.0]);
+    general(28).is_refused("should be matrices");
+
     let by = |factor: &Tensor| File::single(13, "MatMul", std::slice::from_ref(factor), &[]);
     by(&vector).gives(&x, &[2], &[10.0, 32.0]);
     by(&x).gives(&vector, &[2], &[20.0, 31.0]);
@@ -123,6 +128,13 @@ fn reductions_take_their_axes_as_their_opset_says() {
     );
     File::single(17, "ReduceMean", &[], &[("axes", Ints(&[0]))]).gives(&x, &[1, 2], &[1.0, 2.0]);
     File::single(18, "ReduceMax", &[], &[]).gives(&x, &[1, 1], &[3.0]);
+    let in_f16 = File::new(18).node("Cast", "x", "half", &[("to", Int(10))]).node(
+        "ReduceLogSum",
+        "half",
+        "y",
+        &[],
+    );
+    in_f16.gives(&floats(&[4], &[32768.0; 4]), &[1], &[11.78125]);
     let none = [("noop_with_empty_axes", Int(1))];
     File::single(18, "ReduceSumSquare", &[ints(&[])], &none).gives(
         &x,
@@ -157,6 +169,11 @@ fn resizing_goes_by_scales_or_sizes() {
         &x,
         &[1, 1, 3],
         &[0.0, 2.0, 4.0],
+    );
+    File::single(18, "Resize", &[floats(&[0], &[]), floats(&[1], &[0.6])], &corners).gives(
+        &counting(&[1, 1, 4]),
+        &[1, 1, 2],
+        &[0.0, 3.0],
     );
     let shrink = File::single(10, "Resize", &[floats(&[3], &[1.0, 1.0, 0.6])], &[]);
     shrink.gives(&counting(&[1, 1, 4]), &[1, 1, 2], &[0.0, 2.0]);
