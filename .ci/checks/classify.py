@@ -34,7 +34,8 @@ def load_transformers(hub_id: str) -> Classifier:
 
 def load_timm(hub_id: str) -> Classifier:
     model = timm.create_model(f"hf-hub:{hub_id}", pretrained=True).eval()
-    transform = create_transform(**resolve_model_data_config(model))
+    config = resolve_model_data_config(model)  # type: ignore[no-untyped-call, unused-ignore]
+    transform = create_transform(**config)
     return lambda image: model(transform(image).unsqueeze(0))
 
 
