@@ -1,7 +1,7 @@
 //! The gradient of pooling.
 
 use super::geometry::Geometry;
-use super::{PoolKind, Pooling, folds, reference};
+use super::{PoolKind, Pooling, folds, global, reference};
 use crate::plan::{Describe, Implementation, Signature};
 use crate::stencil::{self, gradient_signature};
 use crate::{Buffer, BufferMut, Cpu, Error, MemoryDesc, Plan, Primitive, Result};
@@ -85,6 +85,7 @@ impl Plan<PoolingBackward> {
 impl Describe for PoolingBackward {
     const NAME: &'static str = "pooling backward";
     const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &[
+        Implementation { name: "global", plan: global::backward },
         Implementation { name: "stencil", plan: folds::backward },
         Implementation { name: "reference", plan: reference::backward },
     ];

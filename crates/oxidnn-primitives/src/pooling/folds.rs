@@ -36,7 +36,7 @@ fn taps(geometry: &Geometry, numbered: bool) -> Result<[Taps; AXES], Decline> {
         let value = move |tap: usize| if numbered { (tap * stride) as f32 } else { 1.0 };
         let elements =
             |at| axis.span(at).elements().map(move |(tap, element)| (element, value(tap)));
-        let taps = Taps::new(axis.input, axis.output, elements)?;
+        let taps = Taps::new(axis.input, axis.output, axis.period(), elements)?;
         match geometry.kind {
             kind @ (PoolKind::Average | PoolKind::AverageWithPadding) => {
                 taps.with_divisors(|at| axis.span(at).divisor(kind) as f32)
@@ -79,11 +79,7 @@ struct Winner {
 
 impl Fold for Winner {
     const OUTPUTS: usize = 2;
-
-    #[inline(always)]
-    fn join<S: Simd>(outer: F32<S>, inner: F32<S>) -> F32<S> {
-        outer + inner
-    }
+    const ADDS_VALUES: bool = true;
 
     #[inline(always)]
     fn start<S: Simd>(self, first: F32<S>, _: F32<S>) -> Pair<S> {
@@ -108,11 +104,7 @@ struct MaxGradient;
 
 impl Fold for MaxGradient {
     const TAPPED: &'static [usize] = &[0, 1];
-
-    #[inline(always)]
-    fn join<S: Simd>(outer: F32<S>, inner: F32<S>) -> F32<S> {
-        outer + inner
-    }
+    const ADDS_VALUES: bool = true;
 
     #[inline(always)]
     fn step<S: Simd>(self, [sum, _]: Pair<S>, [dy, winner]: Pair<S>, position: F32<S>) -> Pair<S> {

@@ -2,6 +2,7 @@
 
 use super::{PoolKind, PoolRounding, Pooling};
 use crate::plan::Describe;
+use crate::stencil::Period;
 use crate::window::{AXES, WindowAxis};
 use crate::{DataType, MemoryDesc, Result, bf16, f16};
 use std::ops::Range;
@@ -67,8 +68,23 @@ impl Axis {
         match self.sliding {
             Some(window) => window.kernel,
             None if self.output == 0 => 0,
-            // A window starts at most `m − gcd(n, m)` parts in `m` into its first element.
-            None => (self.input + self.output - gcd(self.input, self.output)).div_ceil(self.output),
+            // With `n/m` in lowest terms, a window starts at most `(m − 1)/m` into an element.
+            None => {
+                let Period { inputs, outputs } = self.period();
+                (inputs + outputs - 1).div_ceil(outputs)
+            }
+        }
+    }
+
+    /// Whether there is one window, which holds every element and no padding.
+    pub(super) fn is_global(&self) -> bool {
+        self.output == 1 && [self.span(0).taps.len(), self.span(0).padded] == [self.input; 2]
+    }
+
+    pub(super) fn period(&self) -> Period {
+        match self.sliding {
+            Some(window) => Period::new(window.stride, 1),
+            None => Period::new(self.input, self.output),
         }
     }
 
@@ -87,10 +103,6 @@ impl Axis {
         let first = (start + taps.start * dilation).saturating_sub(pad_begin);
         Span { taps, first, dilation, padded: taps_before(end + pad_end) }
     }
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// A validated pooling.

@@ -3,6 +3,7 @@
 mod backward;
 mod folds;
 mod geometry;
+mod global;
 mod reference;
 #[cfg(test)]
 mod tests;
@@ -185,6 +186,7 @@ impl Plan<Pooling> {
 impl Describe for Pooling {
     const NAME: &'static str = "pooling";
     const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &[
+        Implementation { name: "global", plan: global::forward },
         Implementation { name: "stencil", plan: folds::forward },
         Implementation { name: "reference", plan: reference::forward },
     ];

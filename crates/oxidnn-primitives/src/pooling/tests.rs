@@ -89,14 +89,33 @@ fn backward_matches_the_reference() {
 
 #[test]
 fn tensors_of_many_tiles_match_the_reference() {
-    for dims in [&[1, 35, 9, 330][..], &[2, 1100, 5, 6], &[1, 9, 9, 24, 25], &[1, 2, 21_000]] {
+    for dims in [
+        &[1, 35, 9, 330][..],
+        &[2, 1100, 5, 6],
+        &[1, 9, 9, 24, 25],
+        &[1, 2, 21_000],
+        &[1, 2, 150, 140],
+    ] {
         let (rank, desc) = (dims.len() - 2, plain(dims));
         for src in [desc.channels_last(), desc.clone(), desc.with_type(DataType::Bf16)] {
             let pooling =
                 Pooling::new(&src, Max, vec![3; rank]).stride(vec![2; rank]).padding(vec![1; rank]);
+            Check::exact().against_reference(&pooling);
             Check::exact().against_reference(&pooling.clone().training());
             Check::within(1e-5).against_reference(&backward(Pooling { kind: Average, ..pooling }));
         }
+    }
+}
+
+#[test]
+fn large_windows_match_the_reference() {
+    for (src, kind) in layouts(&[19, 21])
+        .into_iter()
+        .flat_map(|src| [Max, AverageWithPadding].map(|kind| (src.clone(), kind)))
+    {
+        let pooling = Pooling::new(&src, kind, [17, 18]).stride([4, 1]).padding([18, 2]);
+        check_for(&pooling).against_reference(&pooling);
+        check_for(&pooling).against_reference(&backward(pooling));
     }
 }
 
@@ -267,7 +286,7 @@ fn axes_too_long_for_tables_go_to_the_reference() {
     let padded =
         Pooling::new(&plain(&[1, 1, 1, 1, 1]), Sum, [huge; 3]).padding([huge; 3]).stride([huge; 3]);
     for pooling in
-        [Pooling::global(&src, Sum), Pooling::adaptive(&plain(&[1, 1, 2]), Max, [1 << 40])]
+        [Pooling::global(&src, Lp(2)), Pooling::adaptive(&plain(&[1, 1, 2]), Max, [1 << 40])]
     {
         assert_eq!(pooling.plan_forward(&cpus()[0]).unwrap().implementation(), "reference");
     }

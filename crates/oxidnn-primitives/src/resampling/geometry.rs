@@ -2,7 +2,7 @@
 
 use super::{Coordinates, Interpolation, NearestRounding};
 use crate::plan::Decline;
-use crate::stencil::Taps;
+use crate::stencil::{Period, Taps};
 use crate::window::AXES;
 
 /// A validated resampling.
@@ -17,7 +17,7 @@ impl Geometry {
     pub(super) fn taps(&self) -> Result<[Taps; AXES], Decline> {
         let [depth, height, width] = self.axes.map(|axis| {
             let sources = |at| axis.sources(at).map(|(index, weight)| (index, weight as f32));
-            Taps::new(axis.input, axis.output, sources)
+            Taps::new(axis.input, axis.output, Period::new(axis.input, axis.output), sources)
         });
         Ok([depth?, height?, width?])
     }

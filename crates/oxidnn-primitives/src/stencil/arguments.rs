@@ -74,14 +74,14 @@ pub(crate) fn gradient_signature(
 
 /// Whether the arguments are to lie plane by plane and not pixel by pixel. The first that has a
 /// layout decides, unless that layout is both at once and a later one is not.
-pub(super) fn is_planar(call: &Call) -> bool {
+pub(crate) fn is_planar(call: &Call) -> bool {
     let settled = call.inputs.iter().chain(&call.outputs).filter(|desc| !desc.is_any());
     let first =
         settled.map(MemoryDesc::compact).min_by_key(|desc| desc.row_major().is_channels_last());
     first.is_some_and(|desc| desc.is_row_major() || !desc.is_channels_last())
 }
 
-pub(super) fn dense(desc: &MemoryDesc, planar: bool) -> MemoryDesc {
+pub(crate) fn dense(desc: &MemoryDesc, planar: bool) -> MemoryDesc {
     if planar { desc.row_major() } else { desc.channels_last() }
 }
 

@@ -1,218 +1,142 @@
-//! Folding the taps of one tile, with channels in the lanes.
+//! Folding the same taps at many places.
 
-use super::taps::{Tap, Taps};
-use crate::window::AXES;
+use super::fold::Fold;
+use crate::memory::CACHE_LINE;
 use oxidnn_simd::{F32, Simd};
-use std::ops::Range;
+use std::cell::Cell;
 
-/// The vectors of channels that are folded side by side.
+/// The vectors that are folded side by side.
 pub(super) const UNROLL: usize = 4;
 
-/// What a fold reads at a tap, carries from tap to tap, and gives. Most use only the first.
-pub(crate) type Pair<S> = [F32<S>; 2];
+/// The kernel's arguments are two tapped inputs, the local input and two outputs.
+pub(super) const ARGUMENTS: usize = 5;
+pub(super) const TAPPED: usize = 0;
+pub(super) const LOCAL: usize = 2;
+pub(super) const OUTPUTS: usize = 3;
 
-/// How the inputs under an output's taps become that output.
-pub(crate) trait Fold: Copy + Send + Sync + 'static {
-    /// The one or two inputs that are read at each tap.
-    const TAPPED: &'static [usize] = &[0];
-    /// An input that is read at the output's own place.
-    const LOCAL: Option<usize> = None;
-    /// One or two.
-    const OUTPUTS: usize = 1;
-    /// Whether folding some axes and then the others gives the same as folding all at once.
-    const SEPARABLE: bool = false;
-
-    /// The value of a tap, from its values on two axes.
-    #[inline(always)]
-    fn join<S: Simd>(outer: F32<S>, inner: F32<S>) -> F32<S> {
-        outer * inner
-    }
-
-    /// The state before the first tap, whose value is `first`.
-    #[inline(always)]
-    fn start<S: Simd>(self, _first: F32<S>, local: F32<S>) -> Pair<S> {
-        // Adding to -0 changes nothing, not even a zero's sign.
-        [local.simd().splat(-0.0), local]
-    }
-
-    /// The state after one more tap.
-    fn step<S: Simd>(self, state: Pair<S>, tapped: Pair<S>, value: F32<S>) -> Pair<S>;
-
-    /// The outputs, from the state after the last tap.
-    #[inline(always)]
-    fn finish<S: Simd>(self, state: Pair<S>, _divisor: f32) -> Pair<S> {
-        state
-    }
-
-    /// The first output where there is no tap. The second is 0.
-    #[inline(always)]
-    fn without_taps(self) -> f32 {
-        0.0
-    }
-}
-
-/// The sum of the inputs times their taps' values, over the divisor.
+/// An address in each argument. Those that a fold does not use may be anything.
 #[derive(Clone, Copy)]
-pub(crate) struct WeightedSum;
+pub(super) struct Place(pub(super) [*mut f32; ARGUMENTS]);
 
-impl Fold for WeightedSum {
-    const SEPARABLE: bool = true;
-
+impl Place {
     #[inline(always)]
-    fn step<S: Simd>(self, [sum, _]: Pair<S>, [x, _]: Pair<S>, weight: F32<S>) -> Pair<S> {
-        [x.mul_add(weight, sum); 2]
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, [sum, _]: Pair<S>, divisor: f32) -> Pair<S> {
-        [if divisor == 1.0 { sum } else { sum / divisor }; 2]
+    pub(super) fn moved(mut self, strides: &[usize; ARGUMENTS], steps: usize) -> Self {
+        for (address, stride) in self.0.iter_mut().zip(strides) {
+            *address = address.wrapping_add(steps.wrapping_mul(*stride));
+        }
+        self
     }
 }
 
-/// Pixels whose channels lie side by side.
-#[derive(Clone, Copy, Default)]
-pub(super) struct View {
-    /// Where the tile's first channel of pixel (0, 0, 0) is, or would be.
-    pub(super) origin: *mut f32,
-    pub(super) strides: [usize; AXES],
+/// One loop of a [`Sweep`].
+#[derive(Clone, Copy)]
+pub(super) struct Steps {
+    pub(super) count: usize,
+    pub(super) strides: [usize; ARGUMENTS],
 }
 
-impl View {
-    #[inline(always)]
-    fn moved(self, axis: usize, steps: usize) -> Self {
-        View { origin: self.origin.wrapping_add(steps * self.strides[axis]), ..self }
-    }
-
-    #[inline(always)]
-    fn at(self, [z, y, x]: [usize; AXES]) -> *mut f32 {
-        self.moved(0, z).moved(1, y).moved(2, x).origin
-    }
-}
-
-/// One call of the kernel.
-pub(super) struct Tile<'a> {
-    pub(super) taps: &'a [Taps; AXES],
-    pub(super) channels: usize,
-    pub(super) pixels: [Range<usize>; AXES],
-    pub(super) tapped: [View; 2],
-    pub(super) local: View,
-    pub(super) outputs: [View; 2],
+/// A grid of output vectors that all have the same taps.
+#[derive(Clone, Copy)]
+pub(super) struct Sweep<'a> {
+    /// How far each tap lies from the place, in both tapped inputs.
+    pub(super) offsets: &'a [[usize; 2]],
+    pub(super) values: &'a [f32],
+    pub(super) divisor: f32,
     /// Whether the first output is added to what is there.
     pub(super) add: bool,
-}
-
-/// One output pixel.
-struct Pixel<'a> {
-    taps: [&'a [Tap]; AXES],
-    divisor: f32,
-    tapped: [View; 2],
-    local: *mut f32,
-    outputs: [*mut f32; 2],
-    add: bool,
+    /// Memory to fetch, in order and at the pace of the output.
+    pub(super) ahead: Option<&'a Cell<*const f32>>,
+    pub(super) start: Place,
+    /// Outermost first.
+    pub(super) loops: [Steps; 3],
+    /// The channels in each vector.
+    pub(super) lanes: usize,
 }
 
 /// # Safety
-/// The views that the fold uses must hold the tile's channels: the tapped ones for every tap of
-/// the tile's pixels, and the others for those pixels. Nothing else may access those of the outputs.
+/// At every place of the sweep, its lanes must be readable under each tap and in the local input,
+/// and writable in the outputs, where nothing else may access them.
 #[inline(always)]
-pub(super) unsafe fn fold_tile<S: Simd, F: Fold>(simd: S, fold: F, tile: &Tile<'_>) {
-    let &Tile { taps: [depth, height, width], channels, tapped, local, outputs, add, .. } = tile;
-    let whole = channels - channels % (UNROLL * S::LANES);
-    for z in tile.pixels[0].clone() {
-        for y in tile.pixels[1].clone() {
-            let (layers, rows) = (depth.of(z), height.of(y));
-            let divisor = depth.divisor(z) * height.divisor(y);
-            for x in tile.pixels[2].clone() {
-                let pixel = Pixel {
-                    taps: [layers, rows, width.of(x)],
-                    divisor: divisor * width.divisor(x),
-                    tapped,
-                    local: local.at([z, y, x]),
-                    outputs: [outputs[0].at([z, y, x]), outputs[1].at([z, y, x])],
-                    add,
-                };
-                let mut channel = 0;
-                while channel < whole {
-                    // SAFETY: these channels are the tile's.
-                    unsafe { fold_lanes(simd, fold, &pixel, channel, [S::LANES; UNROLL]) };
-                    channel += UNROLL * S::LANES;
+pub(super) unsafe fn sweep<S: Simd, F: Fold>(simd: S, fold: F, sweep: &Sweep<'_>) {
+    // A copy can stay in registers, where the original might be what an output overwrites.
+    let sweep = &{ *sweep };
+    let [outer, middle, inner] = &sweep.loops;
+    let blocks = if sweep.lanes == S::LANES { inner.count / UNROLL } else { 0 };
+    for i in 0..outer.count {
+        for j in 0..middle.count {
+            let mut place = sweep.start.moved(&outer.strides, i).moved(&middle.strides, j);
+            for _ in 0..blocks {
+                if let Some(ahead) = sweep.ahead {
+                    let from = ahead.replace(ahead.get().wrapping_add(UNROLL * S::LANES));
+                    for line in (0..UNROLL * S::LANES).step_by(CACHE_LINE / size_of::<f32>()) {
+                        simd.prefetch(from.wrapping_add(line));
+                    }
                 }
-                while channel < channels {
-                    let first = S::LANES.min(channels - channel);
-                    let second = S::LANES.min(channels - channel - first);
-                    // SAFETY: as above.
-                    unsafe { fold_lanes(simd, fold, &pixel, channel, [first, second]) };
-                    channel += 2 * S::LANES;
-                }
+                // SAFETY: the caller vouches for these places.
+                unsafe { fold_vectors::<S, F, UNROLL>(simd, fold, sweep, place) };
+                place = place.moved(&inner.strides, UNROLL);
+            }
+            for _ in blocks * UNROLL..inner.count {
+                // SAFETY: as above.
+                unsafe { fold_vectors::<S, F, 1>(simd, fold, sweep, place) };
+                place = place.moved(&inner.strides, 1);
             }
         }
     }
 }
 
-/// Folds `N` vectors from `channel` on, which hold `counts` channels.
+/// Folds `N` places of the innermost loop. Only a single vector may be partial.
 ///
 /// # Safety
-/// As for [`fold_tile`], with those channels.
+/// As for [`sweep`], at those places.
 #[inline(always)]
-unsafe fn fold_lanes<S: Simd, F: Fold, const N: usize>(
+unsafe fn fold_vectors<S: Simd, F: Fold, const N: usize>(
     simd: S,
     fold: F,
-    pixel: &Pixel<'_>,
-    channel: usize,
-    counts: [usize; N],
+    sweep: &Sweep<'_>,
+    first: Place,
 ) {
     let zero = simd.splat(0.0);
-    let lanes = |pixel: *mut f32, vector: usize| pixel.wrapping_add(channel + vector * S::LANES);
+    let address =
+        |vector, argument: usize| first.moved(&sweep.loops[2].strides, vector).0[argument];
     let read = {
         #[inline(always)]
-        // SAFETY: every call below passes a pixel of a view that the caller vouches for.
-        |pixel: *mut f32, vector: usize| unsafe {
-            match N {
-                UNROLL => simd.read(lanes(pixel, vector)),
-                _ => simd.read_partial(lanes(pixel, vector), counts[vector]),
-            }
+        |from: *mut f32| -> F32<S> {
+            // SAFETY: every call below passes an address for which the caller vouches.
+            unsafe { if N == 1 { simd.read_partial(from, sweep.lanes) } else { simd.read(from) } }
         }
     };
 
     let mut states = [[simd.splat(fold.without_taps()), zero]; N];
-    if let [layers @ [z, ..], rows @ [y, ..], columns @ [x, ..]] = pixel.taps {
-        let first = F::join(F::join(simd.splat(z.value), simd.splat(y.value)), simd.splat(x.value));
+    if let Some(&first_value) = sweep.values.first() {
         for (vector, state) in states.iter_mut().enumerate() {
-            *state = fold
-                .start(first, if F::LOCAL.is_some() { read(pixel.local, vector) } else { zero });
+            let local = if F::LOCAL.is_some() { read(address(vector, LOCAL)) } else { zero };
+            *state = fold.start(simd.splat(first_value), local);
         }
-        for z in layers {
-            for y in rows {
-                let row_value = F::join(simd.splat(z.value), simd.splat(y.value));
-                for x in columns {
-                    let at = [z.index as usize, y.index as usize, x.index as usize];
-                    let (one, other) = (pixel.tapped[0].at(at), pixel.tapped[1].at(at));
-                    let value = F::join(row_value, simd.splat(x.value));
-                    for (vector, state) in states.iter_mut().enumerate() {
-                        let second = if F::TAPPED.len() > 1 { read(other, vector) } else { zero };
-                        *state = fold.step(*state, [read(one, vector), second], value);
-                    }
+        for (offsets, &value) in sweep.offsets.iter().zip(sweep.values) {
+            for (vector, state) in states.iter_mut().enumerate() {
+                let mut tapped = [zero; 2];
+                for input in 0..F::TAPPED.len() {
+                    tapped[input] =
+                        read(address(vector, TAPPED + input).wrapping_add(offsets[input]));
                 }
+                *state = fold.step(*state, tapped, simd.splat(value));
             }
         }
         for state in &mut states {
-            *state = fold.finish(*state, pixel.divisor);
+            *state = fold.finish(*state, sweep.divisor);
         }
     }
-    if pixel.add {
+    if sweep.add {
         for (vector, state) in states.iter_mut().enumerate() {
-            state[0] += read(pixel.outputs[0], vector);
+            state[0] += read(address(vector, OUTPUTS));
         }
     }
-    for (output, &place) in pixel.outputs[..F::OUTPUTS].iter().enumerate() {
+    for output in 0..F::OUTPUTS {
         for (vector, state) in states.iter().enumerate() {
-            // SAFETY: the caller vouches for these channels of the outputs.
-            unsafe {
-                match N {
-                    UNROLL => state[output].write(lanes(place, vector)),
-                    _ => state[output].write_partial(lanes(place, vector), counts[vector]),
-                }
-            }
+            let (result, to) = (state[output], address(vector, OUTPUTS + output));
+            // SAFETY: the caller vouches for the outputs at these places.
+            unsafe { if N == 1 { result.write_partial(to, sweep.lanes) } else { result.write(to) } }
         }
     }
 }

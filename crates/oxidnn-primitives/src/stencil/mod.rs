@@ -3,24 +3,31 @@
 //! In all four, each output pixel is made from a few input pixels, channel by channel. [`Taps`] say
 //! from which, axis by axis, and a [`Fold`] says how. The one kernel has channels in its lanes and
 //! works on `f32`. Other types, and planes, reach it tile by tile through the thread's scratch.
+//!
+//! A plan is one or two passes. A pass is cut into tiles, which threads share, and a tile into
+//! sweeps: grids of outputs whose taps lie alike, so that the kernel has a single list of offsets.
 
 mod arguments;
+mod fold;
 mod kernel;
 mod operand;
 mod pass;
 mod taps;
+mod tile;
+mod tiling;
 
 pub(crate) use arguments::{
-    Indexer, forward_signature, gradient_signature, reference_choice, spatial_dims, writable,
+    Indexer, dense, forward_signature, gradient_signature, is_planar, reference_choice,
+    spatial_dims, writable,
 };
-pub(crate) use kernel::{Fold, Pair, WeightedSum};
-pub(crate) use taps::Taps;
+pub(crate) use fold::{Fold, Pair, WeightedSum};
+pub(crate) use taps::{Period, Taps};
 
-use crate::plan::{Args, Call, Choice, Decline};
+use crate::plan::{Args, Call, Choice, Decline, decline_unless};
 use crate::window::AXES;
 use crate::{DataType, MemoryDesc, Request};
-use arguments::{dense, is_planar};
-use pass::{Pass, Shape};
+use pass::Pass;
+use tiling::Shape;
 
 /// Larger windows are folded in two passes, which share out better and lose less to rounding.
 const LARGE_WINDOW: usize = 256;
@@ -33,14 +40,14 @@ pub(crate) fn plan<F: Fold>(call: &Call, fold: F, taps: [Taps; AXES]) -> Result<
         .map(|descs| descs.iter().map(|desc| dense(desc, planar)).collect::<Vec<_>>());
     let [input_types, output_types] = [&inputs, &outputs]
         .map(|descs| descs.iter().map(MemoryDesc::data_type).collect::<Vec<_>>());
-    let shape = Shape { batch, channels, planar, taps };
+    let shape = Shape::new(batch, channels, planar, taps);
 
     // Dividing twice would move a mean off the tie between two integers.
     let separable =
         F::SEPARABLE && (output_types[0].is_float() || !shape.taps.iter().any(Taps::divides));
     let choice = if separable && gains_from_two_passes(&shape, call.isa.lanes()) {
         let (across_rows, along_rows) = separate(shape)?;
-        let between = along_rows.input_len();
+        let between = along_rows.images * along_rows.input().iter().product::<usize>();
         let first = Pass::new(call, fold, across_rows, &input_types, &[DataType::F32])?;
         let second = Pass::new(call, fold, along_rows, &[DataType::F32], &output_types)?;
         let thread_scratch = first.scratch_len().max(second.scratch_len());
@@ -87,24 +94,25 @@ fn gains_from_two_passes(shape: &Shape, lanes: usize) -> bool {
     let in_one_pass = row_taps * width.len() as f64;
     let in_two_passes = row_taps * width.input() as f64 + rows * width.len() as f64;
     // In two passes, the lanes hold parts of rows and not whole planes.
-    let few_planes = shape.planar && shape.batch * shape.channels < lanes;
-    few_planes || shape.window() > LARGE_WINDOW || in_one_pass > 2.0 * in_two_passes
+    let few_planes = shape.planar && shape.channels < lanes;
+    // Without runs, each output has taps of its own, which cost more to lay out than to fold.
+    let irregular = height.run_len() * width.run_len() == 1 && rows > 1.0;
+    few_planes || irregular || shape.window() > LARGE_WINDOW || in_one_pass > 3.0 * in_two_passes
 }
 
 /// A pass that folds whole rows into each other, as if each were one pixel of many channels, and
 /// a pass along the rows that result.
 fn separate(shape: Shape) -> Result<(Shape, Shape), Decline> {
-    let Shape { batch, channels, planar, taps: [depth, height, width] } = shape;
-    let (images, row_channels) = if planar { (batch * channels, 1) } else { (batch, channels) };
-    let rows = images * depth.output() * height.output();
-    let across_rows = Shape {
-        batch: images,
-        channels: width.input() * row_channels,
-        planar: false,
-        taps: [Taps::single(), depth, height],
-    };
-    let fits = rows.saturating_mul(across_rows.channels) <= MemoryDesc::MAX_ELEMENTS;
-    let taps = [Taps::single(), Taps::single(), width];
-    let along_rows = Shape { batch: rows, channels: row_channels, planar, taps };
-    fits.then_some((across_rows, along_rows)).ok_or("the rows between two passes are too large")
+    let Shape { images, channels, planar, taps: [depth, height, width] } = shape;
+    let (images, channels) = if planar { (channels, 1) } else { (images, channels) };
+    let (layers, rows, row_len) =
+        (images * depth.output(), height.output(), width.input() * channels);
+    let fits = (layers * rows).saturating_mul(row_len) <= MemoryDesc::MAX_ELEMENTS;
+    decline_unless(fits, "the rows between two passes are too large")?;
+    let across_rows = Shape::new(images, row_len, false, [Taps::identity(1)?, depth, height]);
+
+    // Planar rows go in the lanes as planes of their own.
+    let (batch, rows) = if planar { (layers * rows, 1) } else { (layers, rows) };
+    let taps = [Taps::identity(1)?, Taps::identity(rows)?, width];
+    Ok((across_rows, Shape::new(batch, channels, planar, taps)))
 }

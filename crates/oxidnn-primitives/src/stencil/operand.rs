@@ -1,6 +1,6 @@
 //! Presenting a region of a tensor to the kernel as `f32` pixels.
 
-use super::kernel::View;
+use super::tile::View;
 use crate::reorder::{Conversion, Place, convert, move_tile};
 use crate::{DataType, Isa};
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -13,13 +13,18 @@ pub(super) type Region = [Range<usize>; 4];
 /// One image of a dense tensor.
 #[derive(Clone, Copy)]
 pub(super) struct Operand {
-    pub(super) data_type: DataType,
+    data_type: DataType,
     /// Channels, depth, height and width.
-    pub(super) size: [usize; 4],
-    pub(super) planar: bool,
+    size: [usize; 4],
+    planar: bool,
 }
 
 impl Operand {
+    pub(super) fn new(data_type: DataType, size: [usize; 4], planar: bool) -> Self {
+        // One plane, or planes of one element, also lie pixel by pixel.
+        Operand { data_type, size, planar: planar && size[0] > 1 && size[1..] != [1; 3] }
+    }
+
     pub(super) fn size_in_bytes(&self) -> usize {
         self.size.iter().product::<usize>() * self.data_type.size()
     }
@@ -27,6 +32,19 @@ impl Operand {
     /// Whether the kernel cannot use the tensor as it lies.
     pub(super) fn is_staged(&self) -> bool {
         self.planar || self.data_type != DataType::F32
+    }
+
+    /// Visits each contiguous run of a region, with its bytes in the image and its place in a
+    /// dense copy of the region.
+    fn for_each_run(&self, region: &Region, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
+        let (mut size, mut region, bytes) = (self.size, region.clone(), self.data_type.size());
+        if !self.planar {
+            size.rotate_left(1);
+            region.rotate_left(1);
+        }
+        for_each_run(size, &region, |start, run| {
+            visit(start * bytes..(start + run.len()) * bytes, run)
+        });
     }
 
     pub(super) fn needs_planes(&self) -> bool {
@@ -72,15 +90,13 @@ impl Stage<'_> {
         if !self.operand.is_staged() || area == 0 {
             return;
         }
-        let (mut size, mut region) = (self.operand.size, self.region.clone());
         // SAFETY: the caller vouches for the pixels and the region, and all runs lie within both.
         unsafe {
             let pixels = slice::from_raw_parts_mut(self.pixels, channels * area);
             if !self.operand.planar {
-                size.rotate_left(1);
-                region.rotate_left(1);
-                self.convert::<STORE>(isa, size, &region, pixels);
+                self.convert::<STORE>(isa, pixels);
             } else if self.operand.data_type == DataType::F32 {
+                let (mut size, mut region) = (self.operand.size, self.region.clone());
                 let plane = size[1] * size[2] * size[3];
                 let first = self.image.cast::<f32>().add(region[0].start * plane);
                 (size[0], region[0]) = (1, 0..1);
@@ -93,7 +109,7 @@ impl Stage<'_> {
                 if STORE {
                     transpose::<true>(isa, planes.as_mut_ptr(), area, pixels, channels);
                 }
-                self.convert::<STORE>(isa, size, &region, planes);
+                self.convert::<STORE>(isa, planes);
                 if !STORE {
                     transpose::<false>(isa, planes.as_mut_ptr(), area, pixels, channels);
                 }
@@ -101,22 +117,14 @@ impl Stage<'_> {
         }
     }
 
-    /// Widens a region into `wide`, or with `STORE` narrows it from there. The axes are in their
-    /// order in memory.
+    /// Widens the region into `wide`, or with `STORE` narrows it from there.
     ///
     /// # Safety
     /// As for [`Stage::transfer`].
-    unsafe fn convert<const STORE: bool>(
-        &self,
-        isa: Isa,
-        size: [usize; 4],
-        region: &Region,
-        wide: &mut [f32],
-    ) {
+    unsafe fn convert<const STORE: bool>(&self, isa: Isa, wide: &mut [f32]) {
         let (own, how) = (self.operand.data_type, Conversion::Nearest);
-        for_each_run(size, region, |start, run| {
-            let (start, len) =
-                (self.image.wrapping_add(start * own.size()), run.len() * own.size());
+        self.operand.for_each_run(self.region, |bytes, run| {
+            let (start, len) = (self.image.wrapping_add(bytes.start), bytes.len());
             let wide = &mut wide[run];
             // SAFETY: the run lies within the region.
             unsafe {

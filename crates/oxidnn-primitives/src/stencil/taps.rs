@@ -1,6 +1,7 @@
 //! Which inputs each output reads, along one axis.
 
 use crate::plan::{Decline, decline_unless};
+use std::iter;
 use std::ops::Range;
 
 /// No table may have more taps, inputs or outputs. It bounds the time and memory of planning.
@@ -17,6 +18,31 @@ pub(super) struct Tap {
     pub(super) value: f32,
 }
 
+/// After this many outputs, the taps tend to repeat themselves this many inputs further on.
+#[derive(Clone, Copy)]
+pub(crate) struct Period {
+    pub(crate) inputs: usize,
+    pub(crate) outputs: usize,
+}
+
+impl Period {
+    /// The shortest period with this ratio. The two may not both be 0.
+    pub(crate) fn new(inputs: usize, outputs: usize) -> Self {
+        let (mut common, mut rest) = (inputs, outputs);
+        while rest != 0 {
+            (common, rest) = (rest, common % rest);
+        }
+        Period { inputs: inputs / common, outputs: outputs / common }
+    }
+}
+
+/// Outputs that lie one period apart and have the same taps, but for the shift.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    pub(super) first: usize,
+    pub(super) count: usize,
+}
+
 /// The taps of every output, each output's in ascending order of their inputs.
 pub(crate) struct Taps {
     input: usize,
@@ -27,6 +53,9 @@ pub(crate) struct Taps {
     divisors: Vec<f32>,
     /// The most taps that one output has.
     window: usize,
+    period: Period,
+    /// For each output, how many more its run has after it.
+    repeats: Vec<u32>,
 }
 
 fn table<T: Clone + Default>(len: usize) -> Result<Vec<T>, Decline> {
@@ -42,22 +71,25 @@ impl Taps {
     pub(crate) fn new<I: Iterator<Item = (usize, f32)>>(
         input: usize,
         output: usize,
+        period: Period,
         sources: impl Fn(usize) -> I,
     ) -> Result<Self, Decline> {
         decline_unless(input <= MAX_ENTRIES, "an axis is too long for a table")?;
-        let mut taps =
-            Self::with_counts(input, output, |at| sources(at).take(MAX_WINDOW + 1).count())?;
+        let mut taps = Self::with_counts(input, output, period, |at| {
+            sources(at).take(MAX_WINDOW + 1).count()
+        })?;
         for (tap, (index, value)) in taps.taps.iter_mut().zip((0..output).flat_map(sources)) {
             assert!(index < input);
             *tap = Tap { index: index as u32, value };
         }
-        Ok(taps)
+        Ok(taps.with_runs())
     }
 
     /// A table with room for each output's taps.
     fn with_counts(
         input: usize,
         output: usize,
+        period: Period,
         count: impl Fn(usize) -> usize,
     ) -> Result<Self, Decline> {
         let (mut starts, mut len, mut window) = (table(output + 1)?, 0, 0);
@@ -67,20 +99,37 @@ impl Taps {
             decline_unless(len <= MAX_ENTRIES && count <= MAX_WINDOW, "an axis has too many taps")?;
             starts[at + 1] = len as u32;
         }
-        Ok(Taps { input, starts, taps: table(len)?, divisors: Vec::new(), window })
+        // A single input is every output's, and a single output has no period.
+        let period = if input == 1 || output == 1 { Period::new(0, 1) } else { period };
+        let (taps, repeats) = (table(len)?, table(output)?);
+        Ok(Taps { input, starts, taps, divisors: Vec::new(), window, period, repeats })
     }
 
-    /// The taps of an axis of size 1.
-    pub(super) fn single() -> Self {
-        let taps = vec![Tap { index: 0, value: 1.0 }];
-        Taps { input: 1, starts: vec![0, 1], taps, divisors: Vec::new(), window: 1 }
+    fn with_runs(mut self) -> Self {
+        let Period { inputs, outputs } = self.period;
+        let shifted = |(a, b): (&Tap, &Tap)| {
+            a.index as usize + inputs == b.index as usize && a.value == b.value
+        };
+        for next in (outputs..self.output()).rev() {
+            let (at, taps) = (next - outputs, self.of(next));
+            let repeated = self.divisor(at) == self.divisor(next)
+                && self.of(at).len() == taps.len()
+                && self.of(at).iter().zip(taps).all(shifted);
+            self.repeats[at] = if repeated { self.repeats[next] + 1 } else { 0 };
+        }
+        self
+    }
+
+    /// The taps of an axis that stays as it is.
+    pub(super) fn identity(len: usize) -> Result<Self, Decline> {
+        Self::new(len, len, Period::new(1, 1), |at| iter::once((at, 1.0)))
     }
 
     /// Gives each output this axis's factor of its divisor.
     pub(crate) fn with_divisors(self, divisor: impl Fn(usize) -> f32) -> Result<Self, Decline> {
         let mut divisors = table(self.output())?;
         divisors.iter_mut().enumerate().for_each(|(at, slot)| *slot = divisor(at));
-        Ok(Taps { divisors, ..self })
+        Ok(Taps { divisors, ..self }.with_runs())
     }
 
     /// The table of the backward pass, in which each input reads the outputs that read it.
@@ -88,8 +137,9 @@ impl Taps {
     pub(super) fn transposed(self) -> Result<Self, Decline> {
         let mut counts: Vec<u32> = table(self.input)?;
         self.taps.iter().for_each(|tap| counts[tap.index as usize] += 1);
+        let period = Period::new(self.period.outputs, self.period.inputs);
         let mut transposed =
-            Self::with_counts(self.output(), self.input, |at| counts[at] as usize)?;
+            Self::with_counts(self.output(), self.input, period, |at| counts[at] as usize)?;
         let mut next = counts;
         next.copy_from_slice(&transposed.starts[..self.input]);
         for at in 0..self.output() {
@@ -100,7 +150,7 @@ impl Taps {
                 *slot += 1;
             }
         }
-        Ok(transposed)
+        Ok(transposed.with_runs())
     }
 
     pub(super) fn input(&self) -> usize {
@@ -124,24 +174,48 @@ impl Taps {
         !self.divisors.is_empty()
     }
 
-    #[inline(always)]
     pub(super) fn of(&self, at: usize) -> &[Tap] {
         &self.taps[self.starts[at] as usize..self.starts[at + 1] as usize]
     }
 
-    #[inline(always)]
     pub(super) fn divisor(&self, at: usize) -> f32 {
         self.divisors.get(at).copied().unwrap_or(1.0)
     }
 
+    pub(super) fn period(&self) -> Period {
+        self.period
+    }
+
+    /// Runs that hold each of these outputs once.
+    pub(super) fn runs(&self, outputs: Range<usize>) -> impl Iterator<Item = Run> {
+        let (step, mut phase, mut first) = (self.period.outputs, outputs.start, outputs.start);
+        iter::from_fn(move || {
+            if first >= outputs.end {
+                phase += 1;
+                first = phase;
+            }
+            (first < outputs.end && phase < outputs.start + step).then(|| {
+                let count = match self.repeats[first] as usize {
+                    repeats if first + repeats * step < outputs.end => repeats + 1,
+                    _ => (outputs.end - first).div_ceil(step),
+                };
+                let run = Run { first, count };
+                first += count * step;
+                run
+            })
+        })
+    }
+
+    /// The length of a typical run.
+    pub(super) fn run_len(&self) -> usize {
+        self.output() / self.repeats.iter().filter(|&&repeats| repeats == 0).count()
+    }
+
     /// The smallest range that holds every input of these outputs.
     pub(super) fn reach(&self, outputs: Range<usize>) -> Range<usize> {
-        let taps =
-            &self.taps[self.starts[outputs.start] as usize..self.starts[outputs.end] as usize];
-        let indices = || taps.iter().map(|tap| tap.index);
-        indices()
-            .min()
-            .zip(indices().max())
-            .map_or(0..0, |(first, last)| first as usize..last as usize + 1)
+        let ends = outputs.filter_map(|at| self.of(at).first().zip(self.of(at).last()));
+        ends.map(|(first, last)| first.index as usize..last.index as usize + 1)
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            .unwrap_or(0..0)
     }
 }
