@@ -7,8 +7,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// The system's allocator reuses smaller ones well.
 const MIN_BYTES: usize = 64 << 10;
 
-/// Keeps returned buffers, as long as they and those in use stay within an eighth above the most
-/// that was ever in use.
+/// Keeps returned buffers, as long as they and those in use stay within twice the most that was
+/// ever in use. Sizes peak at different times, so a training step of ResNet-18 needs 1.6 times that
+/// to touch no fresh page.
 #[derive(Default)]
 pub(crate) struct Recycler(Mutex<State>);
 
@@ -42,7 +43,7 @@ impl Recycler {
         state.in_use += bytes.len();
         state.peak = state.peak.max(state.in_use);
         let mut held = state.in_use + state.idle.iter().map(|idle| idle.len()).sum::<usize>();
-        while held > state.peak + state.peak / 8 {
+        while held > state.peak.saturating_mul(2) {
             held -= state.idle.remove(0).len();
         }
         Ok(bytes)
@@ -81,8 +82,19 @@ mod tests {
             recycler.give_back(recycler.take(times * MIN_BYTES).unwrap());
             assert!(
                 recycler.lock().idle.iter().map(|idle| idle.len()).sum::<usize>()
-                    <= times * MIN_BYTES * 9 / 8
+                    <= times * MIN_BYTES * 2
             );
+        }
+    }
+
+    #[test]
+    fn sizes_that_take_turns_are_all_kept() {
+        let recycler = Recycler::default();
+        for (round, len) in [4 * MIN_BYTES, 2 * MIN_BYTES].repeat(2).into_iter().enumerate() {
+            let mut bytes = recycler.take(len).unwrap();
+            let was_used = std::mem::replace(&mut bytes[0], 1) == 1;
+            assert_eq!(was_used, round >= 2);
+            recycler.give_back(bytes);
         }
     }
 }
