@@ -46,6 +46,7 @@ mod reduction;
 mod reorder;
 mod resampling;
 mod softmax;
+mod update;
 
 pub use batch_norm::*;
 pub use concat::*;
@@ -60,3 +61,4 @@ pub use reduction::*;
 pub use reorder::*;
 pub use resampling::*;
 pub use softmax::*;
+pub use update::*;

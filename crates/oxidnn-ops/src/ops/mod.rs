@@ -87,6 +87,7 @@ mod sequence_mask;
 mod softmax;
 mod softmax_output;
 mod uniform;
+mod update;
 mod views;
 mod window;
 
@@ -106,7 +107,7 @@ pub use lrn::Lrn;
 pub use matmul::Matmul;
 pub use oxidnn_primitives::{
     BinaryOp, Coordinates, Eltwise, Interpolation, NearestRounding, PoolKind, PoolRounding,
-    ReduceOp, Scalar,
+    ReduceOp, Scalar, UpdateRule,
 };
 pub use pool::{Pool, PoolExtent};
 pub use reduce::Reduce;
@@ -115,6 +116,7 @@ pub use sequence_mask::SequenceMask;
 pub use softmax::Softmax;
 pub(crate) use softmax_output::{Normalisation, SoftmaxOutput};
 pub(crate) use uniform::Uniform;
+pub use update::Update;
 pub use views::{Broadcast, Flatten, Reshape, Slice, Transpose};
 pub use window::{Padding, Window};
 
@@ -160,6 +162,7 @@ pub(crate) fn register(registry: &mut Registry) {
         Sum,
         Transpose,
         Unary + Backward,
+        Update,
         Uniform,
     }
 }

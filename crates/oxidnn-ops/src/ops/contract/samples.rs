@@ -74,7 +74,7 @@ const IMAGE: &[usize] = &[2, 3, 2, 3];
 
 pub(super) fn samples() -> Vec<Sample> {
     let mut table = Table { samples: Vec::new(), random: Random::new(1) };
-    for fill in [products, elementwise, norms, windows, movements, losses] {
+    for fill in [products, elementwise, norms, windows, movements, losses, updates] {
         fill(&mut table);
     }
     table.samples
@@ -208,4 +208,13 @@ fn losses(table: &mut Table) {
     let (logits, labels): (&[usize], _) = (&[2, 3, 2], [0f32, 1.0, 2.0, 2.0]);
     table.call(output.clone(), &[logits]).with(&[2, 2], &labels).slopes(Slopes::ByDefinition);
     table.call(output, &[logits, logits]).constants(&[1]).slopes(Slopes::ByDefinition);
+}
+
+fn updates(table: &mut Table) {
+    let settings = [0.1, 0.01, 0.9, 0.999, 1e-8, 3.0];
+    for rule in [UpdateRule::Sgd, UpdateRule::Momentum, UpdateRule::AdamW] {
+        let (moments, count) = (rule.moments().len(), rule.settings().len());
+        let sample = table.call(Update::new(rule), &vec![IMAGE; moments + 2]).positive(moments);
+        sample.with::<f64>(&[count], &settings[..count]).slopes(Slopes::Refused);
+    }
 }
