@@ -3,6 +3,7 @@
 //! A [`Tensor`] is a value: cloning it is cheap, views share its storage, and a write to shared
 //! storage copies first. It keeps whatever layout its producer chose, and converts only when
 //! someone needs another. The operators are in [`ops`], and [`kernel`] is for adding your own.
+//! [`autograd`], [`nn`] and [`optim`] train networks, and [`models`] has some well-known ones.
 //!
 //! ```
 //! use oxidnn_ops::{Tensor, ops::Conv};
@@ -24,6 +25,7 @@ pub mod models;
 pub mod mxnet;
 pub mod nn;
 pub mod ops;
+pub mod optim;
 mod tensor;
 
 pub use device::Device;

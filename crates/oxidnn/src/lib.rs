@@ -37,6 +37,9 @@
 //! # Ok::<(), oxidnn::Error>(())
 //! ```
 //!
+//! To train, build a network from the layers of [`nn`], or take one from [`models`]. [`autograd`]
+//! finds the gradients and [`optim`] follows them. `examples/train.rs` is a whole program.
+//!
 //! # Primitives
 //!
 //! The [`primitives`] work on your own buffers. Describe a problem, plan it once, and execute the

@@ -1,11 +1,24 @@
 //! Values that training changes.
 
-use crate::{Operator, Output, Result, Tensor, compute};
+use super::History;
+use super::backward::accumulate;
+use crate::{Layout, Operator, Output, Result, Tensor, compute};
 use oxidnn_primitives::ensure;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A value that can change, with its gradient. Clones are handles to the same parameter.
+///
+/// ```
+/// use oxidnn_ops::ops::{Binary, BinaryOp};
+/// use oxidnn_ops::{Tensor, autograd::Parameter};
+///
+/// let x = Parameter::new(Tensor::full(&[], 5f32)?);
+/// x.tracked().mul(&Tensor::full(&[], 2f32)?)?.backward()?;
+/// x.update(Binary::new(BinaryOp::Sub), &[&x.take_grad().unwrap()])?;
+/// assert_eq!(x.value().item::<f32>()?, 3.0);
+/// # Ok::<(), oxidnn_ops::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Parameter(Arc<Mutex<State>>);
 
@@ -16,10 +29,28 @@ struct State {
     frozen: bool,
 }
 
+impl State {
+    fn ensure_fits(&self, role: &str, tensor: &Tensor) -> Result<()> {
+        let (own, given) = (self.value.desc(), tensor.desc());
+        ensure!(own.any() == given.any(), "parameter", "{given} cannot be the {role} of {own}");
+        ensure!(
+            tensor.placeholder_number().is_none(),
+            "parameter",
+            "its {role} cannot be a placeholder"
+        );
+        Ok(())
+    }
+}
+
 impl Parameter {
     /// A parameter that starts with this value.
     pub fn new(value: Tensor) -> Self {
-        Parameter(Arc::new(Mutex::new(State { value, grad: None, version: 0, frozen: false })))
+        Parameter(Arc::new(Mutex::new(State {
+            value: value.detach(),
+            grad: None,
+            version: 0,
+            frozen: false,
+        })))
     }
 
     /// One that gets no gradient, such as a running mean. It is saved and loaded like the others.
@@ -48,14 +79,33 @@ impl Parameter {
         self.lock().value.clone()
     }
 
-    /// The present value, for a computation whose gradient is wanted.
+    /// The present value, with a history that leads here. That of a frozen parameter, or of one that
+    /// holds integers, has none.
     pub fn tracked(&self) -> Tensor {
-        self.value()
+        let state = self.lock();
+        let mut value = state.value.clone();
+        if !state.frozen && value.data_type().is_float() {
+            value.history = Some(Arc::new(History::Read(self.clone(), state.version)));
+        }
+        value
     }
 
     /// The sum of the gradients so far, in row-major order, if there have been any.
     pub fn grad(&self) -> Option<Tensor> {
         self.lock().grad.clone()
+    }
+
+    /// Takes the gradient away, so that the next backward pass starts a new sum.
+    pub fn take_grad(&self) -> Option<Tensor> {
+        self.lock().grad.take()
+    }
+
+    /// Adds to the gradient, as a backward pass does.
+    pub fn add_grad(&self, gradient: &Tensor) -> Result<()> {
+        let gradient = gradient.detach().to_layout(Layout::RowMajor)?;
+        let mut state = self.lock();
+        state.ensure_fits("gradient", &gradient)?;
+        accumulate(&mut state.grad, gradient)
     }
 
     /// How many times the value has changed.
@@ -66,18 +116,30 @@ impl Parameter {
     /// Replaces the value by one of the same dimensions and type.
     pub fn set(&self, value: Tensor) -> Result<()> {
         let mut state = self.lock();
-        let (old, new) = (state.value.desc(), value.desc());
-        ensure!(old.any() == new.any(), "parameter", "{old} cannot be replaced by {new}");
+        state.ensure_fits("value", &value)?;
         state.version += 1;
-        state.value = value;
+        state.value = value.detach();
         Ok(())
     }
 
     /// Applies an operator to the value and then `others`, in place.
     pub fn update(&self, op: impl Operator, others: &[&Tensor]) -> Result<()> {
-        let mut state = self.lock();
-        state.version += 1;
-        compute(&op, others, &mut [Output::InPlace(0, &mut state.value)]).map(drop)
+        Parameter::update_together(&op, [self], others)
+    }
+
+    /// Applies an operator whose first inputs are these distinct parameters, and whose outputs replace them.
+    pub(crate) fn update_together<'a>(
+        op: &dyn Operator,
+        parameters: impl IntoIterator<Item = &'a Parameter>,
+        others: &[&Tensor],
+    ) -> Result<()> {
+        let mut states: Vec<_> = parameters.into_iter().map(Parameter::lock).collect();
+        let values = states.iter_mut().map(|state| &mut state.value).enumerate();
+        let mut outputs: Vec<_> =
+            values.map(|(index, value)| Output::InPlace(index, value)).collect();
+        compute(op, others, &mut outputs)?;
+        states.iter_mut().for_each(|state| state.version += 1);
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Running an operator on tensors, now.
 
+use crate::autograd::track;
 use crate::kernel::{Buffer, BufferMut, Prepared, Request};
 use crate::{Device, Error, MemoryDesc, Operator, Result, Tensor};
 use oxidnn_primitives::ensure;
@@ -22,8 +23,19 @@ pub enum Output<'a> {
     Add(&'a mut Tensor),
 }
 
+impl Output<'_> {
+    /// The existing tensor that it changes.
+    pub(crate) fn tensor(&self) -> Option<&Tensor> {
+        match self {
+            Output::InPlace(_, tensor) | Output::Add(tensor) => Some(tensor),
+            Output::Null | Output::Write => None,
+        }
+    }
+}
+
 /// Runs an operator, and returns the outputs that are written as new tensors, in order. Those past
-/// the end of `outputs` are. [`Tensor::apply`] is the short form.
+/// the end of `outputs` are. [`Tensor::apply`] is the short form. If an input has a
+/// [history](crate::autograd), so has the first output.
 ///
 /// ```
 /// use oxidnn_ops::{Output, Tensor, compute, ops::{Eltwise, Unary}};
@@ -39,10 +51,27 @@ pub fn compute(
     inputs: &[&Tensor],
     outputs: &mut [Output<'_>],
 ) -> Result<Vec<Tensor>> {
+    if inputs
+        .iter()
+        .copied()
+        .chain(outputs.iter().filter_map(Output::tensor))
+        .any(Tensor::is_tracked)
+    {
+        return track(op, inputs, outputs);
+    }
     let only_writes = outputs.iter().all(|output| matches!(output, Output::Write));
     if let Some(recorded) = only_writes.then(|| Tensor::record(op, inputs)).flatten() {
         return recorded;
     }
+    execute(op, inputs, outputs)
+}
+
+/// [`compute`] on the inputs' values alone.
+pub(crate) fn execute(
+    op: &dyn Operator,
+    inputs: &[&Tensor],
+    outputs: &mut [Output<'_>],
+) -> Result<Vec<Tensor>> {
     let replaced = |index| {
         outputs
             .iter()

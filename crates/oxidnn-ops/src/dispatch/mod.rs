@@ -7,6 +7,7 @@ mod operator;
 mod prepared;
 mod registry;
 
+pub(crate) use eager::execute;
 pub use eager::{Output, compute};
 pub use gradient::{Gradient, Saved};
 pub use operator::{Attributes, Operator};

@@ -1,7 +1,9 @@
 //! Well-known networks. Each is one [`Layer`](crate::nn::Layer), for inference and training alike.
 
+mod mobilenet;
 mod resnet;
 
+pub use mobilenet::MobileNetV2;
 pub use resnet::{ResNet, ResNetBlock, ResNetConfig};
 
 use crate::nn::{Conv, Random};

@@ -17,6 +17,8 @@
 //! # Ok::<(), oxidnn_ops::Error>(())
 //! ```
 
+mod dropout;
+mod loss;
 mod norm;
 mod parameters;
 mod product;
@@ -24,6 +26,8 @@ mod random;
 mod sequential;
 mod weights;
 
+pub use dropout::Dropout;
+pub use loss::{cross_entropy, mean_squared_error};
 pub use norm::{BatchNorm, LayerNorm};
 pub use parameters::Parameters;
 pub use product::{Conv, Linear};

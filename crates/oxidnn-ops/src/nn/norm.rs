@@ -2,7 +2,8 @@
 
 use super::{Layer, Mode, Parameters};
 use crate::autograd::Parameter;
-use crate::{Result, Tensor, ops};
+use crate::ops::{self, Eltwise};
+use crate::{Result, Tensor, compute};
 use oxidnn_primitives::ensure;
 
 /// Normalises each channel (axis 1): in training with the batch's statistics, and in inference
@@ -58,10 +59,32 @@ impl BatchNorm {
             "the momentum {} is not within 0 and 1",
             self.momentum
         );
-        ensure!(mode == Mode::Eval, "batch norm", "there is no operator for training");
-        let values = [&self.weight, &self.bias, &self.running_mean, &self.running_var];
-        let values = values.map(Parameter::value);
-        input.apply(self.op.clone(), &values.iter().chain(residual).collect::<Vec<_>>())
+        let (scale, shift) = (mode.read(&self.weight), mode.read(&self.bias));
+        let running = [&self.running_mean, &self.running_var];
+        if mode == Mode::Eval {
+            let [mean, variance] = running.map(Parameter::value);
+            let others: Vec<_> =
+                [&scale, &shift, &mean, &variance].into_iter().chain(residual).collect();
+            return input.apply(self.op.clone(), &others);
+        }
+
+        let desc = input.desc();
+        let count = desc.element_count() / scale.desc().element_count().max(1);
+        ensure!(
+            count > 1,
+            "batch norm",
+            "training needs two values or more for each channel, but got {desc}"
+        );
+        let inputs: Vec<_> = [input, &scale, &shift].into_iter().chain(residual).collect();
+        let mut outputs = compute(&self.op.clone().training(true), &inputs, &mut [])?;
+        let unbiased = count as f32 / (count - 1) as f32;
+        for ((average, batch), correction) in running.iter().zip(&outputs[1..]).zip([1.0, unbiased])
+        {
+            let times = |scale| Eltwise::Linear { scale, shift: 0.0 };
+            let kept = average.value().map(times(1.0 - self.momentum))?;
+            average.set(kept.add(&batch.map(times(self.momentum * correction))?)?)?;
+        }
+        Ok(outputs.swap_remove(0))
     }
 }
 

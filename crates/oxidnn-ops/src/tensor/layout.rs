@@ -48,8 +48,17 @@ impl Tensor {
                 desc: wanted.clone(),
                 device: device.clone(),
                 content: Content::Stored(packed, 0),
+                history: None,
             }
         }))
+    }
+
+    /// Frees the blocked forms. Weights in training change before those would serve again, and
+    /// keeping one for each pass would triple their memory.
+    pub(crate) fn drop_packed(&self) {
+        if let Ok((storage, _)) = self.storage() {
+            storage.drop_packed();
+        }
     }
 
     /// A new tensor that lies as `to`, with the values of a buffer that lies as `from`.

@@ -9,6 +9,7 @@ pub use mutation::TensorMut;
 pub use placeholder::Recorder;
 pub use storage::Version;
 
+use crate::autograd::History;
 use crate::kernel::{Buffer, BufferMut};
 use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result, compute};
 use oxidnn_primitives::ensure;
@@ -27,6 +28,8 @@ pub struct Tensor {
     desc: MemoryDesc,
     device: Device,
     content: Content,
+    /// Present if it depends on a tracked parameter.
+    pub(crate) history: Option<Arc<History>>,
 }
 
 #[derive(Clone)]
@@ -87,6 +90,7 @@ impl Tensor {
             desc: desc.clone(),
             device: device.clone(),
             content: Content::Stored(Arc::new(storage), 0),
+            history: None,
         }
     }
 
@@ -201,6 +205,7 @@ impl Tensor {
             desc: desc.clone(),
             device: self.device.clone(),
             content: Content::Stored(storage.clone(), offset + skip),
+            history: None,
         })
     }
 }

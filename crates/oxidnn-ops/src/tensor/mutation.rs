@@ -1,6 +1,7 @@
 //! Writing to a tensor, or to a part of it.
 
 use super::{Content, Tensor};
+use crate::autograd::ensure_untracked;
 use crate::kernel::{BufferMut, Request};
 use crate::ops::Convert;
 use crate::{Error, MemoryDesc, Result};
@@ -31,8 +32,9 @@ pub struct TensorMut<'a> {
 }
 
 impl Tensor {
-    /// The whole tensor, for writing.
+    /// The whole tensor, for writing. Neither it nor what is written may have a history.
     pub fn view_mut(&mut self) -> Result<TensorMut<'_>> {
+        ensure_untracked("tensor", self)?;
         if self.desc.strides().is_none() {
             self.replace_by_copy()?;
         }
@@ -87,6 +89,7 @@ impl TensorMut<'_> {
     }
 
     fn store(&mut self, values: &Tensor, request: Request) -> Result<()> {
+        ensure_untracked("tensor", values)?;
         let (values, device) = (values.broadcast_to(self.dims())?, self.parent.device.clone());
         let prepared = device.prepare(
             &Convert::new(&self.desc),

@@ -32,6 +32,7 @@ impl Tensor {
             desc: desc.any(),
             device: device.clone(),
             content: Content::Placeholder(recorder, number),
+            history: None,
         }
     }
 

@@ -64,6 +64,10 @@ impl Storage {
         Version { generation: self.generation, offset }
     }
 
+    pub(super) fn drop_packed(&self) {
+        self.packed.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// The packed form, which is made at most once however many threads ask.
     pub(super) fn packed(
         &self,

@@ -1,0 +1,90 @@
+//! Moving parameters against their gradients.
+
+use super::rules::ensure_size;
+use crate::autograd::Parameter;
+use crate::nn::Parameters;
+use crate::ops::{Update, UpdateRule};
+use crate::{DataType, Result, Tensor};
+
+/// Parameters, with what a rule remembers of their earlier gradients. [`Sgd::build`](super::Sgd::build)
+/// and [`AdamW::build`](super::AdamW::build) make one.
+///
+/// To treat some parameters differently, give them an optimiser of their own.
+#[derive(Debug)]
+pub struct Optimiser {
+    op: Update,
+    /// The rule's settings that are the same in every step.
+    constants: Vec<f64>,
+    entries: Vec<Entry>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    name: String,
+    parameter: Parameter,
+    moments: Vec<Parameter>,
+    /// How many updates it has had, if the rule depends on that.
+    steps: Option<Parameter>,
+}
+
+impl Optimiser {
+    pub(super) fn new(
+        rule: UpdateRule,
+        constants: Vec<f64>,
+        parameters: &Parameters,
+    ) -> Result<Self> {
+        let zeros =
+            |dims: &[usize], data_type| Tensor::zeros(dims, data_type).map(Parameter::frozen);
+        let entry = |(name, parameter): (&str, &Parameter)| {
+            let moments =
+                rule.moments().iter().map(|_| zeros(parameter.value().dims(), DataType::F32));
+            Ok(Entry {
+                name: name.to_owned(),
+                parameter: parameter.clone(),
+                moments: moments.collect::<Result<_>>()?,
+                steps: (rule == UpdateRule::AdamW)
+                    .then(|| zeros(&[], DataType::I64))
+                    .transpose()?,
+            })
+        };
+        let trained = parameters.iter().filter(|(_, parameter)| !parameter.is_frozen());
+        Ok(Optimiser {
+            op: Update::new(rule),
+            constants,
+            entries: trained.map(entry).collect::<Result<_>>()?,
+        })
+    }
+
+    /// Updates each parameter that has a gradient, in place, and takes that gradient away.
+    pub fn step(&mut self, learning_rate: f64) -> Result<()> {
+        ensure_size("learning rate", learning_rate)?;
+        for Entry { parameter, moments, steps, .. } in &self.entries {
+            let Some(gradient) = parameter.take_grad() else { continue };
+            let mut settings = [&[learning_rate], &self.constants[..]].concat();
+            if let Some(steps) = steps {
+                let count = steps.value().item::<i64>()?.saturating_add(1);
+                steps.set(Tensor::from_slice(&[], &[count])?)?;
+                settings.push(count as f64);
+            }
+            let settings = Tensor::from_slice(&[settings.len()], &settings)?;
+            Parameter::update_together(
+                &self.op,
+                [parameter].into_iter().chain(moments),
+                &[&gradient, &settings],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Handles to all that it remembers, to save and load like a network's parameters. After
+    /// loading both, a run goes on with the same bits. The names are PyTorch's, as in `fc.bias.exp_avg`.
+    pub fn state(&self) -> Parameters {
+        self.entries.iter().fold(Parameters::new(), |all, entry| {
+            let moments = self.op.rule.moments().iter().copied().zip(entry.moments.clone());
+            all.with_part(
+                &entry.name,
+                moments.chain(entry.steps.clone().map(|steps| ("step", steps))).collect(),
+            )
+        })
+    }
+}
