@@ -89,6 +89,10 @@ pub(super) trait HasBackward: Operator + Clone + Eq + Hash {
 
 impl<Op: HasBackward> Builtin for Backward<Op> {
     fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
+        // Anyone can make one, but the kernels know only those that the operator names.
+        let named = self.forward.gradients(&self.inputs)?;
+        let is_named = named.iter().any(|gradient| gradient.op.downcast_ref() == Some(self));
+        ensure!(is_named, self.name, "{self:?} is not one of the operator's gradients");
         self.forward.prepare_backward(self, call)
     }
 }

@@ -1,0 +1,174 @@
+//! Operators by MXNet name: what the golden cases cannot show.
+
+use oxidnn_ops::autograd::Parameter;
+use oxidnn_ops::kernel::Recorder;
+use oxidnn_ops::mxnet::{Context, Op};
+use oxidnn_ops::{MemoryDesc, Operator, Result, Tensor};
+use std::sync::{Arc, Mutex};
+
+type Attributes<'a> = &'a [(&'a str, &'a str)];
+
+fn op(name: &str, attributes: Attributes<'_>) -> Result<Op> {
+    Op::new(name, attributes.iter().copied())
+}
+
+fn tensor(dims: &[usize], values: &[f32]) -> Tensor {
+    Tensor::from_slice(dims, values).unwrap()
+}
+
+fn floats(tensor: &Tensor) -> Vec<f32> {
+    tensor.to_vec().unwrap()
+}
+
+fn training(seed: i64) -> Context {
+    Context::new().training(true).seed(&Tensor::full(&[], seed).unwrap())
+}
+
+#[test]
+fn python_text_is_read_in_every_spelling() {
+    let image = Tensor::full(&[1, 1, 4, 4], 1f32).unwrap();
+    for (kernel, global) in
+        [("(3, 3)", "False"), ("[3,3]", "false"), ("(3L, 3L,)", "0"), (" ( 3 ,3 ) ", "None")]
+    {
+        let attributes = [
+            ("kernel", kernel),
+            ("global_pool", global),
+            ("stride", "()"),
+            ("pool_type", "sum"),
+            ("__shape__", "(0, 3)"),
+            ("lr_mult", "2"),
+            ("weight_wd_mult", "0"),
+            ("cudnn_off", "True"),
+        ];
+        let outputs =
+            op("Pooling", &attributes).unwrap().apply(&mut [image.clone()], &Context::new());
+        assert_eq!(floats(&outputs.unwrap()[0]), [9.0; 4], "{kernel}");
+    }
+    for (alias, name) in
+        [("Softmax", "SoftmaxOutput"), ("_Plus", "elemwise_add"), ("flatten", "Flatten")]
+    {
+        assert_eq!(op(alias, &[]).unwrap().name(), name);
+    }
+}
+
+#[test]
+fn wrong_attributes_are_named() {
+    let refusals: [(&str, Attributes<'_>, &str); 8] = [
+        ("Pool", &[], "\"Pool\" is none of Activation, "),
+        ("Flatten", &[("axis", "1")], "Flatten: it has no attribute {\"axis\": \"1\"}"),
+        ("LRN", &[], "LRN: the attribute nsize is required"),
+        ("Pooling", &[("kernel", "(3,,3)")], "kernel is \"(3,,3)\", but should be a tuple"),
+        ("Pooling", &[("pad", "(-1,)")], "pad is \"(-1,)\""),
+        ("Pooling", &[("pool_type", "lp")], "p_value of 1, 2 or 3"),
+        ("Activation", &[("act_type", "swish")], "should be one of [\"relu\", "),
+        ("clip", &[("a_min", "1"), ("a_max", "1e-05")], "not in order"),
+    ];
+    for (name, attributes, wanted) in refusals {
+        let message = op(name, attributes).unwrap_err().to_string();
+        assert!(message.contains(wanted), "{message}");
+    }
+}
+
+#[test]
+fn inputs_that_do_not_fit_are_errors() {
+    let window = [("kernel", "(2,)"), ("num_filter", "1"), ("target_shape", "(9,)")];
+    let ops = [
+        op("Convolution", &window[..2]),
+        op("Deconvolution", &window),
+        op("FullyConnected", &[("num_hidden", "7")]),
+        op("Pooling", &[("kernel", "(2,)"), ("pooling_convention", "same"), ("layout", "NWC")]),
+        op("UpSampling", &[("scale", "2"), ("sample_type", "nearest")]),
+        op("UpSampling", &[("scale", "2"), ("sample_type", "bilinear")]),
+        op("BatchNorm", &[]),
+        op("SoftmaxOutput", &[]),
+        op("Concat", &[("num_args", "4")]),
+    ];
+    for op in ops.map(Result::unwrap) {
+        for (count, dims) in (0..4).flat_map(|count| [(count, &[][..]), (count, &[3])]) {
+            let mut inputs = vec![Tensor::full(dims, 1f32).unwrap(); count];
+            assert!(op.apply(&mut inputs, &training(0)).is_err(), "{op:?} took {inputs:?}");
+        }
+    }
+}
+
+#[test]
+fn same_pooling_starts_each_window_on_the_input() {
+    let attributes = [("kernel", "(3,)"), ("stride", "(2,)"), ("pooling_convention", "same")];
+    let line = tensor(&[1, 1, 5], &[1.0, 2.0, 5.0, 4.0, 3.0]);
+    let outputs = op("Pooling", &attributes).unwrap().apply(&mut [line], &Context::new());
+    assert_eq!(floats(&outputs.unwrap()[0]), [5.0, 5.0, 3.0]);
+}
+
+#[test]
+fn rrelu_draws_a_slope_for_each_element() {
+    let (rrelu, data) =
+        (op("LeakyReLU", &[("act_type", "rrelu")]).unwrap(), tensor(&[500], &[-1.0; 500]));
+    let data = Parameter::new(data);
+    let run = |context| rrelu.apply(&mut [data.tracked()], &context).map(|mut all| all.remove(0));
+    let result = run(training(1)).unwrap();
+    assert_eq!(floats(&result), floats(&run(training(1)).unwrap()));
+    assert_ne!(floats(&result), floats(&run(training(2)).unwrap()));
+    assert!(run(Context::new().training(true)).unwrap_err().to_string().contains("no seed"));
+
+    result.backward_with(&data.value()).unwrap();
+    assert_eq!(floats(&data.grad().unwrap()), floats(&result));
+    let values = floats(&result);
+    assert!(values.iter().all(|value| (0.125..=0.334).contains(&-value)));
+    assert!((values.iter().sum::<f32>() / 500.0 + 0.2295).abs() < 0.01);
+}
+
+#[test]
+fn dropout_always_works_at_inference_and_may_drop_everything() {
+    let dropout = op("Dropout", &[("p", "1"), ("mode", "always")]).unwrap();
+    let outputs = dropout.apply(&mut [tensor(&[2], &[1.0, 2.0])], &training(3).training(false));
+    assert_eq!(floats(&outputs.unwrap()[0]), [0.0; 2]);
+}
+
+#[test]
+fn softmax_output_multiplies_by_the_incoming_gradient_only_if_asked() {
+    for (out_grad, wanted) in [("False", [-0.5, 0.5]), ("True", [-1.0, 3.0])] {
+        let data = Parameter::new(tensor(&[1, 2], &[4.0, 4.0]));
+        let output = op("SoftmaxOutput", &[("out_grad", out_grad)]).unwrap();
+        let outputs =
+            output.apply(&mut [data.tracked(), tensor(&[1], &[0.0])], &training(0)).unwrap();
+        outputs[0].backward_with(&tensor(&[1, 2], &[2.0, 6.0])).unwrap();
+        assert_eq!(floats(&data.grad().unwrap()), wanted);
+    }
+}
+
+#[derive(Default)]
+struct Names(Mutex<Vec<&'static str>>);
+
+impl Recorder for Names {
+    fn record(
+        &self,
+        op: &dyn Operator,
+        _: &[&Tensor],
+        outputs: &[MemoryDesc],
+    ) -> Result<Vec<usize>> {
+        self.0.lock().unwrap().push(op.name());
+        Ok(vec![0; outputs.len()])
+    }
+}
+
+#[test]
+fn placeholders_record_ordinary_operators() {
+    let (names, image) = (Arc::new(Names::default()), Tensor::full(&[1, 2, 3, 3], 1f32).unwrap());
+    let mut data = Tensor::placeholder(image.device(), image.desc(), names.clone(), 0);
+    let steps = [
+        (
+            op("Convolution", &[("kernel", "(3, 3)"), ("num_filter", "1"), ("no_bias", "1")]),
+            vec![image],
+        ),
+        (op("BatchNorm", &[]), vec![tensor(&[1], &[1.0]); 4]),
+        (op("Dropout", &[]), vec![]),
+        (op("Flatten", &[]), vec![]),
+        (op("Softmax", &[]), vec![]),
+    ];
+    for (op, constants) in steps {
+        let mut inputs = [vec![data], constants].concat();
+        data = op.unwrap().apply(&mut inputs, &Context::new()).unwrap().remove(0);
+    }
+    assert_eq!(data.dims(), [1, 1]);
+    assert_eq!(*names.0.lock().unwrap(), ["convolution", "batch norm", "flatten", "softmax"]);
+}
