@@ -24,8 +24,8 @@ macro_rules! x86_features {
             }
         }
 
-        /// As a method of the closure, each kernel is compiled with its own module, in parallel.
-        trait WithFeatures<R>: FnOnce() -> R + Sized {
+        /// As `OutOfLine`, with the features enabled.
+trait WithFeatures<R>: FnOnce() -> R + Sized {
             $(#[target_feature(enable = $feature)])*
             unsafe fn call_with_features(self) -> R {
                 self()
@@ -44,6 +44,16 @@ pub(crate) mod avx512;
 pub(crate) mod neon;
 pub(crate) mod portable;
 
+/// As a method of the closure, each kernel is compiled with its own module, in parallel.
+trait OutOfLine<R>: FnOnce() -> R + Sized {
+    #[inline(never)]
+    fn call_out_of_line(self) -> R {
+        self()
+    }
+}
+
+impl<R, F: FnOnce() -> R> OutOfLine<R> for F {}
+
 /// Operations on raw registers. [`crate::F32`] documents and wraps them.
 pub trait Backend: Copy + Send + Sync + 'static {
     type Raw: Copy;
@@ -51,7 +61,11 @@ pub trait Backend: Copy + Send + Sync + 'static {
     const WIDTH: usize;
     const REGISTER_COUNT: usize;
 
-    fn call<R>(self, kernel: impl FnOnce() -> R) -> R;
+    /// The default serves the sets that need no features to be enabled.
+    #[inline(always)]
+    fn call<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel.call_out_of_line()
+    }
 
     /// # Safety
     /// `WIDTH` values must be readable at `from`.

@@ -21,11 +21,6 @@ impl Backend for Neon {
     const WIDTH: usize = 4;
     const REGISTER_COUNT: usize = 32;
 
-    #[inline(never)]
-    fn call<R>(self, kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
-
     #[inline(always)]
     unsafe fn raw_read(self, from: *const f32) -> Floats {
         // SAFETY: the caller vouches for the memory.

@@ -27,11 +27,6 @@ impl<const N: usize> Backend for Portable<N> {
     /// As SSE at 4 lanes, and as AVX-512 at 16.
     const REGISTER_COUNT: usize = if N == 16 { 32 } else { 16 };
 
-    #[inline(never)]
-    fn call<R>(self, kernel: impl FnOnce() -> R) -> R {
-        kernel()
-    }
-
     #[inline(always)]
     unsafe fn raw_read(self, from: *const f32) -> [f32; N] {
         // SAFETY: the caller vouches for the memory.
