@@ -44,6 +44,14 @@ pub struct WeightProblem {
     pub(super) diff_dst_input: usize,
 }
 
+impl WeightProblem {
+    /// For a pointwise problem, the one whose result is the transpose of its own.
+    pub(super) fn swap_sides(&self) -> Self {
+        let conv = Problem { transposed: false, ..self.conv.transpose() };
+        WeightProblem { conv, src_input: self.diff_dst_input, diff_dst_input: self.src_input }
+    }
+}
+
 impl Describe for WeightsBackward<Conv> {
     const NAME: &'static str = "convolution weight gradient";
     const IMPLEMENTATIONS: &'static [Implementation<WeightProblem>] = &[

@@ -6,8 +6,8 @@ use super::gather::{Gather, Image, Position, dense_strides, position_of};
 use super::patch::Patches;
 use super::phase::{self, Phase, Run};
 use crate::gemm::{
-    Block, Blocking, Destination, Operands, Panels, Product, ROWS, Shape, TileRows, even_part,
-    multiply_block,
+    Ahead, Block, Blocking, Destination, Operands, Panels, Product, ROWS, Shape, TileRows,
+    even_part, multiply_block,
 };
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel, decline_unless};
@@ -18,6 +18,14 @@ use std::ops::Range;
 /// With fewer channels, one tap is too short a run for the microkernel.
 const FEW_CHANNELS: usize = 16;
 
+/// The values of the result that the phases fill in together, one after another, while they are in cache.
+const PHASE_BLOCK: usize = 32 * 1024;
+/// Activations with more values than this come from main memory, and the hardware does not prefetch
+/// well in the order that tiles take.
+const STREAMED_VALUES: usize = 2 << 20;
+/// How many values the prefetching runs ahead: a few times what arrives during one miss.
+const LEAD: usize = 2048;
+
 struct Direct {
     problem: Problem,
     product: Product,
@@ -26,6 +34,8 @@ struct Direct {
     patches: Option<Patches>,
     /// A depthwise tile reads whole vectors, which with ragged channels would pass the source's end.
     overreads: bool,
+    /// Whether the source and the result are prefetched.
+    streamed: bool,
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
@@ -40,6 +50,7 @@ pub(super) fn plan_depthwise(problem: &Problem, call: &Call) -> Result<Choice, D
 impl Direct {
     fn plan(problem: &Problem, call: &Call, product: Product) -> Result<Choice, Decline> {
         phase::check_size(problem)?;
+        let problem = &problem.with_long_lines();
         let given = &call.inputs[0];
         let plain_src = given.is_row_major() && !given.is_channels_last();
         let line = problem.window[2];
@@ -94,6 +105,12 @@ impl Direct {
         };
         let shape = Shape {
             count: groups * phases.len(),
+            copies: false,
+            block_rows: if phases.len() > 1 {
+                (PHASE_BLOCK / (phases.len() * columns)).max(16 * ROWS)
+            } else {
+                usize::MAX
+            },
             rows: problem.batch * phases[0].positions(),
             columns,
             depth: phases
@@ -107,13 +124,19 @@ impl Direct {
                 .fold(0, usize::max),
         };
         let overreads = product == Product::PerColumn && !columns.is_multiple_of(call.isa.lanes());
+        let blocking = Blocking::new(call.isa, call.threads, shape);
+        let values = call.inputs[0].element_count() + call.outputs[0].element_count();
+        let streamed = values > STREAMED_VALUES
+            && groups * blocking.column_blocks == 1
+            && shape.stretch == shape.depth;
         Direct {
             problem: problem.clone(),
             product,
             phases,
-            blocking: Blocking::new(call.isa, call.threads, shape),
+            blocking,
             patches: None,
             overreads,
+            streamed,
         }
     }
 
@@ -135,15 +158,30 @@ impl Direct {
             .scratch(self.patches.map_or(self.blocking.max_rows(), |patches| patches.max_rows))
     }
 
-    /// A task's phase, group, block of rows, and columns within the group.
-    fn task(&self, task: usize) -> (&Phase, usize, usize, Range<usize>) {
-        let [product, row_block, column_block] = self.blocking.task(task);
-        (
-            &self.phases[product % self.phases.len()],
-            product / self.phases.len(),
-            row_block,
-            self.blocking.columns(column_block),
-        )
+    /// A task's phase, group, block of rows, and columns within the group. The phases of a block
+    /// follow each other, because their positions interleave.
+    fn task(&self, task: usize) -> (usize, usize, usize, Range<usize>) {
+        let [group, row_block, column_block] = self.blocking.task(task / self.phases.len());
+        (task % self.phases.len(), group, row_block, self.blocking.columns(column_block))
+    }
+
+    /// The part of a tensor of `len` values to prefetch during some rows of a phase: as much as
+    /// they use, from `lead` values further on. Phases share out what the next block will use.
+    fn part_ahead(
+        &self,
+        len: usize,
+        phase: usize,
+        rows: &Range<usize>,
+        lead: usize,
+    ) -> Range<usize> {
+        let (phases, per_row) = (
+            self.phases.len(),
+            len as f64 / (self.problem.batch * self.phases[phase].positions()) as f64,
+        );
+        let (start, used) =
+            ((rows.start as f64 * per_row) as usize, (rows.len() as f64 * per_row) as usize);
+        let start = start + lead + if phases > 1 { used + phase * used / phases } else { 0 };
+        start..start + if self.streamed { used / phases } else { 0 }
     }
 
     fn panel_stride(&self) -> usize {
@@ -165,7 +203,8 @@ impl Direct {
         scratch: &mut [f32],
     ) {
         let problem = &self.problem;
-        let (phase, group, row_block, columns) = self.task(task);
+        let (phase_index, group, row_block, columns) = self.task(task);
+        let phase = &self.phases[phase_index];
         let rows = match self.patches {
             Some(patches) => patches.rows(row_block),
             None => even_part(
@@ -202,6 +241,26 @@ impl Direct {
         let channels = group * problem.dst_channels + columns.start
             ..group * problem.dst_channels + columns.end;
         let dst_strides = dense_strides(problem.dst_size, problem.groups * problem.dst_channels);
+        let src_strides = dense_strides(problem.src_size, problem.groups * problem.src_channels);
+        let window_span: usize = phase
+            .axes
+            .iter()
+            .zip(&src_strides[1..])
+            .map(|(axis, stride)| axis.reach.saturating_mul(*stride).min(src.len()))
+            .sum();
+        let src_ahead = self.part_ahead(src.len(), phase_index, &rows, LEAD + window_span);
+        let ahead = match next_offset {
+            _ if !src_ahead.is_empty() => Ahead::range(src.as_ptr(), src_ahead),
+            Some(next)
+                if self.product == Product::Matrix
+                    && (next != offset || phase.stretches.len() > 1) =>
+            {
+                Ahead::Panels(weights[next..].as_ptr())
+            }
+            _ => Ahead::Nothing,
+        };
+        let dst_ahead = self.part_ahead(problem.batch * dst_strides[0], phase_index, &rows, LEAD);
+        let ahead = [ahead, Ahead::range(destination.start_for(&[], 0), dst_ahead)];
         let mut operands = BlockOperands {
             gather: Gather::new(phase, image, dst_strides, channels.start),
             first,
@@ -211,9 +270,7 @@ impl Direct {
                 start: weights[offset..].as_ptr(),
                 step_stride: self.blocking.panel_width,
                 panel_stride: self.panel_stride(),
-                next: next_offset
-                    .filter(|&next| next != offset || phase.stretches.len() > 1)
-                    .map(|next| weights[next..].as_ptr()),
+                ahead,
             },
         };
         let block = Block {
@@ -252,7 +309,7 @@ struct BlockOperands<'a> {
     first: Position,
     stretches: &'a [Vec<Run>],
     runs: &'a [Run],
-    /// Of the whole sum, with `next` pointing at those of the next task.
+    /// Of the whole sum, with what to prefetch during its last stretch.
     panels: Panels,
 }
 
@@ -263,16 +320,19 @@ unsafe impl Operands for BlockOperands<'_> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
         self.gather.move_to(self.first);
         self.runs = &self.stretches[stretch];
-        let Panels { start, step_stride, next, .. } = self.panels;
-        let next_stretch = self
-            .stretches
-            .get(stretch + 1)
-            .map(|runs| start.wrapping_add(runs[0].first_step * step_stride));
-        (Panels { next: next_stretch.or(next), ..self.panels }, steps(self.runs))
+        let Panels { start, step_stride, ahead, .. } = self.panels;
+        let ahead = match self.stretches.get(stretch + 1) {
+            Some(next) if next[0].steps > 1 => [
+                Ahead::Panels(start.wrapping_add(next[0].first_step * step_stride)),
+                Ahead::Nothing,
+            ],
+            _ => ahead,
+        };
+        (Panels { ahead, ..self.panels }, steps(self.runs))
     }
 
     #[inline]
-    fn next_tile(&mut self, count: usize, tile: &mut TileRows) {
-        self.gather.next_tile(self.runs, count, tile);
+    fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {
+        self.gather.next_tiles(self.runs, count, most, tile);
     }
 }

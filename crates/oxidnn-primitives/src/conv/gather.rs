@@ -6,6 +6,9 @@ use crate::gemm::{ROWS, Segment, TileRows, ZEROS};
 use crate::window::AXES;
 use std::array;
 
+/// The last spatial axis, along which positions follow each other.
+const LINE: usize = AXES - 1;
+
 /// Channels-last values to gather from: the source, or a task's copy of a part of it.
 #[derive(Clone, Copy)]
 pub(super) struct Image<'a> {
@@ -100,17 +103,18 @@ impl<'a> Gather<'a> {
         (self.position, self.window) = (position, window);
     }
 
+    /// Moves on by `count` positions, which may take it to the end of the line but no further.
     #[inline]
-    fn advance(&mut self) {
-        let line = &self.phase.axes[AXES - 1];
-        self.position[AXES] += 1;
-        if self.position[AXES] < line.count {
+    fn advance(&mut self, count: usize) {
+        let line = &self.phase.axes[LINE];
+        self.position[1 + LINE] += count;
+        if self.position[1 + LINE] < line.count {
+            let [src_step, dst_step] = self.steps();
             let window = &mut self.window;
-            window.corner[AXES - 1] += line.src_step as isize;
-            window.src_offset = window
-                .src_offset
-                .wrapping_add_unsigned(line.src_step.wrapping_mul(self.image.strides[AXES]));
-            window.dst_offset += line.dst_step * self.dst_strides[AXES];
+            window.corner[LINE] += (count * line.src_step) as isize;
+            window.src_offset =
+                window.src_offset.wrapping_add_unsigned(count.wrapping_mul(src_step));
+            window.dst_offset += count * dst_step;
         } else {
             let mut position = self.position;
             for axis in (1..=AXES).rev() {
@@ -122,51 +126,93 @@ impl<'a> Gather<'a> {
         }
     }
 
+    /// From one position of a line to the next, in the source and in the result.
     #[inline]
-    fn is_inside(&self, window: &Window, shift: [usize; AXES]) -> bool {
-        (0..AXES).fold(true, |inside, axis| {
-            inside & (shift[axis].wrapping_add_signed(window.corner[axis]) < self.image.size[axis])
-        })
+    fn steps(&self) -> [usize; 2] {
+        let line = &self.phase.axes[LINE];
+        [
+            line.src_step.wrapping_mul(self.image.strides[1 + LINE]),
+            line.dst_step * self.dst_strides[1 + LINE],
+        ]
     }
 
-    /// Describes the next `count` positions. A row points at a run within the image, or at zeros.
     #[inline]
-    pub(super) fn next_tile(&mut self, runs: &[Run], count: usize, tile: &mut TileRows) {
-        let mut windows = [self.window; ROWS];
-        let one_line = self.position[AXES] + count <= self.phase.axes[AXES - 1].count;
-        for (window, dst_offset) in windows.iter_mut().zip(&mut tile.dst_offsets).take(count) {
-            (*window, *dst_offset) = (self.window, self.window.dst_offset);
-            self.advance();
-        }
-        let (windows, rows) = (
-            &windows[..count],
-            windows.map(|window| self.image.values.as_ptr().wrapping_offset(window.src_offset)),
-        );
-        let reach = self.phase.axes.map(|axis| axis.reach);
-        let all_inside = match one_line {
-            true => {
-                self.is_inside(&windows[0], [0; AXES]) && self.is_inside(&windows[count - 1], reach)
-            }
-            false => windows
-                .iter()
-                .all(|window| self.is_inside(window, [0; AXES]) && self.is_inside(window, reach)),
-        };
+    fn is_inside(&self, corner: [isize; AXES], run: &Run, axis: usize) -> bool {
+        run.shift[axis].wrapping_add_signed(corner[axis]) < self.image.size[axis]
+    }
 
+    #[inline]
+    fn address(&self, window_offset: isize, run: &Run) -> *const f32 {
+        let along = |sum: usize, axis: usize| {
+            sum.wrapping_add(run.shift[axis].wrapping_mul(self.image.strides[1 + axis]))
+        };
+        self.image
+            .values
+            .as_ptr()
+            .wrapping_offset(window_offset)
+            .wrapping_add((0..AXES).fold(run.skip, along))
+    }
+
+    /// Describes the next tile of `count` positions, and up to `most` in all that lie alike. A row
+    /// points at a run within the image, or at zeros; a run that all rows miss is left out.
+    #[inline]
+    pub(super) fn next_tiles(
+        &mut self,
+        runs: &[Run],
+        count: usize,
+        most: usize,
+        tile: &mut TileRows,
+    ) {
         tile.segments.clear();
-        for run in runs {
-            let offset = (0..AXES).fold(run.skip, |sum, axis| {
-                sum.wrapping_add(run.shift[axis].wrapping_mul(self.image.strides[1 + axis]))
-            });
-            let mut rows = rows.map(|row| row.wrapping_add(offset));
-            let mut rows_inside = count;
-            if !all_inside {
-                for (row, window) in rows.iter_mut().zip(windows) {
-                    if !self.is_inside(window, run.shift) {
-                        (*row, rows_inside) = (ZEROS.as_ptr(), rows_inside - 1);
-                    }
+        let line = &self.phase.axes[LINE];
+        let left_in_line = line.count - self.position[1 + LINE];
+        if count > left_in_line {
+            return self.tile_across_lines(runs, count, tile);
+        }
+        let (Window { corner, src_offset, dst_offset }, [src_step, dst_step]) =
+            (self.window, self.steps());
+        // How far the window can move on before it passes the end of the image's line.
+        let room = usize::try_from(corner[LINE])
+            .ok()
+            .and_then(|start| self.image.size[LINE].checked_sub(start + line.reach + 1));
+        let whole_windows = room.map_or(0, |room| left_in_line.min(room / line.src_step + 1));
+
+        for run in runs.iter().filter(|run| (0..LINE).all(|axis| self.is_inside(corner, run, axis)))
+        {
+            let first = self.address(src_offset, run);
+            let mut rows = array::from_fn(|row| first.wrapping_add(row.wrapping_mul(src_step)));
+            if whole_windows < count {
+                for (index, row) in rows.iter_mut().enumerate() {
+                    let at =
+                        (run.shift[LINE] + index * line.src_step).wrapping_add_signed(corner[LINE]);
+                    *row = if at < self.image.size[LINE] { *row } else { ZEROS.as_ptr() };
                 }
             }
-            if rows_inside > 0 {
+            tile.segments.push(Segment { rows, first_step: run.first_step, steps: run.steps });
+        }
+        tile.dst_offsets = array::from_fn(|row| dst_offset + row * dst_step);
+        (tile.src_stride, tile.dst_stride) = (count.wrapping_mul(src_step), count * dst_step);
+        tile.row_stride = (whole_windows >= count).then_some(src_step);
+        tile.repeats = (whole_windows / count).clamp(1, most);
+        self.advance(tile.repeats * count);
+    }
+
+    fn tile_across_lines(&mut self, runs: &[Run], count: usize, tile: &mut TileRows) {
+        let mut windows = [self.window; ROWS];
+        for (window, dst_offset) in windows.iter_mut().zip(&mut tile.dst_offsets).take(count) {
+            (*window, *dst_offset) = (self.window, self.window.dst_offset);
+            self.advance(1);
+        }
+        (tile.repeats, tile.row_stride) = (1, None);
+        for run in runs {
+            let (base, mut any_inside) = (self.address(0, run), false);
+            let rows = windows.map(|window| {
+                let inside = (0..AXES)
+                    .fold(true, |inside, axis| inside & self.is_inside(window.corner, run, axis));
+                any_inside |= inside;
+                if inside { base.wrapping_offset(window.src_offset) } else { ZEROS.as_ptr() }
+            });
+            if any_inside {
                 tile.segments.push(Segment { rows, first_step: run.first_step, steps: run.steps });
             }
         }

@@ -94,6 +94,22 @@ impl Problem {
         self.window.iter().map(|axis| axis.kernel).product()
     }
 
+    /// Whether the window is a point that visits every position.
+    fn is_pointwise(&self) -> bool {
+        self.window.iter().all(|axis| (axis.kernel, axis.stride, axis.pad_begin) == (1, 1, 0))
+            && self.src_size == self.dst_size
+    }
+
+    /// The same problem, with each image as one line if it is pointwise.
+    fn with_long_lines(&self) -> Problem {
+        let line = [1, 1, self.src_size.iter().product()];
+        if self.is_pointwise() {
+            Problem { src_size: line, dst_size: line, ..self.clone() }
+        } else {
+            self.clone()
+        }
+    }
+
     fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.src_channels == 1 && self.dst_channels == 1
     }

@@ -22,6 +22,9 @@ impl Geometry {
     }
 }
 
+/// Size, kernel, stride, dilation, and the padding before and after.
+type Axis = (usize, usize, usize, usize, usize, usize);
+
 /// Convolutions and deconvolutions with these groups, source channels and destination channels.
 fn convolutions(
     channels: impl Strategy<Value = (usize, usize, usize)>,
@@ -38,9 +41,7 @@ fn convolutions(
         .prop_map(|(batch, (groups, from, to), axes, transposed)| {
             let shrink = if axes.len() == 3 { 2 } else { 1 };
             let filter = if transposed { [groups, from, to] } else { [groups, to, from] };
-            let column = |pick: fn(&(usize, usize, usize, usize, usize, usize)) -> usize| {
-                axes.iter().map(pick).collect::<Vec<_>>()
-            };
+            let column = |pick: fn(&Axis) -> usize| axes.iter().map(pick).collect::<Vec<_>>();
             Geometry {
                 src: [batch, groups * from]
                     .into_iter()
@@ -151,6 +152,7 @@ fn large() -> Vec<Conv> {
         from_planes(&[1, 2, 2, 1100], &[8, 2, 2, 3]).padding([0, 1]),
         from_planes(&[1, 40, 30, 30], &[16, 40, 1, 1]),
         conv(&[2, 9, 29, 29], &[9, 1, 1, 3, 3]).padding([1, 1]),
+        conv(&[2, 16, 20, 20], &[48, 16, 1, 1]),
     ]
 }
 

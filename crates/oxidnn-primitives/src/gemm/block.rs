@@ -1,7 +1,7 @@
 //! The loop nest around the microkernel.
 
 use super::Destination;
-use super::microkernel::{self, Product, ROWS, Segment, Tile, UNROLL, ZEROS};
+use super::microkernel::{self, Prefetch, Product, ROWS, Segment, Tiles, UNROLL, ZEROS};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
 use smallvec::SmallVec;
@@ -15,8 +15,59 @@ pub(crate) struct Panels {
     /// From one step of the sum to the next.
     pub(crate) step_stride: usize,
     pub(crate) panel_stride: usize,
-    /// The panels that will be needed next, laid out alike, if they are worth prefetching.
-    pub(crate) next: Option<*const f32>,
+    /// The first is fetched step by step. The second is fetched in bursts, and should be the smaller.
+    pub(crate) ahead: [Ahead; 2],
+}
+
+/// What is worth prefetching while a stretch is multiplied.
+#[derive(Clone, Copy)]
+pub(crate) enum Ahead {
+    Nothing,
+    /// Other panels, which are packed as these are.
+    Panels(*const f32),
+    /// So many consecutive values.
+    Values(*const f32, usize),
+}
+
+impl Ahead {
+    /// A range of the values at `start`, which may pass their end.
+    pub(crate) fn range(start: *const f32, range: Range<usize>) -> Self {
+        if range.is_empty() {
+            Ahead::Nothing
+        } else {
+            Ahead::Values(start.wrapping_add(range.start), range.len())
+        }
+    }
+
+    /// Shares it out evenly over the tiles, the panels and the steps.
+    fn schedule(self, panels: &Panels, [tiles, panel_count, steps]: [usize; 3]) -> Prefetch {
+        let rounds = (steps / UNROLL).max(1);
+        match self {
+            Ahead::Nothing => {
+                Prefetch { start: panels.start, tile_stride: 0, panel_stride: 0, stride: 0 }
+            }
+            Ahead::Panels(start) => {
+                let stride = (UNROLL * panels.step_stride * size_of::<f32>())
+                    .div_ceil(tiles)
+                    .min(CACHE_LINE);
+                Prefetch {
+                    start,
+                    tile_stride: stride * rounds,
+                    panel_stride: panels.panel_stride * size_of::<f32>(),
+                    stride,
+                }
+            }
+            Ahead::Values(start, len) => {
+                let share = (len * size_of::<f32>()).div_ceil(tiles * panel_count);
+                Prefetch {
+                    start,
+                    tile_stride: share * panel_count,
+                    panel_stride: share,
+                    stride: share.div_ceil(rounds).min(CACHE_LINE),
+                }
+            }
+        }
+    }
 }
 
 /// Where one tile's rows are read and written.
@@ -25,18 +76,38 @@ pub(crate) struct TileRows {
     pub(crate) segments: SmallVec<[Segment; Self::MAX_SEGMENTS]>,
     /// Of the block's first column.
     pub(crate) dst_offsets: [usize; ROWS],
+    /// From each row of a segment to the next, if that is known to be always the same.
+    pub(crate) row_stride: Option<usize>,
+    /// How many tiles lie alike, this one included, and from one to the next in the source and in the result.
+    pub(crate) repeats: usize,
+    pub(crate) src_stride: usize,
+    pub(crate) dst_stride: usize,
 }
 
 impl TileRows {
     /// A stretch with more segments would allocate.
     pub(crate) const MAX_SEGMENTS: usize = 64;
 
-    /// Describes a tile whose rows are contiguous over the whole stretch.
-    #[inline]
-    pub(crate) fn set_whole_rows(&mut self, segment: Segment, dst_offsets: [usize; ROWS]) {
+    /// Describes `repeats` tiles of `count` rows of a matrix, which `values` begins with. Their
+    /// results begin at `dst_start`. The strides are from row to row.
+    pub(crate) fn set_matrix(
+        &mut self,
+        values: &[f32],
+        steps: usize,
+        [count, repeats]: [usize; 2],
+        dst_start: usize,
+        [src_stride, dst_stride]: [usize; 2],
+    ) {
+        let values = values[..(count * repeats - 1) * src_stride + steps].as_ptr();
         self.segments.clear();
-        self.segments.push(segment);
-        self.dst_offsets = dst_offsets;
+        self.segments.push(Segment {
+            rows: array::from_fn(|row| values.wrapping_add(row * src_stride)),
+            first_step: 0,
+            steps,
+        });
+        self.dst_offsets = array::from_fn(|row| dst_start + row * dst_stride);
+        (self.repeats, self.src_stride, self.dst_stride) =
+            (repeats, count * src_stride, count * dst_stride);
     }
 
     /// Joins segments that continue each other in the sum and in every row.
@@ -60,8 +131,8 @@ impl TileRows {
 pub(crate) unsafe trait Operands {
     /// Moves to the first row of a stretch of the sum. Gives its panels and its number of steps.
     fn begin(&mut self, stretch: usize) -> (Panels, usize);
-    /// Describes the next `count` rows.
-    fn next_tile(&mut self, count: usize, tile: &mut TileRows);
+    /// Describes the next tile of `count` rows, and up to `most` in all that lie alike.
+    fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows);
 }
 
 /// The part of a result that one task computes.
@@ -101,57 +172,75 @@ pub(crate) unsafe fn multiply_block(
     let sum_offsets = array::from_fn(|row| row * width);
 
     // Near-equal tiles, because one with few rows is bound by latency.
-    let tiles = block.rows.div_ceil(ROWS);
+    let tiles = block.rows.div_ceil(microkernel::tile_rows(isa, block.panel_width));
     let (least_rows, longer_tiles) = (block.rows / tiles, block.rows % tiles);
+    let extent = (width / block.panel_width, width % block.panel_width / isa.lanes());
     let mut rows = TileRows::default();
     for stretch in 0..block.stretches {
         let (panels, steps) = operands.begin(stretch);
-        let (mut ahead, ahead_stride) = match panels.next {
-            Some(next) => (
-                next,
-                (UNROLL * block.panel_width * size_of::<f32>()).div_ceil(tiles).min(CACHE_LINE),
-            ),
-            None => (ZEROS.as_ptr(), 0),
-        };
-        let mut first_row = 0;
-        for index in 0..tiles {
-            let count = least_rows + usize::from(index < longer_tiles);
-            operands.next_tile(count, &mut rows);
-            let sums = &mut sums[if block.stretches > 1 { first_row * width } else { 0 }..]
-                [..count * width];
-            let waiting = sums.as_mut_ptr();
-            let mut tile = Tile {
-                segments: &rows.segments,
-                panels: &panels,
-                panel_width: block.panel_width,
-                ahead: (ahead, ahead_stride),
-                start: if stretch == 0 { (first_values.as_ptr(), 0) } else { (waiting, width) },
-                residual: ptr::null(),
-                clamp: None,
-                dst: waiting,
-                dst_offsets: &sum_offsets,
+        let last = stretch + 1 == block.stretches;
+        let loops = [tiles, width.div_ceil(block.panel_width), steps];
+        let ahead = panels.ahead.map(|ahead| ahead.schedule(&panels, loops));
+        let (mut done, mut first_row) = (0, 0);
+        while done < tiles {
+            let (count, alike) = if done < longer_tiles {
+                (least_rows + 1, longer_tiles)
+            } else {
+                (least_rows, tiles)
             };
-            let last = stretch + 1 == block.stretches;
-            if let Some((residual, clamp)) = in_registers.filter(|_| last) {
-                (tile.residual, tile.clamp, tile.dst_offsets) =
-                    (residual, clamp, &rows.dst_offsets);
-                tile.dst = destination.start_for(&rows.dst_offsets[..count], columns);
-            }
-            // SAFETY: `Operands` vouches for the factors, and the caller for the destination, whose
-            // bounds `start_for` checked. The bias and the sums are `width` wide.
-            unsafe {
-                microkernel::multiply(isa, block.product, &tile, count, columns);
-                if last && in_registers.is_none() {
-                    destination.deliver(
-                        isa,
-                        sums,
+            operands.next_tiles(count, alike - done, &mut rows);
+            // A tile that is finished from scratch memory is finished at once, while it is in cache.
+            let at_once = if last && in_registers.is_none() { 1 } else { rows.repeats };
+            for repeat in (0..rows.repeats).step_by(at_once) {
+                let waiting = if block.stretches > 1 {
+                    &mut sums[first_row * width..][..at_once * count * width]
+                } else {
+                    &mut sums[..count * width]
+                };
+                let waiting_start = waiting.as_mut_ptr();
+                let mut tiles = Tiles {
+                    product: block.product,
+                    count: at_once,
+                    rows: count,
+                    segments: &rows.segments,
+                    src_stride: rows.src_stride,
+                    row_stride: rows.row_stride,
+                    src_shift: repeat * rows.src_stride,
+                    panels: &panels,
+                    panel_width: block.panel_width,
+                    extent,
+                    ahead: ahead.map(|ahead| Prefetch { start: ahead.at(done, 0), ..ahead }),
+                    start: if stretch == 0 {
+                        (first_values.as_ptr(), 0)
+                    } else {
+                        (waiting_start, width)
+                    },
+                    residual: ptr::null(),
+                    clamp: None,
+                    dst: waiting_start,
+                    dst_offsets: &sum_offsets,
+                    dst_stride: count * width,
+                };
+                if let Some((residual, clamp)) = in_registers.filter(|_| last) {
+                    (tiles.residual, tiles.clamp) = (residual, clamp);
+                    (tiles.dst_offsets, tiles.dst_stride) = (&rows.dst_offsets, rows.dst_stride);
+                    tiles.dst = destination.start_for(
                         &rows.dst_offsets[..count],
-                        block.columns.clone(),
+                        (at_once - 1) * rows.dst_stride + columns,
                     );
                 }
+                // SAFETY: `Operands` vouches for the factors, and the caller for the destination, whose
+                // bounds `start_for` checked. The bias and the sums are `width` wide.
+                unsafe {
+                    microkernel::multiply(isa, &tiles);
+                    if last && in_registers.is_none() {
+                        let offsets =
+                            rows.dst_offsets.map(|offset| offset + repeat * rows.dst_stride);
+                        destination.deliver(isa, waiting, &offsets[..count], block.columns.clone());
+                    }
+                }
+                (done, first_row) = (done + at_once, first_row + at_once * count);
             }
-            ahead = ahead.wrapping_byte_add(ahead_stride * (steps / UNROLL));
-            first_row += count;
         }
     }
 }

@@ -11,17 +11,23 @@ use std::ops::Range;
 pub(crate) const MAX_DEPTH: usize = 768;
 /// The most weights that a block holds at a time: a quarter of the second cache, which leaves
 /// room for the next ones to be prefetched.
-const BLOCK_WEIGHTS: usize = 32 * 1024;
+const BLOCK_WEIGHTS: usize = 40 * 1024;
 /// The most sums that wait for the next stretch.
 const BLOCK_SUMS: usize = 24 * 1024;
 /// More tasks than threads let the others make up for one that is delayed.
-const TASKS_PER_THREAD: usize = 4;
+const TASKS_PER_THREAD: usize = 8;
 /// Multiplications below which a task is not worth claiming: about 4 µs.
 const MIN_TASK_WORK: usize = 200_000;
 
+/// What it costs, in values read, when two threads write to neighbouring parts of a row and their
+/// prefetchers take each other's cache lines.
+const SHARED_ROW_COST: usize = 512;
+
 /// The width of the packed panels of a product with this many columns.
 pub(crate) fn panel_width(isa: Isa, columns: usize) -> usize {
-    (isa.lanes() * isa.registers() / 8).min(columns.next_multiple_of(isa.lanes()))
+    let vectors = columns.div_ceil(isa.lanes());
+    // As two and one, a third of the work would be in tiles that are bound by their loads.
+    isa.lanes() * if vectors == 3 { 3 } else { vectors.min(isa.registers() / 8) }
 }
 
 /// Part `index` of `0..len`, cut into `parts` nearly equal parts at multiples of `unit`.
@@ -42,6 +48,10 @@ pub(crate) struct Shape {
     pub(crate) depth: usize,
     /// The longest stretch of the sum that is done at once.
     pub(crate) stretch: usize,
+    /// The most rows that a block should have.
+    pub(crate) block_rows: usize,
+    /// Each block copies its factors, so more blocks are more work.
+    pub(crate) copies: bool,
 }
 
 /// How each product is cut into blocks.
@@ -55,7 +65,7 @@ pub(crate) struct Blocking {
 
 impl Blocking {
     pub(crate) fn new(isa: Isa, threads: usize, shape: Shape) -> Self {
-        let Shape { count, rows, columns, depth, stretch } = shape;
+        let Shape { count, rows, columns, depth, stretch, block_rows, copies } = shape;
         let panel_width = panel_width(isa, columns);
         let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(panel_width));
         let panels_per_block =
@@ -66,21 +76,26 @@ impl Blocking {
             row_blocks: 1,
             column_blocks: panels.div_ceil(panels_per_block),
         };
-        if stretch < depth {
-            blocking.row_blocks =
-                tiles.div_ceil((BLOCK_SUMS / (ROWS * blocking.max_columns())).max(1));
-        }
+        let waiting_rows = if stretch < depth { BLOCK_SUMS / blocking.max_columns() } else { rows };
+        blocking.row_blocks = tiles.div_ceil(waiting_rows.min(block_rows).div_ceil(ROWS).max(1));
 
         // A block reads its rows and its columns, so a square one reads the least for its work.
         let work = [rows, columns, depth.max(16)].into_iter().fold(count, usize::saturating_mul);
-        let wanted =
-            if threads == 1 { 1 } else { (work / MIN_TASK_WORK).min(threads * TASKS_PER_THREAD) };
+        let wanted = if threads == 1 {
+            1
+        } else {
+            (work / MIN_TASK_WORK).min(threads * if copies { 2 } else { TASKS_PER_THREAD })
+        };
         let uneven =
             |tasks: usize| tasks > 1 && tasks < 8 * threads && !tasks.is_multiple_of(threads);
         while blocking.tasks() < wanted || uneven(blocking.tasks()) {
             let (more_rows, more_columns) =
                 (blocking.row_blocks < tiles, blocking.column_blocks < panels);
-            if more_rows && (!more_columns || blocking.max_rows() > blocking.max_columns()) {
+            if more_rows
+                && (!more_columns
+                    || blocking.max_rows() * (depth + SHARED_ROW_COST)
+                        > blocking.max_columns() * depth)
+            {
                 blocking.row_blocks += 1;
             } else if more_columns {
                 blocking.column_blocks += 1;
@@ -89,6 +104,11 @@ impl Blocking {
             }
         }
         blocking
+    }
+
+    /// The longest stretch at which this many columns fit one block.
+    pub(crate) fn longest_stretch(columns: usize) -> usize {
+        BLOCK_WEIGHTS / columns
     }
 
     pub(crate) fn tasks(&self) -> usize {

@@ -325,7 +325,7 @@ impl<'a> Destination<'a> {
 
     /// The start of the result, after checking that it holds `columns` values at each offset.
     #[inline]
-    pub(super) fn start_for(&self, offsets: &[usize], columns: usize) -> *mut f32 {
+    pub(crate) fn start_for(&self, offsets: &[usize], columns: usize) -> *mut f32 {
         self.dst.pointer(0..offsets.iter().fold(0, |end, offset| end.max(offset + columns)))
     }
 

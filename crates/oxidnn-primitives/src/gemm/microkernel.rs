@@ -1,11 +1,18 @@
 //! The register tile.
 
 use crate::Isa;
+use crate::memory::CACHE_LINE;
 use oxidnn_simd::{F32, Simd, dispatch};
 use std::ops::Range;
 
 /// The most rows of a tile. With 2 vectors a row in 16 registers, or 4 in 32, nothing spills.
 pub(crate) const ROWS: usize = 6;
+
+/// The most rows of a tile whose panels are this wide: its sums get three quarters of the registers.
+pub(super) fn tile_rows(isa: Isa, panel_width: usize) -> usize {
+    (isa.registers() * 3 / 4 * isa.lanes() / panel_width).min(ROWS)
+}
+
 /// How many steps of the sum share one test of the loop and one prefetch.
 pub(super) const UNROLL: usize = 4;
 
@@ -31,13 +38,24 @@ pub(crate) struct Segment {
     pub(crate) steps: usize,
 }
 
-/// Some rows of a block, across its panels. Pointers are to the block's first column.
-pub(super) struct Tile<'a> {
+/// Rows that lie alike and evenly spaced, across the panels of a block. Pointers are to the first
+/// row and to the block's first column.
+pub(super) struct Tiles<'a> {
+    pub(super) product: Product,
+    pub(super) count: usize,
+    pub(super) rows: usize,
+    /// Of the first tile. Each further tile reads `src_stride` values further on.
     pub(super) segments: &'a [Segment],
+    pub(super) src_stride: usize,
+    /// From each row of a segment to the next, if that is always the same.
+    pub(super) row_stride: Option<usize>,
+    /// Added to every row of the segments.
+    pub(super) src_shift: usize,
     pub(super) panels: &'a super::Panels,
     pub(super) panel_width: usize,
-    /// Memory to fetch meanwhile, laid out as the panels are, and the bytes from one prefetch to the next.
-    pub(super) ahead: (*const f32, usize),
+    /// The whole panels, and the vectors of a narrower one after them.
+    pub(super) extent: (usize, usize),
+    pub(super) ahead: [Prefetch; 2],
     /// What the sums start from, and the distance between its rows.
     pub(super) start: (*const f32, usize),
     /// Added to the sums, unless null. Its rows lie as those of `dst`.
@@ -45,30 +63,46 @@ pub(super) struct Tile<'a> {
     pub(super) clamp: Option<[f32; 2]>,
     pub(super) dst: *mut f32,
     pub(super) dst_offsets: &'a [usize; ROWS],
+    pub(super) dst_stride: usize,
 }
 
-/// Computes `rows` rows and `columns` columns, which are rounded up to whole vectors.
+/// Memory to fetch meanwhile, with a share for each meeting of a tile and a panel. Distances are in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Prefetch {
+    pub(super) start: *const f32,
+    pub(super) tile_stride: usize,
+    pub(super) panel_stride: usize,
+    /// From one round of the innermost loop to the next.
+    pub(super) stride: usize,
+}
+
+impl Prefetch {
+    #[inline(always)]
+    pub(super) fn at(&self, tile: usize, panel: usize) -> *const f32 {
+        self.start.wrapping_byte_add(tile * self.tile_stride + panel * self.panel_stride)
+    }
+}
+
+#[inline(always)]
+fn fetch<S: Simd>(simd: S, start: *const f32, bytes: usize) {
+    for offset in (0..bytes).step_by(CACHE_LINE) {
+        simd.prefetch(start.wrapping_byte_add(offset));
+    }
+}
+
+/// Computes the tiles.
 ///
 /// # Safety
-/// All that the tile points at must be accessible for those rows and columns, but for `ahead`.
-/// Nothing else may access its part of `dst`.
+/// All that they point at must be accessible, but for what is prefetched. Nothing else may access their part of `dst`.
 #[inline]
-pub(super) unsafe fn multiply(
-    isa: Isa,
-    product: Product,
-    tile: &Tile<'_>,
-    rows: usize,
-    columns: usize,
-) {
-    let (whole, rest) = (columns / tile.panel_width, columns % tile.panel_width);
+pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
+    let (whole, rest) = tiles.extent;
     for (panels, width) in
-        [(0..whole, tile.panel_width), (whole..whole + usize::from(rest > 0), rest)]
+        [(0..whole, tiles.panel_width), (whole..whole + rest.min(1), rest * isa.lanes())]
     {
         if !panels.is_empty() {
             // SAFETY: the caller's promise is passed on.
-            dispatch!(isa, |simd| unsafe {
-                select_shape(simd, product, tile, rows, width, panels)
-            });
+            dispatch!(isa, |simd| unsafe { select_shape(simd, tiles, width, panels) });
         }
     }
 }
@@ -76,25 +110,18 @@ pub(super) unsafe fn multiply(
 /// # Safety
 /// As for [`multiply`].
 #[inline(always)]
-unsafe fn select_shape<S: Simd>(
-    simd: S,
-    product: Product,
-    tile: &Tile<'_>,
-    rows: usize,
-    width: usize,
-    panels: Range<usize>,
-) {
+unsafe fn select_shape<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels: Range<usize>) {
     macro_rules! by_rows {
         ($vectors:literal) => { by_rows!($vectors: 1 2 3 4 5 6) };
         ($vectors:literal: $($rows:literal)*) => {
-            match (rows, product) {
+            match (tiles.rows, tiles.product) {
                 $(($rows, Product::Matrix) => register_tile::<S, $rows, $vectors, false>,
                   ($rows, Product::PerColumn) => register_tile::<S, $rows, $vectors, true>,)*
-                _ => unreachable!("a tile has 1 to {ROWS} rows"),
+                _ => unreachable!("the tile does not fit the registers"),
             }
         };
     }
-    let kernel = match width.div_ceil(S::LANES) {
+    let kernel = match width / S::LANES {
         1 => by_rows!(1),
         2 => by_rows!(2),
         // A constant condition keeps the shapes that would spill from being compiled at all.
@@ -102,12 +129,12 @@ unsafe fn select_shape<S: Simd>(
             if const { S::REGISTERS >= 32 } {
                 if vectors == 3 { by_rows!(3) } else { by_rows!(4) }
             } else {
-                unreachable!("a panel is at most two vectors wide")
+                by_rows!(3: 1 2 3 4)
             }
         }
     };
     // SAFETY: the caller's promise is passed on.
-    unsafe { kernel(simd, tile, panels) }
+    unsafe { kernel(simd, tiles, panels) }
 }
 
 /// Each shape is a function of its own, so that it has all the registers to itself.
@@ -117,30 +144,68 @@ unsafe fn select_shape<S: Simd>(
 #[inline(never)]
 unsafe fn register_tile<S: Simd, const M: usize, const V: usize, const PER_COLUMN: bool>(
     simd: S,
-    tile: &Tile<'_>,
+    tiles: &Tiles<'_>,
     panels: Range<usize>,
 ) {
     simd.enter(
         #[inline(always)]
         move || {
-            for panel in panels {
-                let column = panel * tile.panel_width;
-                // SAFETY: the caller vouches for `M` rows and `V` vectors of each of these panels.
-                unsafe {
-                    let mut sums = [[simd.splat(0.0); V]; M];
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        *sums = read_vectors(simd, tile.start.0.add(row * tile.start.1 + column));
+            for tile in 0..tiles.count {
+                let mut at = Cursor::new(tiles, tile * M, tile, panels.start);
+                for _ in panels.clone() {
+                    fetch(simd, at.ahead[1], tiles.ahead[1].panel_stride);
+                    // SAFETY: the caller vouches for `M` rows and `V` vectors of each tile and panel.
+                    unsafe {
+                        let mut sums: [[_; V]; M] = first_values(simd, at.start, tiles.start.1);
+                        if PER_COLUMN {
+                            accumulate_per_column(simd, tiles, &at, &mut sums);
+                        } else {
+                            accumulate(simd, tiles, &at, &mut sums);
+                        }
+                        store(simd, tiles, at.dst_shift, sums);
                     }
-                    if PER_COLUMN {
-                        accumulate_per_column(simd, tile, panel, &mut sums);
-                    } else {
-                        accumulate(simd, tile, panel, &mut sums);
-                    }
-                    store(simd, tile, column, sums);
+                    at.next_panel(tiles, V * S::LANES, PER_COLUMN);
                 }
             }
         },
     );
+}
+
+/// Where one tile meets one panel. Stepping it along costs less than working it out each time,
+/// which counts when the sums are short.
+struct Cursor {
+    start: *const f32,
+    panel: *const f32,
+    ahead: [*const f32; 2],
+    src_shift: usize,
+    dst_shift: usize,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn new(tiles: &Tiles<'_>, row: usize, tile: usize, panel: usize) -> Self {
+        let (column, panel_offset) = (panel * tiles.panel_width, panel * tiles.panels.panel_stride);
+        Cursor {
+            start: tiles.start.0.wrapping_add(row * tiles.start.1 + column),
+            panel: tiles.panels.start.wrapping_add(panel_offset),
+            ahead: [tiles.ahead[0].at(tile, panel), tiles.ahead[1].at(tile, panel)],
+            src_shift: tiles.src_shift
+                + tile * tiles.src_stride
+                + if tiles.product == Product::PerColumn { column } else { 0 },
+            dst_shift: tile * tiles.dst_stride + column,
+        }
+    }
+
+    #[inline(always)]
+    fn next_panel(&mut self, tiles: &Tiles<'_>, width: usize, per_column: bool) {
+        self.start = self.start.wrapping_add(width);
+        self.panel = self.panel.wrapping_add(tiles.panels.panel_stride);
+        for (address, ahead) in self.ahead.iter_mut().zip(&tiles.ahead) {
+            *address = address.wrapping_byte_add(ahead.panel_stride);
+        }
+        self.src_shift += if per_column { width } else { 0 };
+        self.dst_shift += width;
+    }
 }
 
 #[inline(always)]
@@ -154,17 +219,33 @@ unsafe fn read_vectors<S: Simd, const V: usize>(simd: S, from: *const f32) -> [F
 }
 
 #[inline(always)]
+unsafe fn first_values<S: Simd, const M: usize, const V: usize>(
+    simd: S,
+    start: *const f32,
+    row_stride: usize,
+) -> [[F32<S>; V]; M] {
+    // SAFETY: the caller vouches for `M` rows.
+    let mut sums = [unsafe { read_vectors(simd, start) }; M];
+    if row_stride != 0 {
+        for (row, sums) in sums.iter_mut().enumerate().skip(1) {
+            // SAFETY: as above.
+            *sums = unsafe { read_vectors(simd, start.add(row * row_stride)) };
+        }
+    }
+    sums
+}
+
+#[inline(always)]
 unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
     simd: S,
-    tile: &Tile<'_>,
-    panel: usize,
+    tiles: &Tiles<'_>,
+    at: &Cursor,
     sums: &mut [[F32<S>; V]; M],
 ) {
-    let super::Panels { start, step_stride, panel_stride, .. } = *tile.panels;
-    let (mut ahead, ahead_stride) = (tile.ahead.0.wrapping_add(panel * panel_stride), tile.ahead.1);
-    for &Segment { rows, first_step, steps } in tile.segments {
-        let mut right = start.wrapping_add(panel * panel_stride + first_step * step_stride);
-        let mut step = 0;
+    let (step_stride, mut ahead) = (tiles.panels.step_stride, at.ahead[0]);
+    for &Segment { rows, first_step, steps } in tiles.segments {
+        let mut right = at.panel.wrapping_add(first_step * step_stride);
+        let mut step = at.src_shift;
         macro_rules! one_step {
             () => {{
                 // SAFETY: `step` is within the segment, whose rows and panel the caller vouches for.
@@ -179,14 +260,15 @@ unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
                 (step, right) = (step + 1, right.wrapping_add(step_stride));
             }};
         }
-        for _ in 0..steps / UNROLL {
+        let end = step + steps;
+        while step + UNROLL <= end {
             simd.prefetch(ahead);
-            ahead = ahead.wrapping_byte_add(ahead_stride);
+            ahead = ahead.wrapping_byte_add(tiles.ahead[0].stride);
             for _ in 0..UNROLL {
                 one_step!();
             }
         }
-        while step < steps {
+        while step < end {
             one_step!();
         }
     }
@@ -195,47 +277,55 @@ unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
 #[inline(always)]
 unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize>(
     simd: S,
-    tile: &Tile<'_>,
-    panel: usize,
+    tiles: &Tiles<'_>,
+    at: &Cursor,
     sums: &mut [[F32<S>; V]; M],
 ) {
-    let super::Panels { start, step_stride, panel_stride, .. } = *tile.panels;
-    for segment in tile.segments {
-        // SAFETY: the caller vouches for this panel's columns, in the weights and in each row.
-        unsafe {
-            let weights: [_; V] = read_vectors(
-                simd,
-                start.add(panel * panel_stride + segment.first_step * step_stride),
-            );
-            for (sums, row) in sums.iter_mut().zip(&segment.rows) {
-                let left: [_; V] = read_vectors(simd, row.add(panel * tile.panel_width));
-                for vector in 0..V {
-                    sums[vector] = left[vector].mul_add(weights[vector], sums[vector]);
+    let (step_stride, row_stride) = (tiles.panels.step_stride, tiles.row_stride);
+    fetch(simd, at.ahead[0], tiles.ahead[0].panel_stride);
+    macro_rules! for_each_segment {
+        (|$segment:ident, $row:ident| $row_start:expr) => {
+            for $segment in tiles.segments {
+                // SAFETY: the caller vouches for this panel's columns, in the weights and in each row.
+                let weights: [_; V] = unsafe { read_vectors(simd, at.panel.add($segment.first_step * step_stride)) };
+                for ($row, sums) in sums.iter_mut().enumerate() {
+                    // SAFETY: as above.
+                    let left: [_; V] = unsafe { read_vectors(simd, $row_start) };
+                    for vector in 0..V {
+                        sums[vector] = left[vector].mul_add(weights[vector], sums[vector]);
+                    }
                 }
             }
+        };
+    }
+    // With so little work for each pointer, it pays not to load those that follow from the first.
+    match row_stride {
+        Some(stride) => {
+            for_each_segment!(|segment, row| segment.rows[0].add(at.src_shift).add(row * stride))
         }
+        None => for_each_segment!(|segment, row| segment.rows[row].add(at.src_shift)),
     }
 }
 
 #[inline(always)]
 unsafe fn store<S: Simd, const M: usize, const V: usize>(
     simd: S,
-    tile: &Tile<'_>,
-    column: usize,
+    tiles: &Tiles<'_>,
+    shift: usize,
     mut sums: [[F32<S>; V]; M],
 ) {
-    let (dst, offsets) = (tile.dst, *tile.dst_offsets);
-    if !tile.residual.is_null() {
+    let (dst, offsets) = (tiles.dst.wrapping_add(shift), *tiles.dst_offsets);
+    if !tiles.residual.is_null() {
         for (sums, offset) in sums.iter_mut().zip(offsets) {
             // SAFETY: the caller vouches for the residual as for `dst`.
             let residual: [_; V] =
-                unsafe { read_vectors(simd, tile.residual.add(offset + column)) };
+                unsafe { read_vectors(simd, tiles.residual.add(shift).add(offset)) };
             for (sum, residual) in sums.iter_mut().zip(residual) {
                 *sum += residual;
             }
         }
     }
-    if let Some([min, max]) = tile.clamp {
+    if let Some([min, max]) = tiles.clamp {
         for sum in sums.as_flattened_mut() {
             *sum = sum.at_least(simd.splat(min)).at_most(simd.splat(max));
         }
@@ -243,7 +333,7 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
     for (sums, offset) in sums.iter().zip(offsets) {
         for (index, sum) in sums.iter().enumerate() {
             // SAFETY: the caller vouches for `V` vectors in each row of `dst`.
-            unsafe { sum.write(dst.add(offset + column + index * S::LANES)) };
+            unsafe { sum.write(dst.add(offset + index * S::LANES)) };
         }
     }
 }

@@ -17,7 +17,7 @@ pub use args::ProductArgs;
 pub(crate) use backward::Gradient;
 pub use backward::{DataBackward, WeightsBackward};
 pub use bias::BiasBackward;
-pub(crate) use block::{Block, Operands, Panels, TileRows, multiply_block};
+pub(crate) use block::{Ahead, Block, Operands, Panels, TileRows, multiply_block};
 pub(crate) use blocking::{Blocking, MAX_DEPTH, Shape, even_part, panel_width};
 pub use epilogue::PostOp;
 pub(crate) use epilogue::{Destination, Epilogue, Finish, finish_builders};

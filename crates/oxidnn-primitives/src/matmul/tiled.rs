@@ -2,7 +2,7 @@
 
 use super::{Matrices, Problem};
 use crate::gemm::{
-    Block, Blocking, Destination, MAX_DEPTH, Operands, Panels, Product, ROWS, Segment, Shape,
+    Ahead, Block, Blocking, Destination, MAX_DEPTH, Operands, Panels, Product, ROWS, Shape,
     TileRows,
 };
 use crate::gemm::{even_part, multiply_block, panel_width};
@@ -10,7 +10,7 @@ use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
 use crate::reorder::{Place, move_tile};
 use crate::{DataType, Isa, MemoryDesc};
-use std::array;
+
 use std::ops::Range;
 
 /// How many rows of unpacked weights one tile reads at a time: few enough for the hardware to
@@ -63,7 +63,15 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let blocking = Blocking::new(
         call.isa,
         call.threads,
-        Shape { count: problem.batch.iter().product(), rows, columns, depth, stretch },
+        Shape {
+            count: problem.batch.iter().product(),
+            rows,
+            columns,
+            depth,
+            stretch,
+            block_rows: rows,
+            copies: !packed,
+        },
     );
     let scratch = blocking.scratch(blocking.max_rows())
         + if packed { 0 } else { stretch * blocking.max_columns() };
@@ -203,7 +211,7 @@ impl BlockOperands<'_> {
             start: self.packing.as_ptr(),
             step_stride: width,
             panel_stride: steps * width,
-            next: None,
+            ahead: [Ahead::Nothing; 2],
         }
     }
 }
@@ -217,28 +225,43 @@ unsafe impl Operands for BlockOperands<'_> {
         let (start, step_stride) =
             (self.weights[self.steps.start * right.row_stride..].as_ptr(), right.row_stride);
         let panels = if *packed {
-            let next = (stretch + 1 < *stretches && problem.rows > ROWS)
-                .then(|| start.wrapping_add(self.steps.len() * step_stride));
-            Panels { start, step_stride, panel_stride: right.column_stride, next }
+            let more = stretch + 1 < *stretches && problem.rows > ROWS;
+            let ahead = if more {
+                Ahead::Panels(start.wrapping_add(self.steps.len() * step_stride))
+            } else {
+                Ahead::Nothing
+            };
+            Panels {
+                start,
+                step_stride,
+                panel_stride: right.column_stride,
+                ahead: [ahead, Ahead::Nothing],
+            }
         } else if streams(problem.rows, right, false)
             && self.columns.is_multiple_of(self.isa.lanes())
         {
-            Panels { start, step_stride, panel_stride: blocking.panel_width, next: None }
+            Panels {
+                start,
+                step_stride,
+                panel_stride: blocking.panel_width,
+                ahead: [Ahead::Nothing; 2],
+            }
         } else {
             self.pack()
         };
         (panels, self.steps.len())
     }
 
-    #[inline]
-    fn next_tile(&mut self, count: usize, tile: &mut TileRows) {
-        let row = |index: usize| self.row + index.min(count - 1);
-        let rows = array::from_fn(|index| {
-            self.src[row(index) * self.tiled.left.row_stride..][self.steps.clone()].as_ptr()
-        });
-        let dst_offsets =
-            array::from_fn(|index| self.dst_start + row(index) * self.tiled.problem.columns);
-        tile.set_whole_rows(Segment { rows, first_step: 0, steps: self.steps.len() }, dst_offsets);
-        self.row += count;
+    fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {
+        let strides = [self.tiled.left.row_stride, self.tiled.problem.columns];
+        let values = &self.src[self.row * strides[0] + self.steps.start..];
+        tile.set_matrix(
+            values,
+            self.steps.len(),
+            [count, most],
+            self.dst_start + self.row * strides[1],
+            strides,
+        );
+        self.row += count * most;
     }
 }

@@ -18,10 +18,31 @@ impl AlignedBytes {
     pub fn zeroed(len: usize) -> Result<Self> {
         let allocation = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(CACHE_LINE - 1));
         let allocation = allocation.map_err(|()| Error::OutOfMemory { bytes: len })?;
+        advise_huge_pages(&allocation);
         let start = allocation.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         Ok(AlignedBytes { allocation, range: start..start + len })
     }
 }
+
+/// Kernels walk large tensors with strides, which in small pages costs a TLB miss every few rows.
+#[cfg(target_os = "linux")]
+fn advise_huge_pages(bytes: &[u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let aligned = bytes.get(bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE..).unwrap_or_default();
+    if aligned.len() >= HUGE_PAGE {
+        // SAFETY: the range is ours, and this advice changes no contents. A refusal is harmless.
+        unsafe {
+            libc::madvise(
+                aligned.as_ptr().cast_mut().cast(),
+                aligned.len() / HUGE_PAGE * HUGE_PAGE,
+                libc::MADV_HUGEPAGE,
+            )
+        };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn advise_huge_pages(_: &[u8]) {}
 
 impl ops::Deref for AlignedBytes {
     type Target = [u8];

@@ -294,7 +294,7 @@ impl StridedCopy {
                         src,
                         dst,
                         shape,
-                        buffers.get_or_insert_with(|| [[0; TILE]; 2]),
+                        buffers.get_or_insert_with(bytemuck::Zeroable::zeroed),
                     );
                 }
             }

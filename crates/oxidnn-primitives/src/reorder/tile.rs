@@ -88,15 +88,17 @@ unsafe fn copy_short_rows<S: Simd>(
     [rows, columns]: [usize; 2],
 ) {
     for row in 0..rows {
-        for column in (0..columns).step_by(S::LANES) {
-            let count = S::LANES.min(columns - column);
-            // SAFETY: `count` elements of this row remain in both rectangles.
-            unsafe {
-                let from = src.start.cast::<f32>().offset(offset(src.strides, row, column));
-                simd.read_partial(from, count).write_partial(
-                    dst.start.cast::<f32>().offset(offset(dst.strides, row, column)),
-                    count,
-                );
+        let whole = columns / S::LANES * S::LANES;
+        // SAFETY: the vectors and the rest together are this row of both rectangles.
+        unsafe {
+            let from = src.start.cast::<f32>().offset(offset(src.strides, row, 0));
+            let to = dst.start.cast::<f32>().offset(offset(dst.strides, row, 0));
+            for column in (0..whole).step_by(S::LANES) {
+                simd.read(from.add(column)).write(to.add(column));
+            }
+            if whole < columns {
+                simd.read_partial(from.add(whole), columns - whole)
+                    .write_partial(to.add(whole), columns - whole);
             }
         }
     }

@@ -11,8 +11,7 @@ pub(super) use depthwise::plan as plan_depthwise;
 pub(super) use product::plan;
 
 use super::backward::WeightProblem;
-use super::gather::{Gather, Image, dense_strides, position_of};
-use super::phase::{self, Phase, Run};
+use super::phase::{self, Phase};
 use crate::cpu::Workers;
 use crate::gemm::{ROWS, even_part};
 use crate::plan::{Args, Call, Choice, Decline};
@@ -44,6 +43,7 @@ struct Tensors<'a> {
 impl Positions {
     /// A part has at least `min_part` positions, to repay the adding of its sums.
     fn new(problem: &WeightProblem, call: &Call, min_part: usize) -> Result<Self, Decline> {
+        let problem = WeightProblem { conv: problem.conv.with_long_lines(), ..*problem };
         let conv = &problem.conv;
         phase::check_size(conv)?;
         let count = conv.batch * conv.dst_size.iter().product::<usize>();
@@ -51,34 +51,11 @@ impl Positions {
         let parts = WANTED_TASKS.div_ceil(tasks).min(count / min_part).max(1);
         // An odd number of equal tasks would leave a thread idle.
         let parts = 1 << parts.ilog2();
-        Ok(Positions {
-            problem: problem.clone(),
-            phase: Phase::all(conv, false).remove(0),
-            count,
-            parts,
-        })
+        Ok(Positions { phase: Phase::all(conv, false).remove(0), problem, count, parts })
     }
 
     fn part(&self, index: usize) -> Range<usize> {
         even_part(self.count, ROWS, self.parts, index)
-    }
-
-    /// The runs of the source's values, whose steps count through the taps and then the channels.
-    fn runs(&self) -> impl Iterator<Item = &Run> {
-        self.phase.stretches.iter().flatten()
-    }
-
-    /// Walks over `src`, from this channel and this position on.
-    fn gather<'a>(&'a self, src: &'a [f32], channel: usize, position: usize) -> Gather<'a> {
-        let conv = &self.problem.conv;
-        let mut gather = Gather::new(
-            &self.phase,
-            Image::of_source(conv, &src[channel..]),
-            dense_strides(conv.dst_size, 0),
-            0,
-        );
-        gather.move_to(position_of(&self.phase, position));
-        gather
     }
 
     /// The choice of a kernel that writes the sums of each part, one part after another and each

@@ -3,46 +3,62 @@
 
 use super::{Positions, Tensors};
 use crate::conv::backward::WeightProblem;
+use crate::conv::gather::{Gather, Image, position_of};
 use crate::conv::phase::Run;
 use crate::gemm::{
-    Block, Blocking, Destination, Operands, Panels, Product, ROWS, Segment, Shape, TileRows,
+    Ahead, Block, Blocking, Destination, Operands, Panels, Product, ROWS, Shape, TileRows,
     even_part, multiply_block,
 };
 use crate::memory::Dims;
 use crate::plan::{Call, Choice, Decline};
 use crate::reorder::{Place, move_tile};
 use smallvec::SmallVec;
+use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::Arc;
-use std::{array, slice};
 
-/// The positions that are copied and multiplied at a time. More would make the blocks narrower, and
-/// so each transposed gradient would be used less often.
+use std::sync::Arc;
+
+/// The most positions that are copied and multiplied at a time. More would make the blocks narrower,
+/// and so each transposed gradient would be used less often.
 const STRETCH: usize = 192;
+/// Fewer positions are taken, down to this many, if then all columns fit one block.
+const SHORT_STRETCH: usize = 64;
 /// The values in a cache line. The copies' rows are an odd number of lines apart, so that they spread over the cache.
 const LINE: usize = 16;
 const GRADIENT_STRIDE: usize = STRETCH + LINE;
 
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
+    // A pointwise problem is symmetric, and the side with fewer channels is the cheaper to transpose.
+    let conv = &problem.conv;
+    let swapped = conv.is_pointwise() && conv.src_channels < conv.dst_channels;
+    let problem = &if swapped { problem.swap_sides() } else { problem.clone() };
     let (positions, conv) = (Arc::new(Positions::new(problem, call, 4 * STRETCH)?), &problem.conv);
-    let depth = positions.part(0).len();
     let (rows, columns) = (conv.dst_channels, conv.taps() * conv.src_channels);
+    let stretch = Some(Blocking::longest_stretch(columns) / LINE * LINE)
+        .filter(|&stretch| stretch >= SHORT_STRETCH)
+        .unwrap_or(STRETCH)
+        .min(STRETCH);
+    let depth = positions.part(0).len().max(stretch + 1);
     let shape = Shape {
         count: positions.parts * conv.groups,
         rows,
         columns,
-        depth: depth.max(STRETCH + 1),
-        stretch: STRETCH,
+        depth,
+        stretch,
+        block_rows: rows,
+        copies: true,
     };
     let blocking = Blocking::new(call.isa, call.threads, shape);
     let scratch = [
         blocking.scratch(blocking.max_rows()).next_multiple_of(LINE),
         blocking.max_rows() * GRADIENT_STRIDE,
-        STRETCH * window_stride(&blocking),
+        stretch * window_stride(&blocking),
     ];
 
     let (rank, first) = (call.outputs[0].rank(), call.outputs[0].rank() - call.inputs[0].rank());
-    let order: Dims = (0..=first).chain(first + 2..rank).chain([first + 1]).collect();
+    let (row_axis, column_axis) = if swapped { (first + 1, first) } else { (first, first + 1) };
+    let order: Dims =
+        (0..first).chain([row_axis]).chain(first + 2..rank).chain([column_axis]).collect();
     let shared = positions.clone();
     let choice = positions.choice(call, &order, move |tensors, workers, sums| {
         let destination = Destination::plain(sums);
@@ -127,7 +143,16 @@ impl<'a> BlockOperands<'a> {
     }
 
     fn stretches(&self) -> usize {
-        self.part.len().div_ceil(STRETCH)
+        self.part.len().div_ceil(self.blocking.shape.stretch)
+    }
+
+    /// Whether the source already is the matrix of windows, and the block's part of its rows spreads
+    /// over the cache: that takes as many values as the greatest power of two in their distance.
+    fn reads_in_place(&self) -> bool {
+        let (conv, columns) = (&self.positions.problem.conv, self.columns.len());
+        conv.is_pointwise()
+            && columns.is_multiple_of(self.tensors.isa.lanes())
+            && columns >= 1 << (conv.groups * conv.src_channels).trailing_zeros()
     }
 
     fn transpose_gradients(&mut self, first: usize) {
@@ -170,30 +195,53 @@ impl<'a> BlockOperands<'a> {
                 ..*run
             })
         };
-        let (mut runs, mut tile) =
-            (self.positions.runs().filter_map(clip).peekable(), TileRows::default());
+        let (mut runs, mut tile) = (
+            self.positions.phase.stretches.iter().flatten().filter_map(clip).peekable(),
+            TileRows::default(),
+        );
         while runs.peek().is_some() {
             let runs: SmallVec<[Run; TileRows::MAX_SEGMENTS]> =
                 runs.by_ref().take(TileRows::MAX_SEGMENTS).collect();
             let covered =
                 runs[0].first_step..runs[runs.len() - 1].first_step + runs[runs.len() - 1].steps;
-            let mut gather = self.positions.gather(
-                self.tensors.src,
-                self.group * self.positions.problem.conv.src_channels,
-                first,
-            );
-            for rows in self.windows[..self.steps * stride].chunks_mut(ROWS * stride) {
-                gather.next_tile(&runs, rows.len() / stride, &mut tile);
+            let (conv, phase) = (&self.positions.problem.conv, &self.positions.phase);
+            let image = Image::of_source(conv, &self.tensors.src[self.group * conv.src_channels..]);
+            let mut gather = Gather::new(phase, image, [0; _], 0);
+            gather.move_to(position_of(phase, first));
+            let mut rest = &mut self.windows[..self.steps * stride];
+            while !rest.is_empty() {
+                let count = ROWS.min(rest.len() / stride);
+                gather.next_tiles(&runs, count, rest.len() / stride / count, &mut tile);
+                let rows;
+                (rows, rest) = rest.split_at_mut(tile.repeats * count * stride);
                 if tile.segments.len() < runs.len() {
                     rows.chunks_mut(stride).for_each(|row| row[covered.clone()].fill(0.0));
                 }
                 tile.merge_adjacent();
-                for (index, row) in rows.chunks_mut(stride).enumerate() {
-                    for segment in &tile.segments {
-                        // SAFETY: `Gather` points each row at a whole run, in the source or in the zeros.
-                        let values =
-                            unsafe { slice::from_raw_parts(segment.rows[index], segment.steps) };
-                        row[segment.first_step..][..segment.steps].copy_from_slice(values);
+                // Evenly spaced rows are one rectangle.
+                let (rectangles, height) =
+                    if tile.row_stride.is_some() { (1, tile.repeats * count) } else { (count, 1) };
+                for segment in &tile.segments {
+                    for (index, &row) in segment.rows[..rectangles].iter().enumerate() {
+                        let to = &mut rows[index * stride + segment.first_step..]
+                            [..(height - 1) * stride + segment.steps];
+                        let from = Place {
+                            start: row.cast(),
+                            strides: [tile.row_stride.unwrap_or(0) as isize, 1],
+                        };
+                        let to =
+                            Place { start: to.as_mut_ptr().cast(), strides: [stride as isize, 1] };
+                        // SAFETY: `Gather` points each row at a whole run, in the source or in the zeros, and the
+                        // other rectangle spans just the slice that it was made from.
+                        unsafe {
+                            move_tile(
+                                self.tensors.isa,
+                                size_of::<f32>(),
+                                from,
+                                to,
+                                [height, segment.steps],
+                            )
+                        };
                     }
                 }
             }
@@ -201,33 +249,48 @@ impl<'a> BlockOperands<'a> {
     }
 }
 
-// SAFETY: both factors are the task's own copies. Rows are cut from theirs with a check, and the
-// windows have a row for each step that is at least as wide as the block's panels.
+// SAFETY: rows are cut from the task's copy with a check. So is the source where it is read in place,
+// in whole vectors; else the windows have a row for each step that is as wide as the block's panels.
 unsafe impl Operands for BlockOperands<'_> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
         let steps = even_part(self.part.len(), LINE, self.stretches(), stretch);
         (self.steps, self.row) = (steps.len(), 0);
-        self.transpose_gradients(self.part.start + steps.start);
-        self.copy_windows(self.part.start + steps.start);
-        let panels = Panels {
-            start: self.windows.as_ptr(),
-            step_stride: window_stride(self.blocking),
-            panel_stride: self.blocking.panel_width,
-            next: None,
+        let (first, conv, src) =
+            (self.part.start + steps.start, &self.positions.problem.conv, self.tensors.src);
+        self.transpose_gradients(first);
+        let (start, step_stride) = if self.reads_in_place() {
+            let stride = conv.groups * conv.src_channels;
+            let values =
+                &src[first * stride + self.group * conv.src_channels + self.columns.start..];
+            (values[..(self.steps - 1) * stride + self.columns.len()].as_ptr(), stride)
+        } else {
+            self.copy_windows(first);
+            (self.windows.as_ptr(), window_stride(self.blocking))
         };
-        (panels, self.steps)
+        // A block that has all columns reads whole positions, so its next stretch is consecutive.
+        let mut tensors = [src, self.tensors.diff_dst];
+        tensors.sort_by_key(|tensor| Reverse(tensor.len()));
+        let next = if conv.groups * self.blocking.column_blocks == 1 {
+            first + self.steps..first + 2 * self.steps
+        } else {
+            0..0
+        };
+        let ahead = tensors.map(|tensor| {
+            let per_position = tensor.len() / self.positions.count;
+            Ahead::range(tensor.as_ptr(), next.start * per_position..next.end * per_position)
+        });
+        (Panels { start, step_stride, panel_stride: self.blocking.panel_width, ahead }, self.steps)
     }
 
-    #[inline]
-    fn next_tile(&mut self, count: usize, tile: &mut TileRows) {
-        let row = |index: usize| self.row + index.min(count - 1);
-        let rows = array::from_fn(|index| {
-            self.gradients[row(index) * GRADIENT_STRIDE..][..self.steps].as_ptr()
-        });
-        tile.set_whole_rows(
-            Segment { rows, first_step: 0, steps: self.steps },
-            array::from_fn(|index| self.dst_start + row(index) * self.blocking.shape.columns),
+    fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {
+        let strides = [GRADIENT_STRIDE, self.blocking.shape.columns];
+        tile.set_matrix(
+            &self.gradients[self.row * strides[0]..],
+            self.steps,
+            [count, most],
+            self.dst_start + self.row * strides[1],
+            strides,
         );
-        self.row += count;
+        self.row += count * most;
     }
 }
