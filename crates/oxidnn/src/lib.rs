@@ -4,18 +4,16 @@
 //!
 //! # Models
 //!
-//! A `Model` runs a whole network, from an ONNX file or from a function over tensors. It folds and
+//! A [`Model`] runs a whole network, from an ONNX file or from a function over tensors. It folds and
 //! fuses layers, packs the weights once and plans its memory. It takes inputs of changing sizes,
 //! and one model serves many threads.
 //!
 //! ```no_run
-//! # #[cfg(feature = "graph")] {
 //! use oxidnn::{Model, Tensor};
 //!
 //! let model = Model::load("resnet50.onnx")?;
 //! let image = Tensor::full(&[1, 3, 224, 224], 0.5f32)?;
 //! let scores: Vec<f32> = model.run(&[&image])?[0].to_vec()?;
-//! # }
 //! # Ok::<(), oxidnn::Error>(())
 //! ```
 //!
@@ -71,14 +69,10 @@
 //!
 //! # Features
 //!
-//! | Feature | Default | What it adds |
-//! | --- | --- | --- |
-//! | `graph` | yes | `Model` and `onnx`. Without it, [`Error`] is the operators' own error. |
-//! | `rayon` | no | Running the primitives on rayon's threads |
+//! `rayon` lets the primitives run on rayon's threads.
 
 #![forbid(unsafe_code)]
 
-#[cfg(feature = "graph")]
 pub use oxidnn_graph::{Error, Model, Port, Result, StepProfile, onnx};
 pub use oxidnn_ops::*;
 #[doc(inline)]

@@ -60,6 +60,14 @@ pub struct Model {
     idle_arenas: Mutex<Vec<Arena>>,
 }
 
+impl Drop for Model {
+    /// The device would otherwise keep the packed weights' memory for later results.
+    fn drop(&mut self) {
+        lock(&self.specialisations).clear();
+        self.device.release_memory();
+    }
+}
+
 impl Model {
     /// Loads an ONNX file, to run on [`Device::cpu`]. [`onnx`] says what the file may hold.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
@@ -105,8 +113,9 @@ impl Model {
     }
 
     /// Describes the outputs of a model from [`Model::from_fn`], for those who use it.
-    pub fn with_outputs(self, outputs: Vec<Port>) -> Model {
-        Model { outputs, ..self }
+    pub fn with_outputs(mut self, outputs: Vec<Port>) -> Model {
+        self.outputs = outputs;
+        self
     }
 
     /// What [`Model::run`] takes, in order.
