@@ -22,22 +22,8 @@ pub trait ThreadPool: Send + Sync {
 
     /// Calls `work` on this thread and on up to `helpers` others, and returns when every call
     /// that began has ended. The calls share out the tasks themselves, so any number of them
-    /// gets the job done.
+    /// gets the job done. The caller may hold locks, so it must run nothing else while it waits.
     fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync));
-}
-
-#[cfg(feature = "rayon")]
-impl ThreadPool for rayon_core::ThreadPool {
-    fn threads(&self) -> usize {
-        self.current_num_threads()
-    }
-
-    fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        self.in_place_scope(|scope| {
-            (0..helpers).for_each(|_| scope.spawn(|_| work()));
-            work();
-        });
-    }
 }
 
 /// Where primitives run. Clones share their threads, and any number of callers may use them at once.

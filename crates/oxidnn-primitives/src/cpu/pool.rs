@@ -2,7 +2,7 @@
 //!
 //! A caller offers its job to each idle worker, does the job itself, and then withdraws the offers
 //! that were not taken. So it never waits for a worker that is asleep or descheduled, several
-//! callers can share the workers, and no lock exists that a `fork` could leave held.
+//! callers can share the workers, and handing out work takes no lock that a `fork` could leave held.
 
 use super::ThreadPool;
 use std::any::Any;
@@ -64,6 +64,31 @@ fn spin_until(ready: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
 }
 
 impl Job<'_> {
+    /// Offers `work` to up to `helpers` idle mailboxes, calling `wake` for each, and does it too.
+    /// Returns when no mailbox holds it any more.
+    fn share<Worker>(
+        work: &(dyn Fn() + Sync),
+        helpers: usize,
+        workers: &[(Arc<Mailbox>, Worker)],
+        wake: impl Fn(&Arc<Mailbox>, &Worker),
+    ) {
+        let job = Job { work, panic: Mutex::new(None) };
+        let address = ptr::from_ref(&job).cast::<()>().cast_mut();
+
+        let offered =
+            workers.iter().filter(|(mailbox, _)| mailbox.replace(ptr::null_mut(), address));
+        offered.take(helpers).for_each(|(mailbox, worker)| wake(mailbox, worker));
+        job.run();
+        for (mailbox, _) in workers {
+            if !mailbox.replace(address, ptr::null_mut()) {
+                spin_until(|| mailbox.job.load(Ordering::Acquire) != taken(address), || false);
+            }
+        }
+        if let Ok(Some(payload)) = job.panic.into_inner() {
+            panic::resume_unwind(payload);
+        }
+    }
+
     fn run(&self) {
         if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(self.work))
             && let Ok(mut slot) = self.panic.lock()
@@ -90,12 +115,17 @@ impl Mailbox {
                 thread::park();
                 continue;
             }
-            let job = self.job.load(Ordering::Relaxed);
-            if !job.is_null() && self.replace(job, taken(job)) {
-                // SAFETY: `broadcast` keeps the job alive until this mailbox no longer shows it as taken.
-                unsafe { &*job.cast::<Job<'_>>() }.run();
-                self.job.store(ptr::null_mut(), Ordering::Release);
-            }
+            self.take_offer();
+        }
+    }
+
+    /// Runs the job that is on offer, if there still is one.
+    fn take_offer(&self) {
+        let job = self.job.load(Ordering::Relaxed);
+        if !job.is_null() && self.replace(job, taken(job)) {
+            // SAFETY: `Job::share` keeps the job alive until this mailbox no longer shows it as taken.
+            unsafe { &*job.cast::<Job<'_>>() }.run();
+            self.job.store(ptr::null_mut(), Ordering::Release);
         }
     }
 }
@@ -137,7 +167,11 @@ impl SpinPool {
     fn crew(&self) -> &Crew {
         let mut slot = &self.crew;
         loop {
-            let crew = slot.get_or_init(|| Crew::start(self.threads - 1));
+            // Starting threads takes long, and a `fork` meanwhile would leave the cell locked in the child.
+            let Some(crew) = slot.get() else {
+                _ = slot.set(Crew::start(self.threads - 1));
+                continue;
+            };
             if crew.process == process::id() {
                 return crew;
             }
@@ -152,21 +186,22 @@ impl ThreadPool for SpinPool {
     }
 
     fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        let workers = &self.crew().workers;
-        let job = Job { work, panic: Mutex::new(None) };
-        let address = ptr::from_ref(&job).cast::<()>().cast_mut();
+        Job::share(work, helpers, &self.crew().workers, |_, thread| thread.unpark());
+    }
+}
 
-        let offered =
-            workers.iter().filter(|(mailbox, _)| mailbox.replace(ptr::null_mut(), address));
-        offered.take(helpers).for_each(|(_, thread)| thread.unpark());
-        job.run();
-        for (mailbox, _) in workers {
-            if !mailbox.replace(address, ptr::null_mut()) {
-                spin_until(|| mailbox.job.load(Ordering::Acquire) != taken(address), || false);
-            }
-        }
-        if let Ok(Some(payload)) = job.panic.into_inner() {
-            panic::resume_unwind(payload);
-        }
+/// In one of rayon's scopes, a waiting caller would run unrelated jobs, which may want a lock that it holds.
+#[cfg(feature = "rayon")]
+impl ThreadPool for rayon_core::ThreadPool {
+    fn threads(&self) -> usize {
+        self.current_num_threads()
+    }
+
+    fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        let mailboxes: Vec<_> = (0..helpers).map(|_| (Arc::default(), ())).collect();
+        Job::share(work, helpers, &mailboxes, |mailbox, ()| {
+            let mailbox = mailbox.clone();
+            self.spawn(move || mailbox.take_offer());
+        });
     }
 }

@@ -74,6 +74,18 @@ fn rayon_can_supply_the_threads() {
     assert_each_task_runs_once(&Cpu::new().unwrap().with_pool(Arc::new(pool)), 100);
 }
 
+#[cfg(feature = "rayon")]
+#[test]
+fn a_caller_on_rayon_runs_no_other_job_while_it_waits() {
+    let pool = Arc::new(rayon_core::ThreadPoolBuilder::new().num_threads(3).build().unwrap());
+    let (cpu, held) = (Cpu::new().unwrap().with_pool(pool.clone()), std::sync::Mutex::new(()));
+    let caller = |_: &rayon_core::Scope<'_>| {
+        let _guard = held.lock().unwrap();
+        assert_each_task_runs_once(&cpu, 1000);
+    };
+    pool.scope(|scope| (0..200).for_each(|_| scope.spawn(caller)));
+}
+
 #[test]
 fn settings_are_checked() {
     let cpu = Cpu::from_settings(Some("portable"), Some("5")).unwrap();
