@@ -50,7 +50,7 @@ pub(super) struct Schedule {
 }
 
 /// The size of the fewest equal parts of at most `limit` that make up `size`.
-fn even_part(size: usize, limit: usize) -> usize {
+fn part_size(size: usize, limit: usize) -> usize {
     size.div_ceil(size.div_ceil(limit))
 }
 
@@ -63,16 +63,16 @@ impl Schedule {
         let shape = Shape { rows: len / channels / positions, channels, positions };
 
         let tile = if positions == 1 {
-            let channels = even_part(channels, MAX_INTERLEAVED).next_multiple_of(MAX_LANES);
+            let channels = part_size(channels, MAX_INTERLEAVED).next_multiple_of(MAX_LANES);
             let for_sums = if sums { (shape.rows / 32).max(32) } else { 1 };
             let rows = (TASK_ELEMENTS / channels).max(for_sums).min(MAX_ROWS);
-            Shape { rows: even_part(shape.rows, rows), channels, positions }
+            Shape { rows: part_size(shape.rows, rows), channels, positions }
         } else {
             let fit = (RUN / positions).max(1);
             Shape {
-                rows: if sums { even_part(shape.rows, fit.min(MAX_ROWS)) } else { 1 },
-                channels: even_part(channels, fit.min(MAX_PLANES)),
-                positions: even_part(positions, RUN).next_multiple_of(MAX_LANES).min(positions),
+                rows: if sums { part_size(shape.rows, fit.min(MAX_ROWS)) } else { 1 },
+                channels: part_size(channels, fit.min(MAX_PLANES)),
+                positions: part_size(positions, RUN).next_multiple_of(MAX_LANES).min(positions),
             }
         };
         let enough_groups = channels.div_ceil(tile.channels) >= 4 * threads;

@@ -79,9 +79,14 @@ impl Phase {
 
 /// Planning lists the runs of every phase, which must not take all memory.
 pub(super) fn check_size(problem: &Problem) -> Result<(), Decline> {
-    let taps = counts(problem).into_iter().fold(problem.taps(), usize::saturating_mul);
-    let runs = taps.saturating_mul(problem.src_channels.div_ceil(MAX_DEPTH));
-    decline_unless(runs <= 1 << 20, "the kernel or the stride is too large")
+    // Each tap belongs to one phase, but each phase looks at all those of each axis.
+    let runs = problem.taps().saturating_mul(problem.src_channels.div_ceil(MAX_DEPTH));
+    let phases = counts(problem).into_iter().fold(1, usize::saturating_mul);
+    let looks = phases.saturating_mul(problem.window.iter().map(|axis| axis.kernel).sum());
+    decline_unless(
+        runs <= 1 << 20 && phases <= 1 << 16 && looks <= 1 << 24,
+        "the kernel or the stride is too large",
+    )
 }
 
 /// How many phases there are along each axis.

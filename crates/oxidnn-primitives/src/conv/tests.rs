@@ -401,3 +401,12 @@ fn a_gradient_must_fit_its_forward_plan() {
             .contains("post-ops")
     );
 }
+
+#[test]
+fn upsampling_by_a_large_factor_has_a_fast_kernel() {
+    let conv = Conv::new(&plain(&[1, 21, 16, 16]), &plain(&[21, 21, 64, 64])).stride([32, 32]);
+    assert_eq!(
+        conv.transposed([]).plan_forward(&testing::cpus()[0]).unwrap().implementation(),
+        "direct"
+    );
+}

@@ -70,7 +70,9 @@ impl GradientProblem {
         let flat = forward.inner_product
             || (self.of_weights && weights.dims().iter().rev().skip(2).all(|&size| size == 1));
         let wanted = |given: &MemoryDesc| {
-            if flat || given.strides().is_none() { given.row_major().f32() } else { given.f32() }
+            let as_it_lies =
+                !flat && given.strides().is_some() && given.data_type() == DataType::F32;
+            if as_it_lies { given.clone() } else { given.row_major().f32() }
         };
         let inputs = vec![wanted(&call.inputs[0]), wanted(&call.inputs[1])];
         let order: &[usize] =

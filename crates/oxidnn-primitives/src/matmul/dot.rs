@@ -21,7 +21,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         .right(weights)
         .filter(|right| right.row_stride == 1 && weights.data_type() == DataType::F32);
     let right = right.ok_or("the weights' columns are not contiguous")?;
-    let (src, left) = problem.contiguous_left(&call.inputs[0]);
+    let (src, left) = problem.contiguous_left(&call.inputs[0])?;
     let descs = [src, weights.clone(), call.outputs[0].row_major().f32()];
 
     let width = (4 * TASK_ELEMENTS / depth).clamp(1, columns).next_multiple_of(COLUMNS);

@@ -12,7 +12,7 @@ pub use inner_product::InnerProduct;
 
 use crate::gemm::{Epilogue, Finish, finish_builders, flops};
 use crate::memory::{Dims, broadcast_dims};
-use crate::plan::{Describe, Implementation, Signature};
+use crate::plan::{Decline, Describe, Implementation, Signature};
 use crate::{Layout, MemoryDesc, Result, ensure};
 
 /// The product of `[batch..., M, K]` and `[batch..., K, N]`, whose batch axes broadcast.
@@ -122,7 +122,7 @@ impl Problem {
     }
 
     /// The source as the fast kernels want it, with contiguous rows: as it is given, if that will do.
-    fn contiguous_left(&self, src: &MemoryDesc) -> (MemoryDesc, Matrices) {
+    fn contiguous_left(&self, src: &MemoryDesc) -> Result<(MemoryDesc, Matrices), Decline> {
         let usable = |desc: MemoryDesc| {
             self.left(&desc)
                 .filter(|left| left.column_stride == 1 || self.depth == 1)
@@ -130,9 +130,7 @@ impl Problem {
         };
         let given =
             (src.data_type() == crate::DataType::F32).then(|| usable(src.clone())).flatten();
-        given
-            .or_else(|| usable(src.row_major().f32()))
-            .expect("row-major matrices have contiguous rows")
+        given.or_else(|| usable(src.row_major().f32())).ok_or("the batch is too large")
     }
 
     /// Where matrix `index` of the batch begins.

@@ -1,5 +1,7 @@
 use crate::testing::{self, Check, any_layout, around_lanes, plain};
-use crate::{Cpu, DataType, Eltwise, InnerProduct, Matmul, MemoryDesc, PostOp, Primitive};
+use crate::{
+    Buffer, Cpu, DataType, Eltwise, InnerProduct, Matmul, MemoryDesc, Plan, PostOp, Primitive,
+};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 /// Also transposed, and left to the plan.
@@ -150,4 +152,38 @@ fn gradients_match_finite_differences() {
     }
     let layer = InnerProduct::new(&plain(&[2, 3, 2]).channels_last(), &plain(&[4, 3, 2])).bias();
     for_each_gradient!(layer, |gradient| check.against_finite_differences(&layer, &gradient));
+}
+
+#[test]
+fn a_gradient_may_be_one_repeated_value_of_any_type() {
+    for data_type in [DataType::F32, DataType::Bf16] {
+        let matmul = Matmul::new(&plain(&[2, 2, 3]), &plain(&[2, 3, 4]));
+        let forward = matmul.plan_forward(&testing::cpus()[0]).unwrap();
+        let repeated = MemoryDesc::strided(&[2, 2, 4], data_type, &[0; 3]).unwrap();
+        for plan in [
+            Plan::with_outputs(&forward.backward_data(&repeated), &testing::cpus()[0], &[], &[]),
+            Plan::with_outputs(&forward.backward_weights(&repeated), &testing::cpus()[0], &[], &[]),
+        ] {
+            let plan = plan.unwrap();
+            let one = testing::memory_of(&plain(&[]).with_type(data_type), &[1.0]);
+            let diff_dst = Buffer::from_bytes(data_type, one.view().as_bytes()).unwrap();
+            let mut result = vec![f32::NAN; plan.dst_desc().span()];
+            plan.run(
+                &testing::cpus()[0],
+                &[diff_dst, (&[1f32; 24]).into()],
+                &mut [(&mut result).into()],
+                None,
+            )
+            .unwrap();
+            assert!(result.iter().all(|&sum| sum == 48.0 / result.len() as f32), "{result:?}");
+        }
+    }
+}
+
+#[test]
+fn a_batch_too_large_to_address_is_refused() {
+    let matmul = Matmul::new(&plain(&[1, 1 << 15, 1 << 15]), &plain(&[1 << 15, 1 << 15, 1]));
+    assert!(
+        matmul.plan_forward(&testing::cpus()[0]).unwrap_err().to_string().contains("too large")
+    );
 }

@@ -30,7 +30,7 @@ struct Tiled {
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    let (src, mut left) = problem.contiguous_left(&call.inputs[0]);
+    let (src, mut left) = problem.contiguous_left(&call.inputs[0])?;
     let given = &call.inputs[1];
     let strided = problem.right(given).filter(|_| given.data_type() == DataType::F32);
     let packed = strided.is_none();

@@ -117,7 +117,10 @@ impl MemoryDesc {
             "{blocks:?} should be at most 4 blocks of 1 to 128 on the axes of {dims:?}"
         );
         desc.blocks = blocks.iter().copied().filter(|&(_, size)| size > 1).collect();
-        check_size(dims, (0..dims.len()).map(|axis| desc.padded_dim(axis)))?;
+        check_size(
+            dims,
+            (0..dims.len()).map(|axis| desc.padded_dim(axis).max(desc.block_size(axis))),
+        )?;
         Ok(desc.packed_in_order(order))
     }
 

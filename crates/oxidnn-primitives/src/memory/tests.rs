@@ -33,6 +33,7 @@ fn impossible_descriptors_are_refused() {
         MemoryDesc::strided(&[3, 3], F32, &[isize::MAX, isize::MIN]),
         MemoryDesc::strided(&[3, 3], F32, &[1]),
         MemoryDesc::blocked(&[3, 3], F32, &[0, 0], &[]),
+        MemoryDesc::blocked(&[0, 1 << 43], F32, &[0, 1], &[(0, 128); 4]),
     ];
     assert!(refusals.iter().all(Result::is_err), "{refusals:?}");
     assert!(Buffer::from_bytes(F32, &[0; 7]).is_err());

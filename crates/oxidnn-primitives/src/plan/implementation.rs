@@ -201,7 +201,8 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// A kernel that wants its arguments as described, and that writes every output.
+    /// A kernel that wants its arguments as described, and that writes every output. One that differs
+    /// from the caller's is copied into, so its elements may not overlap.
     pub(crate) fn new(
         kernel: impl Kernel + 'static,
         inputs: Vec<MemoryDesc>,

@@ -82,13 +82,16 @@ fn split_axis(src: &MemoryDesc, dst: &MemoryDesc, axis: usize) -> SmallVec<[Regi
             |at| (if filler { 0 } else { src.axis_offset(axis, at) }, dst.axis_offset(axis, at));
         let step =
             |at, by| (offsets(at + by).0 - offsets(at).0, offsets(at + by).1 - offsets(at).1);
-        let along = |count, (src, dst)| Loop { count, src, dst };
+
         while !span.is_empty() {
             let start = span.start;
+            let along = |count, by| {
+                let (src, dst) = if count > 1 { step(start, by) } else { (0, 0) };
+                Loop { count, src, dst }
+            };
             let count =
                 1 + (start..span.end - 1).take_while(|&at| step(at, 1) == step(start, 1)).count();
-            let loops =
-                smallvec![along(repeats, step(start, period)), along(count, step(start, 1))];
+            let loops = smallvec![along(repeats, period), along(count, 1)];
             regions.push(Region { src: offsets(start).0, dst: offsets(start).1, loops, filler });
             span.start += count;
         }
