@@ -67,7 +67,7 @@ def agrees(oxidnn: Path, folder: Path) -> bool:
     got, expected = np.load(folder / "output_0.npy"), np.load(folder / "expected.npy")
     error = float(np.linalg.norm(got - expected) / np.linalg.norm(expected))
     layers = json.loads(call("bench", "model", "--profile", "--json", "--seconds=0.01"))["layers"]
-    slow = [layer for layer in layers if layer["implementation"] == "reference"]
+    slow = [layer for layer in layers if layer["implementation"] in ("reference", "eager")]
     print(f"{folder.name}: error {error:.1e}; {len(slow)} of {len(layers)} layers on a reference")
     return got.shape == expected.shape and error <= TOLERANCE and not slow
 

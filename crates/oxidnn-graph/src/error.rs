@@ -61,10 +61,4 @@ impl Error {
     pub(crate) fn in_layer(name: &str) -> impl FnOnce(oxidnn_ops::Error) -> Error {
         |error| Error::Layer { name: name.into(), error }
     }
-
-    /// Whether a function stopped because it read the values of a placeholder.
-    pub(crate) fn is_placeholder_read(&self) -> bool {
-        let (Error::Layer { error, .. } | Error::Operator(error)) = self else { return false };
-        matches!(error, oxidnn_ops::Error::Unsupported { operation: "tensor", .. })
-    }
 }

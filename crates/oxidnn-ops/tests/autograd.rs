@@ -2,7 +2,7 @@
 
 use oxidnn_ops::autograd::Parameter;
 use oxidnn_ops::kernel::{Backend, Call, Gradient, Key, Registry, Saved};
-use oxidnn_ops::ops::{Binary, BinaryOp, Conv, Eltwise, Pool, PoolKind, ReduceOp, Unary};
+use oxidnn_ops::ops::{Backward, Binary, BinaryOp, Conv, Eltwise, Pool, PoolKind, ReduceOp, Unary};
 use oxidnn_ops::{
     DataType, Device, Error, Layout, MemoryDesc, Operator, Output, Result, Tensor, compute,
 };
@@ -229,4 +229,19 @@ fn only_what_is_needed_is_saved_and_only_until_the_pass() -> Result<()> {
     loss.backward()?;
     assert_eq!(is_saved(), [false, false]);
     Ok(())
+}
+
+#[test]
+fn backward_runs_where_forward_ran_and_an_error_loses_no_gradient() {
+    let mut registry = Registry::builtin();
+    registry.register(Key::new(Backend::Cpu), |_: &Backward<Unary>, _| {
+        Err(Error::invalid("slope", "out of order"))
+    });
+    let faulty = Device::cpu().unwrap().with_registry(registry);
+
+    let x = Parameter::new(vector(&[3.0]));
+    total(&x.tracked()).unwrap().backward().unwrap();
+    let square = x.tracked().to(&faulty).unwrap().map(Eltwise::Square).unwrap();
+    assert_refused(vector(&[2.0]).mul(&square).unwrap().backward(), "out of order");
+    assert_eq!(grad(&x), [1.0]);
 }

@@ -201,3 +201,21 @@ fn errors_name_the_operation_and_the_values() {
     }
     assert_eq!(values(&total), [1.0; 5]);
 }
+
+#[test]
+fn integers_have_arithmetic() {
+    for data_type in [DataType::I32, DataType::I64] {
+        let integers = |dims: &[usize], values: &[i64]| {
+            Tensor::from_slice(dims, values).unwrap().cast(data_type).unwrap()
+        };
+        let column = integers(&[2, 1], &[-7, 9]);
+        let quotients = column.div(&integers(&[3], &[1, 2, -3])).unwrap();
+        assert_eq!(quotients.data_type(), data_type);
+        assert_eq!(
+            quotients.cast(DataType::I64).unwrap().to_vec::<i64>().unwrap(),
+            [-7, -3, 2, 9, 4, -3]
+        );
+        let message = column.div(&integers(&[], &[0])).unwrap_err().to_string();
+        assert_eq!(message, "binary: Div of -7 and 0 is undefined");
+    }
+}

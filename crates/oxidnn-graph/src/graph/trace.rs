@@ -5,6 +5,7 @@ use crate::lock;
 use oxidnn_ops::kernel::Recorder;
 use oxidnn_ops::{Device, Error, MemoryDesc, Operator, Result, Tensor};
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 /// A network. It may call its second argument to name the layer that the next operators belong to.
@@ -15,25 +16,31 @@ pub(crate) type Function =
 struct Tracer {
     graph: Mutex<Graph>,
     layer: Mutex<Option<Arc<str>>>,
+    read: AtomicBool,
 }
 
+/// Gives `None` if the function needs the values of its inputs, and so has no one graph.
 pub(crate) fn trace(
     device: &Device,
     inputs: &[MemoryDesc],
     function: &Function,
-) -> crate::Result<Graph> {
+) -> crate::Result<Option<Graph>> {
     let tracer = Arc::new(Tracer::default());
     let placeholder = |desc| {
         Tensor::placeholder(device, desc, tracer.clone(), lock(&tracer.graph).add_value(desc, None))
     };
     let inputs: Vec<Tensor> = inputs.iter().map(placeholder).collect();
-    let outputs = function(&inputs, &|layer| *lock(&tracer.layer) = Some(layer.clone()))?;
+    let outputs = function(&inputs, &|layer| *lock(&tracer.layer) = Some(layer.clone()));
+    if tracer.read.load(Ordering::Relaxed) {
+        return Ok(None);
+    }
+    let outputs = outputs?;
 
     let mut graph = mem::take(&mut *lock(&tracer.graph));
     let outputs: Vec<_> =
         outputs.iter().map(|output| graph.operand(output)).collect::<Result<_>>()?;
     graph.add_readers(&outputs);
-    Ok(Graph { outputs, ..graph })
+    Ok(Some(Graph { outputs, ..graph }))
 }
 
 impl Recorder for Tracer {
@@ -58,6 +65,10 @@ impl Recorder for Tracer {
             outputs: outputs.clone(),
         }));
         Ok(outputs)
+    }
+
+    fn note_read(&self) {
+        self.read.store(true, Ordering::Relaxed);
     }
 }
 

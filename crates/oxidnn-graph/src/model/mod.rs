@@ -60,14 +60,6 @@ pub struct Model {
     idle_arenas: Mutex<Vec<Arena>>,
 }
 
-impl Drop for Model {
-    /// The device would otherwise keep the packed weights' memory for later results.
-    fn drop(&mut self) {
-        lock(&self.specialisations).clear();
-        self.device.release_memory();
-    }
-}
-
 impl Model {
     /// Loads an ONNX file, to run on [`Device::cpu`]. [`onnx`] says what the file may hold.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
@@ -92,6 +84,9 @@ impl Model {
     /// but compute. It may look at dimensions; if it reads values that depend on its inputs, it is
     /// run as it stands on each call instead. Tensors that it captures are packed once, but those
     /// that it computes from them alone are made anew for each set of shapes.
+    ///
+    /// The function must do the same on every call. The model keeps the weights that it has seen, so
+    /// make a new one after changing any.
     pub fn from_fn(
         device: &Device,
         inputs: Vec<Port>,
@@ -184,6 +179,10 @@ impl Model {
         }
         self.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| port.check(tensor))?;
 
+        // Inside another model's function, this one's operators become part of that graph.
+        if inputs.iter().any(|input| input.placeholder_number().is_some()) {
+            return Ok(Specialisation::Eager);
+        }
         let descs: Vec<MemoryDesc> = inputs.iter().map(|input| input.desc().clone()).collect();
         if let Some(known) = lock(&self.specialisations).get(&descs) {
             return Ok(known.clone());
@@ -194,9 +193,8 @@ impl Model {
     }
 
     fn specialise(&self, inputs: &[MemoryDesc]) -> Result<Specialisation> {
-        let mut graph = match trace(&self.device, inputs, &self.function) {
-            Err(error) if error.is_placeholder_read() => return Ok(Specialisation::Eager),
-            traced => traced?,
+        let Some(mut graph) = trace(&self.device, inputs, &self.function)? else {
+            return Ok(Specialisation::Eager);
         };
         passes::optimise(&mut graph);
         let program = Program::new(&self.device, &graph, inputs, &mut lock(&self.constants))?;

@@ -14,7 +14,8 @@
 //! | Data movement | Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Concat, Split, Slice, Gather, Expand, Cast, Identity, Dropout |
 //! | Constants | Constant, ConstantOfShape, Shape, Size |
 //!
-//! Arithmetic is in `f32`, `f16` and `bf16`; data movement takes every [`DataType`](oxidnn_ops::DataType).
+//! Arithmetic is in `f32`, `f16` and `bf16`, and that of two operands in `i32` and `i64` too;
+//! data movement takes every [`DataType`](oxidnn_ops::DataType).
 //! A model with other operators gets one error that lists them all. An attribute or an output that
 //! is not implemented is refused, and so is data that lies in other files.
 

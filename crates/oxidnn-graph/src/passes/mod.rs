@@ -1,4 +1,4 @@
-//! Rewrites that make a graph faster, and that change its results by rounding at most.
+//! Rewrites that make a graph faster, and that change its finite results by rounding at most.
 
 mod activations;
 mod fold;

@@ -20,6 +20,8 @@ struct Buffer {
 /// A program that is being made. Each [`Place`] that is passed around stands for one pending read.
 pub(super) struct Lowering<'a> {
     device: &'a Device,
+    /// Like `device`, with memory of its own, so that none lingers after the constants are gone.
+    packer: Device,
     graph: &'a Graph,
     constants: &'a mut PackedConstants,
     /// By value, once its node has been added.
@@ -43,7 +45,16 @@ impl<'a> Lowering<'a> {
             })
         };
         let places = (0..graph.value_count()).map(place).collect();
-        Lowering { device, graph, constants, places, buffers: Vec::new(), steps: Vec::new() }
+        let packer = device.with_cache_limit(1 << 20);
+        Lowering {
+            device,
+            packer,
+            graph,
+            constants,
+            places,
+            buffers: Vec::new(),
+            steps: Vec::new(),
+        }
     }
 
     pub(super) fn add_node(&mut self, node: &Node) -> Result<()> {
@@ -89,6 +100,7 @@ impl<'a> Lowering<'a> {
         for &(buffer, ..) in &outputs {
             self.buffers[buffer].lifetime.last_step = self.steps.len();
         }
+        self.packer.release_memory();
         let lifetimes: Vec<Lifetime> = self.buffers.iter().map(|buffer| buffer.lifetime).collect();
         let (offsets, arena_size) = place(&lifetimes)?;
         Ok(Program { steps: self.steps, outputs, offsets, arena_size })
@@ -111,7 +123,7 @@ impl<'a> Lowering<'a> {
         match operand {
             Operand::Value(value) => self.convert(layer, self.place(*value).clone(), wanted),
             Operand::Constant(constant) => {
-                let home = Home::Constant(self.constants.get(self.device, constant, wanted)?);
+                let home = Home::Constant(self.constants.get(&self.packer, constant, wanted)?);
                 Ok(Place { home, offset: 0, desc: wanted.clone() })
             }
         }

@@ -19,6 +19,7 @@ fn program(
     let inputs = [MemoryDesc::new(&[1, 16, 8, 8], DataType::F32, Layout::ChannelsLast).unwrap()];
     let mut graph =
         trace(&device, &inputs, &move |inputs, _| Ok(vec![function(&inputs[0], &weights)?]))
+            .unwrap()
             .unwrap();
     optimise(&mut graph);
     Program::new(&device, &graph, &inputs, constants).unwrap()

@@ -104,3 +104,17 @@ fn a_profile_describes_each_step() {
     assert_eq!(steps, [("#0", "convolution+relu", 2 * 5 * 3 * 16), ("#2", "softmax", 0)]);
     assert_eq!(profile[0].output().dims(), [1, 5, 4, 4]);
 }
+
+#[test]
+fn a_model_can_be_part_of_another() {
+    let inner = difference();
+    let outer = Model::from_fn(
+        &Device::cpu().unwrap(),
+        vec![Port::new("x", DataType::F32)],
+        move |inputs| Ok(vec![inner.run(&[&inputs[0], &scalar(3.0)])?[0].relu()?]),
+    );
+    assert_eq!(
+        floats(&outer.run(&[&Tensor::from_slice(&[1, 2], &[1f32, 5.0]).unwrap()]).unwrap()[0]),
+        [0.0, 2.0]
+    );
+}

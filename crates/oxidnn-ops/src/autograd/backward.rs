@@ -107,9 +107,14 @@ impl Sums {
             (_, None) => Output::Write,
             (_, Some(sum)) => Output::Add(sum),
         });
-        let inputs: Vec<&Tensor> = [gradient].into_iter().chain(&step.saved).collect();
-        let mut written =
-            compute(&*step.op, &inputs, &mut requests.collect::<Vec<_>>())?.into_iter();
+        let gradient = gradient.to(&step.device)?;
+        let inputs: Vec<&Tensor> = [&gradient].into_iter().chain(&step.saved).collect();
+        // After an error the sums still go back, or the gradients of earlier passes would be lost.
+        let (mut written, outcome) =
+            match compute(&*step.op, &inputs, &mut requests.collect::<Vec<_>>()) {
+                Ok(written) => (written.into_iter(), Ok(())),
+                Err(error) => (Vec::new().into_iter(), Err(error)),
+            };
         step.saved.into_iter().for_each(|saved| saved.drop_packed());
 
         for (target, sum) in step.targets.iter().zip(sums) {
@@ -119,7 +124,7 @@ impl Sums {
                 self.add(target, sum)?;
             }
         }
-        Ok(())
+        outcome
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a tensor remembers of how it was computed.
 
 use super::Parameter;
-use crate::{Error, Operator, Result, Tensor};
+use crate::{Device, Error, Operator, Result, Tensor};
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -14,6 +14,8 @@ pub(crate) enum History {
 
 /// A backward operator that waits for the gradient of a result.
 pub(crate) struct Step {
+    /// Where the forward call ran.
+    pub(super) device: Device,
     pub(super) op: Arc<dyn Operator>,
     /// Its other inputs. They have no history, or a result would keep itself alive.
     pub(super) saved: Vec<Tensor>,

@@ -80,5 +80,10 @@ fn step(
         return Ok(None);
     }
     let saved = gradient.saved.iter().map(|&which| find(which).map(Tensor::detach));
-    Ok(Some(Step { op: gradient.op, saved: saved.collect::<Result<_>>()?, targets }))
+    Ok(Some(Step {
+        op: gradient.op,
+        device: inputs[0].device().clone(),
+        saved: saved.collect::<Result<_>>()?,
+        targets,
+    }))
 }

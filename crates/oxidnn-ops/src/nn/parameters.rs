@@ -1,8 +1,8 @@
 //! Parameters by name.
 
 use super::Weights;
-use crate::Result;
 use crate::autograd::Parameter;
+use crate::{Device, Result};
 use oxidnn_primitives::ensure;
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -55,6 +55,11 @@ impl Parameters {
     /// Each with its name, in the order in which they were added.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Parameter)> {
         self.0.iter().map(|(name, parameter)| (name.as_str(), parameter))
+    }
+
+    /// Moves them to a device, where their updates then run.
+    pub fn move_to(&self, device: &Device) -> Result<()> {
+        self.iter().try_for_each(|(_, parameter)| parameter.set(parameter.value().to(device)?))
     }
 
     /// Their present values, which later training leaves alone.

@@ -1,10 +1,10 @@
 //! Operators that treat each element on its own.
 
 use super::backward::{HasBackward, hint, passed_on};
-use super::{Backward, BinaryOp, Eltwise, exactly};
+use super::{Backward, BinaryOp, Builtin, Eltwise, exactly, integers};
 use crate::kernel::{Call, Gradient, Prepared, Saved};
-use crate::{MemoryDesc, Operator, Result, Tensor};
-use oxidnn_primitives::{self as primitives, ensure};
+use crate::{DataType, MemoryDesc, Operator, Result, Tensor};
+use oxidnn_primitives::{self as primitives, Primitive, ensure};
 
 /// An activation, a clip or another function of one element.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -57,7 +57,7 @@ impl HasBackward for Unary {
     }
 }
 
-/// A function of two inputs, which broadcast by NumPy's rules.
+/// A function of two inputs, which broadcast by NumPy's rules. They are floats, or both `i32` or `i64`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Binary {
@@ -110,7 +110,32 @@ impl Binary {
     }
 }
 
-on_primitive!(Binary, "binary");
+impl Operator for Binary {
+    fn name(&self) -> &'static str {
+        "binary"
+    }
+
+    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
+        let Some(data_type) = integers::common_type(self, inputs) else {
+            return self.describe(inputs)?.infer();
+        };
+        let as_floats: Vec<_> = inputs.iter().map(|input| input.with_type(DataType::F32)).collect();
+        Ok(vec![self.infer(&as_floats)?[0].with_type(data_type)])
+    }
+
+    fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        self.differentiate(inputs)
+    }
+}
+
+impl Builtin for Binary {
+    fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
+        match integers::common_type(self, call.inputs()) {
+            Some(_) => integers::prepare(self, call),
+            None => call.primitive(&self.describe(call.inputs())?),
+        }
+    }
+}
 
 impl HasBackward for Binary {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {

@@ -76,6 +76,7 @@ mod cross_entropy;
 mod dropout;
 mod elementwise;
 mod fusion;
+mod integers;
 mod layer_norm;
 mod linear;
 mod lrn;

@@ -161,16 +161,20 @@ impl Tensor {
     /// Names these very values: tensors with equal versions and descriptors are equal, and a write
     /// changes the version. A placeholder has none.
     pub fn version(&self) -> Option<Version> {
-        self.storage().ok().map(|(storage, offset)| storage.version(offset))
+        let Content::Stored(storage, offset) = &self.content else { return None };
+        Some(storage.version(*offset))
     }
 
     fn storage(&self) -> Result<(&Arc<Storage>, usize)> {
         match &self.content {
             Content::Stored(storage, offset) => Ok((storage, *offset)),
-            Content::Placeholder(..) => Err(Error::unsupported(
-                NAME,
-                format!("{} is a placeholder, whose values are not known yet", self.desc),
-            )),
+            Content::Placeholder(recorder, _) => {
+                recorder.note_read();
+                Err(Error::unsupported(
+                    NAME,
+                    format!("{} is a placeholder, whose values are not known yet", self.desc),
+                ))
+            }
         }
     }
 

@@ -17,6 +17,9 @@ pub trait Recorder: Send + Sync {
         inputs: &[&Tensor],
         outputs: &[MemoryDesc],
     ) -> Result<Vec<usize>>;
+
+    /// Notes that someone asked for a placeholder's values, and got an error.
+    fn note_read(&self) {}
 }
 
 impl Tensor {
