@@ -20,7 +20,7 @@ pub(crate) struct Classify {
     /// PNG, JPEG, GIF, BMP or WebP files [default: a built-in photo of a cat]
     #[arg(value_name = "IMAGE")]
     images: Vec<PathBuf>,
-    /// A ResNet saved by transformers or timm, such as timm/resnet18.a1_in1k
+    /// A ResNet saved by transformers or timm, such as timm/resnet18.a1_in1k, or a result of train
     #[arg(long, value_name = "HUB_ID|FOLDER", default_value = "microsoft/resnet-50")]
     model: PathBuf,
     /// How many classes to show for each image
@@ -47,7 +47,7 @@ struct Prediction {
 
 impl Classify {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        let Pretrained { network, preprocessing, labels } = Pretrained::load(&self.model)?;
+        let Pretrained { network, preprocessing, labels, .. } = Pretrained::load(&self.model)?;
         let model = model::from_classifier(network)?;
         let sample = self.images.is_empty().then(|| (SAMPLE_NAME.into(), photo::decode(SAMPLE)));
         let given = self.images.iter().map(|path| (path.display().to_string(), photo::open(path)));

@@ -24,3 +24,18 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let outcome = attempt().inspect_err(|_| _ = fs::remove_file(&partial));
     outcome.with_context(|| format!("cannot write {}", path.display()))
 }
+
+/// Removes what a killed [`write`] left of the files with these names. Nobody may be writing them.
+pub(crate) fn remove_partial(folder: &Path, names: &[&str]) -> io::Result<()> {
+    let is_partial = |file: &str| -> Option<bool> {
+        let (name, tag) = file.strip_suffix(".partial")?.rsplit_once('.')?;
+        Some(names.contains(&name) && tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok())
+    };
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().to_str().and_then(is_partial) == Some(true) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}

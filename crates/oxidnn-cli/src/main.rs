@@ -1,5 +1,6 @@
 //! The `oxidnn` command.
 
+mod architecture;
 mod bench;
 mod classify;
 mod files;
@@ -10,6 +11,7 @@ mod npy;
 mod photo;
 mod pretrained;
 mod run;
+mod train;
 
 use anyhow::{Error, Result};
 use clap::Parser;
@@ -25,13 +27,14 @@ Environment:
   HF_ENDPOINT         The model hub [default: https://huggingface.co]
   HF_TOKEN            A token for private and gated models";
 
-/// Runs and times neural networks on the CPU.
+/// Runs, trains and times neural networks on the CPU.
 #[derive(Parser)]
 #[command(name = "oxidnn", version, after_help = ENVIRONMENT)]
 enum Command {
     Classify(classify::Classify),
     Run(run::Run),
-    /// Time a model or single primitives
+    Train(train::Train),
+    /// Time a model, a step of training or single primitives
     #[command(subcommand)]
     Bench(bench::Bench),
     /// Show the CPU, and the instruction set and threads in use
@@ -43,6 +46,7 @@ impl Command {
         match self {
             Command::Classify(classify) => classify.run(out),
             Command::Run(run) => run.run(out),
+            Command::Train(train) => train.run(out),
             Command::Bench(bench) => bench.run(out),
             Command::Info => info::run(out),
         }

@@ -1,8 +1,9 @@
 //! The models that `run` and `bench model` take.
 
+use crate::architecture::Network;
 use crate::pretrained::Pretrained;
 use anyhow::{Context, Result};
-use oxidnn::nn::{Layer, Mode};
+use oxidnn::nn::Mode;
 use oxidnn::{DataType, Device, Model, Port};
 use std::path::Path;
 
@@ -25,7 +26,7 @@ pub(crate) fn load(name: &Path) -> Result<Loaded> {
 }
 
 /// Optimises a network from images to logits for inference.
-pub(crate) fn from_classifier(network: impl Layer + 'static) -> Result<Model> {
+pub(crate) fn from_classifier(network: Network) -> Result<Model> {
     let images = Port::new("images", DataType::F32).with_dims([None; 4]);
     let model = Model::from_fn(&Device::cpu()?, vec![images], move |inputs| {
         Ok(vec![network.forward(&inputs[0], Mode::Eval)?])

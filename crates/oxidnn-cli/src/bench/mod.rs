@@ -6,6 +6,7 @@ mod notation;
 mod problems;
 mod profile;
 mod timing;
+mod train;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -15,6 +16,7 @@ use std::io::Write;
 #[derive(Subcommand)]
 pub(crate) enum Bench {
     Model(model::BenchModel),
+    Train(train::BenchTrain),
     Problems(problems::Problems),
 }
 
@@ -22,6 +24,7 @@ impl Bench {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         match self {
             Bench::Model(model) => model.run(out),
+            Bench::Train(train) => train.run(out),
             Bench::Problems(problems) => problems.run(out),
         }
     }

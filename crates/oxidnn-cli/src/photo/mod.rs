@@ -3,7 +3,7 @@
 mod preprocessing;
 mod resize;
 
-pub(crate) use preprocessing::{Centring, Fit, Preprocessing};
+pub(crate) use preprocessing::{Centring, Fit, Preprocessing, Variation};
 pub(crate) use resize::Filter;
 
 use crate::files;

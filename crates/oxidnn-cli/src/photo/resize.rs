@@ -9,7 +9,7 @@ use std::ops::Range;
 /// The fractional bits of a weight. Beside 8 bits of value, two are left for sign and overshoot.
 const PRECISION: u32 = 22;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Filter {
     Bilinear,

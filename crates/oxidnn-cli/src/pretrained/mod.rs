@@ -6,9 +6,9 @@ mod source;
 mod timm;
 mod transformers;
 
+use crate::architecture::{Architecture, Network};
 use crate::photo::Preprocessing;
-use anyhow::{Context, Result};
-use oxidnn::models::{ResNet, ResNetConfig};
+use anyhow::{Context, Result, ensure};
 use oxidnn::nn::Weights;
 use serde_json::Value;
 use source::Source;
@@ -20,14 +20,32 @@ const IMAGENET_CLASSES: &str = include_str!("../../assets/imagenet_classes.txt")
 pub(crate) type Labels = BTreeMap<usize, String>;
 
 /// What a model's configuration files say.
-struct Description {
-    network: ResNetConfig,
-    preprocessing: Preprocessing,
-    labels: Labels,
+pub(crate) struct Description {
+    pub(crate) architecture: Architecture,
+    pub(crate) preprocessing: Preprocessing,
+    pub(crate) labels: Labels,
+}
+
+impl Description {
+    /// Reads the text of timm's `config.json`.
+    pub(crate) fn from_timm(text: &str) -> Result<Self> {
+        let description = timm::describe(&serde_json::from_str(text)?)?;
+        description.preprocessing.check()?;
+        Ok(description)
+    }
+
+    /// Writes it.
+    pub(crate) fn to_timm(&self) -> Result<String> {
+        let text = timm::write(self)?;
+        let is_faithful = Description::from_timm(&text)?.architecture == self.architecture;
+        ensure!(is_faithful, "timm's config.json cannot describe its stem, strides or widths");
+        Ok(text)
+    }
 }
 
 pub(crate) struct Pretrained {
-    pub(crate) network: ResNet,
+    pub(crate) architecture: Architecture,
+    pub(crate) network: Network,
     pub(crate) preprocessing: Preprocessing,
     pub(crate) labels: Labels,
 }
@@ -42,18 +60,19 @@ impl Pretrained {
     fn from_source(source: &Source) -> Result<Self> {
         // The weights come last, so that a model that we cannot run costs no large download.
         let config: Value = source.read_json("config.json")?;
-        let Description { network, preprocessing, mut labels } = match config.get("architecture") {
-            Some(_) => timm::describe(&config).context("config.json")?,
-            None => transformers::describe(&config, source)?,
-        };
+        let Description { architecture, preprocessing, mut labels } =
+            match config.get("architecture") {
+                Some(_) => timm::describe(&config).context("config.json")?,
+                None => transformers::describe(&config, source)?,
+            };
         preprocessing.check()?;
-        if labels.is_empty() && network.classes == IMAGENET_CLASSES.lines().count() {
+        if labels.is_empty() && architecture.classes() == IMAGENET_CLASSES.lines().count() {
             labels.extend(IMAGENET_CLASSES.lines().map(str::to_owned).enumerate());
         }
 
         let weights = source.read("model.safetensors", |bytes| Ok(Weights::from_bytes(bytes)?))?;
-        let network = ResNet::load(&network, &weights);
+        let network = architecture.load(&weights);
         let network = network.context("model.safetensors does not fit config.json")?;
-        Ok(Pretrained { network, preprocessing, labels })
+        Ok(Pretrained { architecture, network, preprocessing, labels })
     }
 }

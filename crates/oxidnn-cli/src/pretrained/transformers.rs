@@ -2,6 +2,7 @@
 
 use super::source::Source;
 use super::{Description, Labels};
+use crate::architecture::Architecture;
 use crate::photo::{Centring, Filter, Fit, Preprocessing};
 use anyhow::{Context, Result, bail, ensure};
 use oxidnn::models::{ResNetBlock, ResNetConfig};
@@ -67,7 +68,7 @@ pub(super) fn describe(json: &Value, source: &Source) -> Result<Description> {
     let network = config.network().context("config.json")?;
     let processor: Processor = source.read_json(PROCESSOR_FILE)?;
     let preprocessing = processor.preprocessing().context(PROCESSOR_FILE)?;
-    Ok(Description { network, preprocessing, labels })
+    Ok(Description { architecture: Architecture::ResNet(network), preprocessing, labels })
 }
 
 impl Config {

@@ -2,6 +2,7 @@
 
 mod bench_model;
 mod bench_problems;
+mod bench_train;
 mod classify;
 #[cfg(feature = "hub")]
 mod hub;
@@ -10,3 +11,4 @@ mod onnx;
 mod resnets;
 mod run;
 mod sandbox;
+mod train;

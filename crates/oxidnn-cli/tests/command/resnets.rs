@@ -71,6 +71,6 @@ impl Saved {
     }
 }
 
-fn random(shape: &ResNetConfig) -> ResNet {
+pub(crate) fn random(shape: &ResNetConfig) -> ResNet {
     ResNet::new(shape, &mut Random::new(1)).unwrap()
 }

@@ -1,0 +1,86 @@
+//! `oxidnn bench train`.
+
+use super::timing::{Timings, milliseconds, parse_seconds};
+use crate::architecture::{self, Architecture};
+use anyhow::{Context, Result};
+use clap::Args;
+use oxidnn::nn::{Mode, Random, cross_entropy};
+use oxidnn::{Cpu, Tensor, optim::Sgd};
+use serde::Serialize;
+use std::{io::Write, num::NonZero, time::Duration};
+
+const SIDE: u32 = 224;
+const CLASSES: usize = 1000;
+const WARM_UP_STEPS: usize = 3;
+
+/// Time a step of training: forward, cross-entropy, backward, and SGD with momentum
+///
+/// The weights, the 224x224 images and their labels among 1,000 classes are random.
+#[derive(Args)]
+pub(crate) struct BenchTrain {
+    /// The network
+    #[arg(value_parser = architecture::NAMES)]
+    model: String,
+    /// How many images a step takes
+    #[arg(long, value_name = "N", default_value = "16")]
+    batch: NonZero<usize>,
+    /// How long to repeat the step, after a warm-up
+    #[arg(long, default_value = "1.5", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    model: String,
+    batch: usize,
+    isa: &'static str,
+    threads: usize,
+    steps: usize,
+    median_ms: f64,
+    min_ms: f64,
+}
+
+impl BenchTrain {
+    pub(super) fn run(self, out: &mut dyn Write) -> Result<()> {
+        let (cpu, timings) = (Cpu::new()?, self.measure()?);
+        let report = Report {
+            model: self.model,
+            batch: self.batch.get(),
+            isa: cpu.isa().name(),
+            threads: cpu.threads(),
+            steps: timings.count(),
+            median_ms: milliseconds(timings.median()),
+            min_ms: milliseconds(timings.fastest()),
+        };
+        if self.json {
+            return Ok(writeln!(out, "{}", serde_json::to_string(&report)?)?);
+        }
+        let Report { model, batch, isa, threads, steps, median_ms, min_ms } = report;
+        writeln!(out, "model: {model}")?;
+        writeln!(out, "batch: {batch}")?;
+        writeln!(out, "threads: {threads} ({isa})")?;
+        writeln!(out, "median: {median_ms:.1} ms (fastest of {steps} steps: {min_ms:.1} ms)")?;
+        Ok(writeln!(out, "images per second: {:.1}", batch as f64 * 1e3 / median_ms)?)
+    }
+
+    fn measure(&self) -> Result<Timings> {
+        let (batch, random) = (self.batch.get(), &mut Random::new(0));
+        let architecture = Architecture::named(&self.model, SIDE, CLASSES);
+        let network = architecture.context("there is no such network")?.random(random)?;
+        let images = random.normal(&[batch, 3, SIDE as usize, SIDE as usize], 1.0)?;
+        let labels = Vec::from_iter((0..batch).map(|_| random.below(CLASSES) as i64));
+        let labels = Tensor::from_slice(&[batch], &labels)?;
+        let mut optimiser = Sgd::new().momentum(0.9).build(&network.parameters())?;
+
+        let mut step = || {
+            let mode = Mode::Train { seed: random.next_u64() };
+            cross_entropy(&network.forward(&images, mode)?, &labels)?.backward()?;
+            Ok(optimiser.step(0.001)?)
+        };
+        (0..WARM_UP_STEPS).try_for_each(|_| step())?;
+        Timings::measure(self.seconds, step)
+    }
+}

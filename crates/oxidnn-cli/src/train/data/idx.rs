@@ -1,0 +1,85 @@
+//! The four IDX files in which MNIST and its relatives come.
+
+use super::{Dataset, Images};
+use crate::files;
+use anyhow::{Context, Result, ensure};
+use flate2::{Crc, bufread::MultiGzDecoder};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// The header's code for unsigned bytes.
+const BYTES: u8 = 8;
+
+pub(super) fn is_in(folder: &Path) -> bool {
+    let has_part =
+        |part| find(folder, part, "images", 3).is_ok() || find(folder, part, "labels", 1).is_ok();
+    ["train", "t10k"].into_iter().any(has_part)
+}
+
+pub(super) fn read(folder: &Path) -> Result<Dataset> {
+    let (mut pixels, mut labels, mut sizes) = (Vec::new(), Vec::new(), Vec::new());
+    for part in ["train", "t10k"] {
+        let [count, height, width] = append(folder, part, "images", &mut pixels)?;
+        let [label_count] = append(folder, part, "labels", &mut labels)?;
+        ensure!(count == label_count, "{part} has {count} images, but {label_count} labels");
+        sizes.push((count, [width, height]));
+    }
+    let ((training, size), (_, other)) = (sizes[0], sizes[1]);
+    ensure!(size == other, "train has images of {size:?} pixels, but t10k of {other:?}");
+    let last_class = labels.iter().copied().max().unwrap_or(0);
+    ensure!(last_class > 0, "all images have the same label");
+
+    let mut crc = Crc::new();
+    [training, size[0], size[1]].iter().for_each(|number| crc.update(&number.to_le_bytes()));
+    [&pixels, &labels].into_iter().for_each(|bytes| crc.update(bytes));
+    let ([width, height], training) = (size, training as usize);
+    Ok(Dataset {
+        classes: (0..=last_class).map(|class| class.to_string()).collect(),
+        labels: labels.into_iter().map(usize::from).collect(),
+        images: Images::Grey { pixels, width, height, training },
+        checksum: crc.sum(),
+    })
+}
+
+/// Some archivers unpack `train-images-idx3-ubyte.gz` as `train-images.idx3-ubyte`.
+fn find(folder: &Path, part: &str, kind: &str, axes: usize) -> Result<PathBuf> {
+    let names = [('-', ""), ('-', ".gz"), ('.', ""), ('.', ".gz")]
+        .map(|(mark, ending)| format!("{part}-{kind}{mark}idx{axes}-ubyte{ending}"));
+    let found = names.iter().map(|name| folder.join(name)).find(|path| path.is_file());
+    found.with_context(|| format!("{} is missing, with or without .gz", names[0]))
+}
+
+/// Adds a file's values to `values`, and returns its dimensions.
+fn append<const AXES: usize>(
+    folder: &Path,
+    part: &str,
+    kind: &str,
+    values: &mut Vec<u8>,
+) -> Result<[u32; AXES]> {
+    // Browsers unpack a download and keep its name, so the content decides.
+    files::read(&find(folder, part, kind, AXES)?, |bytes| match bytes.starts_with(GZIP_MAGIC) {
+        true => decode(MultiGzDecoder::new(bytes), values),
+        false => decode(bytes, values),
+    })
+}
+
+fn decode<const AXES: usize>(mut file: impl Read, values: &mut Vec<u8>) -> Result<[u32; AXES]> {
+    let mut word = || {
+        let mut bytes = [0; 4];
+        file.read_exact(&mut bytes).map(|()| bytes).context("its header is cut short")
+    };
+    ensure!(word()? == [0, 0, BYTES, AXES as u8], "it is not an IDX file of bytes in {AXES} axes");
+    let mut dims = [0; AXES];
+    for size in &mut dims {
+        *size = u32::from_be_bytes(word()?);
+    }
+    let expected = dims.iter().fold(1, |total: u64, &size| total.saturating_mul(size.into()));
+    ensure!(expected > 0, "its header says {dims:?}, so it is empty");
+
+    // Memory is taken as values arrive, so a wrong header cannot claim any.
+    let found = file.take(expected.saturating_add(1)).read_to_end(values)? as u64;
+    let amount = if found < expected { "fewer" } else { "more" };
+    ensure!(found == expected, "its header says {dims:?}, but it has {amount} values");
+    Ok(dims)
+}

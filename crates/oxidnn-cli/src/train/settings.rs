@@ -1,0 +1,118 @@
+//! What a user may choose, and the defaults that suit the data.
+
+use super::data::Dataset;
+use crate::architecture;
+use anyhow::{Result, bail, ensure};
+use clap::{Args, value_parser};
+use oxidnn::nn::Random;
+use serde::{Deserialize, Serialize};
+use std::fmt::{self, Display};
+
+const PRETRAINED: &str = "timm/resnet18.a1_in1k";
+/// A small data set gets more epochs, to make up about this many steps.
+const WANTED_STEPS: usize = 200;
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// A pretrained ResNet or an earlier result, which gets a new head; or, with random weights,
+    /// small, mobilenet_v2, resnet18, resnet34, resnet50, resnet101 or resnet152
+    /// [default: timm/resnet18.a1_in1k for images, small for IDX]
+    #[arg(long, value_name = "NAME|HUB_ID|FOLDER")]
+    model: Option<String>,
+    /// How often to go through the data [default: 3, and up to 15 for few images]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    epochs: Option<u32>,
+    /// Decides the split, the first weights, the order and the augmentation [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How many images a step takes [default: 16 for images, 64 for IDX]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..))]
+    batch: Option<u32>,
+    /// The peak of the schedule [default: 0.001 to fine-tune, 0.003 from random weights]
+    #[arg(long, value_name = "RATE", value_parser = parse_rate)]
+    learning_rate: Option<f64>,
+}
+
+fn parse_rate(text: &str) -> Result<f64> {
+    let rate: f64 = text.parse()?;
+    ensure!(rate.is_finite() && rate > 0.0, "it should be a positive number");
+    Ok(rate)
+}
+
+/// All that decides a run's weights, beside the data.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) model: String,
+    pub(super) epochs: u32,
+    pub(super) seed: u64,
+    pub(super) batch: u32,
+    pub(super) learning_rate: f64,
+}
+
+/// What random numbers are for. The numbers are part of the checkpoint's format.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Split = 0,
+    Weights = 1,
+    Order = 2,
+    Augmentation = 3,
+    Dropout = 4,
+}
+
+impl Options {
+    /// Fills in the defaults.
+    pub(super) fn settle(&self, data: &Dataset) -> Settings {
+        let (model, batch) = match data.side() {
+            Some(_) => (architecture::SMALL, 64),
+            None => (PRETRAINED, 16),
+        };
+        let model = self.model.as_deref().unwrap_or(model);
+        let batch = self.batch.unwrap_or(batch);
+        let steps = data.len().div_ceil(batch as usize);
+        let rate = if architecture::NAMES.contains(&model) { 0.003 } else { 0.001 };
+        Settings {
+            model: model.to_owned(),
+            epochs: self.epochs.unwrap_or(WANTED_STEPS.div_ceil(steps).clamp(3, 15) as u32),
+            seed: self.seed.unwrap_or(0),
+            batch,
+            learning_rate: self.learning_rate.unwrap_or(rate),
+        }
+    }
+
+    /// Those that are left out agree with anything.
+    pub(super) fn ensure_agree(&self, earlier: &Settings) -> Result<()> {
+        ensure_same("--model", &self.model, &earlier.model)?;
+        ensure_same("--epochs", &self.epochs, &earlier.epochs)?;
+        ensure_same("--seed", &self.seed, &earlier.seed)?;
+        ensure_same("--batch", &self.batch, &earlier.batch)?;
+        ensure_same("--learning-rate", &self.learning_rate, &earlier.learning_rate)
+    }
+}
+
+fn ensure_same<T: PartialEq + Display>(option: &str, given: &Option<T>, earlier: &T) -> Result<()> {
+    match given {
+        Some(given) if given != earlier => bail!(
+            "cannot resume with {option} {given}: the run began with {option} {earlier}; leave the \
+             option out, or begin a new run in another --out"
+        ),
+        _ => Ok(()),
+    }
+}
+
+impl Settings {
+    pub(super) fn is_from_scratch(&self) -> bool {
+        architecture::NAMES.contains(&self.model.as_str())
+    }
+
+    pub(super) fn random(&self, purpose: Purpose) -> Random {
+        Random::new(self.seed).fork(purpose as u64)
+    }
+}
+
+impl Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { model, seed, batch, learning_rate, .. } = self;
+        let start = if self.is_from_scratch() { "from random weights" } else { "with a new head" };
+        write!(f, "{model} {start} (batch {batch}, learning rate {learning_rate}, seed {seed})")
+    }
+}

@@ -1,0 +1,95 @@
+//! What `train` makes of untidy and of damaged data.
+
+use super::{ON_IDX, ON_PHOTOS, assert_same_files, idx, image, with_idx, with_photos};
+use crate::sandbox::{Outcome, Sandbox, assert_says};
+use flate2::{Compression, read::GzEncoder};
+use std::{fs, io::Read};
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    GzEncoder::new(bytes, Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+#[test]
+fn stray_and_broken_files_change_nothing_but_a_warning_each() {
+    let sandbox = with_photos();
+    sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 2 --out tidy")).succeeds();
+
+    let png = fs::read(sandbox.path("photos/émeu/n° 2.png")).unwrap();
+    for name in [".DS_Store", "émeu/Thumbs.db", "émeu/._n° 2.png", "notes/read me.txt"] {
+        sandbox.write(&format!("photos/{name}"), "no image");
+    }
+    sandbox.write("photos/.cache/hidden.png", &png);
+    sandbox.write("photos/no class.png", &png);
+    sandbox.write("photos/émeu/cut short.png", &png[..png.len() / 2]);
+    sandbox.write("photos/all broken/empty.jpg", "");
+    let (_, warnings) = sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 2")).exits_with(0);
+    assert_says(&warnings, &["warning: ", "cut short.png", "empty.jpg"]);
+    assert_eq!(warnings.lines().count(), 2, "{warnings}");
+    assert_same_files(&sandbox, "trained", "tidy");
+}
+
+#[test]
+fn images_are_found_in_subfolders_and_without_an_extension() {
+    let sandbox = with_photos();
+    let png = fs::read(sandbox.path("photos/émeu/n° 2.png")).unwrap();
+    sandbox.write("photos/émeu/2024/May/download", &png);
+    sandbox.write("photos/rare/only.png", &png);
+    let printed = sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1")).succeeds();
+    assert_says(&printed, &["17 to train on, 3 held out", "classes: 4"]);
+}
+
+#[test]
+fn too_little_data_is_explained() {
+    let sandbox = Sandbox::new();
+    let train = || sandbox.oxidnn("train --data photos --model small");
+    train().fails_saying(&["cannot list photos"]);
+    for (class, reason) in [("cat", "two classes or more"), ("dog", "2 images are too few")] {
+        fs::create_dir_all(sandbox.path("photos").join(class)).unwrap();
+        image(0).save(sandbox.path("photos").join(class).join("0.png")).unwrap();
+        train().fails_saying(&[reason]);
+    }
+}
+
+#[test]
+fn idx_files_may_be_gzipped_and_spelt_either_way() {
+    let sandbox = with_idx();
+    sandbox.oxidnn(&format!("{ON_IDX} --epochs 1 --out plain")).succeeds();
+    for (old, new, is_packed) in [
+        ("train-images-idx3-ubyte", "train-images-idx3-ubyte.gz", true),
+        ("train-labels-idx1-ubyte", "train-labels.idx1-ubyte", false),
+        ("t10k-images-idx3-ubyte", "t10k-images.idx3-ubyte.gz", true),
+        ("t10k-labels-idx1-ubyte", "t10k-labels-idx1-ubyte.gz", false),
+    ] {
+        let bytes = fs::read(sandbox.path("idx").join(old)).unwrap();
+        fs::remove_file(sandbox.path("idx").join(old)).unwrap();
+        sandbox.write(&format!("idx/{new}"), if is_packed { gzip(&bytes) } else { bytes });
+    }
+    sandbox.oxidnn(&format!("{ON_IDX} --epochs 1")).succeeds();
+    assert_same_files(&sandbox, "trained", "plain");
+}
+
+#[test]
+fn idx_files_are_checked_against_their_headers_and_each_other() {
+    let sandbox = with_idx();
+    let name = "t10k-images-idx3-ubyte";
+    let packed = gzip(&idx(&[12, 8, 8], [7; 768]));
+    for (contents, reasons) in [
+        (vec![0, 0, 8, 3, 0], [name, "header is cut short"]),
+        (idx(&[12], [0; 12]), [name, "in 3 axes"]),
+        (idx(&[12, 8, 8], [0; 767]), [name, "fewer values"]),
+        (idx(&[12, 8, 8], [0; 769]), [name, "more values"]),
+        (idx(&[u32::MAX; 3], [0]), [name, "fewer values"]),
+        (idx(&[12, 0, 8], []), [name, "empty"]),
+        (packed[..packed.len() - 3].to_vec(), [name, "cannot read"]),
+        (idx(&[11, 8, 8], [0; 704]), ["11 images", "12 labels"]),
+        (idx(&[12, 4, 4], [0; 192]), ["[8, 8]", "[4, 4]"]),
+    ] {
+        sandbox.write(&format!("idx/{name}"), contents);
+        sandbox.oxidnn(ON_IDX).fails_saying(&reasons);
+    }
+    fs::remove_file(sandbox.path("idx").join(name)).unwrap();
+    sandbox.oxidnn(ON_IDX).fails_saying(&[name, "is missing"]);
+    assert!(!sandbox.path("trained").exists());
+}
