@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 
 const PRETRAINED: &str = "timm/resnet18.a1_in1k";
+/// High for fine-tuning, but the default model is slow to learn at the usual 0.001.
+const LEARNING_RATE: f64 = 0.003;
 /// A small data set gets more epochs, to make up about this many steps.
 const WANTED_STEPS: usize = 200;
 
@@ -28,7 +30,7 @@ pub(super) struct Options {
     /// How many images a step takes [default: 16 for images, 64 for IDX]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..))]
     batch: Option<u32>,
-    /// The peak of the schedule [default: 0.001 to fine-tune, 0.003 from random weights]
+    /// The peak of the schedule [default: 0.003]
     #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     learning_rate: Option<f64>,
 }
@@ -69,13 +71,12 @@ impl Options {
         let model = self.model.as_deref().unwrap_or(model);
         let batch = self.batch.unwrap_or(batch);
         let steps = data.len().div_ceil(batch as usize);
-        let rate = if architecture::NAMES.contains(&model) { 0.003 } else { 0.001 };
         Settings {
             model: model.to_owned(),
             epochs: self.epochs.unwrap_or(WANTED_STEPS.div_ceil(steps).clamp(3, 15) as u32),
             seed: self.seed.unwrap_or(0),
             batch,
-            learning_rate: self.learning_rate.unwrap_or(rate),
+            learning_rate: self.learning_rate.unwrap_or(LEARNING_RATE),
         }
     }
 

@@ -135,7 +135,7 @@ fn fine_tuning_starts_from_the_model_with_a_new_head() {
     for saved in [Saved::timm(), transformers] {
         let sandbox = saved.in_sandbox();
         add_photos(&sandbox);
-        sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1")).succeeds();
+        sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1 --learning-rate 0.001")).succeeds();
         let before = saved.network.parameters().save().unwrap();
         let after = Weights::read(sandbox.path("trained/model.safetensors")).unwrap();
         assert_eq!(after.get("fc.bias").unwrap().dims(), [3]);
