@@ -5,6 +5,9 @@ fine-tune  On 1,000 of the images, as PNG and JPEG files, ResNet-18 comes within
            PyTorch with the same recipe, and timm gives the saved model's logits.
 resume     On those files, a killed and resumed run ends with the same bits.
 
+The last two scale the images to 64 pixels, which takes a twelfth of the time. `--side 224` is the
+model's own size.
+
 This needs torch, timm and Debian's dataset-fashion-mnist, and downloads the model unless it is there.
 """
 
@@ -44,8 +47,11 @@ CLASSES = [
     "ankle boot",
 ]
 PER_CLASS = 100
-# The defaults of the command.
-SEED, BATCH, LEARNING_RATE = 0, 16, 0.001
+# The command's defaults for these images.
+SEED, BATCH, LEARNING_RATE, EPOCHS = 0, 16, 0.003, 4
+# Fine-tuning magnifies every rounding, and on the 200 held-out images that alone is worth several
+# points. So both sides are compared on this many images of the test set.
+UNSEEN = 2000
 MASK = 2**64 - 1
 
 
@@ -54,8 +60,7 @@ class Purpose(IntEnum):
 
 
 class Random:
-    """`oxidnn::nn::Random`. With 200 held-out images, chance alone would be worth two points, so
-    PyTorch gets the same split, new head, order and crops."""
+    """`oxidnn::nn::Random`, which gives PyTorch the same split, new head, order and crops."""
 
     def __init__(self, state: int) -> None:
         self.state = state
@@ -85,7 +90,7 @@ class Setup:
     oxidnn: Path
     fashion_mnist: Path
     scratch: Path
-    epochs: int
+    side: int
 
     def command(self, *arguments: object) -> list[str]:
         return [str(self.oxidnn), *map(str, arguments)]
@@ -96,25 +101,32 @@ class Setup:
         )
         return json.loads(result.stdout.splitlines()[-1])
 
+    def read_idx(self, part: str) -> tuple[np.ndarray, np.ndarray]:
+        def read(kind: str, header: int) -> np.ndarray:
+            packed = (self.fashion_mnist / f"{part}-{kind}-ubyte.gz").read_bytes()
+            return np.frombuffer(gzip.decompress(packed), np.uint8, offset=header)
+
+        return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
+
+    def model(self) -> Path:
+        """The pretrained model, for images of our size."""
+        folder = self.scratch / "model"
+        folder.mkdir(exist_ok=True)
+        shutil.copyfile(hf_hub_download(MODEL, "model.safetensors"), folder / "model.safetensors")
+        config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text())
+        config["pretrained_cfg"]["input_size"] = [3, self.side, self.side]
+        (folder / "config.json").write_text(json.dumps(config))
+        return folder
+
     def photos(self) -> Path:
         """The first images of each class, in a folder for each."""
         root = self.scratch / "photos"
         if root.exists():
             return root
-        images, labels = (
-            np.frombuffer(
-                gzip.decompress((self.fashion_mnist / name).read_bytes()), np.uint8, offset=header
-            )
-            for name, header in [
-                ("train-images-idx3-ubyte.gz", 16),
-                ("train-labels-idx1-ubyte.gz", 8),
-            ]
-        )
+        images, labels = self.read_idx("train")
         for label, name in enumerate(CLASSES):
             (root / name).mkdir(parents=True)
-            for number, pixels in enumerate(
-                images.reshape(-1, 28, 28)[labels == label][:PER_CLASS]
-            ):
+            for number, pixels in enumerate(images[labels == label][:PER_CLASS]):
                 Image.fromarray(pixels).save(
                     root / name / f"{number:03}.{'jpg' if number % 2 else 'png'}"
                 )
@@ -128,7 +140,7 @@ def data_config(model: torch.nn.Module) -> dict[str, Any]:
 class Peer:
     """The recipe of docs/training.md, in PyTorch."""
 
-    def __init__(self, photos: Path) -> None:
+    def __init__(self, photos: Path, model: Path) -> None:
         self.paths = [
             path for folder in sorted(photos.iterdir()) for path in sorted(folder.iterdir())
         ]
@@ -140,7 +152,9 @@ class Peer:
             self.held_out += members[: PER_CLASS // 5]
             self.training += members[PER_CLASS // 5 :]
 
-        self.model = timm.create_model(f"hf-hub:{MODEL}", pretrained=True, num_classes=len(CLASSES))
+        self.model = timm.create_model(
+            f"local-dir:{model}", pretrained=True, num_classes=len(CLASSES)
+        )
         self.config = data_config(self.model)
         random, head = Random(SEED).fork(Purpose.WEIGHTS), self.model.get_submodule("fc")
         bound = head.get_parameter("weight").shape[1] ** -0.5
@@ -161,9 +175,9 @@ class Peer:
         pixels = ((torch.tensor(np.array(image)) / 255 - mean) / deviation).permute(2, 0, 1)
         return pixels.flip(2) if random.unit() < 0.5 else pixels
 
-    def train(self, epochs: int) -> None:
+    def train(self) -> None:
         batches = math.ceil(len(self.training) / BATCH)
-        steps = batches * epochs
+        steps = batches * EPOCHS
         warm_up = steps // 10
 
         def share(step: int) -> float:
@@ -173,7 +187,7 @@ class Peer:
 
         optimiser = torch.optim.AdamW(self.model.train().parameters(), LEARNING_RATE)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, share)
-        for epoch in range(epochs):
+        for epoch in range(EPOCHS):
             order = Random(SEED).fork(Purpose.ORDER).fork(epoch).shuffled(self.training)
             augmentation = Random(SEED).fork(Purpose.AUGMENTATION).fork(epoch)
             for numbers in torch.tensor(order).tensor_split(batches):
@@ -188,38 +202,43 @@ class Peer:
                 optimiser.step()
                 schedule.step()
 
-    @torch.no_grad()
-    def logits(self, model: torch.nn.Module, numbers: list[int]) -> torch.Tensor:
-        transform = create_transform(**data_config(model))
-        images = torch.stack([transform(self.image(number)) for number in numbers])
-        return torch.cat([model.eval()(batch) for batch in torch.split(images, BATCH)])
 
-    def accuracy(self) -> float:
-        guesses = self.logits(self.model, self.held_out).argmax(1)
-        return (guesses == torch.tensor(self.held_out) // PER_CLASS).double().mean().item()
+@torch.no_grad()
+def logits(model: torch.nn.Module, images: list[Image.Image]) -> torch.Tensor:
+    transform = create_transform(**data_config(model))
+    batches = (images[start : start + BATCH] for start in range(0, len(images), BATCH))
+    return torch.cat([model.eval()(torch.stack(list(map(transform, each)))) for each in batches])
+
+
+def accuracy(model: torch.nn.Module, images: list[Image.Image], labels: list[int]) -> float:
+    return (logits(model, images).argmax(1) == torch.tensor(labels)).double().mean().item()
 
 
 def check_idx(setup: Setup) -> bool:
     report = setup.json("train", "--data", setup.fashion_mnist, "--out", setup.scratch / "idx")
-    epochs, accuracy = len(report["history"]), float(report["accuracy"])
-    print(f"idx: {accuracy:.2%} after {epochs} epochs and {report['seconds']:.0f} s")
-    return epochs == 3 and accuracy >= 0.9
+    epochs, right = len(report["history"]), float(report["accuracy"])
+    print(f"idx: {right:.2%} after {epochs} epochs and {report['seconds']:.0f} s")
+    return epochs == 3 and right >= 0.9
 
 
 def check_fine_tune(setup: Setup) -> bool:
-    out = setup.scratch / "fine-tuned"
-    report = setup.json("train", "--data", setup.photos(), "--epochs", setup.epochs, "--out", out)
-    start, peer = time.perf_counter(), Peer(setup.photos())
-    peer.train(setup.epochs)
-    ours, theirs = float(report["accuracy"]), peer.accuracy()
-    seconds = time.perf_counter() - start
-    print(
-        f"fine-tune: {ours:.1%} in {report['seconds']:.0f} s; PyTorch {theirs:.1%} in {seconds:.0f} s"
-    )
+    out, photos, model = setup.scratch / "fine-tuned", setup.photos(), setup.model()
+    options = ["--epochs", EPOCHS, "--batch", BATCH, "--learning-rate", LEARNING_RATE]
+    report = setup.json("train", "--data", photos, "--model", model, *options, "--out", out)
+    saved, peer = timm.create_model(f"local-dir:{out}", pretrained=True), Peer(photos, model)
+    peer.train()
+    labels = [number // PER_CLASS for number in peer.held_out]
+    held_out = accuracy(peer.model, list(map(peer.image, peer.held_out)), labels)
+    print(f"fine-tune: {report['accuracy']:.1%} of the held-out images; PyTorch {held_out:.1%}")
+
+    pixels, classes = (values[:UNSEEN] for values in setup.read_idx("t10k"))
+    images = [Image.fromarray(each).convert("RGB") for each in pixels]
+    labels = [sorted(CLASSES).index(CLASSES[each]) for each in classes]
+    ours, theirs = (accuracy(each, images, labels) for each in (saved, peer.model))
+    print(f"fine-tune: {ours:.1%} of {UNSEEN} unseen images; PyTorch {theirs:.1%}")
 
     # Decoders round JPEG differently, and that is not what this compares.
     numbers = [number for number in peer.held_out if peer.paths[number].suffix == ".png"][::5]
-    saved = timm.create_model(f"local-dir:{out}", pretrained=True)
     results = setup.json(
         "classify",
         "--model",
@@ -232,24 +251,15 @@ def check_fine_tune(setup: Setup) -> bool:
     probabilities = torch.tensor(
         [[entry["probability"] for entry in entries] for entries in ranked]
     )
+    expected = logits(saved, list(map(peer.image, numbers))).log_softmax(1)
     # The logarithms of probabilities are the logits, less a constant for each image.
-    difference = (
-        (probabilities.log() - peer.logits(saved, numbers).log_softmax(1)).abs().max().item()
-    )
+    difference = (probabilities.log() - expected).abs().max().item()
     print(f"fine-tune: timm's logits are within {difference:.1e} on {len(numbers)} images")
     return round(abs(ours - theirs), 6) <= 0.02 and difference < 1e-3
 
 
 def check_resume(setup: Setup) -> bool:
-    # The same model at 64x64 pixels takes a fraction of the time.
-    model = setup.scratch / "model"
-    model.mkdir()
-    shutil.copy(hf_hub_download(MODEL, "model.safetensors"), model)
-    config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text())
-    config["pretrained_cfg"]["input_size"] = [3, 64, 64]
-    (model / "config.json").write_text(json.dumps(config))
-
-    train = ["train", "--data", setup.photos(), "--model", model, "--epochs", 2, "--out"]
+    train = ["train", "--data", setup.photos(), "--model", setup.model(), "--epochs", 2, "--out"]
     unbroken, broken = setup.scratch / "unbroken", setup.scratch / "broken"
     setup.json(*train, unbroken)
     # The first kill comes while the first checkpoint is written, and the second in the next epoch.
@@ -283,11 +293,11 @@ def main() -> int:
     parser.add_argument(
         "--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist")
     )
-    parser.add_argument("--epochs", type=int, default=1, help="of fine-tuning")
+    parser.add_argument("--side", type=int, default=64, help="of the images, in fine-tuning")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(
-            arguments.oxidnn.resolve(), arguments.fashion_mnist, Path(scratch), arguments.epochs
+            arguments.oxidnn.resolve(), arguments.fashion_mnist, Path(scratch), arguments.side
         )
         failures = [part for part in arguments.parts if not PARTS[part](setup)]
     return 1 if failures else 0
