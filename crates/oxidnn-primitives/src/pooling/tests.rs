@@ -266,6 +266,7 @@ fn empty_tensors_are_pooled() {
 
 #[test]
 #[cfg(target_pointer_width = "64")]
+#[ignore = "it needs 2 GB, so .ci/full runs it"]
 fn offsets_do_not_overflow_32_bits() {
     const SIDE: usize = 46_341;
     let cpu = Cpu::new().unwrap();

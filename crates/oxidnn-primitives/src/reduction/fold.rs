@@ -5,8 +5,9 @@ use crate::cpu::TASK_ELEMENTS;
 use crate::lines::Lines;
 use oxidnn_simd::{F32, MAX_LANES, Simd};
 
-/// The longest chunk of a contiguous line. Each lane of four accumulators takes a share.
-const CONTIGUOUS_CHUNK: usize = 4096;
+/// The longest chunk of a contiguous line. Each lane of four accumulators takes a share,
+/// which with only four lanes must still be short enough to sum accurately.
+const CONTIGUOUS_CHUNK: usize = 2048;
 /// The most neighbouring lines that are folded at once: a page of each row, with totals that stay in L1.
 pub(super) const COLUMNS: usize = 1024;
 /// The rows that are combined in registers before they meet the totals.

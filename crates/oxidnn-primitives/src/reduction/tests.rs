@@ -68,10 +68,9 @@ fn large_problems_are_cut_into_stages_and_tasks() {
 
 #[test]
 fn long_sums_stay_accurate() {
-    let cpu = &testing::cpus()[0];
     for (value, tolerance) in [(1f32, 0.0), (0.1, 3e-6)] {
         let src = vec![value; 10_000_000];
-        for sums in [1, 2] {
+        for (cpu, sums) in testing::cpus().iter().flat_map(|cpu| [(cpu, 1), (cpu, 2)]) {
             let (len, mut dst) = (src.len() / sums, vec![0f32; sums]);
             let plan = Reduction::new(&plain(&[len, sums]), Sum, &[0]).plan_forward(cpu).unwrap();
             plan.execute(cpu, &src, &mut dst).unwrap();
