@@ -211,7 +211,7 @@ def logits(model: torch.nn.Module, images: list[Image.Image]) -> torch.Tensor:
 
 
 def accuracy(model: torch.nn.Module, images: list[Image.Image], labels: list[int]) -> float:
-    return (logits(model, images).argmax(1) == torch.tensor(labels)).double().mean().item()
+    return float((logits(model, images).argmax(1) == torch.tensor(labels)).double().mean().item())
 
 
 def check_idx(setup: Setup) -> bool:
