@@ -80,6 +80,11 @@ impl Constant {
         }
     }
 
+    /// The same as `f32`, in row-major order.
+    pub(crate) fn floats(&self) -> Option<Vec<f32>> {
+        self.as_tensor()?.cast(DataType::F32).ok()?.to_vec().ok()
+    }
+
     /// The value of a single float that needs no evaluating.
     pub(crate) fn scalar(&self) -> Option<f32> {
         self.uniform().filter(|_| self.desc().element_count() == 1)

@@ -5,6 +5,12 @@ use crate::graph::{Constant, Graph, Node, Operand};
 use oxidnn_ops::Tensor;
 use oxidnn_ops::ops::{BatchNorm, Binary, BinaryOp, Eltwise, Fused, Unary};
 
+/// A factor far beyond any real one stays out of the weights. It could make them or their products
+/// infinite, and a sum of those is NaN where the scaled sum is a number or an infinity.
+fn is_moderate(factor: f32) -> bool {
+    factor.abs() <= 1e9
+}
+
 /// The constant inputs of a product that has no fused step. The bias is in `f32`.
 pub(super) struct Parameters {
     pub(super) weights: Constant,
@@ -30,6 +36,8 @@ impl Parameters {
     pub(super) fn scaled(self, scale: f32) -> Option<Parameters> {
         if scale == 1.0 {
             return Some(self);
+        } else if !is_moderate(scale) {
+            return None;
         }
         let bias = match self.bias {
             Some(bias) => Some(linear(&bias, scale, 0.0)?),
@@ -93,6 +101,11 @@ fn steps<'a>(node: &'a Node, result: &Operand, dims: &[usize], axis: usize) -> O
         if norm.training || own_axis != axis || node.inputs[0].value() != result.value() {
             return None;
         }
+        let [scales, variances] = [1, 4].map(|at| node.inputs[at].constant()?.floats());
+        let factor = |(scale, variance): (f32, f32)| scale / (variance + norm.epsilon.0).sqrt();
+        if !scales?.into_iter().zip(variances?).map(factor).all(is_moderate) {
+            return None;
+        }
         let [scale, shift, mean, variance] =
             [1, 2, 3, 4].map(|at| node.inputs[at].constant()?.widened());
         let deviation =
@@ -114,9 +127,14 @@ fn steps<'a>(node: &'a Node, result: &Operand, dims: &[usize], axis: usize) -> O
     } else {
         let (op @ (Add | Sub | Mul | Div), activation) = node.as_binary()? else { return None };
         let [_, other] = node.operand_orders().find(|[left, _]| left.value() == result.value())?;
-        // A scalar that is no affine step is infinite, or a divisor of 0, and would make sums NaN.
-        let constant = other.constant().filter(|constant| constant.scalar().is_none())?;
-        Some(Steps { affine: vec![(op, per_channel(constant)?)], activation, ..Steps::default() })
+        let constant = other.constant()?;
+        let vector = per_channel(constant)?;
+        let folds = match op {
+            Mul => constant.floats()?.into_iter().all(is_moderate),
+            Div => constant.floats()?.into_iter().map(f32::recip).all(is_moderate),
+            _ => true,
+        };
+        folds.then(|| Steps { affine: vec![(op, vector)], activation, ..Steps::default() })
     }
 }
 

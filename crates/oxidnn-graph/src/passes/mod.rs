@@ -1,5 +1,4 @@
 //! Rewrites that make a graph faster, and that change its finite results by rounding at most.
-//! A factor that is folded into weights must leave those finite for that to hold.
 
 mod activations;
 mod attention;

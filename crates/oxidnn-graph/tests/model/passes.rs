@@ -164,6 +164,33 @@ fn other_steps_stay_out_of_the_weights() {
 }
 
 #[test]
+fn factors_that_could_make_the_weights_infinite_stay_out_of_them() {
+    fn with_one(value: f32) -> Result<Tensor> {
+        Tensor::from_slice(&[4, 1, 1], &[1.0, value, 2.0, 3.0])
+    }
+    let without_variance = |x: &Tensor| {
+        let [ones, zeros] = [1f32, 0.0].map(|value| Tensor::full(&[4], value).unwrap());
+        let norm = BatchNorm::new().epsilon(0.0);
+        conv(x)?.apply(norm, &[&ones, &zeros, &zeros, &with_one(0.0)?.reshape([4])?])
+    };
+    assert_eq!(steps(|x| conv(x)?.div(&with_one(0.0)?)), ["convolution+div"]);
+    assert_eq!(steps(|x| conv(x)?.div(&scalar(0.0))), ["convolution+div"]);
+    assert_eq!(steps(|x| conv(x)?.mul(&with_one(f32::INFINITY)?)), ["convolution+mul"]);
+    assert_eq!(steps(|x| conv(x)?.mul(&with_one(f32::MAX)?)), ["convolution+mul"]);
+    assert_eq!(steps(|x| conv(x)?.mul(&scalar(f32::MAX))), ["convolution+mul"]);
+    assert_eq!(steps(without_variance), ["convolution", "batch norm"]);
+    assert_eq!(steps(|x| conv(x)?.mul(&with_one(0.0)?)), ["convolution"]);
+
+    let half = |inputs: &[Tensor]| {
+        let weights = noise(&[4, 4, 1, 1], 2).mul(&scalar(9.0))?.cast(DataType::F16)?;
+        let factor = scalar(6e4).cast(DataType::F16)?;
+        Ok(vec![inputs[0].apply(Conv::new(), &[&weights])?.mul(&factor)?])
+    };
+    let faint = noise(&IMAGE, 1).mul(&scalar(0.01)).unwrap().cast(DataType::F16).unwrap();
+    assert_eq!(check(&[faint], half), ["convolution"]);
+}
+
+#[test]
 fn residuals_activations_and_channel_steps_are_fused() {
     let late_operand = |x: &Tensor| conv(x)?.add(&x.softmax(1)?)?.relu();
     let prelu = |x: &Tensor| {
