@@ -32,7 +32,9 @@ struct Report<'a> {
     outputs: Vec<PortReport<'a>>,
     parameters: Option<usize>,
     operators: Option<BTreeMap<&'a str, usize>>,
-    layers: Option<Vec<LayerReport>>,
+    layers: Option<&'a [LayerReport]>,
+    /// Why the run failed.
+    error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -51,41 +53,57 @@ struct LayerReport {
     output: Vec<usize>,
 }
 
+/// `None` if the shapes are open, and the user has said nothing about them.
+type Layers = Result<Option<Vec<LayerReport>>>;
+
 impl Inspect {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let loaded = self.files.load()?;
+        let layers = self.layers(&loaded);
+        // What the file holds is printed even if the run fails, as it helps to see why.
         if self.json {
-            return Ok(writeln!(out, "{}", serde_json::to_string(&self.report(&loaded)?)?)?);
+            writeln!(out, "{}", serde_json::to_string(&self.report(&loaded, &layers))?)?;
+        } else {
+            self.print_contents(&loaded, out)?;
+            self.print_layers(&layers, out)?;
         }
-        // What the file holds is printed first, as it helps to see why a run fails.
-        self.print_contents(&loaded, out)?;
-        writeln!(out)?;
-        let Some(layers) = self.layers(&loaded)? else {
-            return Ok(writeln!(out, "Give --shape or --input to see the layers after fusion.")?);
-        };
-        let row = |LayerReport { layer, operator, implementation, output }| {
-            [layer, operator, implementation, table::shape(&output)]
-        };
-        let heading = ["layer", "operator", "implementation", "output"];
-        table::print(heading, layers.into_iter().map(row), heading.len(), out)
+        if self.sample.is_given() { layers.map(drop) } else { Ok(()) }
     }
 
-    fn report<'a>(&self, loaded: &'a Loaded) -> Result<Report<'a>> {
+    fn print_layers(&self, layers: &Layers, out: &mut dyn Write) -> Result<()> {
+        const ADVICE: &str = "Give --shape or --input to see the layers after fusion.";
+        writeln!(out)?;
+        match layers {
+            Ok(Some(layers)) => {
+                let row = |LayerReport { layer, operator, implementation, output }: &_| {
+                    [layer.clone(), operator.clone(), implementation.clone(), table::shape(output)]
+                };
+                let heading = ["layer", "operator", "implementation", "output"];
+                table::print(heading, layers.iter().map(row), heading.len(), out)
+            }
+            Ok(None) => Ok(writeln!(out, "{ADVICE}")?),
+            Err(_) if self.sample.is_given() => Ok(()),
+            Err(error) => Ok(writeln!(out, "A run on made-up inputs failed: {error:#}\n{ADVICE}")?),
+        }
+    }
+
+    fn report<'a>(&self, loaded: &'a Loaded, layers: &'a Layers) -> Report<'a> {
         let port = |port: &'a Port| PortReport {
             name: port.name(),
             data_type: port.data_type().map(DataType::name),
             shape: port.dims(),
         };
         let (model, summary) = (&loaded.model, loaded.model.summary());
-        Ok(Report {
+        Report {
             model: self.files.name(),
             format: summary.map(Summary::format),
             inputs: model.inputs().iter().map(port).collect(),
             outputs: model.outputs().iter().map(port).collect(),
             parameters: summary.map(Summary::parameters),
             operators: summary.map(|summary| summary.operators().collect()),
-            layers: self.layers(loaded)?,
-        })
+            layers: layers.as_ref().ok().and_then(Option::as_deref),
+            error: layers.as_ref().err().map(|error| format!("{error:#}")),
+        }
     }
 
     fn print_contents(&self, Loaded { model, .. }: &Loaded, out: &mut dyn Write) -> Result<()> {
@@ -99,8 +117,7 @@ impl Inspect {
         table::print([&heading, "nodes"], rows, 1, out)
     }
 
-    /// `None` if the shapes are open, and the user has said nothing about them.
-    fn layers(&self, loaded: &Loaded) -> Result<Option<Vec<LayerReport>>> {
+    fn layers(&self, loaded: &Loaded) -> Layers {
         if self.sample.is_unspecified(loaded) {
             return Ok(None);
         }

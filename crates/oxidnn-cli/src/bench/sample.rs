@@ -31,7 +31,12 @@ impl Sample {
     /// Whether the model leaves a shape open, and no argument gives any.
     pub(crate) fn is_unspecified(&self, Loaded { model, image_dims }: &Loaded) -> bool {
         let is_open = model.inputs().iter().any(|port| declared_dims(port).is_err());
-        is_open && image_dims.is_none() && self.inputs.is_empty() && self.shapes.is_empty()
+        is_open && image_dims.is_none() && !self.is_given()
+    }
+
+    /// Whether there is any argument.
+    pub(crate) fn is_given(&self) -> bool {
+        !self.inputs.is_empty() || !self.shapes.is_empty()
     }
 }
 

@@ -1,7 +1,7 @@
 //! `inspect`.
 
 use crate::mxnet::checkpoint;
-use crate::onnx::{FLOAT, model, node, port};
+use crate::onnx::{FLOAT, INT64, model, node, port};
 use crate::resnets::Saved;
 use crate::sandbox::{Outcome, Sandbox, assert_says};
 use serde_json::{Value, json};
@@ -45,6 +45,24 @@ fn a_checkpoint_has_layers_only_for_a_shape() {
 
     let (text, error) = sandbox.oxidnn("inspect net-symbol.json --shape 1x2x4x4").exits_with(1);
     assert_says(&(text + &error), &["parameters: 1\n", "in layer \"conv\""]);
+}
+
+#[test]
+fn a_model_is_described_even_if_its_run_fails() {
+    let (sandbox, vector) = (Sandbox::new(), |name| [port(name, INT64, &["3"])]);
+    // Made-up integers are zeros.
+    sandbox
+        .write("model.onnx", model(&vector("x"), &[node("Div", &["x", "x"], "y")], &vector("y")));
+
+    let text = sandbox.oxidnn("inspect model.onnx").succeeds();
+    assert_says(&text, &["input x: i64[3]", "made-up inputs failed", "divided by 0"]);
+    let report = sandbox.oxidnn("inspect model.onnx --json").prints_json();
+    assert_eq!((&report["operators"], &report["layers"]), (&json!({ "Div": 1 }), &json!(null)));
+    assert_says(report["error"].as_str().unwrap(), &["divided by 0"]);
+
+    let (text, error) = sandbox.oxidnn("inspect model.onnx --json --shape 3").exits_with(1);
+    assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), report);
+    assert_says(&error, &["divided by 0"]);
 }
 
 #[test]
