@@ -228,15 +228,12 @@ impl Array<'_> {
             let (count, dims) = (starts.len(), &self.values.dims);
             return refuse(format!("{count} sparse indices of {desc} do not fit {dims:?} values"));
         }
-        let mut dense = Vec::new();
-        if dense.try_reserve_exact(desc.size_in_bytes()).is_err() {
-            return refuse(format!("there is no memory for {desc}"));
-        }
-        dense.resize(desc.size_in_bytes(), 0);
-        for (start, values) in starts.into_iter().zip(stored.chunks((run * size).max(1))) {
-            dense[start * size..][..values.len()].copy_from_slice(values);
-        }
-        Tensor::from_bytes(&self.dims, desc.data_type(), &dense)
+        Tensor::filled(&self.dims, desc.data_type(), |zeros| {
+            for (start, values) in starts.into_iter().zip(stored.chunks((run * size).max(1))) {
+                zeros[start * size..][..values.len()].copy_from_slice(values);
+            }
+            Ok(())
+        })
     }
 
     /// At which element of the dense form each run of stored values begins, and how long all are.
