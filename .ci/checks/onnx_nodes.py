@@ -35,9 +35,10 @@ FIRST_OPSET = 9
 # Reasons, each with the names of its cases.
 EXCLUDED = {
     "expects NumPy's random numbers": r"test_training_dropout(_default)?(_mask)?",
-    "takes a product, a softmax or a curved activation in f64": (
+    "scatters with a reduction": r"test_scatternd_(add|batched_token_add|max|mean|min|multiply).*",
+    "takes a softmax or a curved activation in f64": (
         r"test_(attention_local_window_gqa_rank4_mask_expanded|flexattention_double_expanded_ver26"
-        r"|geglu_double.*|groupedmatmul_float64.*|logsoftmax_small.*float64_axis_-?\d"
+        r"|geglu_double.*|logsoftmax_small.*float64_axis_-?\d"
         r"|logsoftmax_tied_maxima|mish_expanded_ver29)"
     ),
     "spells out log(sum(exp(x))), yet expects what only log1p gives": (

@@ -21,6 +21,8 @@
 #[doc(hidden)]
 pub mod atomic;
 pub mod autograd;
+#[doc(hidden)]
+pub mod axes;
 mod device;
 mod dispatch;
 #[doc(hidden)]

@@ -10,15 +10,16 @@
 //! | Activations | Relu, LeakyRelu, PRelu, ThresholdedRelu, Clip, Elu, Celu, Selu, Gelu, GeGLU, Sigmoid, HardSigmoid, HardSwish, Swish, SwiGLU, Mish, Softplus, Softsign, Shrink, Tanh |
 //! | Arithmetic | Add, Sub, Mul, Div, Mod, Pow, Min, Max, Sum, Mean, Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Reciprocal, Exp, Expm1, Log, Log1p, Erf; Sin, Cos, Tan, Sinh, Cosh, Asin, Acos, Atan, Asinh, Acosh, Atanh |
 //! | Comparison and logic | Equal, Less, LessOrEqual, Greater, GreaterOrEqual, IsNaN, IsInf, And, Or, Xor, Not, BitwiseAnd, BitwiseOr, BitwiseXor, BitwiseNot, Where |
-//! | Reductions | ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare, ReduceLogSum, ReduceLogSumExp, ArgMax, ArgMin, TopK |
+//! | Reductions | ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare, ReduceLogSum, ReduceLogSumExp, ArgMax, ArgMin, CumSum, TopK |
 //! | Resampling | Resize, Upsample |
-//! | Data movement | Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Concat, Split, Slice, Gather, Expand, Tile, Pad, DepthToSpace, SpaceToDepth, Cast, CastLike, Identity, Dropout |
+//! | Data movement | Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Concat, Split, Slice, Gather, GatherElements, GatherND, ScatterND, Expand, Tile, Trilu, Pad, DepthToSpace, SpaceToDepth, Cast, CastLike, Identity, Dropout |
 //! | Constants | Constant, ConstantOfShape, Range, Shape, Size |
 //!
 //! Data movement, comparison, logic, arithmetic and reductions take every
-//! [`DataType`](oxidnn_ops::DataType) that ONNX gives them. Products, pooling, normalisation, Erf and
-//! the curved activations take `f32`, `f16` and `bf16`. A model with other operators gets one error
-//! that lists them all, and an attribute that is not implemented is refused.
+//! [`DataType`](oxidnn_ops::DataType) that ONNX gives them, and so do Gemm and MatMul. Convolution,
+//! pooling, normalisation, Erf and the curved activations take `f32`, `f16` and `bf16`. A model with
+//! other operators gets one error that lists them all, and an attribute that is not implemented is
+//! refused.
 //!
 //! External data is read from regular files within the model's folder or, if the model is a link as
 //! in a hub's cache, within the folder that it leads to.

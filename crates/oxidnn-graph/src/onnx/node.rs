@@ -4,7 +4,7 @@ use super::operators;
 use super::proto::{AttributeProto, AttributeType, NodeProto, TensorProto};
 use super::source::Source;
 pub(super) use crate::network::Translation;
-use oxidnn_ops::{DataType, Device, Error, Result, Tensor};
+use oxidnn_ops::{DataType, Device, Error, Result, Tensor, axes};
 use std::array;
 use std::fmt::Debug;
 
@@ -38,10 +38,8 @@ impl Op {
         Error::unsupported(self.0, reason)
     }
 
-    /// The index of one of `rank` axes, where a negative one counts from the end.
     pub(super) fn axis(self, axis: isize, rank: usize) -> Result<usize> {
-        from_either_end(axis, rank)
-            .ok_or_else(|| self.invalid(format!("{axis} is not one of {rank} axes")))
+        axes::resolve(self.0, axis, rank)
     }
 
     /// As [`Op::axis`], for axes that must all differ.
@@ -89,12 +87,6 @@ impl Op {
             _ => Err(self.unsupported(format!("{tensor:?} has more than {MAX_LIST_LEN} values"))),
         }
     }
-}
-
-/// The position among `len` of an index that counts from the end if it is negative.
-pub(super) fn from_either_end(index: isize, len: usize) -> Option<usize> {
-    let position = if index < 0 { len.checked_add_signed(index)? } else { index.unsigned_abs() };
-    (position < len).then_some(position)
 }
 
 fn saturate(value: i64) -> isize {

@@ -155,11 +155,8 @@ impl Inputs<'_> {
         split.ok_or_else(|| self.invalid("it has no input"))
     }
 
-    /// The index of one of `rank` axes, where a negative one counts from the end.
     fn axis(&self, axis: isize, rank: usize) -> Result<usize> {
-        let index = if axis < 0 { rank.checked_add_signed(axis) } else { axis.try_into().ok() };
-        let lacking = || self.invalid(format!("{axis} is not one of {rank} axes"));
-        index.filter(|&index| index < rank).ok_or_else(lacking)
+        crate::axes::resolve(self.op, axis, rank)
     }
 
     fn axes(&self, axes: &[isize], data: &Tensor) -> Result<Vec<usize>> {

@@ -71,13 +71,10 @@ pub(super) fn l2_normalisation(attributes: &mut Attributes) -> Result<Function> 
 }
 
 pub(super) fn instance_norm(attributes: &mut Attributes) -> Result<Function> {
-    let norm = LayerNorm::new().axes([2, -1]).epsilon(attributes.or("eps", 1e-3)?);
+    let epsilon = attributes.or("eps", 1e-3)?;
     function(move |inputs| {
         let [data, gamma, beta] = inputs.exactly()?;
-        let normalised = data.apply(norm.clone(), &[])?;
-        let dims = [vec![data.dims()[1]], vec![1; data.dims().len() - 2]].concat();
-        let per_channel = |values: &Tensor| values.apply(Reshape::exactly(&dims), &[]);
-        normalised.mul(&per_channel(gamma)?)?.add(&per_channel(beta)?)
+        data.instance_norm(gamma, beta, epsilon)
     })
 }
 

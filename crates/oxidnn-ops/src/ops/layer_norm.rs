@@ -2,8 +2,9 @@
 
 use super::backward::{HasBackward, hint};
 use super::{Backward, Scalar, check_parameter, resolve_axis};
+use crate::axes::along_axis;
 use crate::kernel::{Call, Gradient, Prepared, Saved};
-use crate::{MemoryDesc, Operator, Result};
+use crate::{MemoryDesc, Operator, Result, Tensor};
 use oxidnn_primitives::{self as primitives, ensure};
 
 /// Normalises over a run of axes with their own mean and biased variance.
@@ -77,5 +78,28 @@ impl HasBackward for LayerNorm {
         let forward = hint(&self.describe(&backward.inputs)?, call)?;
         let gradient = forward.backward().diff_dst(&call.inputs()[0]);
         call.primitive_outputs(&gradient, &backward.of_inputs)
+    }
+}
+
+impl Tensor {
+    /// Normalises each channel of each sample over all the later axes. The scale and the shift have
+    /// a value for each channel.
+    ///
+    /// ```
+    /// use oxidnn_ops::Tensor;
+    ///
+    /// let line = Tensor::from_slice(&[1, 1, 2], &[3f32, 7.0])?;
+    /// let (scale, shift) = (Tensor::full(&[1], 2f32)?, Tensor::full(&[1], 10f32)?);
+    /// assert_eq!(line.instance_norm(&scale, &shift, 0.0)?.to_vec::<f32>()?, [8.0, 12.0]);
+    /// # Ok::<(), oxidnn_ops::Error>(())
+    /// ```
+    pub fn instance_norm(&self, scale: &Tensor, shift: &Tensor, epsilon: f32) -> Result<Tensor> {
+        let normalised = self.apply(LayerNorm::new().axes([2, -1]).epsilon(epsilon), &[])?;
+        let per_channel = |vector: &Tensor| {
+            let fits = vector.desc().element_count() == self.dims()[1];
+            ensure!(fits, "instance norm", "{vector:?} should match the channels of {self:?}");
+            along_axis(vector, 1, self.dims().len())
+        };
+        normalised.mul(&per_channel(scale)?)?.add(&per_channel(shift)?)
     }
 }

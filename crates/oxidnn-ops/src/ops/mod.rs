@@ -192,10 +192,7 @@ fn exactly<'a, const N: usize>(
 
 /// The index of an axis of `input`, where a negative one counts from the end.
 fn resolve_axis(op: &dyn Operator, axis: isize, input: &MemoryDesc) -> Result<usize> {
-    let index =
-        if axis < 0 { input.rank().checked_add_signed(axis) } else { Some(axis.unsigned_abs()) };
-    index
-        .filter(|&index| index < input.rank())
+    crate::axes::from_either_end(axis, input.rank())
         .ok_or_else(|| Error::invalid(op.name(), format!("{input} has no axis {axis}")))
 }
 

@@ -1,7 +1,7 @@
 //! Activations, Clip and Dropout.
 
 use super::arithmetic::{binary, fold, scaled, unary};
-use super::{Node, Table, Translation, in_f32, scalar, scalar_like};
+use super::{Node, Table, Translation, in_f32, in_floats, scalar, scalar_like};
 use oxidnn_ops::ops::{BinaryOp, Clip, Eltwise, Formula};
 use oxidnn_ops::{DataType, Result, Tensor};
 
@@ -90,15 +90,19 @@ fn if_less(left: &Tensor, right: &Tensor, yes: &Tensor, no: &Tensor) -> Result<T
 
 fn thresholded_relu(node: &mut Node<'_>) -> Result<Translation> {
     let alpha = node.float("alpha")?.unwrap_or(1.0);
-    node.compute(move |[x], []| if_less(&scalar_like(x, alpha)?, x, x, &scalar_like(x, 0)?))
+    node.compute(move |[x], []| {
+        in_floats(x, |x| if_less(&scalar_like(x, alpha)?, x, x, &scalar_like(x, 0)?))
+    })
 }
 
 fn shrink(node: &mut Node<'_>) -> Result<Translation> {
     let (bias, bound) = (node.float("bias")?.unwrap_or(0.0), node.float("lambd")?.unwrap_or(0.5));
     node.compute(move |[x], []| {
-        let number = |value: f32| scalar_like(x, value);
-        let upper = if_less(&number(bound)?, x, &x.sub(&number(bias)?)?, &number(0.0)?)?;
-        if_less(x, &number(-bound)?, &x.add(&number(bias)?)?, &upper)
+        in_floats(x, |x| {
+            let number = |value: f32| scalar_like(x, value);
+            let upper = if_less(&number(bound)?, x, &x.sub(&number(bias)?)?, &number(0.0)?)?;
+            if_less(x, &number(-bound)?, &x.add(&number(bias)?)?, &upper)
+        })
     })
 }
 

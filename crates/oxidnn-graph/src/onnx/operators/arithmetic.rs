@@ -1,6 +1,6 @@
 //! Arithmetic, comparisons, logic and casts.
 
-use super::{Node, Table, Translation, in_f32, scalar_like};
+use super::{Node, Table, Translation, in_f32, in_floats, scalar_like};
 use crate::onnx::tensor::data_type;
 use oxidnn_ops::ops::{Binary, BinaryOp, Eltwise, Formula, Sum};
 use oxidnn_ops::{DataType, Result, Tensor};
@@ -70,6 +70,10 @@ pub(super) fn mapped(x: &Tensor, function: Eltwise) -> Result<Tensor> {
         Eltwise::Abs if x.data_type() == DataType::U8 => Ok(x.clone()),
         Eltwise::Abs => fold(BinaryOp::Max, x, &[&scaled(x, -1.0)?]),
         Eltwise::Relu => fold(BinaryOp::Max, x, &[&scalar_like(x, 0)?]),
+        Eltwise::Clip { min, max } => {
+            let raised = fold(BinaryOp::Max, x, &[&scalar_like(x, min)?])?;
+            fold(BinaryOp::Min, &raised, &[&scalar_like(x, max)?])
+        }
         Eltwise::Reciprocal => scalar_like(x, 1)?.div(x),
         Eltwise::Sqrt => x.apply(Formula::Sqrt, &[]),
         Eltwise::Exp => x.apply(Formula::Exp, &[]),
@@ -84,8 +88,10 @@ pub(super) fn scaled(x: &Tensor, scale: f32) -> Result<Tensor> {
     } else if x.data_type().computes_in_f32() {
         // Adding -0 leaves the sign of either zero as it is.
         x.map(Eltwise::Linear { scale, shift: -0.0 })
-    } else {
+    } else if scale.fract() == 0.0 {
         x.mul(&scalar_like(x, scale)?)
+    } else {
+        in_floats(x, |x| x.mul(&scalar_like(x, scale)?))
     }
 }
 

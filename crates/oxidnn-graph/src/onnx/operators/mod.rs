@@ -4,6 +4,7 @@
 mod activations;
 mod arithmetic;
 mod constants;
+mod indexing;
 mod movement;
 mod normalisation;
 mod products;
@@ -14,6 +15,7 @@ mod resize;
 mod windows;
 
 use super::node::{Node, Op, Translation};
+use oxidnn_ops::axes::along_axis;
 use oxidnn_ops::ops::{Flatten, Reshape};
 use oxidnn_ops::{DataType, Device, Element, Result, Tensor};
 
@@ -24,6 +26,7 @@ const FAMILIES: &[Table] = &[
     activations::OPERATORS,
     arithmetic::OPERATORS,
     constants::OPERATORS,
+    indexing::OPERATORS,
     movement::OPERATORS,
     normalisation::OPERATORS,
     products::OPERATORS,
@@ -47,12 +50,6 @@ fn reshaped(tensor: &Tensor, dims: &[usize]) -> Result<Tensor> {
     }
 }
 
-/// A vector as a tensor of this rank, in which it runs along `axis`.
-fn along_axis(vector: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
-    let size = |own| if own == axis { vector.desc().element_count() } else { 1 };
-    reshaped(vector, &Vec::from_iter((0..rank).map(size)))
-}
-
 fn scalar<T: Element>(value: T) -> Result<Tensor> {
     Tensor::from_slice(&[], &[value])
 }
@@ -71,6 +68,14 @@ fn counting(op: Op, len: usize, device: &Device) -> Result<Tensor> {
 fn in_f32(x: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let wide = if x.data_type().computes_in_f32() { DataType::F32 } else { x.data_type() };
     function(&x.cast(wide)?)?.cast(x.data_type())
+}
+
+/// As [`in_f32`], and integers become `f64`.
+fn in_floats(x: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    match x.data_type() {
+        own if own.is_float() => in_f32(x, function),
+        own => function(&x.cast(DataType::F64)?)?.cast(own),
+    }
 }
 
 /// Softmax and its kin work along `axis`, which before opset 13 spans all the later axes too.

@@ -75,24 +75,16 @@ fn rms_norm(node: &mut Node<'_>) -> Result<Translation> {
     })
 }
 
-/// Applies a scale and a shift with a value for each index of axis 1.
-fn per_channel(x: &Tensor, scale: &Tensor, shift: &Tensor) -> Result<Tensor> {
-    let [scale, shift] = [scale, shift].map(|vector| along_axis(vector, 1, x.dims().len()));
-    scale_and_shift(x, &scale?, Some(&shift?))
-}
-
 fn instance_norm(node: &mut Node<'_>) -> Result<Translation> {
-    let norm = LayerNorm::new().axes([2, -1]).epsilon(epsilon(node)?);
-    node.compute(move |[x, scale, shift], []| {
-        in_f32(x, |x| per_channel(&x.apply(norm.clone(), &[])?, scale, shift))
-    })
+    let epsilon = epsilon(node)?;
+    node.compute(move |[x, scale, shift], []| in_f32(x, |x| x.instance_norm(scale, shift, epsilon)))
 }
 
 fn group_norm(node: &mut Node<'_>) -> Result<Translation> {
     node.only_default("stash_type", 1)?;
     let (op, groups) = (node.op, node.required("num_groups", Node::size)?);
-    let (norm, scales_groups) =
-        (LayerNorm::new().axes([2, -1]).epsilon(epsilon(node)?), node.opset < 21);
+    let (epsilon, scales_groups) = (epsilon(node)?, node.opset < 21);
+    let norm = LayerNorm::new().axes([2, -1]).epsilon(epsilon);
     node.compute(move |[x, scale, shift], []| {
         let split = match *x.dims() {
             [batch, channels, ref space @ ..] if channels.checked_rem(groups) == Some(0) => {
@@ -101,11 +93,13 @@ fn group_norm(node: &mut Node<'_>) -> Result<Translation> {
             _ => return Err(op.invalid(format!("{x:?} does not fall into {groups} groups"))),
         };
         in_f32(x, |x| {
-            let normalised = reshaped(x, &split)?.apply(norm.clone(), &[])?;
-            match scales_groups {
-                true => reshaped(&per_channel(&normalised, scale, shift)?, x.dims()),
-                false => per_channel(&reshaped(&normalised, x.dims())?, scale, shift),
+            let grouped = reshaped(x, &split)?;
+            if scales_groups {
+                return reshaped(&grouped.instance_norm(scale, shift, epsilon)?, x.dims());
             }
+            let normalised = reshaped(&grouped.apply(norm.clone(), &[])?, x.dims())?;
+            let [scale, shift] = [scale, shift].map(|vector| along_axis(vector, 1, x.dims().len()));
+            scale_and_shift(&normalised, &scale?, Some(&shift?))
         })
     })
 }

@@ -2,7 +2,7 @@
 
 use super::arithmetic::scaled;
 use super::{Node, Table, Translation, reshaped};
-use oxidnn_ops::ops::Linear;
+use oxidnn_ops::ops::{Linear, Reduce, ReduceOp};
 use oxidnn_ops::{Result, Tensor};
 
 pub(super) const OPERATORS: Table =
@@ -22,7 +22,8 @@ fn gemm(node: &mut Node<'_>) -> Result<Translation> {
         }
         let a = transposed_if(transpose_a, a)?;
         // A model can put the packed form in the place of weights, but not in that of their view.
-        let product = match transpose_b && b.placeholder_number().is_none() && a.dims().len() > 1 {
+        let is_weights = b.placeholder_number().is_none() && b.data_type().computes_in_f32();
+        let product = match transpose_b && is_weights && a.dims().len() > 1 {
             true => a.apply(Linear::new(), &[b])?,
             false => matmul(&a, &transposed_if(transpose_b, b)?)?,
         };
@@ -54,7 +55,15 @@ fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
 fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let (product, axis_from_end) = match (a.dims(), b.dims()) {
         (_, &[len]) => (matmul(a, &reshaped(b, &[len, 1])?)?, 1),
-        (&[len], _) => (reshaped(a, &[1, len])?.matmul(b)?, 2),
+        (&[len], _) => (matmul(&reshaped(a, &[1, len])?, b)?, 2),
+        // Integers and `f64` have no kernel, so all their terms are made and then summed.
+        (left @ [.., _, len], [batch @ .., own, columns])
+            if len == own && !a.data_type().computes_in_f32() =>
+        {
+            let b = reshaped(b, &[batch, &[1, *len, *columns]].concat())?;
+            let terms = reshaped(a, &[left, &[1]].concat())?.mul(&b)?;
+            (terms.apply(Reduce::new(ReduceOp::Sum, [-2]), &[])?, 2)
+        }
         _ => return a.matmul(b),
     };
     let mut dims = product.dims().to_vec();

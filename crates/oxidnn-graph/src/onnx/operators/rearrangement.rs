@@ -1,8 +1,9 @@
 //! Operators that repeat, pick or interleave values.
 
-use super::{Node, Table, Translation, reshaped, scalar};
-use crate::onnx::node::{Op, from_either_end};
-use oxidnn_ops::ops::{Border, Gather};
+use super::{Node, Table, Translation, along_axis, counting, reshaped, scalar, scalar_like};
+use crate::onnx::node::Op;
+use oxidnn_ops::axes::from_either_end;
+use oxidnn_ops::ops::{Border, Formula, Gather};
 use oxidnn_ops::{Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
@@ -11,6 +12,7 @@ pub(super) const OPERATORS: Table = &[
     ("Pad", pad),
     ("SpaceToDepth", space_to_depth),
     ("Tile", tile),
+    ("Trilu", triangle),
 ];
 
 /// One index that is known gives a view.
@@ -38,6 +40,20 @@ fn tile(node: &mut Node<'_>) -> Result<Translation> {
             );
         }
         repeats.iter().zip(0..).try_fold(x.clone(), |x, (&times, axis)| x.tile(axis, times))
+    })
+}
+
+fn triangle(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, is_upper) = (node.op, node.long("upper")? != Some(0));
+    node.compute(move |[x], [diagonal]| {
+        let &[.., rows, columns] = x.dims() else {
+            return Err(op.invalid(format!("{x:?} should have two axes or more")));
+        };
+        let rows = along_axis(&counting(op, rows, x.device())?, 0, 2)?;
+        let diagonals = counting(op, columns, x.device())?.sub(&rows)?;
+        let edge = diagonal.map_or_else(|| scalar_like(&rows, 0), |given| reshaped(given, &[]))?;
+        let [low, high] = if is_upper { [&edge, &diagonals] } else { [&diagonals, &edge] };
+        low.apply(Formula::LessOrEqual, &[high])?.apply(Formula::Select, &[x, &scalar_like(x, 0)?])
     })
 }
 

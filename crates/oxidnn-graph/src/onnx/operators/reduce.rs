@@ -1,11 +1,12 @@
-//! The Reduce family.
+//! The Reduce family, and running sums.
 
 use super::arithmetic::{fold, mapped};
-use super::{Node, Table, Translation, in_f32, reshaped, scalar_like};
-use oxidnn_ops::ops::{BinaryOp, Eltwise, Reduce, ReduceOp};
+use super::{Node, Table, Translation, in_f32, in_floats, reshaped, scalar_like};
+use oxidnn_ops::ops::{BinaryOp, Border, Eltwise, Reduce, ReduceOp};
 use oxidnn_ops::{DataType, Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
+    ("CumSum", running_sum),
     ("ReduceL1", |node| plain(node, ReduceOp::L1)),
     ("ReduceL2", |node| plain(node, ReduceOp::L2)),
     ("ReduceLogSum", |node| reduction(node, 18, log_sum)),
@@ -21,14 +22,6 @@ pub(super) const OPERATORS: Table = &[
 fn plain(node: &mut Node<'_>, op: ReduceOp) -> Result<Translation> {
     let axes_input_since = if op == ReduceOp::Sum { 13 } else { 18 };
     reduction(node, axes_input_since, move |x, axes| x.apply(Reduce::new(op, axes), &[]))
-}
-
-/// A logarithm of integers is taken in `f64`.
-fn in_floats(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    match x.data_type() {
-        own if own.is_float() => in_f32(x, function),
-        own => function(&x.cast(DataType::F64)?)?.cast(own),
-    }
 }
 
 fn log_sum(x: &Tensor, axes: &[isize]) -> Result<Tensor> {
@@ -63,5 +56,25 @@ fn reduction(
         let (reduced, result) = (op.axes(&axes, rank)?, reduce(x, &axes)?);
         let kept = (0..rank).filter(|axis| keep_dims || !reduced.contains(axis));
         reshaped(&result, &Vec::from_iter(kept.map(|axis| result.dims()[axis])))
+    })
+}
+
+/// Each step doubles the number of values that a sum spans.
+fn running_sum(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, exclusive, reverse) = (node.op, node.flag("exclusive")?, node.flag("reverse")?);
+    node.compute(move |[x, axis], []| {
+        let [axis] = op.ints(axis)?[..] else {
+            return Err(op.invalid(format!("the axis is {axis:?}, but should be one value")));
+        };
+        let (len, zero) = (x.dims()[op.axis(axis, x.dims().len())?], scalar_like(x, 0)?);
+        let shifted = |x: &Tensor, by: usize| {
+            let (kept, added) = if reverse { (by..len, [0, by]) } else { (0..len - by, [by, 0]) };
+            x.slice(axis, kept)?.pad(axis, added, Border::Constant(&zero))
+        };
+        in_f32(x, |x| {
+            let first = if exclusive && len > 0 { shifted(x, 1)? } else { x.clone() };
+            let mut spans = (0..usize::BITS).map(|power| 1 << power).take_while(|&span| span < len);
+            spans.try_fold(first, |sums, span| sums.add(&shifted(&sums, span)?))
+        })
     })
 }

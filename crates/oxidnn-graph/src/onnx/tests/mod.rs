@@ -2,8 +2,10 @@
 
 mod external;
 mod files;
+mod indexing;
 mod operators;
 mod selection;
+mod types;
 
 use super::proto::*;
 use super::tensor::DATA_TYPES;
@@ -118,6 +120,13 @@ impl File {
             ..NodeProto::default()
         });
         self
+    }
+
+    /// Casts `x` to this type before the first node reads it.
+    fn on(mut self, data_type: DataType) -> File {
+        self.graph.node[0].input[0] = "typed".into();
+        let code = DATA_TYPES.iter().find(|known| known.1 == data_type).unwrap().0;
+        self.node("Cast", "x", "typed", &[("to", Value::Int(code.into()))])
     }
 
     fn edit(mut self, change: impl FnOnce(&mut GraphProto)) -> File {

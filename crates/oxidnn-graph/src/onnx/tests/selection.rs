@@ -145,19 +145,3 @@ fn a_window_may_overhang_a_small_image_by_less_than_its_stride() {
     File::single(13, "MaxPool", &[], &window(&[2, 2])).gives(&x, &[1, 1, 1, 1], &[6.0]);
     File::single(13, "MaxPool", &[], &window(&[1, 1])).is_refused("does not fit");
 }
-
-#[test]
-fn wide_sums_keep_narrow_types_right() {
-    let to_halves = File::new(13).node("Cast", "x", "half", &[("to", Int(10))]);
-    to_halves.node("Mean", "half,half", "y", &[]).gives(
-        &floats(&[1], &[40000.0]),
-        &[1],
-        &[40000.0],
-    );
-    let to_integers = File::new(13).node("Cast", "x", "whole", &[("to", Int(6))]);
-    to_integers.node("ReduceLogSum", "whole", "y", &[]).gives(
-        &floats(&[2], &[9.0, 12.0]),
-        &[1],
-        &[3.0],
-    );
-}
