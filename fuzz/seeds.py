@@ -97,13 +97,22 @@ def mxnet() -> Iterator[bytes]:
 
 
 def onnx() -> Iterator[bytes]:
-    """The conformance cases, with all inputs but the first as constants."""
+    """The conformance cases, with all inputs but the first as constants.
+
+    Of those with the same operators and attributes only one is taken, or else a short run would
+    end before it had read them all.
+    """
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases()
+    seen = set()
     for case in cases:
         if case.model is None or not case.data_sets:
             continue
         graph = case.model.graph
+        form = frozenset((node.op_type, *(a.name for a in node.attribute)) for node in graph.node)
+        if form in seen:
+            continue
+        seen.add(form)
         for port, value in list(zip(graph.input, case.data_sets[0][0], strict=False))[1:]:
             if isinstance(value, np.ndarray | np.generic):
                 graph.initializer.append(numpy_helper.from_array(np.asarray(value), port.name))
