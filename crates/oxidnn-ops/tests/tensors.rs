@@ -3,7 +3,8 @@
 use oxidnn_ops::ops::{
     Binary, BinaryOp, Concat, Conv, Eltwise, Linear, Padding, Reshape, Slice, Unary,
 };
-use oxidnn_ops::{DataType, Device, Layout, Output, Tensor, compute};
+use oxidnn_ops::{DataType, Device, Layout, MemoryDesc, Output, Tensor, compute};
+use std::sync::Arc;
 
 fn ones(dims: &[usize]) -> Tensor {
     Tensor::full(dims, 1f32).unwrap()
@@ -218,4 +219,20 @@ fn integers_have_arithmetic() {
         let message = column.div(&integers(&[], &[0])).unwrap_err().to_string();
         assert_eq!(message, "binary: an integer is divided by 0");
     }
+}
+
+#[test]
+fn an_owners_bytes_are_read_in_place_and_never_written() {
+    let bytes: Arc<[u8]> = Arc::from([1, 2, 3, 4]);
+    let columns = MemoryDesc::strided(&[2, 2], DataType::U8, &[1, 2]).unwrap();
+    let mut tensor = Tensor::from_owner(&columns, bytes.clone()).unwrap();
+    assert_eq!(tensor.to_vec::<u8>().unwrap(), [1, 3, 2, 4]);
+    assert_eq!(Arc::strong_count(&bytes), 2);
+
+    tensor.as_bytes_mut().unwrap()[0] = 9;
+    assert_eq!(tensor.to_vec::<u8>().unwrap(), [9, 3, 2, 4]);
+    assert_eq!((&bytes[..], Arc::strong_count(&bytes)), (&[1, 2, 3, 4][..], 1));
+
+    assert!(Tensor::from_owner(&columns, vec![0; 3]).is_err());
+    assert!(Tensor::from_owner(&columns.any(), bytes).is_err());
 }

@@ -14,6 +14,7 @@ use crate::kernel::{Buffer, BufferMut};
 use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result, compute};
 use oxidnn_primitives::ensure;
 use std::fmt;
+use std::ops::Deref;
 use std::sync::Arc;
 use storage::Storage;
 
@@ -60,6 +61,31 @@ impl Tensor {
             own.copy_from_slice(bytes);
             Ok(())
         })
+    }
+
+    /// Reads the bytes of `owner` where they are, as `desc` describes them. They are copied only if
+    /// they are not aligned for the type, or when the tensor is written. They must stay as they are
+    /// while the tensor or a view of it lives, because packed forms of them are kept.
+    ///
+    /// ```
+    /// use oxidnn_ops::{DataType, MemoryDesc, Tensor};
+    ///
+    /// let backwards = MemoryDesc::strided(&[3], DataType::U8, &[-1])?;
+    /// assert_eq!(Tensor::from_owner(&backwards, vec![1, 2, 3])?.to_vec::<u8>()?, [3, 2, 1]);
+    /// # Ok::<(), oxidnn_ops::Error>(())
+    /// ```
+    pub fn from_owner(
+        desc: &MemoryDesc,
+        owner: impl Deref<Target = [u8]> + Send + Sync + 'static,
+    ) -> Result<Tensor> {
+        ensure!(!desc.is_any(), NAME, "{desc} does not say where the elements lie");
+        let (mut storage, size) = (Storage::lent(owner), desc.size_in_bytes());
+        let given = storage.bytes().len();
+        ensure!(given >= size, NAME, "{desc} takes {size} bytes, but {given} were given");
+        if Buffer::from_bytes(desc.data_type(), &storage.bytes()[..size]).is_err() {
+            storage = Storage::copied(&storage.bytes()[..size])?;
+        }
+        Ok(Tensor::stored(&Device::cpu()?, desc, storage))
     }
 
     /// Lets `fill` write the row-major elements in native byte order, as from a file, with no copy.
@@ -201,7 +227,7 @@ impl Tensor {
     pub(crate) fn buffer_mut(&mut self) -> Result<BufferMut<'_>> {
         let shared = || Error::invalid(NAME, "its storage is shared");
         let Content::Stored(storage, offset) = &mut self.content else { return Err(shared()) };
-        let bytes = Arc::get_mut(storage).ok_or_else(shared)?.bytes_mut();
+        let bytes = Arc::get_mut(storage).and_then(Storage::bytes_mut).ok_or_else(shared)?;
         BufferMut::from_bytes(
             self.desc.data_type(),
             &mut bytes[*offset..*offset + self.desc.size_in_bytes()],

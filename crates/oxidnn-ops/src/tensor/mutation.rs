@@ -42,10 +42,18 @@ impl Tensor {
         Ok(TensorMut { parent: self, desc, offset: 0 })
     }
 
+    /// The memory itself, to write or to hand to another library. Like [`Tensor::view_mut`], it
+    /// first copies values that are shared or blocked, so read [`Tensor::desc`] afterwards. The
+    /// address holds until the tensor is written in another way, or dropped.
+    pub fn as_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.view_mut()?;
+        Ok(self.buffer_mut()?.into_bytes())
+    }
+
     /// Whether a write would reach this tensor's elements, each once, and no other tensor.
     pub(crate) fn is_exclusive(&self) -> bool {
-        matches!(&self.content, Content::Stored(storage, _) if Arc::strong_count(storage) == 1)
-            && self.desc.is_writable()
+        let Content::Stored(storage, _) = &self.content else { return false };
+        Arc::strong_count(storage) == 1 && !storage.is_lent() && self.desc.is_writable()
     }
 
     /// Copies the values unless the tensor [`Tensor::is_exclusive`], and gives their layout.

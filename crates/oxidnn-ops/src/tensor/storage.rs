@@ -4,6 +4,7 @@ use crate::device::Recycler;
 use crate::{MemoryDesc, Result};
 use oxidnn_primitives::AlignedBytes;
 use std::mem;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -30,34 +31,59 @@ pub(super) struct Packing {
     pub(super) to: MemoryDesc,
 }
 
+enum Bytes {
+    /// With the recycler that they go back to, if they came from one.
+    Own(AlignedBytes, Option<Arc<Recycler>>),
+    /// Someone else's, which are never written.
+    Lent(Box<dyn Deref<Target = [u8]> + Send + Sync>),
+}
+
 pub(super) struct Storage {
-    bytes: AlignedBytes,
+    bytes: Bytes,
     generation: u64,
     /// They live and die with these very contents, so they cannot go stale.
     packed: Mutex<Vec<(Packing, Arc<Storage>)>>,
-    recycler: Option<Arc<Recycler>>,
 }
 
 impl Storage {
-    fn new(bytes: AlignedBytes, recycler: Option<Arc<Recycler>>) -> Self {
-        Storage { bytes, generation: next_generation(), packed: Mutex::default(), recycler }
+    fn new(bytes: Bytes) -> Self {
+        Storage { bytes, generation: next_generation(), packed: Mutex::default() }
     }
 
     pub(super) fn zeroed(len: usize) -> Result<Self> {
-        Ok(Storage::new(AlignedBytes::zeroed(len)?, None))
+        Ok(Storage::new(Bytes::Own(AlignedBytes::zeroed(len)?, None)))
     }
 
     pub(super) fn recycled(recycler: &Arc<Recycler>, len: usize) -> Result<Self> {
-        Ok(Storage::new(recycler.take(len)?, Some(recycler.clone())))
+        Ok(Storage::new(Bytes::Own(recycler.take(len)?, Some(recycler.clone()))))
+    }
+
+    pub(super) fn copied(values: &[u8]) -> Result<Self> {
+        let mut bytes = AlignedBytes::zeroed(values.len())?;
+        bytes.copy_from_slice(values);
+        Ok(Storage::new(Bytes::Own(bytes, None)))
+    }
+
+    pub(super) fn lent(owner: impl Deref<Target = [u8]> + Send + Sync + 'static) -> Self {
+        Storage::new(Bytes::Lent(Box::new(owner)))
+    }
+
+    pub(super) fn is_lent(&self) -> bool {
+        matches!(self.bytes, Bytes::Lent(_))
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
+        match &self.bytes {
+            Bytes::Own(bytes, _) => bytes,
+            Bytes::Lent(owner) => owner,
+        }
     }
 
-    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+    /// `None` if they are lent.
+    pub(super) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        let Bytes::Own(bytes, _) = &mut self.bytes else { return None };
         (self.generation, self.packed) = (next_generation(), Mutex::default());
-        &mut self.bytes
+        Some(bytes)
     }
 
     pub(super) fn version(&self, offset: usize) -> Version {
@@ -87,8 +113,8 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let Some(recycler) = &self.recycler {
-            recycler.give_back(mem::take(&mut self.bytes));
+        if let Bytes::Own(bytes, Some(recycler)) = &mut self.bytes {
+            recycler.give_back(mem::take(bytes));
         }
     }
 }
