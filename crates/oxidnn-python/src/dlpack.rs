@@ -1,0 +1,155 @@
+//! Tensors cross to and from Python as DLPack capsules, with no copy.
+
+use crate::device::Device;
+use crate::error::Result;
+use dlpark::ffi::{DLDataType, DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned};
+use dlpark::metadata::Dynamic;
+use dlpark::{AllocationDeleter, Managed, ManagedTensorBase};
+use oxidnn::{DataType, Layout, MemoryDesc, Tensor};
+use pyo3::exceptions::{PyBufferError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use std::fmt::Display;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::{ptr, slice};
+
+const TYPES: [(DataType, DLDataType); 9] = [
+    (DataType::F32, DLDataType::F32),
+    (DataType::F16, DLDataType::F16),
+    (DataType::Bf16, DLDataType::BF16),
+    (DataType::F64, DLDataType::F64),
+    (DataType::I64, DLDataType::I64),
+    (DataType::I32, DLDataType::I32),
+    (DataType::I8, DLDataType::I8),
+    (DataType::U8, DLDataType::U8),
+    (DataType::Bool, DLDataType::BOOL),
+];
+
+/// Pinned memory is the CPU's too.
+const HOST_DEVICES: [DLDeviceType; 3] =
+    [DLDeviceType::CPU, DLDeviceType::CUDAHOST, DLDeviceType::ROCMHOST];
+
+fn buffer_error(reason: impl Display) -> PyErr {
+    PyBufferError::new_err(reason.to_string())
+}
+
+/// Another library's memory, which is only read, and is given back when this is dropped.
+struct Lent {
+    start: usize,
+    len: usize,
+    _give_back: AllocationDeleter,
+}
+
+impl Deref for Lent {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the producer's shape and strides span these bytes, which live until its deleter
+        // runs. As with any array, the user must not write to it from another thread during a call.
+        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.start), self.len) }
+    }
+}
+
+/// Consumes capsules of either version. The tensors must not outlive the call that they are for,
+/// since Python may change their memory afterwards.
+pub(crate) fn import(device: &Device, capsules: &[Bound<'_, PyCapsule>]) -> Result<Vec<Tensor>> {
+    capsules.iter().map(|capsule| Ok(import_one(capsule)?.to(&device.0)?)).collect()
+}
+
+fn import_one(capsule: &Bound<'_, PyCapsule>) -> Result<Tensor> {
+    let managed = dlpark::python::from_dlpack(capsule.as_any().as_borrowed(), None, None)?;
+    let given = managed.validate().map_err(buffer_error)?;
+    let DLDevice { device_type, .. } = given.device();
+    if !HOST_DEVICES.contains(&device_type) {
+        let number = device_type.0;
+        Err(buffer_error(format!("the array is on DLPack's device type {number}, not the CPU")))?;
+    }
+    let dtype = given.dtype();
+    let (data_type, _) =
+        TYPES.into_iter().find(|(_, own)| own.matches(dtype)).ok_or_else(|| {
+            let (types, DLDataType { code, bits, lanes }) = (DataType::ALL, dtype);
+            let found = format!("DLPack's type code {}, {lanes} × {bits} bits", code.0);
+            PyTypeError::new_err(format!(
+                "an array's type should be one of {types:?}, but is {found}"
+            ))
+        })?;
+
+    let strides = given.strides_or_compact().map_err(buffer_error)?;
+    let (dims, strides): (Vec<usize>, Vec<isize>) = (narrowed(given.shape())?, narrowed(&strides)?);
+    if dims.contains(&0) {
+        return Ok(Tensor::zeros(&dims, data_type)?);
+    }
+    let desc = MemoryDesc::strided(&dims, data_type, &strides)?;
+    // SAFETY: the memory is the host's, and the pointer is not followed here.
+    let origin = unsafe { given.offset_bytes_ptr() }.map_err(buffer_error)?;
+    // DLPack points at the element whose indices are all 0, and a buffer at the lowest address.
+    let before = desc.offset_of(&vec![0; dims.len()]).unwrap_or(0) * data_type.size();
+    let start = origin.wrapping_sub(before).expose_provenance();
+    let lent = Lent { start, len: desc.size_in_bytes(), _give_back: managed.into_deleter() };
+    Ok(Tensor::from_owner(&desc, lent)?)
+}
+
+fn narrowed<T: TryFrom<i64, Error: Display>>(values: &[i64]) -> PyResult<Vec<T>> {
+    values.iter().map(|&value| T::try_from(value).map_err(buffer_error)).collect()
+}
+
+/// A result, whose memory is Python's to read and write.
+#[pyclass(frozen, module = "oxidnn._native")]
+pub(crate) struct Array {
+    /// It only keeps the memory alive.
+    owner: Arc<Tensor>,
+    address: usize,
+}
+
+impl Array {
+    /// NumPy has no `bf16`, so that is widened. A tensor that is shared, or not dense, is copied.
+    pub(crate) fn new(mut tensor: Tensor) -> Result<Array> {
+        if tensor.data_type() == DataType::Bf16 {
+            tensor = tensor.cast(DataType::F32)?;
+        }
+        if *tensor.desc() != tensor.desc().compact() {
+            tensor = tensor.to_layout(Layout::RowMajor)?;
+        }
+        let address = tensor.as_bytes_mut()?.as_mut_ptr().expose_provenance();
+        Ok(Array { owner: Arc::new(tensor), address })
+    }
+
+    fn managed<Version: ManagedTensorBase>(&self) -> PyResult<Managed<Version>> {
+        let own = self.owner.desc();
+        // PyTorch judges a layout by the strides of unit axes too.
+        let usual = [own.row_major(), own.channels_last()].into_iter().find(|usual| usual == own);
+        let desc = usual.as_ref().unwrap_or(own);
+        let dtype = TYPES.into_iter().find(|(own, _)| *own == desc.data_type());
+        let ((_, dtype), strides) = dtype
+            .zip(desc.strides())
+            .ok_or_else(|| buffer_error(format!("DLPack cannot describe {desc}")))?;
+        let described = Dynamic::new(desc.dims(), strides).initialize_as(self.owner.clone());
+        let mut described = described.map_err(buffer_error)?;
+        let data = ptr::with_exposed_provenance_mut(self.address);
+        described.set_data(data).set_dtype(dtype).set_device(DLDevice::CPU);
+        // SAFETY: the description is the owner's, which is dense, and which Rust never reads again.
+        Ok(unsafe { described.finish() })
+    }
+}
+
+#[pymethods]
+impl Array {
+    /// For NumPy and PyTorch, which ask for neither a copy nor another device.
+    #[pyo3(signature = (*, max_version=None, **_others))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        max_version: Option<(u32, u32)>,
+        _others: Option<&Bound<'py, pyo3::types::PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        match max_version {
+            Some((1.., _)) => self.managed::<DLManagedTensorVersioned>()?.into_pyobject(py),
+            _ => self.managed::<DLManagedTensor>()?.into_pyobject(py),
+        }
+    }
+
+    fn __dlpack_device__(&self) -> (u32, i32) {
+        DLDevice::CPU.into()
+    }
+}

@@ -1,0 +1,28 @@
+//! `oxidnn._native`, the private extension module of the Python package in `python/`.
+//!
+//! It only translates: DLPack capsules into tensors and back, names into operators, and errors into
+//! exceptions. Arguments are tidied, and documented, on the Python side.
+
+mod detached;
+mod device;
+mod dlpack;
+mod error;
+mod gradient;
+mod model;
+mod operator;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        device::Device, dlpack::Array, gradient::Gradient, model::Model, operator::Operator,
+    };
+    use pyo3::prelude::*;
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        #[cfg(unix)]
+        crate::detached::delay_forks()?;
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -1,0 +1,51 @@
+//! Models.
+
+use crate::detached::detached;
+use crate::device::Device;
+use crate::dlpack::{Array, import};
+use crate::error::Result;
+use oxidnn::{DataType, Port};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use std::path::PathBuf;
+
+/// A port's name, type and dimensions.
+type Described<'a> = (&'a str, Option<&'static str>, Option<Vec<Option<usize>>>);
+
+fn describe(port: &Port) -> Described<'_> {
+    (port.name(), port.data_type().map(DataType::name), port.dims().map(<[_]>::to_vec))
+}
+
+#[pyclass(frozen, module = "oxidnn._native")]
+pub(crate) struct Model {
+    model: oxidnn::Model,
+    device: Device,
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, device: &Device) -> Result<Self> {
+        let model = detached(py, || Ok(oxidnn::Model::load_on(path, &device.0)?))?;
+        Ok(Model { model, device: Device(device.0.clone()) })
+    }
+
+    fn inputs(&self) -> Vec<Described<'_>> {
+        self.model.inputs().iter().map(describe).collect()
+    }
+
+    fn outputs(&self) -> Vec<Described<'_>> {
+        self.model.outputs().iter().map(describe).collect()
+    }
+
+    fn run(
+        &self,
+        py: Python<'_>,
+        names: Vec<String>,
+        inputs: Vec<Bound<'_, PyCapsule>>,
+    ) -> Result<Vec<Array>> {
+        let inputs = import(&self.device, &inputs)?;
+        let named = Vec::from_iter(names.iter().map(String::as_str).zip(&inputs));
+        detached(py, || self.model.run_named(&named)?.into_iter().map(Array::new).collect())
+    }
+}

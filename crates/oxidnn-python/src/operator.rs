@@ -1,0 +1,239 @@
+//! Operators: a constructor for each, and the ways to run one.
+
+use crate::detached::detached;
+use crate::device::Device;
+use crate::dlpack::{Array, import};
+use crate::error::Result;
+use crate::gradient::Gradient;
+use oxidnn::ops::{
+    BatchNorm, Binary, BinaryOp, Concat, Conv, Coordinates, CrossEntropy, Eltwise, Gather,
+    Interpolation, LayerNorm, Linear, Lrn, Matmul, NearestRounding, Padding, Pool, PoolKind,
+    PoolRounding, Reduce, ReduceOp, Resize, Softmax, TopK, Transpose, Unary,
+};
+use oxidnn::{MemoryDesc, OperatorError, Tensor, compute};
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use std::sync::Arc;
+
+/// What is added before and after each spatial axis. `None` is "same", with any odd one at the end.
+type Pads = Option<(Vec<usize>, Vec<usize>)>;
+
+fn padding(pads: Pads) -> Padding {
+    pads.map_or(Padding::SameUpper, |(before, after)| Padding::Explicit(before, after))
+}
+
+fn unknown<T>(operation: &'static str, name: &str) -> Result<T> {
+    Err(OperatorError::invalid(operation, format!("it has no form named {name:?}")).into())
+}
+
+fn pool_kind(name: &str) -> Result<PoolKind> {
+    match name {
+        "max" => Ok(PoolKind::Max),
+        "average" => Ok(PoolKind::Average),
+        "average_with_padding" => Ok(PoolKind::AverageWithPadding),
+        "sum" => Ok(PoolKind::Sum),
+        _ => unknown("pooling", name),
+    }
+}
+
+fn descs(tensors: &[Tensor]) -> Vec<MemoryDesc> {
+    tensors.iter().map(|tensor| tensor.desc().clone()).collect()
+}
+
+fn outputs(op: &dyn oxidnn::Operator, inputs: &[Tensor]) -> Result<Vec<Array>> {
+    let mut operands = Vec::from_iter(inputs);
+    // `Linear` packs its weights to keep, which lent ones never repay. `Matmul` reads them as they lie.
+    let results = if op.downcast_ref::<Linear>().is_some() {
+        op.infer(&descs(inputs))?;
+        let transposed = inputs[1].apply(Transpose::new([1, 0]), &[])?;
+        operands[1] = &transposed;
+        compute(&Matmul::new(), &operands, &mut [])?
+    } else {
+        compute(op, &operands, &mut [])?
+    };
+    results.into_iter().map(Array::new).collect()
+}
+
+#[pyclass(frozen, module = "oxidnn._native")]
+pub(crate) struct Operator(Arc<dyn oxidnn::Operator>);
+
+fn operator(op: impl oxidnn::Operator) -> Operator {
+    Operator(Arc::new(op))
+}
+
+#[pymethods]
+impl Operator {
+    fn run(
+        &self,
+        py: Python<'_>,
+        device: &Device,
+        inputs: Vec<Bound<'_, PyCapsule>>,
+    ) -> Result<Vec<Array>> {
+        let inputs = import(device, &inputs)?;
+        detached(py, || outputs(&*self.0, &inputs))
+    }
+
+    /// Also gives the steps of the backward pass, and any further outputs that those read.
+    fn run_for_training(
+        &self,
+        py: Python<'_>,
+        device: &Device,
+        inputs: Vec<Bound<'_, PyCapsule>>,
+    ) -> Result<(Vec<Array>, Vec<Gradient>)> {
+        let inputs = import(device, &inputs)?;
+        let (op, descs) = (self.0.for_training().unwrap_or(self.0.clone()), descs(&inputs));
+        let steps = op.gradients(&descs)?.into_iter().map(|step| Gradient::new(step, &descs));
+        let steps = steps.collect::<Result<_>>()?;
+        Ok((detached(py, || outputs(&*op, &inputs))?, steps))
+    }
+
+    /// With an output padding, it is a transposed convolution.
+    #[staticmethod]
+    fn conv(
+        stride: Vec<usize>,
+        pads: Pads,
+        dilation: Vec<usize>,
+        groups: usize,
+        output_padding: Option<Vec<usize>>,
+    ) -> Self {
+        let mut conv =
+            Conv::new().stride(stride).padding(padding(pads)).dilation(dilation).groups(groups);
+        conv.transposed = output_padding;
+        operator(conv)
+    }
+
+    #[staticmethod]
+    fn pool(
+        kind: &str,
+        kernel: Vec<usize>,
+        stride: Vec<usize>,
+        pads: Pads,
+        dilation: Vec<usize>,
+        ceil_mode: bool,
+    ) -> Result<Self> {
+        let rounding = if ceil_mode { PoolRounding::CeilInside } else { PoolRounding::Floor };
+        let pool = Pool::new(pool_kind(kind)?, kernel).rounding(rounding);
+        Ok(operator(pool.stride(stride).padding(padding(pads)).dilation(dilation)))
+    }
+
+    #[staticmethod]
+    fn adaptive_pool(kind: &str, size: Vec<usize>) -> Result<Self> {
+        Ok(operator(Pool::adaptive(pool_kind(kind)?, size)))
+    }
+
+    #[staticmethod]
+    fn linear() -> Self {
+        operator(Linear::new())
+    }
+
+    #[staticmethod]
+    fn matmul() -> Self {
+        operator(Matmul::new())
+    }
+
+    #[staticmethod]
+    fn batch_norm(axis: isize, epsilon: f32, training: bool) -> Self {
+        operator(BatchNorm::new().axis(axis).epsilon(epsilon).training(training))
+    }
+
+    #[staticmethod]
+    fn layer_norm(first_axis: isize, epsilon: f32) -> Self {
+        operator(LayerNorm::new().axes([first_axis, -1]).epsilon(epsilon))
+    }
+
+    #[staticmethod]
+    fn lrn(size: usize, alpha: f32, beta: f32, bias: f32) -> Self {
+        operator(Lrn::new(size).alpha(alpha).beta(beta).bias(bias))
+    }
+
+    #[staticmethod]
+    fn softmax(axis: isize, log: bool) -> Self {
+        operator(Softmax::new(axis).log(log))
+    }
+
+    #[staticmethod]
+    fn cross_entropy(smoothing: f32) -> Self {
+        operator(CrossEntropy::new().smoothing(smoothing))
+    }
+
+    #[staticmethod]
+    fn resize(size: Vec<usize>, mode: &str, align_corners: bool) -> Result<Self> {
+        let nearest = Interpolation::Nearest(NearestRounding::Floor);
+        let (interpolation, coordinates) = match (mode, align_corners) {
+            ("nearest", false) => (nearest, Coordinates::Asymmetric),
+            ("linear", false) => (Interpolation::Linear, Coordinates::HalfPixel),
+            ("linear", true) => (Interpolation::Linear, Coordinates::AlignCorners),
+            (_, false) => return unknown("resize", mode),
+            (_, true) => return unknown("resize with aligned corners", mode),
+        };
+        Ok(operator(Resize::new(size, interpolation).coordinates(coordinates)))
+    }
+
+    #[staticmethod]
+    fn unary(name: &str, parameters: Vec<f32>) -> Result<Self> {
+        Ok(operator(Unary::new(match (name, &parameters[..]) {
+            ("relu", []) => Eltwise::Relu,
+            ("clip", &[min, max]) => Eltwise::Clip { min, max },
+            ("leaky_relu", &[slope]) => Eltwise::LeakyRelu { slope },
+            ("elu", &[alpha]) => Eltwise::Elu { alpha },
+            ("selu", []) => Eltwise::Selu,
+            ("gelu", []) => Eltwise::Gelu,
+            ("gelu_tanh", []) => Eltwise::GeluTanh,
+            ("sigmoid", []) => Eltwise::Sigmoid,
+            ("tanh", []) => Eltwise::Tanh,
+            ("softplus", &[beta]) => Eltwise::Softplus { beta, threshold: f32::INFINITY },
+            ("hard_sigmoid", &[slope, offset]) => Eltwise::HardSigmoid { slope, offset },
+            ("hard_swish", []) => Eltwise::HardSwish,
+            ("silu", []) => Eltwise::Silu,
+            ("mish", []) => Eltwise::Mish,
+            ("exp", []) => Eltwise::Exp,
+            ("log", []) => Eltwise::Log,
+            ("erf", []) => Eltwise::Erf,
+            _ => return unknown("unary", name),
+        })))
+    }
+
+    #[staticmethod]
+    fn binary(name: &str) -> Result<Self> {
+        Ok(operator(Binary::new(match name {
+            "add" => BinaryOp::Add,
+            "subtract" => BinaryOp::Sub,
+            "multiply" => BinaryOp::Mul,
+            "divide" => BinaryOp::Div,
+            "maximum" => BinaryOp::Max,
+            "minimum" => BinaryOp::Min,
+            "prelu" => BinaryOp::Prelu,
+            _ => return unknown("binary", name),
+        })))
+    }
+
+    #[staticmethod]
+    fn reduce(name: &str, axes: Vec<isize>) -> Result<Self> {
+        let op = match name {
+            "sum" => ReduceOp::Sum,
+            "mean" => ReduceOp::Mean,
+            "max" => ReduceOp::Max,
+            "min" => ReduceOp::Min,
+            "product" => ReduceOp::Product,
+            "l1" => ReduceOp::L1,
+            "l2" => ReduceOp::L2,
+            _ => return unknown("reduce", name),
+        };
+        Ok(operator(Reduce::new(op, axes)))
+    }
+
+    #[staticmethod]
+    fn concat(axis: isize) -> Self {
+        operator(Concat::new(axis))
+    }
+
+    #[staticmethod]
+    fn gather(axis: isize) -> Self {
+        operator(Gather::new(axis))
+    }
+
+    #[staticmethod]
+    fn top_k(count: usize, axis: isize, least: bool) -> Self {
+        operator(TopK::new(axis, count).least(least))
+    }
+}

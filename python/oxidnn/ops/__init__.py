@@ -1,0 +1,101 @@
+"""The operators, on NumPy arrays and on anything else with DLPack whose memory is the CPU's.
+
+Images are `[batch, channels, space...]`, with one to three spatial axes, and the conventions are
+PyTorch's. Inputs are read where they lie, with any strides, and are never written. A result is a
+new NumPy array in the memory order that its kernel prefers, which for a convolution is
+channels-last, so a chain of calls converts nothing. `numpy.ascontiguousarray` gives C order.
+
+Arithmetic is in float32, to which float16 and bfloat16 are widened; a bfloat16 result is given as
+float32. The functions of two arrays, `reduce`, `concatenate`, `take` and `top_k` also serve
+float64, int64, int32, int8 and uint8. Wrong shapes and settings raise `ValueError`, and a type that
+an operator does not serve raises that or `NotImplementedError`.
+"""
+
+from oxidnn.ops._arrays import concatenate, linear, matmul, reduce, take, top_k
+from oxidnn.ops._elementwise import (
+    add,
+    clip,
+    divide,
+    elu,
+    erf,
+    exp,
+    gelu,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    log,
+    maximum,
+    minimum,
+    mish,
+    multiply,
+    prelu,
+    relu,
+    selu,
+    sigmoid,
+    silu,
+    softplus,
+    subtract,
+    tanh,
+)
+from oxidnn.ops._normalisation import (
+    batch_norm,
+    cross_entropy,
+    layer_norm,
+    local_response_norm,
+    log_softmax,
+    softmax,
+)
+from oxidnn.ops._windows import (
+    adaptive_avg_pool,
+    adaptive_max_pool,
+    avg_pool,
+    conv,
+    conv_transpose,
+    max_pool,
+    resize,
+)
+
+__all__ = [
+    "adaptive_avg_pool",
+    "adaptive_max_pool",
+    "add",
+    "avg_pool",
+    "batch_norm",
+    "clip",
+    "concatenate",
+    "conv",
+    "conv_transpose",
+    "cross_entropy",
+    "divide",
+    "elu",
+    "erf",
+    "exp",
+    "gelu",
+    "hard_sigmoid",
+    "hard_swish",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "local_response_norm",
+    "log",
+    "log_softmax",
+    "matmul",
+    "max_pool",
+    "maximum",
+    "minimum",
+    "mish",
+    "multiply",
+    "prelu",
+    "reduce",
+    "relu",
+    "resize",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "subtract",
+    "take",
+    "tanh",
+    "top_k",
+]

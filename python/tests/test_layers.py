@@ -1,0 +1,157 @@
+"""Single layers beside PyTorch's: outputs, gradients, buffers and errors."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pytest
+import torch
+import torch.nn.functional as F
+from comparing import Function, assert_matches, assert_same, converted_copy, passes
+from torch import Tensor, nn
+
+from oxidnn.torch import fallbacks
+
+LINE, IMAGE, VOLUME = (3, 4, 11), (3, 4, 11, 9), (2, 4, 5, 6, 7)
+LAYERS = [
+    (partial(nn.Conv1d, 4, 6, 3, stride=2, padding=2, dilation=2), LINE),
+    (partial(nn.Conv2d, 4, 6, 1), IMAGE),
+    (partial(nn.Conv2d, 4, 6, (3, 2), stride=(2, 1), padding=(1, 0), groups=2), IMAGE),
+    (partial(nn.Conv2d, 4, 4, 3, padding=1, groups=4, bias=False), IMAGE),
+    (partial(nn.Conv2d, 64, 64, 3, padding=1), (4, 64, 16, 16)),
+    (partial(nn.Conv2d, 4, 6, (4, 3), padding="same", dilation=(1, 2)), IMAGE),
+    (partial(nn.Conv2d, 4, 6, 3, padding="valid"), IMAGE[1:]),
+    (partial(nn.Conv2d, 4, 6, 3, padding=1, padding_mode="reflect"), IMAGE),
+    (partial(nn.Conv2d, 4, 6, 3, padding=1, padding_mode="circular"), IMAGE),
+    (partial(nn.Conv1d, 4, 6, 3, padding=1, padding_mode="replicate"), LINE[1:]),
+    (partial(nn.Conv3d, 4, 6, 3, padding=1), VOLUME),
+    (partial(nn.ConvTranspose1d, 4, 6, 3, stride=2), LINE),
+    (partial(nn.ConvTranspose2d, 4, 6, 3, 2, padding=1, output_padding=1, groups=2), IMAGE),
+    (partial(nn.ConvTranspose2d, 4, 6, 2, dilation=2, output_padding=1), IMAGE[1:]),
+    (partial(nn.ConvTranspose3d, 4, 6, 2, stride=2, bias=False), VOLUME),
+    (partial(nn.Linear, 9, 5), (9,)),
+    (partial(nn.Linear, 70, 50), (16, 70)),
+    (partial(nn.Linear, 9, 5, bias=False), IMAGE),
+    (partial(nn.BatchNorm1d, 4), (5, 4)),
+    (partial(nn.BatchNorm1d, 4, momentum=None), LINE),
+    (partial(nn.BatchNorm2d, 4, eps=0.1, momentum=0.3), IMAGE),
+    (partial(nn.BatchNorm2d, 4, affine=False), IMAGE),
+    (partial(nn.BatchNorm2d, 4, track_running_stats=False), IMAGE),
+    (partial(nn.BatchNorm3d, 4), VOLUME),
+    (partial(nn.MaxPool1d, 2), LINE),
+    (partial(nn.MaxPool2d, 3, 2, 1), IMAGE),
+    (partial(nn.MaxPool2d, 2, dilation=2, ceil_mode=True), IMAGE[1:]),
+    (partial(nn.MaxPool3d, 2), VOLUME),
+    (partial(nn.AvgPool1d, 3, padding=1), LINE),
+    (partial(nn.AvgPool2d, 3, 2, 1, ceil_mode=True, count_include_pad=False), IMAGE),
+    (partial(nn.AvgPool2d, 2, ceil_mode=True, divisor_override=3), IMAGE),
+    (partial(nn.AvgPool3d, 2, ceil_mode=True), VOLUME),
+    (partial(nn.AdaptiveAvgPool1d, 4), LINE),
+    (partial(nn.AdaptiveAvgPool2d, 1), IMAGE),
+    (partial(nn.AdaptiveAvgPool2d, (None, 4)), IMAGE[1:]),
+    (partial(nn.AdaptiveAvgPool3d, (2, 7, 3)), VOLUME),
+    (partial(nn.AdaptiveMaxPool1d, 1), LINE),
+    (partial(nn.AdaptiveMaxPool2d, (3, 4)), IMAGE),
+    (partial(nn.AdaptiveMaxPool3d, 2), VOLUME),
+]
+LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "contiguous": lambda x: x,
+    "channels last": lambda x: x.movedim(1, -1).contiguous().movedim(-1, 1) if x.dim() > 1 else x,
+    "with gaps": lambda x: torch.stack([x, x], -1)[..., 1],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("make, shape", LAYERS)
+def test_layer(make: Callable[[], nn.Module], shape: tuple[int, ...], layout: str) -> None:
+    layer = make()
+    for parameter in layer.parameters():
+        nn.init.normal_(parameter)
+    for training in [True, True, False]:
+        input = LAYOUTS[layout](torch.randn(shape) * 2 + 1)
+        layer.zero_grad()
+        ours = assert_matches(layer.train(training), input)
+    for mode in [torch.no_grad, torch.inference_mode]:
+        with mode():
+            assert_same({"output": ours(input)}, {"output": layer(input)})
+        assert fallbacks(ours) == {}
+
+
+def test_output_size() -> None:
+    assert_matches(nn.ConvTranspose2d(4, 2, 3, 2), torch.randn(IMAGE), output_size=[24, 19])
+
+
+def test_max_pooling_keeps_nan_and_gives_a_tie_to_the_first() -> None:
+    assert_matches(nn.MaxPool2d(3, 2, 1), torch.randn(IMAGE).relu().round())
+    input = torch.full(IMAGE, -torch.inf)
+    input[0, 0, 3, 3] = torch.nan
+    for pool in [nn.MaxPool2d(3, 2, 1), nn.AdaptiveMaxPool2d(1)]:
+        got, wanted = passes(converted_copy(pool), input), passes(pool, input)
+        torch.testing.assert_close(got, wanted, equal_nan=True)
+
+
+def random_call(choose: random.Random) -> tuple[nn.Module, Tensor]:
+    """Often one that PyTorch refuses."""
+    axes = choose.randint(1, 3)
+
+    def sizes(least: int, most: int) -> list[int]:
+        return [choose.randint(least - (choose.random() < 0.02), most) for _ in range(axes)]
+
+    window: dict[str, Any] = {"stride": sizes(1, 3), "padding": sizes(0, choose.randint(0, 2))}
+    dilated, kernel = window | {"dilation": sizes(1, choose.randint(1, 3))}, sizes(1, 4)
+    weight = torch.randn(2, choose.choice([2, 2, 2, 1]), *kernel)
+    rounding = {"kernel_size": kernel, "ceil_mode": choose.random() < 0.5}
+    name, settings = choose.choice([
+        ("conv", dilated | {"weight": weight}),
+        ("conv_transpose", dilated | {"weight": weight, "output_padding": sizes(0, 1)}),
+        ("max_pool", dilated | rounding),
+        ("avg_pool", window | rounding | {"count_include_pad": choose.random() < 0.5}),
+        ("adaptive_avg_pool", {"output_size": sizes(1, 4)}),
+    ])  # fmt: skip
+    layer = nn.AdaptiveAvgPool1d(1)
+    layer.forward = partial(getattr(F, f"{name}{axes}d"), **settings)
+    return layer, torch.randn(*choose.choice([[2], [2], [2], [], [1, 2]]), 2, *sizes(1, 7))
+
+
+def test_random_settings_give_the_same_results_or_the_same_errors() -> None:
+    choose, taken, refused = random.Random(0), 0, 0
+    for _ in range(600):
+        layer, input = random_call(choose)
+        ours = converted_copy(layer)
+        try:
+            with torch.no_grad():
+                wanted = layer(input)
+        except (RuntimeError, ValueError) as refusal:
+            with pytest.raises(type(refusal)) as raised, torch.no_grad():
+                ours(input)
+            assert str(raised.value) == str(refusal)
+            refused += 1
+        else:
+            with torch.no_grad():
+                torch.testing.assert_close(ours(input), wanted, rtol=1e-4, atol=1e-4)
+            if not fallbacks(ours):
+                assert_same(passes(ours, input), passes(layer, input))
+                taken += 1
+    assert taken > 200 and refused > 100
+
+
+@pytest.mark.parametrize(
+    "layer, shape",
+    [
+        (nn.Linear(3, 2), (2, 4)),
+        (nn.BatchNorm1d(4), (1, 4)),
+        (nn.BatchNorm2d(3), IMAGE),
+        (nn.BatchNorm2d(3, affine=False), IMAGE),
+        (nn.BatchNorm2d(4), LINE),
+        (nn.AvgPool2d(2, divisor_override=0), IMAGE),
+        (Function(lambda x, conv: conv(x).view(7, -1), nn.Conv2d(4, 2, 1)), IMAGE),
+    ],
+)
+def test_errors_are_pytorchs(layer: nn.Module, shape: tuple[int, ...]) -> None:
+    with pytest.raises((RuntimeError, ValueError)) as wanted:
+        layer(torch.randn(shape))
+    with pytest.raises(wanted.type) as got:
+        converted_copy(layer)(torch.randn(shape))
+    assert str(got.value) == str(wanted.value)
