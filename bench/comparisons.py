@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bench.measure import BUSY
+from bench.measure import BUSY, FROM_RUST
 from bench.networks import NETWORKS, SUBJECT
 from bench.results import Row
 
@@ -111,6 +111,16 @@ def time_and_memory(row: Row, goal: float | None, chart: str = "") -> Iterator[C
 def training(rows: list[Row]) -> Iterator[Comparison]:
     for row in rows:
         yield from time_and_memory(row, NETWORKS[row.name].training_goal, "A step of training")
+
+
+def python(rows: list[Row]) -> Iterator[Comparison]:
+    for row in rows:
+        network = NETWORKS[row.name]
+        if FROM_RUST in row.samples:
+            work = f"{network.title}, `Model.run`"
+            yield Comparison(work, FROM_RUST, row.theirs.ms, row.ours.ms, 1 / 1.05)
+        else:
+            yield from time_and_memory(row, network.converted_goal, "A step of PyTorch, converted")
 
 
 def scaling(rows: list[Row]) -> Iterator[Comparison]:

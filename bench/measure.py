@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.networks import NETWORKS, PEER_MODULES, SUBJECT
+from bench import ROOT
+from bench.networks import NETWORKS, PEER_MODULES, PYTHON_SUBJECT, SUBJECT
 from bench.peers import input_files
 from bench.processes import Command, Failure, Worker, run, running
 from bench.results import OURS, Row, Sample
@@ -21,6 +22,7 @@ TOLERANCE = 1e-4
 PEER_TOLERANCE = 1e-3
 TRAINING_BATCH = 16
 TRAINING_LAYOUTS = {"PyTorch, NCHW": "contiguous_format", "PyTorch, NHWC": "channels_last"}
+FROM_RUST = "oxidnn from Rust"
 BATCHES = (1, 4, 16, 32)
 BUSY = "2 threads, 1 of 2 cores busy"
 
@@ -83,9 +85,11 @@ def answer(worker: Worker, line: str) -> Sample:
     return Sample(**{name: report[name] for name in names})
 
 
-def peer(module: str, *options: str) -> Worker:
+def peer(module: str, *options: str, environment: Command = ()) -> Worker:
     # OpenVINO sends usage statistics unless it believes that it runs in CI.
-    return Worker("env", "CI=true", sys.executable, "-m", "bench.peers", module, *options)
+    return Worker(
+        "env", "CI=true", *environment, sys.executable, "-m", "bench.peers", module, *options
+    )
 
 
 def problems(settings: Settings) -> Iterator[Row]:
@@ -170,23 +174,54 @@ def models(settings: Settings) -> Iterator[Row]:
             yield inference(settings, name, workers)
 
 
-def training(settings: Settings) -> Iterator[Row]:
-    """A step is long enough to be its own average, so a turn may be just one."""
+def trained(settings: Settings) -> list[str]:
+    return [name for name in settings.networks if NETWORKS[name].training_goal]
 
+
+def beside_pytorch(settings: Settings, name: str, ours: Turn) -> Row:
+    """A step is long enough to be its own average, so a turn may be just one."""
+    turns: dict[str, Turn] = {}
+    # Each network and layout has a new process, whose peak memory is its own.
+    with ExitStack() as stack:
+        for side, layout in TRAINING_LAYOUTS.items():
+            worker = peer("pytorch_training", "--calls=1", settings.network_time)
+            subject = f"{name} {TRAINING_BATCH} {layout}"
+            turns[side] = partial(answer, stack.enter_context(worker), subject)
+        return Row(name, alternate(settings.rounds, turns | {OURS: ours}))
+
+
+def training(settings: Settings) -> Iterator[Row]:
     def ours(name: str) -> Sample:
         options = [f"--batch={TRAINING_BATCH}", "--steps=1", settings.network_time, "--json"]
         finished = run([settings.oxidnn, "bench", "train", name, *options])
         return Sample(json.loads(finished.output)["median_ms"], finished.peak_mb)
 
-    for name in filter(lambda name: NETWORKS[name].training_goal, settings.networks):
-        turns: dict[str, Turn] = {}
-        # Each network and layout has a new process, whose peak memory is its own.
-        with ExitStack() as stack:
-            for side, layout in TRAINING_LAYOUTS.items():
-                worker = peer("pytorch_training", "--calls=1", settings.network_time)
-                subject = f"{name} {TRAINING_BATCH} {layout}"
-                turns[side] = partial(answer, stack.enter_context(worker), subject)
-            yield Row(name, alternate(settings.rounds, turns | {OURS: partial(ours, name)}))
+    for name in trained(settings):
+        yield beside_pytorch(settings, name, partial(ours, name))
+
+
+def python(settings: Settings) -> Iterator[Row]:
+    package, folder = settings.scratch / "package", settings.model(PYTHON_SUBJECT)
+    run([sys.executable, "-m", "pip", "install", "--no-deps", "--target", package, ROOT])
+    ours = partial(peer, environment=[f"PYTHONPATH={ROOT}{os.pathsep}{package}"])
+
+    for name in trained(settings):
+        with ours("oxidnn_training", "--calls=1", settings.network_time) as worker:
+            subject = f"{name} {TRAINING_BATCH} contiguous_format"
+            yield beside_pytorch(settings, name, partial(answer, worker, subject))
+
+    def from_rust() -> Sample:
+        return Sample(time_model(settings, folder, "--input", *input_files(folder)))
+
+    def from_python() -> Sample:
+        # Like the command, it is a new process on each turn.
+        with ours("oxidnn", settings.network_time, f"--output={settings.output}") as worker:
+            ms = answer(worker, str(folder)).ms
+        return Sample(ms, error=output_error(settings, folder, TOLERANCE))
+
+    # The difference is far below the machine's noise, so it takes more rounds.
+    turns: dict[str, Turn] = {FROM_RUST: from_rust, OURS: from_python}
+    yield Row(PYTHON_SUBJECT, alternate(3 * settings.rounds, turns))
 
 
 def scaling(settings: Settings) -> Iterator[Row]:

@@ -19,12 +19,18 @@ class Network:
     # These are set for the networks that have problem files and are trained.
     convolution_goal: float | None = None
     training_goal: float | None = None
+    # For a step of PyTorch's after `oxidnn.torch.convert`.
+    converted_goal: float | None = None
     peers: tuple[str, ...] = tuple(PEER_MODULES)
 
 
 NETWORKS = {
-    "resnet18": Network("ResNet-18", 1.4, convolution_goal=1.6, training_goal=2.0),
-    "resnet50": Network("ResNet-50", 1.2, convolution_goal=1.25, training_goal=1.6),
+    "resnet18": Network(
+        "ResNet-18", 1.4, convolution_goal=1.6, training_goal=2.0, converted_goal=1.5
+    ),
+    "resnet50": Network(
+        "ResNet-50", 1.2, convolution_goal=1.25, training_goal=1.6, converted_goal=1.2
+    ),
     "mobilenet_v2": Network("MobileNetV2", 1.1, convolution_goal=1.1, training_goal=1.6),
     "googlenet": Network("GoogLeNet", 1.2),
     "vgg11": Network("VGG-11", 1.1),
@@ -35,3 +41,5 @@ NETWORKS = {
 
 # The network whose scaling and start are measured.
 SUBJECT = "resnet50"
+# The quickest network, on which the cost of a call from Python shows most.
+PYTHON_SUBJECT = "mobilenet_v2"

@@ -35,6 +35,15 @@ PARTS = {
         measure.training,
         comparisons.training,
     ),
+    "python": Part(
+        "From Python",
+        "PyTorch's own step of the last table, after [`oxidnn.torch.convert`](python.md), with NCHW "
+        "images and weights. Both sides' memory leaves out Python and its imports. The last line "
+        "is inference at batch 1 from NumPy, which should add less than 5%.",
+        ("PyTorch",),
+        measure.python,
+        comparisons.python,
+    ),
     "problems": Part(
         "Primitives",
         "The rows of `bench/problems/`. A network's line sums all its convolutions, at batch 1 for "
