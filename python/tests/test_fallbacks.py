@@ -14,13 +14,14 @@ from torch.utils.flop_counter import FlopCounterMode
 from oxidnn.torch import convert, fallbacks, revert
 
 IMAGE = (2, 4, 6, 6)
-LAYERS = ["0", "1", "3", "4", "5", "7"]
+LAYERS = ["0", "1", "4", "5", "6", "8"]
 
 
 def network() -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(4, 4, 3, padding=1, bias=False),
         nn.BatchNorm2d(4, track_running_stats=False),
+        nn.ReLU6(inplace=True),
         nn.Tanh(),
         nn.MaxPool2d(2),
         nn.AvgPool2d(2, 1),

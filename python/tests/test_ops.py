@@ -15,7 +15,7 @@ from comparing import error
 from oxidnn import ops
 
 X, C = (2, 4, 7, 6), (4,)
-SAME_NAME = ["relu", "elu", "selu", "gelu", "silu", "mish", "leaky_relu", "softplus"]
+SAME_NAME = ["relu", "relu6", "elu", "selu", "gelu", "silu", "mish", "leaky_relu", "softplus"]
 # Our function's name and keywords, PyTorch's function, and the shapes of the inputs.
 CASES: list[tuple[str, dict[str, Any], Callable[..., Any], list[tuple[int, ...]]]] = [
     ("conv", {"stride": 2, "padding": (1, 0), "groups": 2}, lambda *a: F.conv2d(*a, 2, (1, 0), 1, 2), [X, (6, 2, 3, 3), (6,)]),

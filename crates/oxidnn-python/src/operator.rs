@@ -173,6 +173,7 @@ impl Operator {
     fn unary(name: &str, parameters: Vec<f32>) -> Result<Self> {
         Ok(operator(Unary::new(match (name, &parameters[..]) {
             ("relu", []) => Eltwise::Relu,
+            ("relu6", []) => Eltwise::Relu6,
             ("clip", &[min, max]) => Eltwise::Clip { min, max },
             ("leaky_relu", &[slope]) => Eltwise::LeakyRelu { slope },
             ("elu", &[alpha]) => Eltwise::Elu { alpha },

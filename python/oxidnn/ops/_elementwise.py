@@ -14,8 +14,8 @@ def _unary(name: str, x: Input, *parameters: float) -> Array:
 
 
 def _typed(value: Input, other: Input) -> Input:
-    """As in NumPy, a Python number takes the other operand's type. Beside a foreign array, whose
-    type has no common name, it is a float32."""
+    """As in NumPy, a Python number takes the other operand's type. Beside an array of another
+    library, it is a float32."""
     if not isinstance(value, (int, float)) or isinstance(value, np.generic):
         return value
     other = lendable(other)
@@ -32,8 +32,13 @@ def relu(x: Input) -> Array:
     return _unary("relu", x)
 
 
+def relu6(x: Input) -> Array:
+    """`x`, held within 0 and 6."""
+    return _unary("relu6", x)
+
+
 def clip(x: Input, min: float = -math.inf, max: float = math.inf) -> Array:
-    """`x`, held within bounds. `clip(x, 0, 6)` is ReLU6."""
+    """`x`, held within bounds."""
     return _unary("clip", x, min, max)
 
 

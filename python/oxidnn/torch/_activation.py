@@ -6,12 +6,14 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch._compile import _disable_dynamo
 from torch.utils._pytree import tree_leaves
 
 from oxidnn.torch import _report
 from oxidnn.torch._functions import FUNCTIONS, Context
+from oxidnn.torch._relu6 import hardtanh
 from oxidnn.torch._support import Declined, Ordinary
 
 # They fail on a layout that does not suit them.
@@ -51,6 +53,8 @@ class Activation(Ordinary):
         with torch._C.DisableTorchFunctionSubclass():
             if func in FUNCTIONS and (result := _on_oxidnn(func, args, kwargs)) is not None:
                 return result if result.is_contiguous() else _with_class(result, cls)
+            if func is F.hardtanh and (result := hardtanh(*args, **kwargs)) is not None:
+                return result
             if func in _VIEWS and args:
                 result = _view(func, args, kwargs)
             else:

@@ -28,22 +28,22 @@ class Call:
         if torch.is_grad_enabled() and any(input.requires_grad for input in inputs):
             outputs: Sequence[Tensor] = _Node.apply(self, *inputs)  # type: ignore[no-untyped-call]
             return outputs
-        return [_tensor(array) for array in self.operator.run(_threads.device(), _lend(inputs))]
+        return [to_tensor(array) for array in self.operator.run(_threads.device(), lend(inputs))]
 
 
-def _lend(tensors: Iterable[Tensor]) -> list[Any]:
+def lend(tensors: Iterable[Tensor]) -> list[Any]:
     return [to_dlpack(tensor) for tensor in tensors]
 
 
-def _tensor(array: Array) -> Tensor:
+def to_tensor(array: Array) -> Tensor:
     return from_dlpack(array.__dlpack__())
 
 
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        arrays, steps = call.operator.run_for_training(_threads.device(), _lend(inputs))
-        outputs = tuple(_tensor(array) for array in arrays)
+        arrays, steps = call.operator.run_for_training(_threads.device(), lend(inputs))
+        outputs = tuple(to_tensor(array) for array in arrays)
         needed = ctx.needs_input_grad[1:]
         ctx.steps = [step for step in steps if any(needed[index] for index in step.of_inputs)]
         ctx.call, ctx.layouts = call, [(input.shape, input.stride()) for input in inputs]
@@ -80,9 +80,9 @@ def _in_oxidnn(
 ) -> dict[int, Tensor]:
     device, found = _threads.device(), {}
     for step in ctx.steps:
-        inputs = _lend([gradient, *(saved[index] for index in step.saved)])
+        inputs = lend([gradient, *(saved[index] for index in step.saved)])
         for index, array in step.run(device, inputs, needed):
-            found[index] = _restrided(_tensor(array), ctx.layouts[index][1])
+            found[index] = _restrided(to_tensor(array), ctx.layouts[index][1])
     return found
 
 
