@@ -3,7 +3,7 @@
 //! The data gradient is the transposed problem, and runs on the forward implementations. The weight
 //! gradient of a deconvolution is that of the convolution which it transposes.
 
-use super::{Conv, IMPLEMENTATIONS, Problem, reference, weight_gradient, winograd};
+use super::{Conv, IMPLEMENTATIONS, Problem, reference, sliding, weight_gradient, winograd};
 use crate::gemm::Epilogue;
 use crate::plan::{Describe, Implementation, Signature};
 use crate::{DataBackward, Result, WeightsBackward};
@@ -55,6 +55,7 @@ impl WeightProblem {
 impl Describe for WeightsBackward<Conv> {
     const NAME: &'static str = "convolution weight gradient";
     const IMPLEMENTATIONS: &'static [Implementation<WeightProblem>] = &[
+        Implementation { name: "depthwise3x3", plan: sliding::plan_weight_gradient },
         Implementation { name: "depthwise", plan: weight_gradient::plan_depthwise },
         Implementation { name: "winograd4x4", plan: winograd::plan_weight_gradient::<4, 6> },
         Implementation { name: "winograd2x2", plan: winograd::plan_weight_gradient::<2, 4> },

@@ -16,7 +16,7 @@ use oxidnn_simd::MAX_LANES;
 use std::ops::Range;
 
 /// The values of the result that the phases fill in together, one after another, while they are in cache.
-const PHASE_BLOCK: usize = 32 * 1024;
+const PHASE_BLOCK: usize = 16 * 1024;
 /// How many values the prefetching runs ahead: a few times what arrives during one miss.
 const LEAD: usize = 2048;
 
@@ -101,7 +101,7 @@ impl Direct {
             count: groups * phases.len(),
             copies: false,
             block_rows: if phases.len() > 1 {
-                (PHASE_BLOCK / (phases.len() * columns)).max(16 * ROWS)
+                (PHASE_BLOCK / (phases.len() * columns)).max(8 * ROWS)
             } else {
                 usize::MAX
             },

@@ -18,9 +18,9 @@ use crate::plan::{Describe, Implementation, Signature};
 use crate::window::{AXES, PerAxis, Window, WindowAxis, widen, window_builders};
 use crate::{Layout, MemoryDesc, Result, ensure};
 
-/// Activations with more values than this come from main memory, and the hardware does not prefetch
-/// well in the order that tiles take.
-const STREAMED_VALUES: usize = 2 << 20;
+/// Activations with more values than this are far beyond the second caches, and the hardware does
+/// not prefetch well in the order that tiles take.
+const STREAMED_VALUES: usize = 1 << 19;
 
 /// A convolution, or its transpose, over one to three spatial axes.
 ///

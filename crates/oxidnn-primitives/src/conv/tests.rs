@@ -141,12 +141,11 @@ fn depthwise_matches_the_reference() {
     });
 }
 
-#[test]
-fn depthwise_3x3_matches_the_reference() {
+fn depthwise_3x3() -> impl Strategy<Value = Conv> {
     let axis = |sizes: &'static [usize]| (select(sizes), 0..4usize, 0..3usize);
     let sizes =
         (1..3usize, select(&[16, 48, 80]), [axis(&[1, 2, 3, 6, 7]), axis(&[1, 2, 5, 8, 61])]);
-    let cases = (sizes, select(&[(1, false), (2, false), (1, true)])).prop_map(
+    let cases = (sizes, (1..=2usize, any::<bool>())).prop_map(
         |((batch, channels, [rows, columns]), (stride, transposed))| {
             let conv = Conv::new(
                 &plain(&[batch, channels, rows.0, columns.0]).any(),
@@ -154,12 +153,34 @@ fn depthwise_3x3_matches_the_reference() {
             );
             let conv =
                 conv.stride([stride; 2]).unequal_padding([rows.1, columns.1], [rows.2, columns.2]);
-            if transposed { conv.transposed([]) } else { conv }
+            if transposed { conv.transposed([rows.0 % stride, batch % stride]) } else { conv }
         },
     );
-    let cases =
-        cases.prop_filter("the window fits", |conv| conv.infer().is_ok()).prop_flat_map(finished);
-    testing::for_all(50, cases, |conv| {
+    cases.prop_filter("the window fits", |conv| conv.infer().is_ok())
+}
+
+#[test]
+fn depthwise_3x3_gradients_match_the_reference() {
+    testing::for_all(40, depthwise_3x3(), |conv| {
+        check_gradients(&Check::exact(), &conv, &conv.infer().unwrap()[0])
+    });
+}
+
+#[test]
+fn a_depthwise_weight_gradient_keeps_an_infinity_to_the_taps_that_meet_it() {
+    let (cpu, inf) = (&testing::cpus()[0], f64::INFINITY);
+    let conv = Conv::new(&plain(&[1, 16, 1, 4]), &plain(&[16, 1, 1, 3, 3])).padding([1, 1]);
+    let forward = conv.plan_forward(cpu).unwrap();
+    let gradient = forward.backward_weights(forward.dst_desc());
+    assert_eq!(gradient.plan(cpu).unwrap().implementation(), "depthwise3x3");
+    let check = Check::exact().input(0, &[1.0]).input(1, &[inf, 1.0, 2.0, 3.0]);
+    check.gives(&gradient, &[&[0.0, 0.0, 0.0, inf, inf, 6.0, 0.0, 0.0, 0.0]]);
+}
+
+#[test]
+fn depthwise_3x3_matches_the_reference() {
+    let cases = depthwise_3x3().prop_flat_map(finished);
+    testing::for_all(70, cases, |conv| {
         assert_eq!(
             conv.plan_forward(&testing::cpus()[0]).unwrap().implementation(),
             "depthwise3x3"
@@ -195,10 +216,11 @@ fn one_image_has_work_for_64_threads() {
             work();
         }
     }
-    let layers: [(usize, usize, &[usize]); 5] = [
+    let layers: [(usize, usize, &[usize]); 6] = [
         (3, 112, &[64, 3, 7, 7]),
         (64, 56, &[64, 64, 3, 3]),
         (256, 14, &[256, 256, 3, 3]),
+        (512, 7, &[512, 512, 3, 3]),
         (1024, 7, &[512, 1024, 1, 1]),
         (144, 56, &[144, 1, 1, 3, 3]),
     ];
@@ -245,6 +267,8 @@ fn large() -> Vec<Conv> {
         from_planes(&[1, 40, 30, 30], &[16, 40, 1, 1]),
         conv(&[2, 9, 29, 29], &[9, 1, 1, 3, 3]).padding([1, 1]),
         conv(&[2, 16, 20, 20], &[48, 16, 1, 1]),
+        conv(&[1, 130, 4, 5], &[144, 130, 1, 1]),
+        conv(&[3, 16, 23, 23], &[16, 1, 1, 3, 3]).padding([1, 1]),
         conv(&[1, 24, 3, 70], &[24, 1, 2, 2]).stride([2, 2]).transposed([]),
         conv(&[1, 1, 2, 1700], &[16, 1, 2, 3]).dilation([1, 2]),
     ]

@@ -10,9 +10,10 @@ use std::ops::Range;
 
 /// The longest stretch of the sum, and the widest block. A tile's rows then take 18 KiB.
 pub(crate) const MAX_DEPTH: usize = 768;
-/// The most weights that a block holds at a time: a quarter of the second cache, which leaves
-/// room for the next ones to be prefetched.
-const BLOCK_WEIGHTS: usize = 40 * 1024;
+/// The most weights that a block holds at a time: half of the second cache.
+const BLOCK_WEIGHTS: usize = 64 * 1024;
+/// A block that copies its factors needs room for the originals too.
+const COPYING_BLOCK_WEIGHTS: usize = 40 * 1024;
 /// The most sums that wait for the next stretch.
 const BLOCK_SUMS: usize = 24 * 1024;
 /// A block that copies its right-hand side gains more from using it for many rows.
@@ -73,15 +74,18 @@ impl Blocking {
         let Shape { count, rows, columns, depth, stretch, block_rows, copies } = shape;
         let panel_width = panel_width(isa, columns);
         let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(panel_width));
-        let panels_per_block =
-            ((BLOCK_WEIGHTS / stretch.max(1)).min(MAX_DEPTH) / panel_width).max(1);
+        let (weights, sums) = match copies {
+            true => (COPYING_BLOCK_WEIGHTS, COPYING_BLOCK_SUMS),
+            false => (BLOCK_WEIGHTS, BLOCK_SUMS),
+        };
+        let panels_per_block = ((weights / stretch.max(1)).min(MAX_DEPTH) / panel_width).max(1);
         let mut blocking = Blocking {
             shape,
             panel_width,
             row_blocks: 1,
             column_blocks: panels.div_ceil(panels_per_block),
         };
-        let sums = if copies { COPYING_BLOCK_SUMS } else { BLOCK_SUMS };
+
         let waiting_rows = if stretch < depth { sums / blocking.max_columns() } else { rows };
         blocking.row_blocks = tiles.div_ceil(waiting_rows.min(block_rows).div_ceil(ROWS).max(1));
 
@@ -111,9 +115,9 @@ impl Blocking {
         blocking
     }
 
-    /// The longest stretch at which this many columns fit one block.
+    /// The longest stretch at which this many columns fit one block that copies them.
     pub(crate) fn longest_stretch(columns: usize) -> usize {
-        BLOCK_WEIGHTS / columns
+        COPYING_BLOCK_WEIGHTS / columns
     }
 
     pub(crate) fn tasks(&self) -> usize {

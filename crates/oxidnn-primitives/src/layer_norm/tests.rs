@@ -65,6 +65,16 @@ fn a_large_mean_does_not_cancel() {
 }
 
 #[test]
+fn lines_near_zero_and_far_from_it_may_be_neighbours() {
+    let norm = LayerNorm::new(&plain(&[3, 2]), 1..2).epsilon(0.0).keep_statistics();
+    let huge = 2f64.powi(64);
+    let src = [-1.0, 1.0, 1e6, 1e6 + 2.0, huge - 2f64.powi(50), huge + 2f64.powi(50)];
+    Check::exact()
+        .input(0, &src)
+        .gives(&norm, &[&[-1.0, 1.0], &[0.0, 1e6 + 1.0, huge], &[1.0, 1.0, 2f64.powi(100)]]);
+}
+
+#[test]
 fn parameters_follow_the_normalised_axes() {
     let norm = LayerNorm::new(&plain(&[2, 2]), 0..1).epsilon(0.0);
     let check = Check::exact().input(0, &[1.0, 8.0, 3.0, 4.0]).input(1, &[2.0, 3.0]);

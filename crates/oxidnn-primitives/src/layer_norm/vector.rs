@@ -22,21 +22,18 @@ struct Moments<S: Simd> {
 impl<S: Simd> Moments<S> {
     #[inline(always)]
     fn new(panel: &Panel<S>, src: &[f32], len: f32, epsilon: f32) -> Self {
-        let [sum] = panel.sums::<4, 1>(
-            #[inline(always)]
-            |spot| [spot.load(src)],
-        );
-        let rough_mean = sum * len.recip();
-        let [offsets, squares] = panel.sums::<4, 2>(
-            #[inline(always)]
-            |spot| {
-                spot.prefetch(src);
-                let offset = spot.load(src) - rough_mean;
-                [offset, offset * offset]
-            },
-        );
-        let (simd, correction) = (panel.simd, offsets / len);
-        let variance = (squares / len - correction * correction).at_least(simd.splat(0.0));
+        let (simd, zero) = (panel.simd, panel.simd.splat(0.0));
+        let mut rough_mean = zero;
+        let [mut correction, mut variance] = about(panel, src, len, rough_mean);
+        // Most lines lie within a deviation of zero, where the variance loses a bit at most. The
+        // others, and those whose squares overflow, need a second pass.
+        let is_off_centre =
+            !((correction * correction).le(variance) & variance.lt(simd.splat(f32::INFINITY)));
+        if is_off_centre.any() {
+            rough_mean = is_off_centre.select(correction, zero);
+            [correction, variance] = about(panel, src, len, rough_mean);
+        }
+        let variance = variance.at_least(zero);
         let inverse_deviation = panel.only_lines(simd.splat(1.0) / (variance + epsilon).sqrt());
         Moments { rough_mean, correction, variance, inverse_deviation }
     }
@@ -45,6 +42,21 @@ impl<S: Simd> Moments<S> {
     fn normalise(self, x: F32<S>) -> F32<S> {
         (x - self.rough_mean - self.correction) * self.inverse_deviation
     }
+}
+
+/// Each line's mean less `centre`, and its variance.
+#[inline(always)]
+fn about<S: Simd>(panel: &Panel<S>, src: &[f32], len: f32, centre: F32<S>) -> [F32<S>; 2] {
+    let [offsets, squares] = panel.sums::<4, 2>(
+        #[inline(always)]
+        |spot| {
+            spot.prefetch(src);
+            let offset = spot.load(src) - centre;
+            [offset, offset * offset]
+        },
+    );
+    let mean = offsets / len;
+    [mean, squares / len - mean * mean]
 }
 
 /// The order in which the normalised axes lie, counted from the first of them.

@@ -159,7 +159,7 @@ impl Fold for Norm {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(self, [sum, _]: Pair<S>, _: f32) -> Pair<S> {
+    fn finish<S: Simd>(self, [sum, _]: Pair<S>) -> Pair<S> {
         let root = match self.power {
             1 => sum,
             2 => sum.sqrt(),
@@ -189,7 +189,7 @@ impl Fold for NormGradient {
     }
 
     #[inline(always)]
-    fn finish<S: Simd>(self, [sum, x]: Pair<S>, _: f32) -> Pair<S> {
+    fn finish<S: Simd>(self, [sum, x]: Pair<S>) -> Pair<S> {
         let zero = x.simd().splat(0.0);
         [if self.0.absolute { x.eq(zero).select(zero, sum.times_sign_of(x)) } else { sum }; 2]
     }

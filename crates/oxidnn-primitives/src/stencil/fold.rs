@@ -17,6 +17,8 @@ pub(crate) trait Fold: Copy + Send + Sync + 'static {
     const SEPARABLE: bool = false;
     /// Whether a tap's value is the sum of its values on the axes, and not their product.
     const ADDS_VALUES: bool = false;
+    /// Whether the first output is divided by the taps' divisor.
+    const DIVIDES: bool = false;
 
     /// The state before the first tap, whose value is `first`.
     #[inline(always)]
@@ -30,7 +32,7 @@ pub(crate) trait Fold: Copy + Send + Sync + 'static {
 
     /// The outputs, from the state after the last tap.
     #[inline(always)]
-    fn finish<S: Simd>(self, state: Pair<S>, _divisor: f32) -> Pair<S> {
+    fn finish<S: Simd>(self, state: Pair<S>) -> Pair<S> {
         state
     }
 
@@ -47,14 +49,10 @@ pub(crate) struct WeightedSum;
 
 impl Fold for WeightedSum {
     const SEPARABLE: bool = true;
+    const DIVIDES: bool = true;
 
     #[inline(always)]
     fn step<S: Simd>(self, [sum, _]: Pair<S>, [x, _]: Pair<S>, weight: F32<S>) -> Pair<S> {
         [x.mul_add(weight, sum); 2]
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, [sum, _]: Pair<S>, divisor: f32) -> Pair<S> {
-        [if divisor == 1.0 { sum } else { sum / divisor }; 2]
     }
 }

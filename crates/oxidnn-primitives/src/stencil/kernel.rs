@@ -124,7 +124,12 @@ unsafe fn fold_vectors<S: Simd, F: Fold, const N: usize>(
             }
         }
         for state in &mut states {
-            *state = fold.finish(*state, sweep.divisor);
+            *state = fold.finish(*state);
+        }
+        if F::DIVIDES && sweep.divisor != 1.0 {
+            for state in &mut states {
+                state[0] = state[0] / sweep.divisor;
+            }
         }
     }
     if sweep.add {

@@ -1,8 +1,8 @@
 //! Sliding one vector of channels after another along a block.
 
-use super::{Geometry, Sliding};
+use super::Sliding;
+use super::geometry::{Geometry, Stream};
 use crate::gemm::{Activation, ZEROS};
-use crate::memory::LINE_VALUES;
 use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
 
@@ -21,21 +21,6 @@ pub(super) struct Target {
     /// From line to line, and from position to position.
     pub(super) strides: [usize; 2],
     pub(super) activation: Activation,
-}
-
-/// Fetches memory in order, at the pace at which the kernel uses it. The hardware does not, because
-/// the kernel comes back to each line of an image once for each vector.
-#[derive(Clone, Copy)]
-pub(super) struct Stream(pub(super) *const f32);
-
-impl Stream {
-    #[inline(always)]
-    fn fetch<S: Simd>(&mut self, simd: S, vectors: usize) {
-        for offset in (0..vectors * S::LANES).step_by(LINE_VALUES) {
-            simd.prefetch(self.0.wrapping_add(offset));
-        }
-        self.0 = self.0.wrapping_add(vectors * S::LANES);
-    }
 }
 
 impl Sliding {

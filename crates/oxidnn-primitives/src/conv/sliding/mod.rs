@@ -2,74 +2,30 @@
 //!
 //! One vector of channels slides along one or two lines with its nine weights at hand, and loads
 //! each value of the source once. The microkernel serves any window, but loads three times as much.
+//! The gradients slide in the same way.
 
+mod geometry;
 mod kernel;
+mod spread;
+mod weight_gradient;
 
+pub(super) use weight_gradient::plan as plan_weight_gradient;
+
+use super::Problem;
 use super::direct::packed_weights;
-use super::{Problem, STREAMED_VALUES};
 use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
 use crate::gemm::{Activation, Destination, InRegisters, Product, even_part, panel_width};
 use crate::memory::LINE_VALUES;
-use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel, decline_unless};
-use kernel::{Block, Stream, Target};
+use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
+use geometry::{Geometry, Stream};
+use kernel::{Block, Target};
 use oxidnn_simd::dispatch;
 use std::array;
-use std::ops::Range;
 
 /// The most positions of the source that one slide passes in a line. The other halves of their cache
 /// lines are then still in the first cache when the next vector needs them.
 const MAX_SLIDE: usize = 56;
-
-/// The sizes of a problem, with its layers counted as images.
-#[derive(Clone, Copy)]
-struct Geometry {
-    images: usize,
-    channels: usize,
-    stride: usize,
-    /// Height and width.
-    src: [usize; 2],
-    dst: [usize; 2],
-    corner: [isize; 2],
-    /// Whether the source and the result are prefetched.
-    streamed: bool,
-}
-
-impl Geometry {
-    fn new(problem: &Problem, call: &Call) -> Result<Self, Decline> {
-        let ([_, src @ ..], [layers, dst @ ..]) = (problem.src_size, problem.dst_size);
-        let stride =
-            problem.planar_stride([3, 3]).filter(|&stride| problem.is_depthwise() && stride <= 2);
-        let stride = stride.ok_or("it is not depthwise and 3 x 3 with stride 1 or 2")?;
-        decline_unless(stride == 1 || !problem.transposed, "it is a strided deconvolution")?;
-        decline_unless(
-            problem.groups.is_multiple_of(call.isa.lanes()),
-            "the channels are not whole vectors",
-        )?;
-        let (images, corner) = (problem.batch * layers, problem.first_window());
-        let values = images * problem.groups * (src[0] * src[1] + dst[0] * dst[1]);
-        Ok(Geometry {
-            images,
-            channels: problem.groups,
-            stride,
-            src,
-            dst,
-            corner,
-            streamed: values > STREAMED_VALUES,
-        })
-    }
-
-    /// Where the window of a position begins on an axis. It wraps around in the padding.
-    #[inline(always)]
-    fn window_start(&self, axis: usize, position: usize) -> usize {
-        (position * self.stride).wrapping_add_signed(self.corner[axis])
-    }
-
-    /// The values in a line of the source, and in one of the result.
-    fn line_lens(&self) -> [usize; 2] {
-        [self.src, self.dst].map(|[_, width]| width * self.channels)
-    }
-}
 
 struct Sliding {
     problem: Problem,
@@ -89,14 +45,18 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
     let wanted =
         values.div_ceil(2 * TASK_ELEMENTS).next_multiple_of(call.threads).min(8 * call.threads);
-    let line_blocks = wanted.min(images * height.div_ceil(2));
-    let slides = (width * stride).div_ceil(MAX_SLIDE).min(width);
+    // As in a pointwise layer, so that a thread meets the part that it has just written.
+    let by_channels = images * height * width < channels;
+    let channel_parts = channels.div_ceil(LINE_VALUES);
+    let line_blocks = if by_channels { wanted.div_ceil(channel_parts) } else { wanted }
+        .min(images * height.div_ceil(2));
+    let slides = (if geometry.spreads { width } else { width * stride }).div_ceil(MAX_SLIDE);
     let sliding = Sliding {
         problem: problem.clone(),
         geometry,
         panel_width: panel_width(call.isa, channels),
         line_blocks,
-        channel_blocks: (wanted / line_blocks).min(channels.div_ceil(LINE_VALUES)),
+        channel_blocks: (wanted / line_blocks).min(channel_parts),
         slides,
         slide: width.div_ceil(slides),
     };
@@ -129,7 +89,11 @@ impl Kernel for Sliding {
                 let together = if stride == 1 { 2 } else { 1 };
                 for line in (first..height.min(first + 2)).step_by(together) {
                     let lines = line..height.min(line + together);
-                    let mut streams = self.streams(inputs.get(0), &destination, image, &lines);
+                    let mut streams = self.geometry.streams(
+                        [inputs.get(0).as_ptr(), destination.start_for(&[], 0)],
+                        image,
+                        lines.end,
+                    );
                     for slide in 0..self.slides {
                         let block = Block {
                             image,
@@ -149,27 +113,6 @@ impl Kernel for Sliding {
 }
 
 impl Sliding {
-    /// The source and the result of the lines that follow these.
-    fn streams(
-        &self,
-        src: &[f32],
-        destination: &Destination<'_>,
-        image: usize,
-        lines: &Range<usize>,
-    ) -> [Stream; 2] {
-        let (geometry, [src_len, dst_len]) = (&self.geometry, self.geometry.line_lens());
-        let src_line =
-            geometry.window_start(0, lines.end - 1).wrapping_add(image * geometry.src[0] + 3);
-        [
-            Stream(src.as_ptr().wrapping_add(src_line.wrapping_mul(src_len))),
-            Stream(
-                destination
-                    .start_for(&[], 0)
-                    .wrapping_add((image * geometry.dst[0] + lines.end) * dst_len),
-            ),
-        ]
-    }
-
     /// # Safety
     /// Nothing else may access the block's part of the result.
     unsafe fn run_block(
@@ -220,6 +163,9 @@ impl Sliding {
                 };
             }
             match (stride, block.lines.len()) {
+                _ if self.geometry.spreads => {
+                    dispatch!(isa, |simd| self.spread(simd, block, operands, target, streams))
+                }
                 (1, 2) => slide!(1, 2, 4),
                 (1, _) => slide!(1, 1, 3),
                 _ => slide!(2, 1, 3),

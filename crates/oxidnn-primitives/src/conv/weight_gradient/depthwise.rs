@@ -1,7 +1,7 @@
 //! The weight gradient of a depthwise convolution: for each tap and channel, the dot product of a
 //! line of the result's gradient with a line of the source. The sums lie as `[tap][channel]`.
 
-use super::{Positions, Tensors};
+use super::{MIN_DEPTHWISE_PART, Positions, Tensors};
 use crate::conv::backward::WeightProblem;
 use crate::conv::gather::{Position, position_of};
 use crate::conv::phase::Run;
@@ -14,14 +14,12 @@ use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
 
-/// A part of fewer positions would not repay the adding of its sums.
-const MIN_PART: usize = 192;
 /// Sums that hide each other's latency. Their channels of a few lines stay in the first cache for all taps.
 const VECTORS: usize = 4;
 
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     decline_unless(problem.conv.is_depthwise(), "it is not depthwise")?;
-    let mut positions = Positions::new(problem, call, MIN_PART)?;
+    let mut positions = Positions::new(problem, call, MIN_DEPTHWISE_PART)?;
     positions
         .phase
         .stretches

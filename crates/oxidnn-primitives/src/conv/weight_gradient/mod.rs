@@ -26,6 +26,9 @@ const WANTED_TASKS: usize = 64;
 /// About as many weights as one task computes.
 const TASK_WEIGHTS: usize = 24 * 1024;
 
+/// A depthwise part of fewer positions would not repay the adding of its sums.
+pub(super) const MIN_DEPTHWISE_PART: usize = 192;
+
 /// One execution's operands, both channels-last.
 #[derive(Clone, Copy)]
 pub(super) struct Tensors<'a> {

@@ -23,13 +23,17 @@ use std::sync::Arc;
 const STRETCH: usize = 192;
 /// Fewer positions are taken, down to this many, if then all columns fit one block.
 const SHORT_STRETCH: usize = 64;
+/// From this many columns on, transposing a row costs little beside its products.
+const FEW_ROWS: usize = 128;
 /// The copies' rows are an odd number of lines apart, so that they spread over the cache.
 const GRADIENT_STRIDE: usize = STRETCH + LINE_VALUES;
 
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
-    // A pointwise problem is symmetric, and the side with fewer channels is the cheaper to transpose.
+    // A pointwise problem is symmetric. Rows are transposed, which costs least if they are the side
+    // with fewer channels. But that is repeated for each block of columns, which should be few too.
     let conv = &problem.conv;
-    let swapped = conv.is_pointwise() && conv.src_channels < conv.dst_channels;
+    let fewer_rows = conv.src_channels.min(conv.dst_channels) < FEW_ROWS;
+    let swapped = conv.is_pointwise() && (conv.src_channels < conv.dst_channels) == fewer_rows;
     let problem = &if swapped { problem.swap_sides() } else { problem.clone() };
     let (positions, conv) = (Arc::new(Positions::new(problem, call, 4 * STRETCH)?), &problem.conv);
     let (rows, columns) = (conv.dst_channels, conv.taps() * conv.src_channels);

@@ -1,0 +1,98 @@
+//! What the sliding kernels know of a problem.
+
+use crate::conv::{Problem, STREAMED_VALUES};
+use crate::memory::LINE_VALUES;
+use crate::plan::{Call, Decline, decline_unless};
+use oxidnn_simd::Simd;
+
+/// The sizes of a problem, with its layers counted as images.
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    pub(super) images: usize,
+    pub(super) channels: usize,
+    pub(super) stride: usize,
+    /// Whether it is the result that is strided over.
+    pub(super) spreads: bool,
+    /// Height and width.
+    pub(super) src: [usize; 2],
+    pub(super) dst: [usize; 2],
+    corner: [isize; 2],
+    /// Whether the source and the result are prefetched.
+    pub(super) streamed: bool,
+}
+
+impl Geometry {
+    pub(super) fn new(problem: &Problem, call: &Call) -> Result<Self, Decline> {
+        let ([_, src @ ..], [layers, dst @ ..]) = (problem.src_size, problem.dst_size);
+        let stride =
+            problem.planar_stride([3, 3]).filter(|&stride| problem.is_depthwise() && stride <= 2);
+        let stride = stride.ok_or("it is not depthwise and 3 x 3 with stride 1 or 2")?;
+
+        decline_unless(
+            problem.groups.is_multiple_of(call.isa.lanes()),
+            "the channels are not whole vectors",
+        )?;
+        let (images, corner) = (problem.batch * layers, problem.first_window());
+        let values = images * problem.groups * (src[0] * src[1] + dst[0] * dst[1]);
+        Ok(Geometry {
+            images,
+            channels: problem.groups,
+            stride,
+            spreads: problem.transposed && stride > 1,
+            src,
+            dst,
+            corner,
+            streamed: values > STREAMED_VALUES,
+        })
+    }
+
+    /// Where the window of a position begins on an axis. It wraps around in the padding.
+    #[inline(always)]
+    pub(super) fn window_start(&self, axis: usize, position: usize) -> usize {
+        (position * self.stride).wrapping_add_signed(self.corner[axis])
+    }
+
+    /// A position of a deconvolution's result, counted as if no padding had been cut from it.
+    #[inline(always)]
+    pub(super) fn uncut(&self, axis: usize, position: usize) -> usize {
+        position.wrapping_add_signed(self.corner[axis] + 2)
+    }
+
+    /// The values in a line of the source, and in one of the result.
+    #[inline]
+    pub(super) fn line_lens(&self) -> [usize; 2] {
+        [self.src, self.dst].map(|[_, width]| width * self.channels)
+    }
+
+    /// What the lines from `line` on add to those before them, in the source and in the result.
+    pub(super) fn streams(
+        &self,
+        starts: [*const f32; 2],
+        image: usize,
+        line: usize,
+    ) -> [Stream; 2] {
+        let src_line = match self.spreads {
+            true => self.uncut(0, line) / 2,
+            false => self.window_start(0, line - 1).wrapping_add(3),
+        };
+        let lines = [src_line.wrapping_add(image * self.src[0]), image * self.dst[0] + line];
+        [0, 1].map(|side| {
+            Stream(starts[side].wrapping_add(lines[side].wrapping_mul(self.line_lens()[side])))
+        })
+    }
+}
+
+/// Fetches memory in order, at the pace at which a kernel uses it. The hardware does not, because
+/// the kernel comes back to each line of an image once for each vector.
+#[derive(Clone, Copy)]
+pub(super) struct Stream(*const f32);
+
+impl Stream {
+    #[inline(always)]
+    pub(super) fn fetch<S: Simd>(&mut self, simd: S, vectors: usize) {
+        for offset in (0..vectors * S::LANES).step_by(LINE_VALUES) {
+            simd.prefetch(self.0.wrapping_add(offset));
+        }
+        self.0 = self.0.wrapping_add(vectors * S::LANES);
+    }
+}

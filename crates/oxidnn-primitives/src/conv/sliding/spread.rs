@@ -1,0 +1,87 @@
+//! A deconvolution at stride 2, which is also the data gradient of a convolution at stride 2.
+//!
+//! On each axis, every other position of the result meets the filter's middle, and those between
+//! meet both of its ends. A line is written in order, so its memory can be prefetched.
+
+use super::Sliding;
+use super::geometry::{Geometry, Stream};
+use super::kernel::{Block, Target};
+use oxidnn_simd::Simd;
+
+impl Sliding {
+    /// Computes a block of one line.
+    ///
+    /// # Safety
+    /// The block must be writable in `target`.
+    #[inline(always)]
+    pub(super) unsafe fn spread<S: Simd>(
+        &self,
+        simd: S,
+        block: &Block,
+        (src, weights, bias): (&[f32], &[f32], Option<&[f32]>),
+        target: Target,
+        streams: &mut [Stream; 2],
+    ) {
+        let (Geometry { src: [height, _], channels, .. }, zero) = (self.geometry, simd.splat(0.0));
+        let ([line_len, _], panel_width) = (self.geometry.line_lens(), self.panel_width);
+        let y = self.geometry.uncut(0, block.lines.start);
+        let first_x = self.geometry.uncut(1, block.positions.start);
+        // The filter's rows that reach this line, each with its line of the source, or else with none.
+        let rows = [y % 2, y % 2 + 2].map(|row| match y.wrapping_sub(row) / 2 {
+            line if row < 3 && line < height => {
+                (row, &src[(block.image * height + line) * line_len..][..line_len])
+            }
+            _ => (row, &[][..]),
+        });
+
+        let [mut src_ahead, mut dst_ahead] = *streams;
+        for channel in block.channels.clone().step_by(S::LANES) {
+            let taps = &weights[9 * (channel - channel % panel_width) + channel % panel_width..];
+            let mut filter = [[zero; 3]; 2];
+            for (filter, (row, _)) in
+                filter.iter_mut().zip(rows).filter(|(_, row)| !row.1.is_empty())
+            {
+                for (column, weight) in filter.iter_mut().enumerate() {
+                    *weight = simd.load(&taps[(3 * row + column) * panel_width..]);
+                }
+            }
+            let fresh = if let Some(bias) = bias { simd.load(&bias[channel..]) } else { zero };
+            // The last column that an earlier position has met. It wraps around before the first.
+            let mut column = (first_x.div_ceil(2) * channels + channel).wrapping_sub(channels);
+            let mut values = [zero; 2];
+            macro_rules! next_column {
+                () => {
+                    for (value, (_, line)) in values.iter_mut().zip(rows) {
+                        // SAFETY: the position is within the line, and the channels are whole vectors.
+                        *value = if column < line.len() { unsafe { simd.read(line.as_ptr().add(column)) } } else { zero };
+                    }
+                    column = column.wrapping_add(channels);
+                };
+            }
+            macro_rules! add_column {
+                ($sum:expr, $tap:literal) => {
+                    values[1].mul_add(filter[1][$tap], values[0].mul_add(filter[0][$tap], $sum))
+                };
+            }
+
+            next_column!();
+            let mut to = target.start.wrapping_add(channel - block.channels.start);
+            for x in first_x..first_x + block.positions.len() {
+                let mut sum = if x.is_multiple_of(2) {
+                    let from_previous = add_column!(fresh, 2);
+                    next_column!();
+                    src_ahead.fetch(simd, 1);
+                    [add_column!(from_previous, 0)]
+                } else {
+                    [add_column!(fresh, 1)]
+                };
+                dst_ahead.fetch(simd, 1);
+                target.activation.apply(simd, &mut sum);
+                // SAFETY: the caller vouches for this place.
+                unsafe { sum[0].write(to) };
+                to = to.wrapping_add(target.strides[1]);
+            }
+        }
+        *streams = [src_ahead, dst_ahead];
+    }
+}

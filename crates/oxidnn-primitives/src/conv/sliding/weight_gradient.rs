@@ -1,0 +1,167 @@
+//! The weight gradient: one vector of channels slides along a line with its nine sums at hand.
+//! Those lie as `[vector][tap][lane]`.
+
+use super::MAX_SLIDE;
+use super::geometry::{Geometry, Stream};
+
+use crate::conv::backward::WeightProblem;
+use crate::conv::weight_gradient::{MIN_DEPTHWISE_PART, Parts, Tensors};
+use crate::gemm::even_part;
+use crate::memory::Dims;
+use crate::plan::{Call, Choice, Decline, decline_unless};
+use crate::{DataType, MemoryDesc};
+use oxidnn_simd::{Simd, dispatch};
+use std::array;
+use std::ops::Range;
+
+pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
+    let geometry = Geometry::new(&problem.conv, call)?;
+    let Geometry { images, stride, dst: [height, width], .. } = geometry;
+    decline_unless(width > 1, "there is nothing to slide along")?;
+    let (lines, slides) = (images * height, width.div_ceil(MAX_SLIDE));
+    let parts = Parts::new(call, (lines * width / MIN_DEPTHWISE_PART).min(lines));
+    let (weights, len) = (&call.outputs[0], call.outputs[0].element_count());
+    let order = Dims::from_iter(0..weights.rank());
+    let sums = MemoryDesc::blocked(weights.dims(), DataType::F32, &order, &[(0, call.isa.lanes())])
+        .map_err(|_| "the weights are too large")?;
+    parts.choice(problem, call, sums, move |tensors, workers, sums| {
+        workers.for_each_chunk(sums, len, |part, sums, _| {
+            sums.fill(0.0);
+            for line in even_part(lines, 1, parts.count, part) {
+                let line = Line::new(&geometry, tensors, line / height, line % height);
+                let Some(mut line) = line else { continue };
+                for slide in 0..slides {
+                    let positions = even_part(width, 1, slides, slide);
+                    match stride {
+                        1 => {
+                            dispatch!(tensors.isa, |simd| line.slide::<_, 1>(simd, positions, sums))
+                        }
+                        _ => {
+                            dispatch!(tensors.isa, |simd| line.slide::<_, 2>(simd, positions, sums))
+                        }
+                    }
+                }
+            }
+        });
+    })
+}
+
+/// A line of the result's gradient, and the lines of the source under its windows.
+struct Line<'a> {
+    geometry: &'a Geometry,
+    gradients: &'a [f32],
+    /// Another line stands in for padding, and its sums are not kept.
+    rows: [&'a [f32]; 3],
+    inside: [bool; 3],
+    streams: [Stream; 2],
+}
+
+impl<'a> Line<'a> {
+    /// Gives `None` if the windows lie wholly in the padding.
+    fn new(
+        geometry: &'a Geometry,
+        tensors: Tensors<'a>,
+        image: usize,
+        line: usize,
+    ) -> Option<Self> {
+        let (Tensors { src, diff_dst, .. }, [src_len, dst_len]) = (tensors, geometry.line_lens());
+        let rows: [_; 3] = array::from_fn(|row| {
+            let line = geometry.window_start(0, line).wrapping_add(row);
+            (line < geometry.src[0])
+                .then(|| &src[(image * geometry.src[0] + line) * src_len..][..src_len])
+        });
+        let stand_in = rows.into_iter().flatten().next()?;
+        Some(Line {
+            geometry,
+            gradients: &diff_dst[(image * geometry.dst[0] + line) * dst_len..][..dst_len],
+            rows: rows.map(|row| row.unwrap_or(stand_in)),
+            inside: rows.map(|row| row.is_some()),
+            streams: geometry.streams([src.as_ptr(), diff_dst.as_ptr()], image, line + 1),
+        })
+    }
+
+    /// Adds the products of two or more positions to the sums.
+    #[inline(always)]
+    fn slide<S: Simd, const STRIDE: usize>(
+        &mut self,
+        simd: S,
+        positions: Range<usize>,
+        sums: &mut [f32],
+    ) {
+        let Line { geometry, rows, inside, streams: [mut src_ahead, mut dst_ahead], .. } = *self;
+        let (channels, line_len) = (geometry.channels, rows[0].len());
+        let gradients = &self.gradients[positions.start * channels..positions.end * channels];
+        assert!(positions.len() >= 2 && sums.len() == 9 * channels);
+        let first = geometry.window_start(1, positions.start).wrapping_mul(channels);
+
+        for (vector, sums) in sums.chunks_exact_mut(9 * S::LANES).enumerate() {
+            let mut totals = [simd.splat(0.0); 9];
+            for (tap, total) in totals.iter_mut().enumerate() {
+                *total = simd.load(&sums[tap * S::LANES..]);
+            }
+            let (mut column, mut next) = (first.wrapping_add(vector * S::LANES), vector * S::LANES);
+            macro_rules! next_gradient {
+                () => {{
+                    next += channels;
+                    // SAFETY: one is taken for each position, and the channels are whole vectors.
+                    unsafe { simd.read(gradients.as_ptr().add(next - channels)) }
+                }};
+            }
+            // Multiplies the next column of the source by the gradient that meets it in each given
+            // column of the filter.
+            macro_rules! take_column {
+                ($($tap:literal: $gradient:ident),*) => {
+                    if column < line_len {
+                        for row in 0..3 {
+                            // SAFETY: the lines are equally long, and the channels are whole vectors.
+                            let value = unsafe { simd.read(rows[row].as_ptr().add(column)) };
+                            $(totals[3 * row + $tap] = value.mul_add($gradient, totals[3 * row + $tap]);)*
+                        }
+                    }
+                    column = column.wrapping_add(channels);
+                };
+            }
+            macro_rules! fetch {
+                () => {
+                    src_ahead.fetch(simd, STRIDE * STRIDE);
+                    dst_ahead.fetch(simd, 1);
+                };
+            }
+
+            let mut older = next_gradient!();
+            fetch!();
+            take_column!(0: older);
+            if STRIDE == 1 {
+                let mut newer = next_gradient!();
+                fetch!();
+                take_column!(0: newer, 1: older);
+                while next < gradients.len() {
+                    let fresh = next_gradient!();
+                    fetch!();
+                    take_column!(0: fresh, 1: newer, 2: older);
+                    (older, newer) = (newer, fresh);
+                }
+                take_column!(1: newer, 2: older);
+                older = newer;
+            } else {
+                take_column!(1: older);
+                while next < gradients.len() {
+                    let fresh = next_gradient!();
+                    fetch!();
+                    take_column!(0: fresh, 2: older);
+                    take_column!(1: fresh);
+                    older = fresh;
+                }
+            }
+            take_column!(2: older);
+            _ = column;
+
+            for (tap, total) in totals.into_iter().enumerate() {
+                if inside[tap / 3] {
+                    total.store(&mut sums[tap * S::LANES..]);
+                }
+            }
+        }
+        self.streams = [src_ahead, dst_ahead];
+    }
+}
