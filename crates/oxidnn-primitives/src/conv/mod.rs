@@ -59,7 +59,7 @@ pub struct Conv {
 /// How a convolution and its gradients are computed.
 ///
 /// Winograd's algorithm serves 3 × 3 filters at stride 1 without dilation, and is up to three times
-/// as fast. Its relative error is about 1e-6, where the direct algorithm's is 2e-7. One infinite or
+/// as fast. Its relative error is below 1e-5, but above the direct algorithm's. One infinite or
 /// NaN input may turn whole 4 × 4 tiles of the result into NaN, not only the results that it enters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

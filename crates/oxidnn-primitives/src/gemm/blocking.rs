@@ -27,7 +27,7 @@ const SPARE_TASK_WORK: usize = 20 * MIN_TASK_WORK;
 
 /// What it costs, in values read, when two threads write to neighbouring parts of a row and their
 /// prefetchers take each other's cache lines.
-const SHARED_ROW_COST: usize = 512;
+const SHARED_ROW_COST: usize = 2048;
 
 /// The width of the packed panels of a product with this many columns.
 pub(crate) fn panel_width(isa: Isa, columns: usize) -> usize {
@@ -91,8 +91,12 @@ impl Blocking {
 
         // A block reads its rows and its columns, so a square one reads the least for its work.
         let work = [rows, columns, depth.max(16)].into_iter().fold(count, usize::saturating_mul);
-        let per_thread =
-            (work / threads / SPARE_TASK_WORK).clamp(2, if copies { 2 } else { TASKS_PER_THREAD });
+        let per_thread = match copies {
+            true => 2,
+            // Blocks of rows share their weights, which stay warm.
+            false if rows / TASKS_PER_THREAD > columns => TASKS_PER_THREAD,
+            false => (work / threads / SPARE_TASK_WORK).clamp(2, TASKS_PER_THREAD),
+        };
         let wanted =
             if threads == 1 { 1 } else { (work / MIN_TASK_WORK).min(threads * per_thread) };
         let uneven =

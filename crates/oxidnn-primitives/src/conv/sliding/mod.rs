@@ -45,18 +45,14 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
     let wanted =
         values.div_ceil(2 * TASK_ELEMENTS).next_multiple_of(call.threads).min(8 * call.threads);
-    // As in a pointwise layer, so that a thread meets the part that it has just written.
-    let by_channels = images * height * width < channels;
-    let channel_parts = channels.div_ceil(LINE_VALUES);
-    let line_blocks = if by_channels { wanted.div_ceil(channel_parts) } else { wanted }
-        .min(images * height.div_ceil(2));
+    let line_blocks = wanted.min(images * height.div_ceil(2));
     let slides = (if geometry.spreads { width } else { width * stride }).div_ceil(MAX_SLIDE);
     let sliding = Sliding {
         problem: problem.clone(),
         geometry,
         panel_width: panel_width(call.isa, channels),
         line_blocks,
-        channel_blocks: (wanted / line_blocks).min(channel_parts),
+        channel_blocks: (wanted / line_blocks).min(channels.div_ceil(LINE_VALUES)),
         slides,
         slide: width.div_ceil(slides),
     };
