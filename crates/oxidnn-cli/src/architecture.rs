@@ -98,6 +98,7 @@ impl Architecture {
     }
 }
 
+/// Stored models name their weights by the layers' positions, which therefore cannot change.
 fn small(
     [first, second, third]: [usize; 3],
     side: usize,

@@ -70,6 +70,10 @@ impl Output {
     }
 
     pub(super) fn save_model(&self, run: &Run<'_>) -> Result<()> {
+        // The model is written last, so with it the run has ended, and the files are the user's.
+        if self.folder.join(MODEL).exists() && self.folder.join(CONFIG).exists() {
+            return Ok(());
+        }
         // A kill may have come between the last checkpoint and its plot.
         self.save_plot(run)?;
         self.write(CONFIG, run.record.config.as_bytes())?;

@@ -21,7 +21,6 @@ const HELD_OUT_WORDS: [&str; 5] = ["test", "testing", "val", "valid", "validatio
 pub(super) fn read(root: &Path) -> Result<Dataset> {
     let (folders, files): (Vec<_>, Vec<_>) =
         visible_entries(root)?.into_iter().partition(|path| path.is_dir());
-    ensure_not_split(&folders)?;
     // A link within a class is not followed to a class, to what holds the whole set, or in a circle.
     let mut barred = HashSet::<_>::from_iter(root.canonicalize()?.ancestors().map(Path::to_owned));
     barred.extend(folders.iter().flat_map(fs::canonicalize));
@@ -29,8 +28,11 @@ pub(super) fn read(root: &Path) -> Result<Dataset> {
     for folder in &folders {
         let mut seen = HashSet::new();
         let mut is_new = |real: PathBuf| !barred.contains(&real) && seen.insert(real);
-        find_images(folder, &mut is_new, &mut |path| candidates.push((folder, path)))?;
+        find_images(folder, &mut is_new, &mut |path| candidates.push((folder, path)));
     }
+    let mut with_candidates = Vec::from_iter(candidates.iter().map(|(folder, _)| *folder));
+    with_candidates.dedup();
+    ensure_not_split(&with_candidates)?;
     let progress = Progress::new(candidates.len() as u64)?;
     let checksums = parallel::map(Cpu::new()?.threads(), candidates.iter(), |(_, path)| {
         progress.advance(1, "checking the images".to_owned());
@@ -69,7 +71,7 @@ pub(super) fn read(root: &Path) -> Result<Dataset> {
 
 /// The parts would pass for classes, and the run would learn nothing. A class may be named `train`
 /// too, so every name has to be that of a part.
-fn ensure_not_split(folders: &[PathBuf]) -> Result<()> {
+fn ensure_not_split(folders: &[&PathBuf]) -> Result<()> {
     let has_word = |folder: &Path, words: &[&str]| {
         let name = name(folder).to_lowercase();
         name.split(|letter: char| !letter.is_alphabetic()).any(|word| words.contains(&word))
@@ -107,21 +109,22 @@ fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(entries.iter().map(fs::DirEntry::path).collect())
 }
 
+/// What cannot be listed, such as `lost+found`, is skipped.
 fn find_images(
     folder: &Path,
     is_new: &mut dyn FnMut(PathBuf) -> bool,
     found: &mut dyn FnMut(PathBuf),
-) -> Result<()> {
-    for path in visible_entries(folder)? {
+) {
+    let skip = |error: &_| warn(format_args!("skipping a folder: {error:#}"));
+    for path in visible_entries(folder).inspect_err(skip).unwrap_or_default() {
         if path.is_dir() {
-            if is_new(path.canonicalize()?) {
-                find_images(&path, is_new, found)?;
+            if path.canonicalize().is_ok_and(&mut *is_new) {
+                find_images(&path, is_new, found);
             }
         } else if looks_like_image(&path) {
             found(path);
         }
     }
-    Ok(())
 }
 
 /// By its name or its first bytes. Formats that we cannot decode count too, and so get a warning.

@@ -58,7 +58,7 @@ impl Dataset {
         }
     }
 
-    /// Tells one data set from another, in words.
+    /// Tells one data set from another. These words are part of the checkpoint's format.
     pub(super) fn fingerprint(&self) -> String {
         let (images, classes) = (self.len(), self.classes.len());
         format!("{images} images in {classes} classes, checksum {:08x}", self.checksum)

@@ -51,6 +51,7 @@ fn the_parts_of_a_split_data_set_are_not_taken_for_classes() {
     for folder in ["split/seg_Train/cat", "split/val/cat", "photos/train", "photos/test"] {
         sandbox.write(&format!("{folder}/0.png"), &png);
     }
+    sandbox.write("split/labels/all.csv", "0.png,cat");
     sandbox.oxidnn("train --data split").fails_saying(&[
         "not classes",
         "--data split",

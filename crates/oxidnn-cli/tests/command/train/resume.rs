@@ -126,6 +126,10 @@ fn nothing_in_the_folder_is_overwritten() {
     train("--out model --resume").fails_saying(&["config.json", "no checkpoint"]);
     assert!(before == ["trained", "model"].map(|out| contents(&sandbox, out)));
 
+    sandbox.write("trained/config.json", "edited");
+    train("--resume").succeeds();
+    assert_eq!(fs::read(sandbox.path("trained/config.json")).unwrap(), b"edited");
+
     fs::copy(sandbox.path("photos/émeu/n° 2.png"), sandbox.path("photos/émeu/n° 8.png")).unwrap();
     train("--resume").fails_saying(&["other data"]);
     let lock = File::open(sandbox.path("trained/.oxidnn-train.lock")).unwrap();
