@@ -49,7 +49,11 @@ TEST(descriptor_views) {
 
     CHECK(Desc().is_zero() && Desc() == Desc() && pixels != blocked);
     CHECK(f32({2, 1, 3, 4}, tag::nchw) == f32({2, 1, 3, 4}, tag::nhwc));
-    CHECK(filters.reshape({1, 32, 16, 3, 3}).reshape({32, 16, 3, 3}) == filters);
+    const Desc chosen = convolution_forward::primitive_desc(cpu, inference, alg::convolution_direct,
+            f32({1, 16, 5, 5}), f32({32, 16, 3, 3}), f32({1, 32, 3, 3}), {1, 1}, {0, 0}, {0, 0})
+                                .weights_desc();
+    for (const Desc &weights : {filters, chosen})
+        CHECK(weights.reshape({1, 32, 16, 3, 3}).reshape({32, 16, 3, 3}) == weights);
     CHECK(pixels.submemory_desc({1, 20, 3, 4}, {1, 0, 0, 0}) != f32({1, 20, 3, 4}, tag::nhwc));
     for (auto call : std::vector<std::function<void()>>{[&] { pixels.reshape({2, 240}); },
                  [&] { blocked.reshape({2, 2, 10, 3, 4}); }, [&] { pixels.reshape({7}); },

@@ -164,7 +164,11 @@ impl Desc {
 
 impl PartialEq for Desc {
     fn eq(&self, other: &Self) -> bool {
-        self.native == other.native && self.offset == other.offset
+        // Only what a caller can query counts, and not whether a plan chose the layout.
+        let [ours, theirs] = [self, other].map(|desc| {
+            (desc.native.as_ref().map(|native| (native.any(), native.split_blocks())), desc.offset)
+        });
+        ours == theirs
     }
 }
 
