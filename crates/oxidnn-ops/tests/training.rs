@@ -42,6 +42,21 @@ fn a_linear_layer_and_its_squared_error() -> Result<()> {
 }
 
 #[test]
+fn a_parameter_that_is_thawed_later_learns() -> Result<()> {
+    let layer = Linear::from_weights(tensor(&[1, 1], &[1.0]), Some(tensor(&[1], &[0.0])));
+    let weight = parameter(&layer, "weight");
+    weight.set_frozen(true);
+    let mut optimiser = Sgd::new().build(&layer.parameters())?;
+    for want in [1.0, 0.8] {
+        layer.forward(&tensor(&[1, 1], &[2.0]), TRAIN)?.backward()?;
+        optimiser.step(0.1)?;
+        assert_close(&weight.value(), &[want]);
+        weight.set_frozen(false);
+    }
+    Ok(())
+}
+
+#[test]
 fn convolutions_have_the_shapes_and_bounds_of_pytorch() -> Result<()> {
     let (grouped, random) = (ops::Conv::new().groups(2), &mut Random::new(0));
     let transposed = grouped.clone().stride([2]).transposed([1]);

@@ -22,9 +22,27 @@ pub struct Optimiser {
 struct Entry {
     name: String,
     parameter: Parameter,
+    /// A frozen parameter has none until its first gradient.
+    history: Option<History>,
+}
+
+#[derive(Debug)]
+struct History {
     moments: Vec<Parameter>,
-    /// How many updates it has had, if the rule depends on that.
+    /// How many updates there have been, if the rule depends on that.
     steps: Option<Parameter>,
+}
+
+impl History {
+    fn new(rule: UpdateRule, parameter: &Parameter) -> Result<Self> {
+        let zeros =
+            |dims: &[usize], data_type| Tensor::zeros(dims, data_type).map(Parameter::frozen);
+        let moments = rule.moments().iter().map(|_| zeros(parameter.value().dims(), DataType::F32));
+        Ok(History {
+            moments: moments.collect::<Result<_>>()?,
+            steps: (rule == UpdateRule::AdamW).then(|| zeros(&[], DataType::I64)).transpose()?,
+        })
+    }
 }
 
 impl Optimiser {
@@ -33,33 +51,27 @@ impl Optimiser {
         constants: Vec<f64>,
         parameters: &Parameters,
     ) -> Result<Self> {
-        let zeros =
-            |dims: &[usize], data_type| Tensor::zeros(dims, data_type).map(Parameter::frozen);
         let entry = |(name, parameter): (&str, &Parameter)| {
-            let moments =
-                rule.moments().iter().map(|_| zeros(parameter.value().dims(), DataType::F32));
+            let history = (!parameter.is_frozen()).then(|| History::new(rule, parameter));
             Ok(Entry {
                 name: name.to_owned(),
                 parameter: parameter.clone(),
-                moments: moments.collect::<Result<_>>()?,
-                steps: (rule == UpdateRule::AdamW)
-                    .then(|| zeros(&[], DataType::I64))
-                    .transpose()?,
+                history: history.transpose()?,
             })
         };
-        let trained = parameters.iter().filter(|(_, parameter)| !parameter.is_frozen());
-        Ok(Optimiser {
-            op: Update::new(rule),
-            constants,
-            entries: trained.map(entry).collect::<Result<_>>()?,
-        })
+        let entries = parameters.iter().map(entry).collect::<Result<_>>()?;
+        Ok(Optimiser { op: Update::new(rule), constants, entries })
     }
 
     /// Updates each parameter that has a gradient, in place, and takes that gradient away.
     pub fn step(&mut self, learning_rate: f64) -> Result<()> {
         ensure_size("learning rate", learning_rate)?;
-        for Entry { parameter, moments, steps, .. } in &self.entries {
+        for Entry { parameter, history, .. } in &mut self.entries {
             let Some(gradient) = parameter.take_grad() else { continue };
+            let History { moments, steps } = match history {
+                Some(history) => history,
+                None => history.insert(History::new(self.op.rule, parameter)?),
+            };
             let mut settings = [&[learning_rate], &self.constants[..]].concat();
             if let Some(steps) = steps {
                 let count = steps.value().item::<i64>()?.saturating_add(1);
@@ -69,7 +81,7 @@ impl Optimiser {
             let settings = Tensor::from_slice(&[settings.len()], &settings)?;
             Parameter::update_together(
                 &self.op,
-                [parameter].into_iter().chain(moments),
+                [&*parameter].into_iter().chain(&*moments),
                 &[&gradient, &settings],
             )?;
         }
@@ -80,10 +92,11 @@ impl Optimiser {
     /// loading both, a run goes on with the same bits. The names are PyTorch's, as in `fc.bias.exp_avg`.
     pub fn state(&self) -> Parameters {
         self.entries.iter().fold(Parameters::new(), |all, entry| {
-            let moments = self.op.rule.moments().iter().copied().zip(entry.moments.clone());
+            let Some(History { moments, steps }) = &entry.history else { return all };
+            let moments = self.op.rule.moments().iter().copied().zip(moments.clone());
             all.with_part(
                 &entry.name,
-                moments.chain(entry.steps.clone().map(|steps| ("step", steps))).collect(),
+                moments.chain(steps.clone().map(|steps| ("step", steps))).collect(),
             )
         })
     }
