@@ -39,12 +39,14 @@ pub use dispatch::{Operator, Output, compute};
 pub use oxidnn_primitives::{Cpu, DataType, Element, Error, Layout, MemoryDesc, Result};
 pub use tensor::{Tensor, TensorMut};
 
-/// For writing kernels, and for running them without the eager dispatcher, as a model does.
+/// For writing kernels.
 pub mod kernel {
+    #[doc(hidden)]
     pub use crate::device::{Arena, Source};
     pub use crate::dispatch::{
         Attributes, Backend, Call, Gradient, Key, Prepared, Registry, RunArgs, Saved,
     };
+    #[doc(hidden)]
     pub use crate::tensor::{Recorder, Version};
     pub use oxidnn_primitives::{Buffer, BufferMut, Request};
 }

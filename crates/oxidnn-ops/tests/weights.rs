@@ -78,7 +78,9 @@ fn a_mismatch_names_the_tensors_and_changes_nothing() -> Result<()> {
 fn a_cut_or_absent_file_is_an_error() -> Result<()> {
     let file = file_of(&network(1)?)?;
     assert!((0..file.len()).all(|len| Weights::from_bytes(&file[..len]).is_err()));
-    assert!(Weights::read("absent.safetensors").unwrap_err().to_string().contains("absent"));
+    let absent = Weights::read("absent.safetensors").unwrap_err();
+    assert!(absent.to_string().contains("absent"));
+    assert!(matches!(absent, oxidnn_ops::Error::Io { kind: std::io::ErrorKind::NotFound, .. }));
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use std::io;
+
 /// The result of a call into oxidnn.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,6 +27,17 @@ pub enum Error {
         /// What is lacking.
         reason: String,
     },
+    /// A file could not be read or written.
+    #[error("{operation}: {reason}")]
+    #[non_exhaustive]
+    Io {
+        /// The operation that used the file.
+        operation: &'static str,
+        /// What the system gave as the cause.
+        kind: io::ErrorKind,
+        /// The file, and what went wrong.
+        reason: String,
+    },
     /// The system refused an allocation.
     #[error("out of memory: could not allocate {bytes} bytes")]
     #[non_exhaustive]
@@ -40,6 +53,11 @@ impl Error {
         Error::Invalid { operation, reason: reason.into() }
     }
 
+    /// An [`Error::Io`].
+    pub fn io(operation: &'static str, kind: io::ErrorKind, reason: impl Into<String>) -> Self {
+        Error::Io { operation, kind, reason: reason.into() }
+    }
+
     /// An [`Error::Unsupported`].
     pub fn unsupported(operation: &'static str, reason: impl Into<String>) -> Self {
         Error::Unsupported { operation, reason: reason.into() }
@@ -47,6 +65,7 @@ impl Error {
 }
 
 /// Returns an [`Error::Invalid`] for the operation, with a formatted reason, unless the condition holds.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $operation:expr, $($reason:tt)+) => {{

@@ -27,8 +27,10 @@ pub use cpu::{Cpu, ThreadPool};
 pub use error::{Error, Result};
 pub use gemm::{BiasBackward, DataBackward, PostOp, ProductArgs, WeightsBackward};
 pub use half::{bf16, f16};
-pub use memory::{AlignedBytes, Buffer, BufferMut, DataType, Element, Layout, Memory, MemoryDesc};
-pub use oxidnn_simd::Isa;
+#[doc(hidden)]
+pub use memory::AlignedBytes;
+pub use memory::{Buffer, BufferMut, DataType, Element, Layout, Memory, MemoryDesc};
+pub use oxidnn_simd::{Isa, IsaError};
 pub use plan::{Plan, Primitive, Request};
 pub use scalar::Scalar;
 

@@ -94,6 +94,11 @@
 //! # Features
 //!
 //! `rayon` lets the primitives run on rayon's threads.
+//!
+//! # Stability
+//!
+//! What these pages show keeps working in later releases. Hidden items and the `oxidnn-simd` crate
+//! serve oxidnn's own crates, and may change.
 
 #![forbid(unsafe_code)]
 
@@ -102,4 +107,4 @@ pub use oxidnn_ops::*;
 #[doc(inline)]
 pub use oxidnn_ops::{Error as OperatorError, Result as OperatorResult};
 #[doc(inline)]
-pub use {oxidnn_primitives as primitives, oxidnn_simd as simd};
+pub use oxidnn_primitives as primitives;

@@ -221,6 +221,7 @@ impl Prepared {
     }
 
     /// If the output is a view, and so there is nothing to run: the byte of the input's buffer at which it begins.
+    #[doc(hidden)]
     pub fn view_offset(&self) -> Option<usize> {
         match self.work {
             Work::View(offset) => Some(offset),

@@ -58,7 +58,7 @@ type Kernel = Arc<dyn Fn(&Call<'_>) -> Result<Prepared> + Send + Sync>;
 
 /// The kernels of each operator. Extend a copy, and make a device with it.
 ///
-/// A call is offered to the device's back end and then to the plain one; within each, to kernels for
+/// A call is offered to the tuned back end and then to the plain one; within each, to kernels for
 /// its layout and then to those for any; and among equals, to the latest first. A kernel declines by
 /// returning [`Error::Unsupported`].
 #[derive(Clone, Default)]
@@ -90,8 +90,13 @@ impl Registry {
         let kernel: Kernel = Arc::new(move |call| {
             kernel(call.op.downcast_ref().expect("kernels are filed by type"), call)
         });
-        let empty = Entry { type_name: type_name::<Op>(), kernels: Vec::new() };
-        let kernels = &mut self.operators.entry(TypeId::of::<Op>()).or_insert(empty).kernels;
+        self.insert(TypeId::of::<Op>(), type_name::<Op>(), key, kernel);
+    }
+
+    /// Not generic, or the sort would be compiled once for each kernel.
+    fn insert(&mut self, operator: TypeId, type_name: &'static str, key: Key, kernel: Kernel) {
+        let empty = Entry { type_name, kernels: Vec::new() };
+        let kernels = &mut self.operators.entry(operator).or_insert(empty).kernels;
         kernels.insert(0, (key, kernel));
         kernels.sort_by_key(|(key, _)| (key.backend == Backend::Plain, key.layout.is_none()));
     }

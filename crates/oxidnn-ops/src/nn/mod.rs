@@ -41,6 +41,7 @@ use crate::{Operator, Result, Tensor};
 
 /// What a forward pass is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Mode {
     /// Inference. Parameters are constants and nothing changes, so on a placeholder the pass
     /// records a graph.

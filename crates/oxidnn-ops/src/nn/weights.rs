@@ -58,9 +58,11 @@ impl Weights {
     /// Reads a safetensors file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let failed = |reason| Error::invalid(NAME, format!("cannot read {path:?}: {reason}"));
-        match Weights::from_bytes(&fs::read(path).map_err(|error| failed(error.to_string()))?) {
-            Err(Error::Invalid { reason, .. }) => Err(failed(reason)),
+        let failed = |reason| format!("cannot read {path:?}: {reason}");
+        let bytes = fs::read(path)
+            .map_err(|error| Error::io(NAME, error.kind(), failed(error.to_string())))?;
+        match Weights::from_bytes(&bytes) {
+            Err(Error::Invalid { reason, .. }) => Err(Error::invalid(NAME, failed(reason))),
             decoded => decoded,
         }
     }
@@ -94,8 +96,9 @@ impl Weights {
     /// leave a `.partial` file beside it.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        atomic::write(path, &self.to_bytes()?)
-            .map_err(|error| Error::invalid(NAME, format!("cannot write {path:?}: {error}")))
+        atomic::write(path, &self.to_bytes()?).map_err(|error| {
+            Error::io(NAME, error.kind(), format!("cannot write {path:?}: {error}"))
+        })
     }
 
     /// The tensor with this name.

@@ -11,7 +11,7 @@ const NAME: &str = "gather";
 /// Picks indices of one axis, as an embedding picks rows of its table.
 ///
 /// The inputs are data of any type, and indices as `i64` or `i32`, whose axes take the place of that
-/// axis. A negative index counts from the end, and one outside the axis is an error.
+/// axis. A negative index counts from the end, and one outside the axis is an error. It has no gradient.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Gather {

@@ -198,6 +198,7 @@ impl Tensor {
 
     /// Names these very values: tensors with equal versions and descriptors are equal, and a write
     /// changes the version. A placeholder has none.
+    #[doc(hidden)]
     pub fn version(&self) -> Option<Version> {
         let Content::Stored(storage, offset) = &self.content else { return None };
         Some(storage.version(*offset))

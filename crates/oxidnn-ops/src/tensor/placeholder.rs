@@ -25,6 +25,7 @@ pub trait Recorder: Send + Sync {
 impl Tensor {
     /// A tensor with dimensions and a type but no values, which the recorder knows by `number`.
     /// Reading it is an [`Error::Unsupported`](crate::Error::Unsupported).
+    #[doc(hidden)]
     pub fn placeholder(
         device: &Device,
         desc: &MemoryDesc,
@@ -40,6 +41,7 @@ impl Tensor {
     }
 
     /// The number by which its recorder knows this tensor, if it is a placeholder.
+    #[doc(hidden)]
     pub fn placeholder_number(&self) -> Option<usize> {
         self.recorder().map(|(_, number)| number)
     }

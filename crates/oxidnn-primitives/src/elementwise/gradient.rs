@@ -15,6 +15,7 @@ const SATURATED: f32 = 1000.0;
 impl Eltwise {
     /// Whether the gradient can be computed from the result, so that the source need not be kept.
     /// See [`UnaryBackward::reading_dst`](crate::UnaryBackward::reading_dst).
+    #[doc(hidden)]
     pub fn gradient_follows_from_dst(self) -> bool {
         use Eltwise::*;
         match self {

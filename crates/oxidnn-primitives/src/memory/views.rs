@@ -122,6 +122,7 @@ impl MemoryDesc {
 
     /// The tensor whose elements are this one's inner blocks, with its strides still counted in
     /// elements, and the `(axis, size)` of those blocks, outermost first.
+    #[doc(hidden)]
     pub fn split_blocks(&self) -> (Self, &[(usize, usize)]) {
         let count = |axis: usize| self.dims[axis].div_ceil(self.block_size(axis));
         let dims = (0..self.rank()).map(count).collect();
@@ -130,6 +131,7 @@ impl MemoryDesc {
 
     /// The inverse of [`MemoryDesc::split_blocks`]: the tensor of `dims` whose `blocks` lie as the
     /// elements of this unblocked one. A view of a blocked tensor is one of its blocks, joined again.
+    #[doc(hidden)]
     pub fn join_blocks(&self, dims: &[usize], blocks: &[(usize, usize)]) -> Result<Self> {
         let order = Dims::from_iter(0..dims.len());
         let dense = MemoryDesc::blocked(dims, self.data_type, &order, blocks)?;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 impl Plan {
     /// Plans a kernel that knows only row-major buffers, no 16-bit floats, and no request but to
     /// write. The plan converts from and to the descriptors given, with `f32` for `f16` and `bf16`.
+    #[doc(hidden)]
     pub fn from_fn(
         name: &'static str,
         cpu: &Cpu,

@@ -137,6 +137,7 @@ impl<P: Primitive> Plan<P> {
 impl Plan {
     /// Like [`Plan::new`], for code that treats all primitives alike: each of `outputs` that has a
     /// layout sets that of the output in its position.
+    #[doc(hidden)]
     pub fn with_outputs(
         descriptor: &impl Primitive,
         cpu: &Cpu,

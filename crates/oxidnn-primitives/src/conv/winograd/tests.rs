@@ -84,7 +84,7 @@ fn the_relative_error_is_below_1e_5() {
         let cpu = &testing::cpus()[0];
         let plans = implementations(descriptor, cpu, &[]);
         assert_eq!(plans[0].implementation(), "winograd4x4");
-        // The direct algorithm is ten times as exact, and much quicker than the reference.
+        // The direct algorithm is more exact, and much quicker than the reference.
         let [got, want] = [0, plans.len() - 2]
             .map(|index| Check::within(0.0).results(&plans[index], cpu, &[]).remove(0));
         let error: f64 = got.iter().zip(&want).map(|(got, want)| (got - want).powi(2)).sum();
