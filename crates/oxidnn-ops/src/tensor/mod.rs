@@ -89,6 +89,7 @@ impl Tensor {
     }
 
     /// Lets `fill` write the row-major elements in native byte order, as from a file, with no copy.
+    /// They are zeros until then.
     pub fn filled<E: From<Error>>(
         dims: &[usize],
         data_type: DataType,
