@@ -19,7 +19,7 @@ Input: TypeAlias = SupportsDLPack | ArrayLike
 
 
 def lendable(value: Input) -> Any:
-    """An object with DLPack and a shape. It is `value` itself, unless that is a list or a number,
+    """An object with DLPack. It is `value` itself, unless that is a list or a number,
     or has a byte order or an alignment that DLPack cannot describe."""
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return value
@@ -29,6 +29,11 @@ def lendable(value: Input) -> Any:
     if array.dtype.isnative and array.flags.aligned:
         return array
     return array.astype(array.dtype.newbyteorder("="))
+
+
+def shape_of(value: Input) -> tuple[int, ...]:
+    array = lendable(value)
+    return tuple((array if hasattr(array, "shape") else np.from_dlpack(array)).shape)
 
 
 def capsule(value: Input) -> Any:

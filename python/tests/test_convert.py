@@ -58,6 +58,21 @@ def test_a_copy_is_converted_and_has_its_own_weights(duplicate: Callable[[Any], 
     assert model[0].weight.grad is None and second[0].weight.grad is not None
 
 
+def test_a_returned_feature_map_is_the_one_that_was_used() -> None:
+    def with_features(x: Tensor, layers: nn.Module) -> tuple[Tensor, Tensor]:
+        features = layers(x)
+        return features.square().sum(), features
+
+    score, features = convert(Function(with_features, block()))(torch.randn(IMAGE))
+    assert type(features) is Tensor and features.is_contiguous()
+    assert error(torch.autograd.grad(score, features)[0], 2 * features) < 1e-6
+
+
+def test_a_gradient_without_memory() -> None:
+    model, input = Function(lambda x, conv: conv(x).sgn(), nn.Conv2d(4, 4, 1)), torch.randn(IMAGE)
+    assert_same(passes(converted_copy(model), input), passes(model, input))
+
+
 def test_a_model_is_freed_at_once() -> None:
     model = convert(block())
     model(torch.randn(IMAGE)).sum().backward()
@@ -100,6 +115,23 @@ def written_through_a_view(x: Tensor, conv: nn.Module) -> Tensor:
     return out
 
 
+def written_through_a_reshape(x: Tensor) -> Tensor:
+    x.flatten(1)[:, :5] *= 3
+    return x
+
+
+def written_after_contiguous(x: Tensor) -> Tensor:
+    pixels = x.permute(0, 2, 3, 1).contiguous()
+    pixels += 1
+    return x * pixels.permute(0, 3, 1, 2)
+
+
+def dropped_and_then_moved(x: Tensor) -> Tensor:
+    torch.manual_seed(0)
+    dropped = checkpoint(lambda x: F.dropout(x).sin(), x, use_reentrant=False)
+    return dropped.flatten(1) + x.view(2, -1)
+
+
 class Doubled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor) -> Tensor:
@@ -132,6 +164,9 @@ MODELS: dict[str, Callable[[], nn.Module]] = {
         written_after_reading, nn.AdaptiveAvgPool2d(1), nn.Linear(6, 6).requires_grad_(False)
     ),
     "written through a view": lambda: Function(written_through_a_view, nn.Conv2d(4, 4, 1)),
+    "written through a reshape": after_conv(written_through_a_reshape),
+    "written after contiguous": after_conv(written_after_contiguous),
+    "dropped and then moved": after_conv(dropped_and_then_moved),
     "view": after_conv(lambda x: x.view(2, -1)),
     "view after relu and add": after_conv(lambda x: (F.relu(x) + x).view(x.size(0), -1)),
     "view after cat": after_conv(lambda x: torch.cat([x, x], 1).view(2, -1)),

@@ -15,6 +15,7 @@ from comparing import error
 from oxidnn import ops
 
 X, C = (2, 4, 7, 6), (4,)
+AFFINE = {"weight": torch.tensor([1.0, -2, 3, 0.5]), "bias": torch.tensor([0.0, 4, -1, 2])}
 SAME_NAME = ["relu", "relu6", "elu", "selu", "gelu", "silu", "mish", "leaky_relu", "softplus"]
 # Our function's name and keywords, PyTorch's function, and the shapes of the inputs.
 CASES: list[tuple[str, dict[str, Any], Callable[..., Any], list[tuple[int, ...]]]] = [
@@ -32,8 +33,8 @@ CASES: list[tuple[str, dict[str, Any], Callable[..., Any], list[tuple[int, ...]]
     ("resize", {"size": 9, "mode": "linear", "align_corners": True}, lambda x: F.interpolate(x, 9, None, "bilinear", True), [X]),
     ("linear", {}, F.linear, [X, (3, 6), (3,)]),
     ("matmul", {}, torch.matmul, [X, (4, 6, 5)]),
-    ("batch_norm", {}, lambda x, *a: F.batch_norm(x, None, None, *a, True), [X, C, C]),
-    ("batch_norm", {"mean": np.ones(4, "f"), "variance": np.full(4, 3, "f"), "eps": 1}, lambda x, w, b: (x - 1) / 2 * w[:, None] + b[:, None], [X[:3], C, C]),
+    ("batch_norm", AFFINE, lambda x: F.batch_norm(x, None, None, *AFFINE.values(), True), [X]),
+    ("batch_norm", {"mean": np.ones(4, "f"), "variance": np.full(4, 3, "f"), "eps": 1, **AFFINE}, lambda x: F.batch_norm(x, torch.ones(C), torch.full(C, 3.0), *AFFINE.values(), eps=1), [X[:3]]),
     ("layer_norm", {"axis": 2}, lambda x, *a: F.layer_norm(x, X[2:], *a), [X, X[2:], X[2:]]),
     ("layer_norm", {"bias": np.ones(6, "f")}, lambda x: F.layer_norm(x, [6]) + 1, [X]),
     ("local_response_norm", {"size": 2, "alpha": 1}, lambda x: F.local_response_norm(x, 2, 1), [X]),
@@ -49,9 +50,10 @@ CASES: list[tuple[str, dict[str, Any], Callable[..., Any], list[tuple[int, ...]]
     ("reduce", {"how": "l2"}, torch.norm, [X]),
     ("take", {"indices": [-1, 0], "axis": 1}, lambda x: x[:, [-1, 0]], [X]),
     ("clip", {"max": 0.5}, lambda x: x.clamp(max=0.5), [X]),
-    ("gelu", {"approximate": True}, partial(F.gelu, approximate="tanh"), [X]),
+    ("gelu", {"approximate": "tanh"}, partial(F.gelu, approximate="tanh"), [X]),
     ("hard_sigmoid", {}, F.hardsigmoid, [X]),
     ("hard_swish", {}, F.hardswish, [X]),
+    ("prelu", {}, F.prelu, [(2, 4, 3, 4), C]),
     ("prelu", {}, lambda x, slopes: F.prelu(x, slopes.flatten()), [X, (4, 1, 1)]),
     *((name, {}, getattr(F, name), [X]) for name in SAME_NAME),
     *((name, {}, getattr(torch, name), [X]) for name in ["sigmoid", "tanh", "exp", "log", "erf"]),
@@ -74,6 +76,11 @@ def test_operator(
 def test_every_operator_is_tested_and_documented() -> None:
     assert {case[0] for case in CASES} | {"concatenate", "top_k"} == set(ops.__all__)
     assert all(getattr(ops, name).__doc__ for name in ops.__all__)
+
+
+def test_gelu_refuses_an_unknown_approximation() -> None:
+    with pytest.raises(ValueError, match="'none' or 'tanh'"):
+        ops.gelu(np.ones(2, "f"), approximate=True)
 
 
 def test_top_k() -> None:
@@ -159,6 +166,7 @@ class Legacy:
 def test_a_legacy_producer() -> None:
     array = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
     assert ops.relu(Legacy(array)).tolist() == [[0, 0, 0], [0, 1, 2]]
+    assert ops.reduce(Legacy(array), "sum") == -3
     with pytest.raises(BufferError, match="not the CPU"):
         ops.relu(Legacy(array, device_type=2))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from oxidnn._arguments import Array, Input, lendable, size
+from oxidnn._arguments import Array, Input, shape_of, size
 from oxidnn._native import Operator
 from oxidnn.ops._run import optional, run, run_all
 
@@ -27,7 +27,7 @@ def reduce(
 ) -> Array:
     """Combines the values along some axes, or along all. The result has the type of `x`."""
     if axis is None:
-        axis = range(len(lendable(x).shape))
+        axis = range(len(shape_of(x)))
     axes = tuple(axis) if isinstance(axis, Iterable) else (axis,)
     reduced = run(Operator.reduce(how, axes), x)
     return reduced if keepdims else reduced.squeeze(axes)

@@ -1,10 +1,11 @@
 """Functions of each element. None of them hides a NaN."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
-from oxidnn._arguments import Array, Input, lendable
+from oxidnn._arguments import Array, Input, lendable, shape_of
 from oxidnn._native import Operator
 from oxidnn.ops._run import run
 
@@ -48,7 +49,9 @@ def leaky_relu(x: Input, *, slope: float = 0.01) -> Array:
 
 
 def prelu(x: Input, slopes: Input) -> Array:
-    """`leaky_relu` with an array of slopes, which broadcasts by NumPy's rules."""
+    """`leaky_relu` with an array of slopes, which broadcasts. A vector has one for each channel."""
+    if len(shape_of(slopes)) == 1 and (spatial_axes := len(shape_of(x)) - 2) > 0:
+        slopes = np.from_dlpack(lendable(slopes)).reshape(-1, *[1] * spatial_axes)
     return _binary("prelu", x, slopes)
 
 
@@ -62,9 +65,11 @@ def selu(x: Input) -> Array:
     return _unary("selu", x)
 
 
-def gelu(x: Input, *, approximate: bool = False) -> Array:
+def gelu(x: Input, *, approximate: Literal["none", "tanh"] = "none") -> Array:
     """`x / 2 * (1 + erf(x / √2))`, or its approximation by `tanh`."""
-    return _unary("gelu_tanh" if approximate else "gelu", x)
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"approximate should be 'none' or 'tanh', but is {approximate!r}")
+    return _unary("gelu_tanh" if approximate == "tanh" else "gelu", x)
 
 
 def sigmoid(x: Input) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oxidnn._arguments import Array, Input, lendable
+from oxidnn._arguments import Array, Input, shape_of
 from oxidnn._arguments import size as checked_size
 from oxidnn._native import Operator
 from oxidnn.ops._run import optional, run
@@ -10,9 +10,9 @@ from oxidnn.ops._run import optional, run
 
 def batch_norm(
     x: Input,
+    *,
     weight: Input,
     bias: Input,
-    *,
     mean: Input | None = None,
     variance: Input | None = None,
     axis: int = 1,
@@ -38,7 +38,7 @@ def layer_norm(
 ) -> Array:
     """Normalises over the axes from `axis` on, whose shape `weight` and `bias` have."""
     if weight is None and bias is not None:
-        weight = np.ones(lendable(bias).shape, np.float32)
+        weight = np.ones(shape_of(bias), np.float32)
     return run(Operator.layer_norm(axis, eps), x, *optional(weight), *optional(bias))
 
 

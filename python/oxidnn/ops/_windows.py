@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
-from oxidnn._arguments import Array, Input, Sizes, lendable, per_axis
+from oxidnn._arguments import Array, Input, Sizes, per_axis, shape_of
 from oxidnn._arguments import size as checked_size
 from oxidnn._native import Operator
 from oxidnn.ops._run import optional, run
@@ -12,7 +12,7 @@ Padding: TypeAlias = int | Sequence[int | tuple[int, int]] | Literal["same"]
 
 
 def _spatial_axes(x: Input) -> int:
-    shape = tuple(lendable(x).shape)
+    shape = shape_of(x)
     if not 3 <= len(shape) <= 5:
         raise ValueError(f"expected [batch, channels] and 1 to 3 spatial axes, but got {shape}")
     return len(shape) - 2

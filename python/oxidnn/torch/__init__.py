@@ -16,9 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_any_only, tree_map_only
 
-from oxidnn.torch import _report
-from oxidnn.torch._activation import Activation, to_plain
-from oxidnn.torch._support import obstacle
+from oxidnn.torch import _activation, _report, _support
 
 __all__ = ["convert", "fallbacks", "revert"]
 
@@ -90,18 +88,19 @@ def _enter_layer(layer: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...
         return None
     input, *others = arguments
     with torch._C.DisableTorchFunctionSubclass():
-        reason = obstacle(input)
+        reason = _support.obstacle(input)
         _report.enter(layer, reason or "it calls no function that oxidnn has")
-        if reason or isinstance(input, Activation):
+        if reason or isinstance(input, _activation.Activation):
             return None
-        return (input.as_subclass(Activation), *others)
+        return (input.as_subclass(_activation.Activation), *others)
 
 
 def _leave_model(model: nn.Module, arguments: tuple[Any, ...], output: Any) -> Any:
     """A caller who passes contiguous tensors gets plain, contiguous ones. Another may count on
     getting channels-last back, and so keeps the class whose views work either way."""
-    if torch.compiler.is_compiling() or not tree_any_only(Activation, lambda _: True, output):
+    ours = _activation.Activation
+    if torch.compiler.is_compiling() or not tree_any_only(ours, lambda _: True, output):
         return None
     if tree_any_only(Tensor, lambda tensor: not tensor.is_contiguous(), arguments):
         return None
-    return tree_map_only(Activation, to_plain, output)
+    return tree_map_only(ours, _activation.to_plain, output)

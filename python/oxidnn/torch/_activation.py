@@ -18,8 +18,20 @@ from oxidnn.torch._support import Declined, Ordinary
 
 # They fail on a layout that does not suit them.
 _VIEWS = {Tensor.view, Tensor.view_as, torch.view_as_complex}
+# They copy from a layout that does not suit them, so writes to the result would be lost.
+_RESHAPES = {
+    Tensor.reshape,
+    Tensor.reshape_as,
+    Tensor.flatten,
+    Tensor.ravel,
+    torch.reshape,
+    torch.flatten,
+    torch.ravel,
+}
+# They draw random numbers in the order of memory, which a checkpoint must find the same both times.
+_DROPOUTS = {F.dropout, F.alpha_dropout}
 # Their callers may count on the layout that PyTorch would have chosen.
-_STRIDES = {Tensor.stride, Tensor.as_strided, torch.as_strided}
+_STRIDES = {Tensor.stride, Tensor.as_strided, torch.as_strided, torch.rand_like, torch.randn_like}
 # They run hooks and checkpointed layers, for which this class must stay in force.
 _BACKWARD = {Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 # Their results exist already.
@@ -57,8 +69,13 @@ class Activation(Ordinary):
                 return result
             if func in _VIEWS and args:
                 result = _view(func, args, kwargs)
+            elif func in _RESHAPES and args:
+                result = _reshape(func, args, kwargs)
+            elif func is Tensor.contiguous and not kwargs and _is_contiguous_by_chance(args[0]):
+                result = args[0].clone()
             else:
-                if func in _STRIDES and args and not torch.compiler.is_compiling():
+                drops = func in _DROPOUTS and kwargs["training"] and kwargs["p"] > 0
+                if (drops or func in _STRIDES) and args and not torch.compiler.is_compiling():
                     _make_contiguous(args[0])
                 result = func(*args, **kwargs)
             if func not in _FIELDS:
@@ -87,8 +104,11 @@ def _uncompiled(*arguments: Any) -> Any:
 
 
 def to_plain(tensor: Activation) -> Tensor:
-    """A contiguous `torch.Tensor` with its values and its history."""
-    return _with_class(tensor.contiguous(), Tensor)
+    """Makes it a contiguous `torch.Tensor`. Only a view is copied, since a copy is not what the
+    model's other outputs were computed from."""
+    with torch._C.DisableTorchFunctionSubclass():
+        _make_contiguous(tensor)
+        return _with_class(tensor.contiguous(), Tensor)
 
 
 def _with_class(tensor: Tensor, kind: type[Tensor]) -> Tensor:
@@ -119,10 +139,19 @@ def _on_oxidnn(
         return None
 
 
-def _make_contiguous(tensor: object) -> None:
-    """Moves the tensor's own values, so that writes through later views of it still reach it."""
+def _make_contiguous(tensor: object) -> bool:
+    """Moves the tensor's own values, so that writes through later views of it still reach it.
+    Says whether it did."""
     if isinstance(tensor, Activation) and tensor._base is None and not tensor.is_contiguous():
         tensor.data = tensor.detach().contiguous()
+        return True
+    return False
+
+
+def _is_contiguous_by_chance(tensor: Tensor) -> bool:
+    """As `x.permute(0, 2, 3, 1)` is, which in PyTorch `contiguous` would copy."""
+    base = tensor._base
+    return base is not None and tensor.is_contiguous() and not base.is_contiguous()
 
 
 def _view(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -130,6 +159,12 @@ def _view(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
         return function(*args, **kwargs)
     _make_contiguous(args[0])
     return function(args[0].contiguous(), *args[1:], **kwargs)
+
+
+def _reshape(function: Callable[..., Tensor], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    result = function(*args, **kwargs)
+    is_copy = not torch._C._is_alias_of(result, args[0])
+    return function(*args, **kwargs) if is_copy and _make_contiguous(args[0]) else result
 
 
 @contextmanager

@@ -33,7 +33,8 @@ def obstacle(*tensors: Tensor) -> str | None:
             return f"a tensor is on {tensor.device}"
         if tensor.dtype != torch.float32:
             return f"a tensor is {tensor.dtype}"
-        if tensor.is_nested or not torch._C._has_storage(tensor) or tensor.is_neg():
+        is_lazy = tensor.is_neg() or tensor._is_zerotensor()
+        if is_lazy or tensor.is_nested or not torch._C._has_storage(tensor):
             return "a tensor is not a plain array in memory"
         if tensor.numel() == 0:
             return "a tensor is empty"
