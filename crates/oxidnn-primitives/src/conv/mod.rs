@@ -158,8 +158,8 @@ impl Problem {
         (one_layer && fits && rows.stride == columns.stride).then_some(rows.stride)
     }
 
-    /// The row and column of the source at which the first window begins. A deconvolution must have
-    /// stride 1, and its filters count as mirrored.
+    /// The row and column of the source at which the first window begins. A deconvolution counts as
+    /// a convolution with mirrored filters, over a source that is spread out by its stride.
     fn first_window(&self) -> [isize; 2] {
         [self.window[1], self.window[2]].map(|axis| {
             let pad = axis.pad_begin as isize;

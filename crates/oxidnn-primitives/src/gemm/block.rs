@@ -1,7 +1,7 @@
 //! The loop nest around the microkernel.
 
 use super::microkernel::{self, Prefetch, Product, ROWS, Segment, Tiles, UNROLL, ZEROS};
-use super::{Activation, Destination};
+use super::{Activation, Destination, is_wide};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
 use smallvec::SmallVec;
@@ -183,14 +183,14 @@ pub(crate) unsafe fn multiply_block(
         }
         None => &ZEROS[..width],
     };
-    // The microkernel stores whole vectors, so a ragged block is finished from scratch memory.
-    let in_registers = destination.in_registers().filter(|_| columns == width);
+    // Where the microkernel stores whole vectors, a ragged block is finished from scratch memory.
+    let in_registers = destination.in_registers().filter(|_| columns == width || is_wide(isa));
     let sum_offsets = array::from_fn(|row| row * width);
 
     // Near-equal tiles, because one with few rows is bound by latency.
     let tiles = block.rows.div_ceil(microkernel::tile_rows(isa, block.panel_width));
     let (least_rows, longer_tiles) = (block.rows / tiles, block.rows % tiles);
-    let extent = (width / block.panel_width, width % block.panel_width / isa.lanes());
+    let extent = |columns: usize| (columns / block.panel_width, columns % block.panel_width);
     let mut rows = TileRows::default();
     for stretch in 0..block.stretches {
         let (panels, steps) = operands.begin(stretch);
@@ -234,7 +234,7 @@ pub(crate) unsafe fn multiply_block(
                     src_shift: repeat * rows.src_stride,
                     panels: &panels,
                     panel_width: block.panel_width,
-                    extent,
+                    extent: extent(width),
                     ahead: ahead.map(|ahead| Prefetch { start: ahead.at(done, 0), ..ahead }),
                     start: if stretch == 0 {
                         (first_values.as_ptr(), 0)
@@ -251,6 +251,7 @@ pub(crate) unsafe fn multiply_block(
                     (tiles.residual, tiles.activation) =
                         (finish.residual.unwrap_or_default(), finish.activation);
                     (tiles.dst_offsets, tiles.dst_stride) = (&rows.dst_offsets, rows.dst_stride);
+                    tiles.extent = extent(columns);
                     tiles.dst = destination.start_for(
                         &rows.dst_offsets[..count],
                         (at_once - 1) * rows.dst_stride + columns,

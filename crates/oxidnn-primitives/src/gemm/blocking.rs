@@ -1,10 +1,11 @@
 //! Cutting a product into blocks that suit the caches and the threads.
 //!
-//! The sizes were measured on a Zen 3 core (32 KiB first cache, 512 KiB second), with the layers of
-//! ResNet and MobileNet. None of them changes a result: each element's sum is one chain, in order.
+//! The sizes were measured with the layers of ResNet and MobileNet, on Zen 3 (32 KiB first cache,
+//! 512 KiB second) and for AVX-512 on Skylake. None of them changes a result: each element's sum is
+//! one chain, in order.
 
-use super::ROWS;
 use super::block::DELIVERED_SUMS;
+use super::{ROWS, is_wide};
 use crate::Isa;
 use std::ops::Range;
 
@@ -12,6 +13,8 @@ use std::ops::Range;
 pub(crate) const MAX_DEPTH: usize = 768;
 /// The most weights that a block holds at a time: half of the second cache.
 const BLOCK_WEIGHTS: usize = 64 * 1024;
+/// Skylake's cores slow each other when they pass over many of the same weights again and again.
+const WIDE_BLOCK_WEIGHTS: usize = 32 * 1024;
 /// A block that copies its factors needs room for the originals too.
 const COPYING_BLOCK_WEIGHTS: usize = 40 * 1024;
 /// The most sums that wait for the next stretch.
@@ -31,9 +34,10 @@ const SHARED_ROW_COST: usize = 2048;
 
 /// The width of the packed panels of a product with this many columns.
 pub(crate) fn panel_width(isa: Isa, columns: usize) -> usize {
-    let vectors = columns.div_ceil(isa.lanes());
-    // As two and one, a third of the work would be in tiles that are bound by their loads.
-    isa.lanes() * if vectors == 3 { 3 } else { vectors.min(isa.registers() / 8) }
+    let (vectors, widest) = (columns.div_ceil(isa.lanes()), isa.registers() / 8);
+    // Three at a time, if that spares a last panel of one or two, whose tiles are bound by their loads.
+    let in_threes = vectors == 3 || (widest == 4 && matches!(vectors, 5 | 6 | 9));
+    isa.lanes() * if in_threes { 3 } else { vectors.min(widest) }
 }
 
 /// Part `index` of `0..len`, cut into `parts` nearly equal parts at multiples of `unit`.
@@ -76,6 +80,7 @@ impl Blocking {
         let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(panel_width));
         let (weights, sums) = match copies {
             true => (COPYING_BLOCK_WEIGHTS, COPYING_BLOCK_SUMS),
+            false if is_wide(isa) => (WIDE_BLOCK_WEIGHTS, BLOCK_SUMS),
             false => (BLOCK_WEIGHTS, BLOCK_SUMS),
         };
         let panels_per_block = ((weights / stretch.max(1)).min(MAX_DEPTH) / panel_width).max(1);

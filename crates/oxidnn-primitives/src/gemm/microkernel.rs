@@ -14,6 +14,12 @@ pub(super) fn tile_rows(isa: Isa, panel_width: usize) -> usize {
     (isa.registers() * 3 / 4 * isa.lanes() / panel_width).min(ROWS)
 }
 
+/// Whether it is AVX-512, or the portable set that stands for it in the tests. Only there does a
+/// masked store cost no more than a plain one, and its cores' caches suit other block sizes.
+pub(crate) fn is_wide(isa: Isa) -> bool {
+    isa.lanes() == MAX_LANES
+}
+
 /// No panel is wider.
 pub(crate) const MAX_PANEL_WIDTH: usize = 4 * MAX_LANES;
 
@@ -61,7 +67,8 @@ pub(super) struct Tiles<'a> {
     pub(super) src_shift: usize,
     pub(super) panels: &'a super::Panels,
     pub(super) panel_width: usize,
-    /// The whole panels, and the vectors of a narrower one after them.
+    /// The whole panels, and the columns of a narrower one after them. Only where [`is_wide`] may
+    /// those end within a vector.
     pub(super) extent: (usize, usize),
     pub(super) ahead: [Prefetch; 2],
     /// What the sums start from, and the distance between its rows.
@@ -105,9 +112,7 @@ fn fetch<S: Simd>(simd: S, start: *const f32, bytes: usize) {
 #[inline]
 pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
     let (whole, rest) = tiles.extent;
-    for (panels, width) in
-        [(0..whole, tiles.panel_width), (whole..whole + rest.min(1), rest * isa.lanes())]
-    {
+    for (panels, width) in [(0..whole, tiles.panel_width), (whole..whole + rest.min(1), rest)] {
         if !panels.is_empty() {
             // SAFETY: the caller's promise is passed on.
             dispatch!(isa, |simd| unsafe { select_shape(simd, tiles, width, panels) });
@@ -130,7 +135,7 @@ unsafe fn select_shape<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels
             }
         };
     }
-    let kernel = match width / S::LANES {
+    let kernel = match width.div_ceil(S::LANES) {
         1 => by_rows!(1),
         2 => by_rows!(2),
         // A constant condition keeps the shapes that would spill from being compiled at all.
@@ -143,7 +148,7 @@ unsafe fn select_shape<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels
         }
     };
     // SAFETY: the caller's promise is passed on.
-    unsafe { kernel(simd, tiles, panels) }
+    unsafe { kernel(simd, tiles, panels, (width - 1) % S::LANES + 1) }
 }
 
 /// Each shape is a function of its own, so that it has all the registers to itself.
@@ -161,6 +166,7 @@ unsafe fn register_tile<
     simd: S,
     tiles: &Tiles<'_>,
     panels: Range<usize>,
+    last_lanes: usize,
 ) {
     simd.enter(
         #[inline(always)]
@@ -181,7 +187,7 @@ unsafe fn register_tile<
                             };
                             accumulate(simd, tiles, &at, advance, &mut sums);
                         }
-                        store(simd, tiles, at.dst_shift, sums);
+                        store(simd, tiles, at.dst_shift, last_lanes, sums);
                     }
                     at.next_panel(tiles, V * S::LANES);
                 }
@@ -331,24 +337,34 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
     simd: S,
     tiles: &Tiles<'_>,
     shift: usize,
+    last_lanes: usize,
     mut sums: [[F32<S>; V]; M],
 ) {
     let (dst, offsets) = (tiles.dst.wrapping_add(shift), *tiles.dst_offsets);
+    let whole = if S::LANES == MAX_LANES { V - 1 } else { V };
     if !tiles.residual.is_null() {
         for row in 0..M {
-            // SAFETY: the caller vouches for the residual as for `dst`.
-            let residual: [_; V] =
-                unsafe { read_vectors(simd, tiles.residual.add(shift).add(offsets[row])) };
             for vector in 0..V {
-                sums[row][vector] += residual[vector];
+                let from = tiles.residual.wrapping_add(shift + offsets[row] + vector * S::LANES);
+                // SAFETY: the caller vouches for the residual as for `dst`.
+                sums[row][vector] += unsafe {
+                    if vector < whole {
+                        simd.read(from)
+                    } else {
+                        simd.read_partial(from, last_lanes)
+                    }
+                };
             }
         }
     }
     tiles.activation.apply(simd, sums.as_flattened_mut());
     for row in 0..M {
-        for (index, sum) in sums[row].iter().enumerate() {
-            // SAFETY: the caller vouches for `V` vectors in each row of `dst`.
-            unsafe { sum.write(dst.add(offsets[row] + index * S::LANES)) };
+        for (vector, sum) in sums[row].iter().enumerate() {
+            let to = dst.wrapping_add(offsets[row] + vector * S::LANES);
+            // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
+            unsafe {
+                if vector < whole { sum.write(to) } else { sum.write_partial(to, last_lanes) }
+            };
         }
     }
 }

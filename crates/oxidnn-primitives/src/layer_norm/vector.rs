@@ -24,14 +24,19 @@ impl<S: Simd> Moments<S> {
     fn new(panel: &Panel<S>, src: &[f32], len: f32, epsilon: f32) -> Self {
         let (simd, zero) = (panel.simd, panel.simd.splat(0.0));
         let mut rough_mean = zero;
-        let [mut correction, mut variance] = about(panel, src, len, rough_mean);
+        // Division is slow enough to count in a short line, and only the second pass needs it exact.
+        let [sum, squares] = sums_about(panel, src, rough_mean);
+        let mut correction = sum * len.recip();
+        let mut variance = squares * len.recip() - correction * correction;
         // Most lines lie within a deviation of zero, where the variance loses a bit at most. The
         // others, and those whose squares overflow, need a second pass.
         let is_off_centre =
             !((correction * correction).le(variance) & variance.lt(simd.splat(f32::INFINITY)));
         if is_off_centre.any() {
             rough_mean = is_off_centre.select(correction, zero);
-            [correction, variance] = about(panel, src, len, rough_mean);
+            let [sum, squares] = sums_about(panel, src, rough_mean);
+            correction = is_off_centre.select(sum / len, correction);
+            variance = is_off_centre.select(squares / len - correction * correction, variance);
         }
         let variance = variance.at_least(zero);
         let inverse_deviation = panel.only_lines(simd.splat(1.0) / (variance + epsilon).sqrt());
@@ -44,19 +49,17 @@ impl<S: Simd> Moments<S> {
     }
 }
 
-/// Each line's mean less `centre`, and its variance.
+/// The sums of each line's distances from `centre`, and of their squares.
 #[inline(always)]
-fn about<S: Simd>(panel: &Panel<S>, src: &[f32], len: f32, centre: F32<S>) -> [F32<S>; 2] {
-    let [offsets, squares] = panel.sums::<4, 2>(
+fn sums_about<S: Simd>(panel: &Panel<S>, src: &[f32], centre: F32<S>) -> [F32<S>; 2] {
+    panel.sums::<4, 2>(
         #[inline(always)]
         |spot| {
             spot.prefetch(src);
             let offset = spot.load(src) - centre;
             [offset, offset * offset]
         },
-    );
-    let mean = offsets / len;
-    [mean, squares / len - mean * mean]
+    )
 }
 
 /// The order in which the normalised axes lie, counted from the first of them.

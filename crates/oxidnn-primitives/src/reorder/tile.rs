@@ -2,6 +2,7 @@
 
 use crate::Isa;
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
+use std::slice;
 
 /// Where a rectangle lies: its first element, and the elements from row to row and column to column.
 #[derive(Clone, Copy)]
@@ -32,7 +33,12 @@ pub(crate) unsafe fn move_tile(
                 dispatch!(isa, |simd| transpose(simd, src, dst, shape));
             }
             4 if src.strides[0] == 1 && dst.strides == [shape[1] as isize, 1] && shape[1] == 3 => {
-                dispatch!(isa, |simd| interleave_three(simd, src, dst, shape[0]));
+                let planes = [0, 1, 2].map(|column| {
+                    let start = src.start.cast::<u32>().offset(offset(src.strides, 0, column));
+                    slice::from_raw_parts(start, shape[0])
+                });
+                let pixels = slice::from_raw_parts_mut(dst.start.cast(), shape[0]);
+                dispatch!(isa, |_simd| interleave_three(planes, pixels));
             }
             1 => move_elements::<u8>(src, dst, shape),
             2 => move_elements::<u16>(src, dst, shape),
@@ -104,7 +110,7 @@ unsafe fn move_elements<T: Copy>(
             if contiguous {
                 to.copy_from_nonoverlapping(from, shape[1]);
             } else if src.strides[1] == 0 && dst.strides[1] == 1 {
-                std::slice::from_raw_parts_mut(to, shape[1]).fill(*from);
+                slice::from_raw_parts_mut(to, shape[1]).fill(*from);
             } else {
                 for column in 0..shape[1] as isize {
                     *to.offset(column * dst.strides[1]) = *from.offset(column * src.strides[1]);
@@ -179,36 +185,11 @@ unsafe fn transpose<S: Simd>(
     }
 }
 
-/// Turns the three planes of a photo into pixels. Each pixel is stored as a whole vector, whose
-/// excess the next ones overwrite.
-///
-/// # Safety
-/// As for [`move_tile`], with four-byte elements, contiguous columns in `src` and a dense `dst`.
+/// Turns the three planes of a photo into pixels. The compiler finds each set's shuffles for this.
 #[inline(always)]
-unsafe fn interleave_three<S: Simd>(
-    simd: S,
-    src: Place<*const u8>,
-    dst: Place<*mut u8>,
-    rows: usize,
-) {
-    let (from, to) = (src.start.cast::<f32>(), dst.start.cast::<f32>());
-    let whole = rows.saturating_sub(S::LANES.div_ceil(3)) / S::LANES * S::LANES;
-    // SAFETY: the rows that are left over hold the excess of the last vector.
-    unsafe {
-        for row in (0..whole).step_by(S::LANES) {
-            let mut square = [simd.splat(0.0); MAX_LANES];
-            for (column, vector) in square[..3].iter_mut().enumerate() {
-                *vector = simd.read(from.offset(offset(src.strides, row, column)));
-            }
-            simd.transpose(&mut square);
-            for (index, vector) in square[..S::LANES].iter().enumerate() {
-                vector.write(to.add(3 * (row + index)));
-            }
-        }
-        for row in whole..rows {
-            for column in 0..3 {
-                *to.add(3 * row + column) = *from.offset(offset(src.strides, row, column));
-            }
-        }
+fn interleave_three([red, green, blue]: [&[u32]; 3], pixels: &mut [[u32; 3]]) {
+    let (red, green, blue) = (&red[..pixels.len()], &green[..pixels.len()], &blue[..pixels.len()]);
+    for index in 0..pixels.len() {
+        pixels[index] = [red[index], green[index], blue[index]];
     }
 }

@@ -8,7 +8,7 @@ use super::tiles::{OUTSIDE, Pixels, Tiles, addresses};
 use super::transform::MAX_PLANES;
 use crate::Isa;
 use crate::conv::Problem;
-use crate::gemm::{Ahead, Destination, InRegisters, MAX_PANEL_WIDTH, ROWS};
+use crate::gemm::{Ahead, Destination, InRegisters, MAX_PANEL_WIDTH, ROWS, is_wide};
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
 use oxidnn_simd::{Simd, dispatch};
 use smallvec::SmallVec;
@@ -19,6 +19,8 @@ use std::slice;
 const MAX_PIXELS: usize = 16;
 /// With so many tiles in a block, transforming its filters costs a twentieth of its products.
 const BLOCK_TILES: usize = 16 * ROWS;
+/// With a slow third cache, it pays to have fewer.
+const WIDE_BLOCK_TILES: usize = 8 * ROWS;
 
 /// For tiles of `SIDE` by `SIDE` results, which take `N` points.
 struct Forward<const SIDE: usize, const N: usize> {
@@ -38,7 +40,8 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
         depth: problem.src_channels,
         columns: problem.dst_channels,
         row_unit: 1,
-        block_rows: BLOCK_TILES,
+        block_rows: if is_wide(call.isa) { WIDE_BLOCK_TILES } else { BLOCK_TILES },
+        may_fuse: true,
     };
     super::check(problem, call, N, shape)?;
     let blocks = Blocks::new(call.isa, call.threads, shape(N));
@@ -104,6 +107,10 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
                 extent.chunks_of(panel * src_channels..(panel + 1) * src_channels).enumerate()
             {
                 let filters = &weights[steps.start * step_len..steps.end * step_len];
+                if extent.fused {
+                    dispatch!(isa, |simd| planes.multiply_fused(simd, chunk, filters));
+                    continue;
+                }
                 let next =
                     steps.end * step_len..weights.len().min((steps.end + extent.chunk) * step_len);
                 let upcoming =

@@ -6,6 +6,7 @@
 
 mod cost;
 mod forward;
+mod fused;
 mod planes;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,8 @@
 //! are transformed filters. Those are made a row of planes at a time just before they are used, so
 //! they never leave the cache, and memory holds only the filters themselves.
 
-use super::transform::{self, Line, MAX_PLANES, MAX_POINTS};
+use super::fused;
+use super::transform::{self, FilterRow, Line, MAX_PLANES, MAX_POINTS};
 use crate::Isa;
 use crate::gemm::{Ahead, Batch};
 use crate::memory::LINE_VALUES;
@@ -20,6 +21,8 @@ pub(super) struct Extent {
     pub(super) chunks: usize,
     pub(super) chunk: usize,
     pub(super) panel_width: usize,
+    /// Whether the products are [`fused`], for which the rows are whole groups of tiles.
+    pub(super) fused: bool,
 }
 
 impl Extent {
@@ -79,6 +82,12 @@ impl<'a, const N: usize> Planes<'a, N> {
         let [left_len, right_len, _] = extent.lens();
         let (left, rest) = scratch.split_at_mut(left_len);
         let (right, sums) = rest.split_at_mut(right_len);
+        if extent.fused {
+            // The rows that fill a group are multiplied too, and stale values could be subnormal and slow.
+            for planes in left.chunks_exact_mut(extent.left_stride()) {
+                planes[rows * N * extent.chunk..].fill(0.0);
+            }
+        }
         Planes { isa, extent, rows, left, right, sums }
     }
 
@@ -124,6 +133,19 @@ impl<'a, const N: usize> Planes<'a, N> {
         }
     }
 
+    /// As [`Planes::multiply`], for an extent that is fused.
+    #[inline(always)]
+    pub(super) fn multiply_fused<S: Simd>(&mut self, simd: S, chunk: usize, filters: &[f32]) {
+        for row in 0..N {
+            let left = &self.left[(chunk * N + row) * self.extent.left_stride()..];
+            for tile in (0..self.rows).step_by(fused::TILES) {
+                let left = &left[tile * N * fused::CHUNK..];
+                let sums = &mut self.sums[(tile * N + row) * N * S::LANES..];
+                fused::multiply::<S, N>(simd, row, left, filters, sums, chunk > 0);
+            }
+        }
+    }
+
     /// A row's sums, as `[plane][column]`.
     #[inline]
     pub(super) fn sums(&self, row: usize, columns: usize) -> &[f32] {
@@ -142,41 +164,22 @@ fn transform_filters<S: Simd, const N: usize, const L: usize, const V: usize>(
 ) {
     let width = V * S::LANES;
     macro_rules! for_each_vector {
-        (|$tap:ident, $x:ident| $combine:expr) => {
+        ($row:expr) => {
             for (taps, planes) in
                 filters.chunks_exact(L * L * width).zip(right.chunks_exact_mut(N * width))
             {
                 for column in (0..V).map(|vector| vector * S::LANES) {
-                    let $tap = {
-                        #[inline(always)]
-                        |y: usize, x: usize| simd.load(&taps[(y * L + x) * width + column..])
-                    };
-                    let mut line = [simd.splat(0.0); MAX_POINTS];
-                    for $x in 0..L {
-                        line[$x] = $combine;
-                    }
-                    for (plane, value) in
-                        transform::evaluate::<S, N, L>(line)[..N].iter().enumerate()
-                    {
+                    let values = $row.planes::<S, N, L>(simd, &taps[column..], width);
+                    for (plane, value) in values[..N].iter().enumerate() {
                         value.store(&mut planes[plane * width + column..]);
                     }
                 }
             }
         };
     }
-    // At 0 and at infinity a polynomial is just its first or its last coefficient.
-    if row == 0 || row == N - 1 {
-        let y = row.min(L - 1);
-        for_each_vector!(|tap, x| tap(y, x));
-    } else {
-        let at = simd.splat(transform::point::<N>(row));
-        for_each_vector!(|tap, x| {
-            let mut value = tap(L - 1, x);
-            for y in (0..L - 1).rev() {
-                value = value.mul_add(at, tap(y, x));
-            }
-            value
-        });
+    match FilterRow::new::<N>(row) {
+        row @ FilterRow::Edge { .. } => for_each_vector!(row),
+        row @ FilterRow::At(_) => for_each_vector!(row),
     }
 }
 

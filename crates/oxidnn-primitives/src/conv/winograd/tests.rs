@@ -65,6 +65,14 @@ fn several_chunks_blocks_and_stretches_match_the_reference() {
 }
 
 #[test]
+fn one_or_two_groups_of_few_tiles_match_the_reference() {
+    for (batch, size) in [(1, [3, 4]), (1, [7, 7]), (2, [8, 7]), (7, [4, 4])] {
+        let conv = layer([batch, 70, 40], size).algorithm(ConvAlgorithm::Winograd);
+        Check::within(TOLERANCE).against_reference(&conv.bias().then(Eltwise::Relu));
+    }
+}
+
+#[test]
 fn a_weight_gradient_may_have_many_channels_and_few_tiles() {
     check_gradients(&layer([1, 800, 4], [3, 3]).algorithm(ConvAlgorithm::Winograd));
 }

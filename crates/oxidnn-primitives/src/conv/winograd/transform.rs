@@ -22,10 +22,53 @@ const fn pair<const N: usize>(index: usize) -> (f64, f64) {
     if N == 4 { (1.0, 0.5) } else { (own, 0.5 / (own * own * (own * own - other * other))) }
 }
 
-/// A point between the first, which is 0, and the last, which is infinity.
-pub(super) fn point<const N: usize>(index: usize) -> f32 {
-    let (positive, _) = pair::<N>((index - 1) / 2);
-    (if index % 2 == 1 { positive } else { -positive }) as f32
+/// How one row of a square filter's planes is made. Match on it outside a loop, so that each kind
+/// has a loop of its own.
+#[derive(Clone, Copy)]
+pub(super) enum FilterRow {
+    /// At 0 and at infinity a polynomial is just its first or its last coefficient.
+    Edge {
+        last: bool,
+    },
+    At(f32),
+}
+
+impl FilterRow {
+    #[inline(always)]
+    pub(super) fn new<const N: usize>(row: usize) -> Self {
+        if row == 0 || row == N - 1 {
+            return FilterRow::Edge { last: row > 0 };
+        }
+        let (positive, _) = pair::<N>((row - 1) / 2);
+        FilterRow::At((if row % 2 == 1 { positive } else { -positive }) as f32)
+    }
+
+    /// The planes of one vector of `L` by `L` filters, whose taps are `stride` apart.
+    #[inline(always)]
+    pub(super) fn planes<S: Simd, const N: usize, const L: usize>(
+        self,
+        simd: S,
+        taps: &[f32],
+        stride: usize,
+    ) -> Line<S> {
+        let mut line = [simd.splat(0.0); MAX_POINTS];
+        for x in 0..L {
+            line[x] = match self {
+                FilterRow::Edge { last } => {
+                    simd.load(&taps[(usize::from(last) * (L - 1) * L + x) * stride..])
+                }
+                FilterRow::At(point) => {
+                    let mut value = simd.load(&taps[((L - 1) * L + x) * stride..]);
+                    for y in (0..L - 1).rev() {
+                        value = value
+                            .mul_add(simd.splat(point), simd.load(&taps[(y * L + x) * stride..]));
+                    }
+                    value
+                }
+            };
+        }
+        evaluate::<S, N, L>(line)
+    }
 }
 
 /// `x * factor + addend`.
@@ -58,7 +101,7 @@ pub(super) fn spread<S: Simd, const N: usize>(d: Line<S>) -> Line<S> {
 
 /// The polynomial whose coefficients are the filter's 2 to 4 taps, at each point.
 #[inline(always)]
-pub(super) fn evaluate<S: Simd, const N: usize, const L: usize>(filter: Line<S>) -> Line<S> {
+fn evaluate<S: Simd, const N: usize, const L: usize>(filter: Line<S>) -> Line<S> {
     let mut values = [filter[0]; MAX_POINTS];
     for index in 0..N / 2 - 1 {
         let (at, _) = pair::<N>(index);

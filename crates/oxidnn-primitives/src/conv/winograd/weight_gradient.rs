@@ -51,6 +51,7 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
                 row_unit: LINE_VALUES,
                 // Padding is read from the zeros, for all of a block's channels at once.
                 block_rows: ZEROS.len(),
+                may_fuse: false,
             },
             stretches,
         )
