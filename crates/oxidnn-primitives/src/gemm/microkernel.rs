@@ -344,10 +344,10 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
     let whole = if S::LANES == MAX_LANES { V - 1 } else { V };
     if !tiles.residual.is_null() {
         for row in 0..M {
-            for vector in 0..V {
+            for (vector, sum) in sums[row].iter_mut().enumerate() {
                 let from = tiles.residual.wrapping_add(shift + offsets[row] + vector * S::LANES);
                 // SAFETY: the caller vouches for the residual as for `dst`.
-                sums[row][vector] += unsafe {
+                *sum += unsafe {
                     if vector < whole {
                         simd.read(from)
                     } else {

@@ -65,10 +65,10 @@ fn multiply_row<S: Simd, const N: usize>(
         }
         let planes = row.planes::<S, N, 3>(simd, taps, S::LANES);
         for plane in 0..N {
-            for tile in 0..TILES {
+            for (tile, products) in products.iter_mut().enumerate() {
                 // SAFETY: `left` was cut to hold a chunk of each plane, and there are no more steps.
                 let value = simd.splat(unsafe { *left.add((tile * N + plane) * CHUNK) });
-                products[tile][plane] = value.mul_add(planes[plane], products[tile][plane]);
+                products[plane] = value.mul_add(planes[plane], products[plane]);
             }
         }
         (left, ahead) = (left.wrapping_add(1), ahead.wrapping_add(step_len / N));
