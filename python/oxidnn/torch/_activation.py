@@ -163,7 +163,7 @@ def _view(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
 
 def _reshape(function: Callable[..., Tensor], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     result = function(*args, **kwargs)
-    is_copy = not torch._C._is_alias_of(result, args[0])
+    is_copy = not torch._C._is_alias_of(result, args[0])  # type: ignore[attr-defined]
     return function(*args, **kwargs) if is_copy and _make_contiguous(args[0]) else result
 
 
