@@ -55,7 +55,7 @@ EXCLUDED = {
     ),
 }
 # The operators that the documentation promises. A case of one of them is never out of scope.
-DOCUMENTATION = Path(__file__).parents[2] / "crates/oxidnn-graph/src/onnx/mod.rs"
+DOCUMENTATION = Path(__file__).parents[2] / "crates/oxidnn-formats/src/onnx/mod.rs"
 
 
 def documented_operators() -> set[str]:

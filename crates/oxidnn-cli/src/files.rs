@@ -1,12 +1,12 @@
 //! Reading and writing whole files, with errors that name them.
 
 use anyhow::{Context, Result};
-use oxidnn::atomic;
+use oxidnn_files::atomic;
 use std::{fs, path::Path};
 
 pub(crate) fn read<T>(path: &Path, decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     let decoded = fs::read(path).map_err(Into::into).and_then(|bytes| {
-        oxidnn::lfs::refuse_pointer(&bytes).map_err(anyhow::Error::msg)?;
+        oxidnn_files::lfs::refuse_pointer(&bytes).map_err(anyhow::Error::msg)?;
         decode(&bytes)
     });
     decoded.with_context(|| format!("cannot read {}", path.display()))

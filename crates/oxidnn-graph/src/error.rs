@@ -56,14 +56,34 @@ pub enum Error {
     Operator(#[from] oxidnn_ops::Error),
 }
 
-pub(crate) fn refuse_lfs_pointer(format: &'static str, beginning: &[u8]) -> Result<()> {
-    let refused = |reason: &str| Error::Format { format, reason: reason.into() };
-    oxidnn_ops::lfs::refuse_pointer(beginning).map_err(refused)
-}
-
 impl Error {
+    /// The error of reading a file.
+    #[doc(hidden)]
+    pub fn io(path: impl Into<PathBuf>, error: io::Error) -> Error {
+        Error::Io { path: path.into(), error }
+    }
+
+    /// The error of a file's contents.
+    #[doc(hidden)]
+    pub fn format(format: &'static str, reason: impl Into<String>) -> Error {
+        Error::Format { format, reason: reason.into() }
+    }
+
+    /// The error of a model with these operators.
+    #[doc(hidden)]
+    pub fn unsupported_operators(names: impl IntoIterator<Item = String>) -> Error {
+        Error::UnsupportedOperators { names: names.into_iter().collect() }
+    }
+
+    /// The error of what a model was given.
+    #[doc(hidden)]
+    pub fn input(reason: String) -> Error {
+        Error::Input { reason }
+    }
+
     /// Makes an operator's error that of a layer.
-    pub(crate) fn in_layer(name: &str) -> impl FnOnce(oxidnn_ops::Error) -> Error {
+    #[doc(hidden)]
+    pub fn in_layer(name: &str) -> impl FnOnce(oxidnn_ops::Error) -> Error {
         |error| Error::Layer { name: name.into(), error }
     }
 }

@@ -17,14 +17,15 @@
 mod error;
 mod graph;
 mod model;
-mod mxnet;
 mod network;
-pub mod onnx;
 mod passes;
+mod port;
 mod program;
 
 pub use error::{Error, Result};
-pub use model::{Model, Port, StepProfile, Summary};
+pub use model::{Model, StepProfile};
+pub use network::{Layer, Network, Slot, Translation};
+pub use port::Port;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -7,18 +7,19 @@ use std::mem;
 use std::sync::Arc;
 
 /// The number of a named tensor. The model's inputs have the first numbers.
-pub(crate) type Slot = usize;
+pub type Slot = usize;
 
 /// Computes a node's outputs from its inputs, of which those that are left out are `None`.
-pub(crate) type Translation =
+pub type Translation =
     Box<dyn Fn(&[Option<&Tensor>]) -> oxidnn_ops::Result<Vec<Tensor>> + Send + Sync>;
 
 /// A translated node. `None` stands for an input that is left out, or an output that nothing reads.
-pub(crate) struct Layer {
-    pub(crate) name: Arc<str>,
-    pub(crate) translation: Translation,
-    pub(crate) inputs: Vec<Option<Slot>>,
-    pub(crate) outputs: Vec<Option<Slot>>,
+#[expect(missing_docs, missing_debug_implementations)]
+pub struct Layer {
+    pub name: Arc<str>,
+    pub translation: Translation,
+    pub inputs: Vec<Option<Slot>>,
+    pub outputs: Vec<Option<Slot>>,
 }
 
 impl Layer {
@@ -34,7 +35,8 @@ impl Layer {
     }
 }
 
-pub(crate) struct Network {
+/// A file's layers, with the constants that they read.
+pub struct Network {
     /// By slot: those that `layers` or `outputs` read.
     constants: Weights,
     /// Those that depend on an input, each with the slots that nothing reads after it.
@@ -44,7 +46,7 @@ pub(crate) struct Network {
 
 impl Network {
     /// Runs the layers that read only constants, so that their results are the same tensors for every shape.
-    pub(crate) fn new(
+    pub fn new(
         constants: Vec<Option<Tensor>>,
         layers: Vec<Layer>,
         outputs: Vec<Slot>,
@@ -92,6 +94,13 @@ impl Network {
         Ok(Network { constants: Weights::new(constants.into()), layers, outputs })
     }
 
+    /// How many floats the constants hold.
+    pub fn parameter_count(&self) -> usize {
+        let constants = lock(&self.constants);
+        let floats = constants.iter().flatten().filter(|tensor| tensor.data_type().is_float());
+        floats.map(|tensor| tensor.desc().element_count()).fold(0, usize::saturating_add)
+    }
+
     pub(crate) fn constants(&self) -> &Weights {
         &self.constants
     }
@@ -111,6 +120,12 @@ impl Network {
             values[slot].as_deref().cloned().expect("a layer gives each output that is read")
         };
         Ok(self.outputs.iter().map(output).collect())
+    }
+}
+
+impl std::fmt::Debug for Network {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Network({} layers)", self.layers.len())
     }
 }
 

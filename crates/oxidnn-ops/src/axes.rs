@@ -1,7 +1,6 @@
 //! Axes and indices that count from the end if they are negative.
 
-use crate::ops::Reshape;
-use crate::{Error, Result, Tensor};
+use crate::{Error, Result};
 
 /// The position among `len` that `index` stands for.
 pub fn from_either_end(index: isize, len: usize) -> Option<usize> {
@@ -10,13 +9,7 @@ pub fn from_either_end(index: isize, len: usize) -> Option<usize> {
 }
 
 /// The position of one of `rank` axes, or else an error in the name of `op`.
-pub fn resolve(op: &'static str, axis: isize, rank: usize) -> Result<usize> {
+pub fn resolve_axis(op: &'static str, axis: isize, rank: usize) -> Result<usize> {
     from_either_end(axis, rank)
         .ok_or_else(|| Error::invalid(op, format!("{axis} is not one of {rank} axes")))
-}
-
-/// A vector as a tensor of this rank, in which it runs along `axis`.
-pub fn along_axis(vector: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
-    let size = |own| if own == axis { vector.desc().element_count() } else { 1 };
-    vector.apply(Reshape::exactly(&Vec::from_iter((0..rank).map(size))), &[])
 }

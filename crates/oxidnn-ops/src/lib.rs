@@ -3,7 +3,7 @@
 //! A [`Tensor`] is a value: cloning it is cheap, views share its storage, and a write to shared
 //! storage copies first. It keeps whatever layout its producer chose, and converts only when
 //! someone needs another. The operators are in [`ops`], and [`kernel`] is for adding your own.
-//! [`autograd`], [`nn`] and [`optim`] train networks, and [`models`] has some well-known ones.
+//! [`autograd`] finds gradients.
 //!
 //! ```
 //! use oxidnn_ops::{Tensor, ops::Conv};
@@ -18,35 +18,36 @@
 
 #![forbid(unsafe_code)]
 
-#[doc(hidden)]
-pub mod atomic;
+mod arena;
 pub mod autograd;
-#[doc(hidden)]
-pub mod axes;
+mod axes;
+mod builtin;
+#[cfg(test)]
+mod contract;
 mod device;
-mod dispatch;
-#[doc(hidden)]
-pub mod lfs;
-pub mod models;
-pub mod mxnet;
-pub mod nn;
+mod operator;
+mod operators;
 pub mod ops;
-pub mod optim;
+mod random;
 mod tensor;
 
 pub use device::Device;
-pub use dispatch::{Operator, Output, compute};
+pub use operator::Operator;
 pub use oxidnn_primitives::{Cpu, DataType, Element, Error, Layout, MemoryDesc, Result};
-pub use tensor::{Tensor, TensorMut};
+pub use random::Random;
+pub use tensor::{Output, Tensor, TensorMut, compute};
 
 /// For writing kernels.
 pub mod kernel {
-    #[doc(hidden)]
-    pub use crate::device::{Arena, Source};
-    pub use crate::dispatch::{
-        Attributes, Backend, Call, Gradient, Key, Prepared, Registry, RunArgs, Saved,
-    };
-    #[doc(hidden)]
-    pub use crate::tensor::{Recorder, Version};
+    pub use crate::device::{Backend, Call, Key, Prepared, Registry, RunArgs};
+    pub use crate::operator::{Attributes, Gradient, Saved};
     pub use oxidnn_primitives::{Buffer, BufferMut, Request};
+}
+
+/// For oxidnn's own crates. The `oxidnn` crate does not export it.
+pub mod internal {
+    pub use crate::arena::{Arena, Source};
+    pub use crate::axes::{from_either_end, resolve_axis};
+    pub use crate::operators::{Normalisation, SoftmaxOutput, Uniform};
+    pub use crate::tensor::{OfOneTensor, Recorder, Version, along_axis};
 }

@@ -1,9 +1,8 @@
 //! Backward operators, called by hand: faults that other libraries have had, and refusals.
 
+use oxidnn_ops::Random;
 use oxidnn_ops::autograd::Parameter;
 use oxidnn_ops::kernel::{Gradient, Saved};
-use oxidnn_ops::mxnet::{Context, Op};
-use oxidnn_ops::nn::Random;
 use oxidnn_ops::ops::*;
 use oxidnn_ops::{Cpu, DataType, Device, Layout, Operator, Output, Tensor, compute};
 
@@ -172,40 +171,5 @@ fn casts_to_and_from_bf16_have_the_slopes_of_finite_differences() {
         let slopes = [0, 1, 2, 3].map(|at| weights[at] * (above[at] - below[at]) / (2.0 * STEP));
         assert_eq!(input.grad().unwrap().data_type(), from);
         assert_eq!(wide(input.grad().unwrap()), slopes);
-    }
-}
-
-#[test]
-fn softmax_output_has_the_slopes_of_the_cross_entropy_that_it_stands_for() {
-    const STEP: f32 = 1.0 / 64.0;
-    let logits = Random::new(3).normal(&[2, 3], 1.0).unwrap();
-    let (indices, soft) = ([2f32, 0.0], [0.5f32, 0.25, 0.25, 0.0, 0.125, 0.875]);
-    let ignoring = [("use_ignore", "1"), ("ignore_label", "0"), ("normalization", "valid")];
-    // The last column is each probability's weight in the loss.
-    let cases: [(&[_], &[f32], _); 5] = [
-        (&[], &indices, [0.0, 0.0, 1.0, 1.0, 0.0, 0.0]),
-        (&[("grad_scale", "3"), ("normalization", "batch")], &indices, [0., 0., 1.5, 1.5, 0., 0.]),
-        (&[("smooth_alpha", "0.2")], &indices, [0.1, 0.1, 0.8, 0.8, 0.1, 0.1]),
-        (&ignoring, &indices, [0.0, 0.0, 1.0, 0.0, 0.0, 0.0]),
-        (&[("normalization", "batch")], &soft, soft),
-    ];
-    for (attributes, labels, weights) in cases {
-        let op = Op::new("SoftmaxOutput", attributes.iter().copied()).unwrap();
-        let labels = Tensor::from_slice(if labels.len() == 2 { &[2] } else { &[2, 3] }, labels);
-        let (labels, context) = (labels.unwrap(), Context::new().training(true));
-        let run = |logits| op.apply(&mut [logits, labels.clone()], &context).unwrap().remove(0);
-        let input = Parameter::new(logits.clone());
-        run(input.tracked()).backward_with(&logits).unwrap();
-
-        for (at, slope) in floats(&input.grad().unwrap()).into_iter().enumerate() {
-            let [below, above] = [-STEP, STEP].map(|step| -> f32 {
-                let mut moved = floats(&logits);
-                moved[at] += step;
-                let probabilities = floats(&run(Tensor::from_slice(&[2, 3], &moved).unwrap()));
-                probabilities.iter().zip(weights).map(|(each, weight)| -weight * each.ln()).sum()
-            });
-            let want = (above - below) / (2.0 * STEP);
-            assert!((slope - want).abs() < 1e-4, "{attributes:?} at {at}: {slope}, not {want}");
-        }
     }
 }

@@ -102,9 +102,17 @@
 
 #![forbid(unsafe_code)]
 
-pub use oxidnn_graph::{Error, Model, Port, Result, StepProfile, Summary, onnx};
-pub use oxidnn_ops::*;
+mod model;
+
+pub use model::Model;
 #[doc(inline)]
-pub use oxidnn_ops::{Error as OperatorError, Result as OperatorResult};
-#[doc(inline)]
-pub use oxidnn_primitives as primitives;
+pub use {
+    oxidnn_formats::{Summary, mxnet, onnx},
+    oxidnn_graph::{Error, Port, Result, StepProfile},
+    oxidnn_nn::{models, nn, optim},
+    oxidnn_ops::{Cpu, DataType, Device, Element, Layout, MemoryDesc},
+    oxidnn_ops::{Error as OperatorError, Result as OperatorResult},
+    oxidnn_ops::{Operator, Output, Tensor, TensorMut, compute},
+    oxidnn_ops::{autograd, kernel, ops},
+    oxidnn_primitives as primitives,
+};

@@ -7,7 +7,7 @@ use super::checkpoint::{self, Checkpoint};
 use super::{plot, run::Run};
 use crate::files;
 use anyhow::{Context, Result, bail, ensure};
-use oxidnn::atomic;
+use oxidnn_files::atomic;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 

@@ -1,6 +1,6 @@
 //! Constants, as expressions that are evaluated only if no earlier program has their result.
 
-use oxidnn_ops::kernel::Version;
+use oxidnn_ops::internal::Version;
 use oxidnn_ops::ops::{Broadcast, Cast, Reshape};
 use oxidnn_ops::{DataType, Device, Error, MemoryDesc, Operator, Result, Tensor, compute};
 use std::ops::Range;

@@ -2,7 +2,7 @@
 
 use super::{Constant, Graph, Node, Operand};
 use crate::lock;
-use oxidnn_ops::kernel::Recorder;
+use oxidnn_ops::internal::Recorder;
 use oxidnn_ops::{Device, Error, MemoryDesc, Operator, Result, Tensor};
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,20 +1,15 @@
 //! A network, and the programs that have been made of it.
 
-mod files;
-mod port;
 mod profile;
-mod summary;
 
-pub use port::Port;
 pub use profile::StepProfile;
-pub use summary::Summary;
 
 use crate::graph::{Function, trace};
 use crate::network::Network;
 use crate::program::{PackedConstants, Program, Step};
-use crate::{Error, Result, lock, passes};
+use crate::{Result, lock, passes};
 use lru::LruCache;
-use oxidnn_ops::kernel::Arena;
+use oxidnn_ops::internal::Arena;
 use oxidnn_ops::{Device, Layout, MemoryDesc, Tensor};
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -36,31 +31,9 @@ enum Specialisation {
     Eager,
 }
 
-/// A network that is ready for inference, on inputs of any shapes and from any number of threads.
-///
-/// The first call packs the weights, and the first with each new set of shapes plans for them.
-/// Memory depends on the largest shapes and on how many calls run at once.
-///
-/// ```
-/// use oxidnn_graph::{Model, Port};
-/// use oxidnn_ops::{DataType, Device, Tensor, ops::Conv};
-///
-/// let weights = Tensor::full(&[8, 3, 3, 3], 0.5f32)?;
-/// let inputs = vec![Port::new("image", DataType::F32)];
-/// let model = Model::from_fn(&Device::cpu()?, inputs, move |inputs| {
-///     Ok(vec![inputs[0].apply(Conv::new(), &[&weights])?.relu()?])
-/// });
-///
-/// let image = Tensor::full(&[1, 3, 4, 4], 1f32)?;
-/// assert_eq!(model.run(&[&image])?[0].to_vec::<f32>()?, [13.5; 32]);
-/// assert_eq!(model.profile(&[&image])?[0].operator(), "convolution+relu");
-/// # Ok::<(), oxidnn_graph::Error>(())
-/// ```
+/// A network with its programs.
 pub struct Model {
     device: Device,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
-    summary: Option<Summary>,
     function: Box<Function>,
     specialisations: Mutex<LruCache<Vec<MemoryDesc>, Specialisation>>,
     /// Locked while a program is made, so that threads wait for weights that another is packing.
@@ -69,67 +42,29 @@ pub struct Model {
 }
 
 impl Model {
-    /// The model that computes `function`, which gets a tensor for each of `inputs`.
-    ///
-    /// The function is called once for each set of shapes, on placeholders, so it should do nothing
-    /// but compute. It may look at dimensions; if it reads values that depend on its inputs, it is
-    /// run as it stands on each call instead. Tensors that it captures are packed once, but those
-    /// that it computes from them alone are made anew for each set of shapes.
-    ///
-    /// The function must do the same on every call. The model keeps the weights that it has seen, so
-    /// make a new one after changing any.
+    /// Runs a function.
     pub fn from_fn(
         device: &Device,
-        inputs: Vec<Port>,
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Model {
-        Model::new(device, inputs, Box::new(move |inputs, _| function(inputs)))
+        Model::new(device, Box::new(move |inputs, _| function(inputs)))
     }
 
-    pub(crate) fn imported(
-        device: &Device,
-        inputs: Vec<Port>,
-        outputs: Vec<Port>,
-        network: Network,
-        summary: Summary,
-    ) -> Model {
+    /// Runs a file's network.
+    pub fn imported(device: &Device, network: Network) -> Model {
         let constants = PackedConstants::of(network.constants().clone()).into();
         let function = Box::new(move |inputs: &[_], enter: &dyn Fn(&_)| network.run(inputs, enter));
-        Model { outputs, summary: Some(summary), constants, ..Model::new(device, inputs, function) }
+        Model { constants, ..Model::new(device, function) }
     }
 
-    fn new(device: &Device, inputs: Vec<Port>, function: Box<Function>) -> Model {
+    fn new(device: &Device, function: Box<Function>) -> Model {
         Model {
             device: device.clone(),
-            inputs,
-            outputs: Vec::new(),
-            summary: None,
             function,
             specialisations: Mutex::new(LruCache::new(MAX_PROGRAMS)),
             constants: Mutex::default(),
             idle_arenas: Mutex::default(),
         }
-    }
-
-    /// Describes the outputs of a model from [`Model::from_fn`], for those who use it.
-    pub fn with_outputs(mut self, outputs: Vec<Port>) -> Model {
-        self.outputs = outputs;
-        self
-    }
-
-    /// What [`Model::run`] takes, in order.
-    pub fn inputs(&self) -> &[Port] {
-        &self.inputs
-    }
-
-    /// What [`Model::run`] gives, in order, as the file or [`Model::with_outputs`] declares it.
-    pub fn outputs(&self) -> &[Port] {
-        &self.outputs
-    }
-
-    /// What the model's file holds. A model from [`Model::from_fn`] has no file.
-    pub fn summary(&self) -> Option<&Summary> {
-        self.summary.as_ref()
     }
 
     /// Computes the outputs, which are row-major. The inputs may have any layout.
@@ -138,27 +73,6 @@ impl Model {
             Specialisation::Program(program) => self.run_program(&program, inputs, None),
             Specialisation::Eager => self.run_eagerly(inputs),
         }
-    }
-
-    /// Like [`Model::run`], with the inputs by name and in any order.
-    pub fn run_named(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        let refuse = |name: &str, problem| Error::Input {
-            reason: format!("input {name:?} {problem}; the model takes {:?}", self.input_names()),
-        };
-        let mut ordered = vec![None; self.inputs.len()];
-        for &(name, tensor) in inputs {
-            let position = self.inputs.iter().position(|port| port.name() == name);
-            if ordered[position.ok_or_else(|| refuse(name, "is unknown"))?]
-                .replace(tensor)
-                .is_some()
-            {
-                return Err(refuse(name, "is given twice"));
-            }
-        }
-        let ordered = ordered.into_iter().zip(&self.inputs);
-        let ordered =
-            ordered.map(|(given, port)| given.ok_or_else(|| refuse(port.name(), "is missing")));
-        self.run(&ordered.collect::<Result<Vec<_>>>()?)
     }
 
     /// Runs the model once, and times each step. Planning and copying out the outputs are left out.
@@ -176,18 +90,7 @@ impl Model {
         Ok(program.steps().iter().zip(times).map(profile).collect())
     }
 
-    fn input_names(&self) -> Vec<&str> {
-        self.inputs.iter().map(Port::name).collect()
-    }
-
     fn specialisation(&self, inputs: &[&Tensor]) -> Result<Specialisation> {
-        if inputs.len() != self.inputs.len() {
-            let (names, count) = (self.input_names(), inputs.len());
-            let reason = format!("the model takes the inputs {names:?}, but was given {count}");
-            return Err(Error::Input { reason });
-        }
-        self.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| port.check(tensor))?;
-
         // Inside another model's function, this one's operators become part of that graph.
         if inputs.iter().any(|input| input.placeholder_number().is_some()) {
             return Ok(Specialisation::Eager);
@@ -240,7 +143,6 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Model");
-        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+        self.device.fmt(f)
     }
 }

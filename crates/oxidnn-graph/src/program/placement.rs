@@ -1,6 +1,6 @@
 //! Placing buffers in one arena, so that those that live at the same time do not overlap.
 
-use oxidnn_ops::kernel::Arena;
+use oxidnn_ops::internal::Arena;
 use oxidnn_ops::{Error, Result};
 use std::cmp::Reverse;
 use std::collections::VecDeque;

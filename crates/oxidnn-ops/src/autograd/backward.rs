@@ -1,7 +1,7 @@
 //! Following a history back to its parameters.
 
-use super::history::{History, Step};
-use crate::ops::Convert;
+use crate::operators::Convert;
+use crate::tensor::history::{History, Step};
 use crate::{Error, Output, Result, Tensor, compute};
 use oxidnn_primitives::ensure;
 use std::collections::{HashMap, HashSet};

@@ -22,10 +22,6 @@
 //! - The order in which gradients are added depends on the history alone, so the bits repeat.
 
 mod backward;
-mod history;
 mod parameter;
-mod track;
 
-pub(crate) use history::History;
 pub use parameter::Parameter;
-pub(crate) use track::{ensure_untracked, track};

@@ -1,7 +1,7 @@
 //! Values that training changes.
 
-use super::History;
 use super::backward::accumulate;
+use crate::tensor::history::History;
 use crate::{Layout, Operator, Output, Result, Tensor, compute};
 use oxidnn_primitives::ensure;
 use std::fmt;
@@ -128,7 +128,8 @@ impl Parameter {
     }
 
     /// Applies an operator whose first inputs are these distinct parameters, and whose outputs replace them.
-    pub(crate) fn update_together<'a>(
+    #[doc(hidden)]
+    pub fn update_together<'a>(
         op: &dyn Operator,
         parameters: impl IntoIterator<Item = &'a Parameter>,
         others: &[&Tensor],

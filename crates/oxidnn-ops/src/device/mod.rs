@@ -1,18 +1,21 @@
 //! Where tensors live and operators run.
 
-mod arena;
+mod adapt;
 mod cache;
+mod prepared;
 mod recycler;
+mod registry;
 
-pub use arena::{Arena, Source};
+pub use prepared::{Call, Prepared, RunArgs};
 pub(crate) use recycler::Recycler;
+pub use registry::{Backend, Key, Registry};
 
-use crate::kernel::{Call, Prepared, Registry, Request};
+use crate::kernel::Request;
 use crate::{Cpu, MemoryDesc, Operator, Result};
 use cache::Cache;
 use oxidnn_primitives::ensure;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 const DEFAULT_CACHE_BYTES: usize = 16 << 20;
 /// Several times the largest activation of a network at a large batch.
@@ -33,15 +36,9 @@ struct Inner {
 }
 
 impl Device {
-    /// The process's shared CPU device, on [`Cpu::new`]. New tensors belong to it.
-    pub fn cpu() -> Result<Device> {
-        static SHARED: LazyLock<Result<Device>> = LazyLock::new(|| Cpu::new().map(Device::new));
-        SHARED.clone()
-    }
-
-    /// A device on these threads, with the built-in kernels.
-    pub fn new(cpu: Cpu) -> Device {
-        Device::build(cpu, Registry::builtin(), DEFAULT_CACHE_BYTES, DEFAULT_SIZE_LIMIT)
+    /// A device with the default limits.
+    pub(crate) fn with_kernels(cpu: Cpu, registry: Registry) -> Device {
+        Device::build(cpu, registry, DEFAULT_CACHE_BYTES, DEFAULT_SIZE_LIMIT)
     }
 
     /// A device like this one, with other kernels.
@@ -55,13 +52,13 @@ impl Device {
         Device::build(self.0.cpu.clone(), self.0.registry.clone(), bytes, self.0.size_limit)
     }
 
-    /// A device like this one that refuses a result, or an [`Arena`], of more than `bytes`, in place
+    /// A device like this one that refuses a result, or a model's arena, of more than `bytes`, in place
     /// of 16 GiB. A few bytes of a model's file can ask for a result of any size.
     pub fn with_size_limit(&self, bytes: usize) -> Device {
         Device::build(self.0.cpu.clone(), self.0.registry.clone(), self.0.cache.limit(), bytes)
     }
 
-    /// The most bytes of one result or [`Arena`]. A view counts with all its elements.
+    /// The most bytes of one result or arena. A view counts with all its elements.
     pub fn size_limit(&self) -> usize {
         self.0.size_limit
     }

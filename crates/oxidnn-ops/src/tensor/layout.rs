@@ -3,7 +3,7 @@
 use super::storage::Packing;
 use super::{Content, Tensor};
 use crate::kernel::Buffer;
-use crate::ops::Convert;
+use crate::operators::Convert;
 use crate::{Device, Layout, MemoryDesc, Result};
 use std::borrow::Cow;
 use std::slice;

@@ -1,17 +1,25 @@
 //! Tensors.
 
+mod compute;
+mod execute;
+pub(crate) mod history;
 mod layout;
+mod methods;
 mod mutation;
 mod placeholder;
 mod storage;
+mod track;
 
+pub use compute::compute;
+pub use execute::Output;
+pub use methods::{Border, OfOneTensor, along_axis};
 pub use mutation::TensorMut;
 pub use placeholder::Recorder;
 pub use storage::Version;
 
-use crate::autograd::History;
 use crate::kernel::{Buffer, BufferMut};
-use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result, compute};
+use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result};
+use history::History;
 use oxidnn_primitives::ensure;
 use std::fmt;
 use std::ops::Deref;
@@ -219,7 +227,8 @@ impl Tensor {
     }
 
     /// The tensor's buffer, less its first `skip` bytes.
-    pub(crate) fn buffer_from(&self, skip: usize) -> Result<Buffer<'_>> {
+    #[doc(hidden)]
+    pub fn buffer_from(&self, skip: usize) -> Result<Buffer<'_>> {
         let (storage, offset) = self.storage()?;
         let bytes = &storage.bytes()[offset..offset + self.desc.size_in_bytes()];
         Buffer::from_bytes(self.data_type(), bytes.get(skip..).unwrap_or_default())

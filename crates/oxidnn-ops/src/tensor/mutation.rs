@@ -1,9 +1,9 @@
 //! Writing to a tensor, or to a part of it.
 
+use super::track::ensure_untracked;
 use super::{Content, Tensor};
-use crate::autograd::ensure_untracked;
 use crate::kernel::{BufferMut, Request};
-use crate::ops::Convert;
+use crate::operators::Convert;
 use crate::{Error, MemoryDesc, Result};
 use oxidnn_primitives::ensure;
 use std::ops::Range;

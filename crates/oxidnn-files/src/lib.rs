@@ -1,0 +1,6 @@
+//! File handling that oxidnn's crates share. It is not part of the API.
+
+#![forbid(unsafe_code)]
+
+pub mod atomic;
+pub mod lfs;

@@ -1,0 +1,286 @@
+//! What a translator sees of a node.
+
+use super::operators;
+use super::proto::{AttributeProto, AttributeType, NodeProto, TensorProto};
+use super::source::Source;
+pub(super) use oxidnn_graph::Translation;
+use oxidnn_ops::{DataType, Device, Error, Result, Tensor, internal};
+use std::array;
+use std::fmt::Debug;
+
+/// Lists of axes, sizes and indices are short, but a broadcast constant can claim to be any length.
+const MAX_LIST_LEN: usize = 1 << 20;
+/// The most values that are worked out one by one, as for Range or the weights of a cubic Resize.
+const MAX_TABLE_LEN: usize = 1 << 24;
+
+/// A node that is being translated. Reading an attribute takes it, and any that are left are refused.
+pub(super) struct Node<'a> {
+    pub(super) op: Op,
+    pub(super) opset: i64,
+    pub(super) device: &'a Device,
+    proto: &'a NodeProto,
+    attributes: Vec<&'a AttributeProto>,
+    read_tensor: &'a mut dyn FnMut(&TensorProto) -> Result<Tensor>,
+    /// How many outputs there are, up to the last that something reads.
+    pub(super) outputs_read: usize,
+}
+
+/// An operator's name, which makes its errors and checks its arguments.
+#[derive(Clone, Copy)]
+pub(super) struct Op(&'static str);
+
+impl Op {
+    pub(super) fn invalid(self, reason: impl Into<String>) -> Error {
+        Error::invalid(self.0, reason)
+    }
+
+    pub(super) fn unsupported(self, reason: impl Into<String>) -> Error {
+        Error::unsupported(self.0, reason)
+    }
+
+    pub(super) fn axis(self, axis: isize, rank: usize) -> Result<usize> {
+        internal::resolve_axis(self.0, axis, rank)
+    }
+
+    /// As [`Op::axis`], for axes that must all differ.
+    pub(super) fn axes(self, axes: &[isize], rank: usize) -> Result<Vec<usize>> {
+        let (mut seen, mut indices) = (vec![false; rank], Vec::new());
+        for &axis in axes {
+            let index = self.axis(axis, rank)?;
+            if std::mem::replace(&mut seen[index], true) {
+                return Err(self.invalid(format!("axis {index} is named twice")));
+            }
+            indices.push(index);
+        }
+        Ok(indices)
+    }
+
+    pub(super) fn sizes(self, role: &str, values: &[isize]) -> Result<Vec<usize>> {
+        let sizes = values.iter().map(|&value| value.try_into().ok()).collect::<Option<_>>();
+        sizes.ok_or_else(|| self.invalid(format!("{role} is {values:?}, but may not be negative")))
+    }
+
+    /// The values of an input of integers.
+    pub(super) fn ints(self, tensor: &Tensor) -> Result<Vec<isize>> {
+        if !matches!(tensor.data_type(), DataType::I64 | DataType::I32) {
+            return Err(self.invalid(format!("{tensor:?} should hold i64 or i32")));
+        }
+        Ok(self.short(tensor)?.cast(DataType::I64)?.to_vec()?.into_iter().map(saturate).collect())
+    }
+
+    /// The values of an input of any type.
+    pub(super) fn floats(self, tensor: &Tensor) -> Result<Vec<f32>> {
+        self.short(tensor)?.cast(DataType::F32)?.to_vec()
+    }
+
+    /// Checks the length of a table that is about to be made.
+    pub(super) fn table_len(self, len: usize) -> Result<usize> {
+        match len {
+            0..=MAX_TABLE_LEN => Ok(len),
+            _ => Err(self.invalid(format!("{len} values are above the limit of {MAX_TABLE_LEN}"))),
+        }
+    }
+
+    fn short(self, tensor: &Tensor) -> Result<&Tensor> {
+        match tensor.desc().element_count() {
+            0..=MAX_LIST_LEN => Ok(tensor),
+            _ => Err(self.unsupported(format!("{tensor:?} has more than {MAX_LIST_LEN} values"))),
+        }
+    }
+}
+
+fn saturate(value: i64) -> isize {
+    value.try_into().unwrap_or(if value < 0 { isize::MIN } else { isize::MAX })
+}
+
+/// A list of integers that was an attribute, and that became an input in some opset.
+pub(super) struct MovedInts(Op, Option<Vec<isize>>);
+
+impl MovedInts {
+    pub(super) fn get(&self, input: Option<&Tensor>) -> Result<Option<Vec<isize>>> {
+        input.map_or_else(|| Ok(self.1.clone()), |input| self.0.ints(input).map(Some))
+    }
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn translate(
+        proto: &NodeProto,
+        opset: i64,
+        outputs_read: usize,
+        device: &Device,
+        source: &mut Source<'_>,
+    ) -> Result<Translation> {
+        let (name, translator) = operators::find(&proto.op_type)
+            .ok_or_else(|| Error::unsupported("ONNX operator", &proto.op_type))?;
+        let attributes = proto.attribute.iter().collect();
+        let read_tensor = &mut |tensor: &TensorProto| tensor.to_tensor(source);
+        let mut node =
+            Node { op: Op(name), opset, device, proto, attributes, read_tensor, outputs_read };
+        let translation = translator(&mut node)?;
+        match node.attributes.first() {
+            Some(AttributeProto { name, .. }) => {
+                Err(node.op.unsupported(format!("it has the attribute {name:?}, in opset {opset}")))
+            }
+            None => Ok(translation),
+        }
+    }
+
+    /// How many outputs the file names, read or not.
+    pub(super) fn output_count(&self) -> usize {
+        self.proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn take(&mut self, name: &str, kind: AttributeType) -> Result<Option<&'a AttributeProto>> {
+        let position = self.attributes.iter().position(|attribute| attribute.name == name);
+        match position.map(|position| self.attributes.remove(position)) {
+            Some(attribute) if attribute.r#type != kind as i32 => Err(self
+                .op
+                .invalid(format!("the attribute {name:?} should be of the type {kind:?}"))),
+            attribute => Ok(attribute),
+        }
+    }
+
+    /// Takes an attribute that must be there, with one of the methods below.
+    pub(super) fn required<T>(
+        &mut self,
+        name: &str,
+        read: fn(&mut Self, &str) -> Result<Option<T>>,
+    ) -> Result<T> {
+        read(self, name)?
+            .ok_or_else(|| self.op.invalid(format!("the attribute {name:?} is missing")))
+    }
+
+    pub(super) fn float(&mut self, name: &str) -> Result<Option<f32>> {
+        Ok(self.take(name, AttributeType::Float)?.map(|attribute| attribute.f))
+    }
+
+    pub(super) fn floats(&mut self, name: &str) -> Result<Option<Vec<f32>>> {
+        Ok(self.take(name, AttributeType::Floats)?.map(|attribute| attribute.floats.clone()))
+    }
+
+    pub(super) fn long(&mut self, name: &str) -> Result<Option<i64>> {
+        Ok(self.take(name, AttributeType::Int)?.map(|attribute| attribute.i))
+    }
+
+    pub(super) fn longs(&mut self, name: &str) -> Result<Option<Vec<i64>>> {
+        Ok(self.take(name, AttributeType::Ints)?.map(|attribute| attribute.ints.clone()))
+    }
+
+    pub(super) fn int(&mut self, name: &str) -> Result<Option<isize>> {
+        Ok(self.long(name)?.map(saturate))
+    }
+
+    pub(super) fn ints(&mut self, name: &str) -> Result<Option<Vec<isize>>> {
+        Ok(self.longs(name)?.map(|values| values.into_iter().map(saturate).collect()))
+    }
+
+    pub(super) fn size(&mut self, name: &str) -> Result<Option<usize>> {
+        self.int(name)?.map(|value| Ok(self.op.sizes(name, &[value])?[0])).transpose()
+    }
+
+    pub(super) fn sizes(&mut self, name: &str) -> Result<Option<Vec<usize>>> {
+        self.ints(name)?.map(|values| self.op.sizes(name, &values)).transpose()
+    }
+
+    /// An integer that is 0 unless it is given.
+    pub(super) fn flag(&mut self, name: &str) -> Result<bool> {
+        Ok(self.long(name)?.is_some_and(|value| value != 0))
+    }
+
+    pub(super) fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
+        let proto =
+            self.take(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref());
+        proto.map(|proto| (self.read_tensor)(proto)?.to(self.device)).transpose()
+    }
+
+    /// The meaning of a string, of which the first of `choices` is the default.
+    pub(super) fn choice<T: Clone>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let given = self.take(name, AttributeType::String)?;
+        let given =
+            given.map_or(choices[0].0.into(), |attribute| String::from_utf8_lossy(&attribute.s));
+        let chosen = choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1.clone());
+        chosen.ok_or_else(|| self.refuse(name, &given))
+    }
+
+    /// Refuses an integer that is given and is not its default.
+    pub(super) fn only_default(&mut self, name: &str, default: i64) -> Result<()> {
+        let other = self.long(name)?.filter(|&value| value != default);
+        other.map_or(Ok(()), |value| Err(self.refuse(name, &value)))
+    }
+
+    pub(super) fn refuse(&self, attribute: &str, value: &dyn Debug) -> Error {
+        self.op.unsupported(format!("its attribute {attribute:?} is {value:?}"))
+    }
+
+    /// The attribute `name`, which from opset `since` on is the second input.
+    pub(super) fn moved_ints(&mut self, name: &str, since: i64) -> Result<MovedInts> {
+        if self.opset >= since {
+            return Ok(MovedInts(self.op, None));
+        }
+        self.check_inputs(1, 0)?;
+        Ok(MovedInts(self.op, self.ints(name)?))
+    }
+
+    pub(super) fn check_inputs(&self, required: usize, optional: usize) -> Result<()> {
+        let inputs = &self.proto.input;
+        let present = inputs.iter().take_while(|name| !name.is_empty()).count();
+        if present >= required && inputs.len() <= required + optional {
+            return Ok(());
+        }
+        Err(self.op.invalid(format!(
+            "it takes {required} inputs and {optional} optional ones in opset {}, but has {inputs:?}",
+            self.opset
+        )))
+    }
+
+    fn check_outputs(&self, most: usize) -> Result<()> {
+        match self.outputs_read {
+            read if read <= most => Ok(()),
+            read => {
+                Err(self.op.unsupported(format!("its output {read} is read, but it has {most}")))
+            }
+        }
+    }
+
+    /// The translation of a node that has one output, from its required and its optional inputs.
+    pub(super) fn compute<const REQUIRED: usize, const OPTIONAL: usize>(
+        &self,
+        function: impl Fn([&Tensor; REQUIRED], [Option<&Tensor>; OPTIONAL]) -> Result<Tensor>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Result<Translation> {
+        self.compute_all(1, move |required, optional| Ok(vec![function(required, optional)?]))
+    }
+
+    /// As [`Node::compute`], for a node with up to `most` outputs. The function gives at least
+    /// those that are read.
+    pub(super) fn compute_all<const REQUIRED: usize, const OPTIONAL: usize>(
+        &self,
+        most: usize,
+        function: impl Fn([&Tensor; REQUIRED], [Option<&Tensor>; OPTIONAL]) -> Result<Vec<Tensor>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Result<Translation> {
+        self.check_outputs(most)?;
+        self.check_inputs(REQUIRED, OPTIONAL)?;
+        Ok(Box::new(move |inputs| {
+            let required = array::from_fn(|index| inputs[index].expect("the node names it"));
+            function(required, array::from_fn(|index| *inputs.get(REQUIRED + index)?))
+        }))
+    }
+
+    /// As [`Node::compute`], from the first input and any number of others.
+    pub(super) fn compute_variadic(
+        &self,
+        function: impl Fn(&Tensor, &[&Tensor]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Translation> {
+        self.check_outputs(1)?;
+        self.check_inputs(self.proto.input.len().max(1), 0)?;
+        Ok(Box::new(move |inputs| {
+            let inputs: Vec<&Tensor> = inputs.iter().flatten().copied().collect();
+            Ok(vec![function(inputs[0], &inputs[1..])?])
+        }))
+    }
+}

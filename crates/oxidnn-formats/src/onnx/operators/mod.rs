@@ -1,0 +1,100 @@
+//! The table of operators. A translator reads a node's attributes once, when the model is loaded,
+//! and gives the function that applies our operators to the node's inputs.
+
+mod activations;
+mod arithmetic;
+mod constants;
+mod indexing;
+mod movement;
+mod normalisation;
+mod products;
+mod ranking;
+mod rearrangement;
+mod reduce;
+mod resize;
+mod windows;
+
+use super::node::{Node, Op, Translation};
+use oxidnn_ops::internal::along_axis;
+use oxidnn_ops::ops::{Flatten, Reshape};
+use oxidnn_ops::{DataType, Device, Element, Result, Tensor};
+
+type Translator = fn(&mut Node<'_>) -> Result<Translation>;
+type Table = &'static [(&'static str, Translator)];
+
+const FAMILIES: &[Table] = &[
+    activations::OPERATORS,
+    arithmetic::OPERATORS,
+    constants::OPERATORS,
+    indexing::OPERATORS,
+    movement::OPERATORS,
+    normalisation::OPERATORS,
+    products::OPERATORS,
+    ranking::OPERATORS,
+    rearrangement::OPERATORS,
+    reduce::OPERATORS,
+    resize::OPERATORS,
+    windows::OPERATORS,
+];
+
+pub(super) fn find(op_type: &str) -> Option<(&'static str, Translator)> {
+    FAMILIES.iter().copied().flatten().copied().find(|(name, _)| *name == op_type)
+}
+
+/// Records nothing if the dimensions are the tensor's own, so that fusion reaches across.
+fn reshaped(tensor: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    if tensor.dims() == dims {
+        Ok(tensor.clone())
+    } else {
+        tensor.apply(Reshape::exactly(dims), &[])
+    }
+}
+
+fn scalar<T: Element>(value: T) -> Result<Tensor> {
+    Tensor::from_slice(&[], &[value])
+}
+
+/// A single value with the type and the device of `example`.
+fn scalar_like<T: Element>(example: &Tensor, value: T) -> Result<Tensor> {
+    scalar(value)?.to(example.device())?.cast(example.data_type())
+}
+
+/// 0, 1, 2 and so on, as `i64`.
+fn counting(op: Op, len: usize, device: &Device) -> Result<Tensor> {
+    Tensor::from_slice(&[len], &Vec::from_iter(0..op.table_len(len)? as i64))?.to(device)
+}
+
+/// Widens 16-bit floats around a function of several steps, so that only its result is rounded.
+fn in_f32(x: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let wide = if x.data_type().computes_in_f32() { DataType::F32 } else { x.data_type() };
+    function(&x.cast(wide)?)?.cast(x.data_type())
+}
+
+/// As [`in_f32`], and integers become `f64`.
+fn in_floats(x: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    match x.data_type() {
+        own if own.is_float() => in_f32(x, function),
+        own => function(&x.cast(DataType::F64)?)?.cast(own),
+    }
+}
+
+/// Softmax and its kin work along `axis`, which before opset 13 spans all the later axes too.
+fn on_rows(
+    node: &mut Node<'_>,
+    function: impl Fn(&Tensor, isize) -> Result<Tensor> + Send + Sync + 'static,
+) -> Result<Translation> {
+    let (op, spans_rest) = (node.op, node.opset < 13);
+    let axis = node.int("axis")?.unwrap_or(if spans_rest { 1 } else { -1 });
+    node.compute(move |[x], []| {
+        let rank = x.dims().len();
+        if !spans_rest || op.axis(axis, rank)? == rank - 1 {
+            return function(x, axis);
+        }
+        reshaped(&function(&x.apply(Flatten::new(axis), &[])?, 1)?, x.dims())
+    })
+}
+
+/// Where `index` lies from 0 to `len`, counting from the end if it is negative.
+fn clamp_index(index: isize, len: usize) -> usize {
+    if index < 0 { len.saturating_add_signed(index) } else { index.unsigned_abs().min(len) }
+}

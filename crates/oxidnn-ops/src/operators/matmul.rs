@@ -1,0 +1,52 @@
+//! The matrix product.
+
+use super::backward::HasBackward;
+use super::fusion::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
+use super::{Backward, Fused};
+use crate::kernel::{Call, Gradient, Prepared};
+use crate::{MemoryDesc, Result};
+use oxidnn_primitives as primitives;
+
+/// The product of `[batch..., M, K]` and `[batch..., K, N]`, whose batch axes broadcast, and perhaps a bias `[N]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Matmul {
+    /// What follows before the result is stored.
+    pub fused: Vec<Fused>,
+}
+
+impl Matmul {
+    /// A product with nothing fused.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fusion_setter!();
+
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Matmul> {
+        let inputs = ProductInputs::new(self, inputs, &self.fused)?;
+        let mut matmul = primitives::Matmul::new(inputs.src, inputs.weights);
+        if inputs.has_bias(self, inputs.weights.dims().last().copied().unwrap_or(1))? {
+            matmul = matmul.bias();
+        }
+        Ok(inputs.post_ops.into_iter().fold(matmul, primitives::Matmul::then))
+    }
+
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        let names = ["matmul backward data", "matmul backward weights", "matmul backward bias"];
+        product_gradients(self, &self.fused, inputs, names)
+    }
+}
+
+on_primitive!(Matmul, "matmul");
+
+impl HasBackward for Matmul {
+    fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
+        prepare_product_backward!(
+            &self.describe(&backward.inputs)?,
+            &call.inputs()[0],
+            backward,
+            call
+        )
+    }
+}

@@ -1,0 +1,203 @@
+//! Each operator's definition, with its CPU kernel. Nothing here knows of tensors.
+
+/// Defines builder methods that each set one field.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $field:ident($value:ident: $type:ty) = $converted:expr;)*) => {$(
+        $(#[$doc])*
+        pub fn $field(mut self, $value: $type) -> Self {
+            self.$field = $converted;
+            self
+        }
+    )*};
+}
+
+/// Implements an operator that is one primitive, which its `describe` method gives. Its
+/// `differentiate` method gives the gradients for valid inputs, and other methods of
+/// [`Operator`] may follow the name.
+macro_rules! on_primitive {
+    ($op:ident, $name:literal $(, $method:item)*) => {
+        impl $crate::Operator for $op {
+            fn name(&self) -> &'static str {
+                $name
+            }
+
+            fn infer(
+                &self,
+                inputs: &[$crate::MemoryDesc],
+            ) -> $crate::Result<Vec<$crate::MemoryDesc>> {
+                oxidnn_primitives::Primitive::infer(&self.describe(inputs)?)
+            }
+
+            fn gradients(
+                &self,
+                inputs: &[$crate::MemoryDesc],
+            ) -> $crate::Result<Vec<$crate::kernel::Gradient>> {
+                $crate::Operator::infer(self, inputs)?;
+                self.differentiate(inputs)
+            }
+
+            $($method)*
+        }
+
+        impl $crate::operators::Builtin for $op {
+            fn prepare(
+                &self,
+                call: &$crate::kernel::Call<'_>,
+            ) -> $crate::Result<$crate::kernel::Prepared> {
+                call.primitive(&self.describe(call.inputs())?)
+            }
+        }
+    };
+}
+
+mod backward;
+mod batch_norm;
+mod clip;
+mod concat;
+mod conv;
+mod convert;
+mod cross_entropy;
+mod dropout;
+mod elementwise;
+mod formula;
+mod fusion;
+mod gather;
+mod layer_norm;
+mod linear;
+mod lrn;
+mod matmul;
+mod pool;
+mod reduce;
+mod resize;
+mod sequence_mask;
+mod softmax;
+mod softmax_output;
+mod top_k;
+mod uniform;
+mod update;
+mod views;
+mod wide;
+mod wide_arithmetic;
+mod window;
+
+pub use backward::Backward;
+pub use batch_norm::BatchNorm;
+pub use clip::Clip;
+pub use concat::Concat;
+pub use conv::Conv;
+pub use convert::{Cast, Convert};
+pub use cross_entropy::CrossEntropy;
+pub use dropout::Dropout;
+pub use elementwise::{Binary, Sum, Unary};
+pub use formula::Formula;
+pub use fusion::Fused;
+pub use gather::Gather;
+pub use layer_norm::LayerNorm;
+pub use linear::Linear;
+pub use lrn::Lrn;
+pub use matmul::Matmul;
+pub use oxidnn_primitives::{
+    BinaryOp, Coordinates, Eltwise, Interpolation, NearestRounding, PoolKind, PoolRounding,
+    ReduceOp, Scalar, UpdateRule,
+};
+pub use pool::{Pool, PoolExtent};
+pub use reduce::Reduce;
+pub use resize::Resize;
+pub use sequence_mask::SequenceMask;
+pub use softmax::Softmax;
+pub use softmax_output::{Normalisation, SoftmaxOutput};
+pub use top_k::TopK;
+pub use uniform::Uniform;
+pub use update::Update;
+pub use views::{Broadcast, Flatten, Reshape, Slice, Transpose};
+pub use window::{Padding, Window};
+
+use crate::kernel::{Backend, BufferMut, Call, Key, Prepared, Registry};
+use crate::{Error, MemoryDesc, Operator, Result};
+
+/// An operator of this crate, with its CPU kernel.
+trait Builtin: Operator {
+    fn prepare(&self, call: &Call<'_>) -> Result<Prepared>;
+}
+
+pub(crate) fn register(registry: &mut Registry) {
+    macro_rules! builtins {
+        ($($op:ident $(+ $backward:ident)?,)*) => {$(
+            registry.register(Key::new(Backend::Cpu), <$op as Builtin>::prepare);
+            $(registry.register(Key::new(Backend::Cpu), <$backward<$op> as Builtin>::prepare);)?
+        )*};
+    }
+    builtins! {
+        BatchNorm + Backward,
+        Binary + Backward,
+        Broadcast + Backward,
+        Cast,
+        Clip + Backward,
+        Concat,
+        Conv + Backward,
+        Convert,
+        CrossEntropy + Backward,
+        Dropout,
+        Flatten,
+        Formula,
+        Gather,
+        LayerNorm + Backward,
+        Linear + Backward,
+        Lrn + Backward,
+        Matmul + Backward,
+        Pool + Backward,
+        Reduce + Backward,
+        Reshape,
+        Resize + Backward,
+        SequenceMask,
+        Slice + Backward,
+        Softmax + Backward,
+        SoftmaxOutput + Backward,
+        Sum,
+        TopK,
+        Transpose,
+        Unary + Backward,
+        Update,
+        Uniform,
+    }
+}
+
+/// The inputs of an operator that takes exactly `N`.
+fn exactly<'a, const N: usize>(
+    op: &dyn Operator,
+    inputs: &'a [MemoryDesc],
+) -> Result<&'a [MemoryDesc; N]> {
+    inputs
+        .try_into()
+        .map_err(|_| Error::invalid(op.name(), format!("it takes {N} inputs, but got {inputs:?}")))
+}
+
+/// The index of an axis of `input`, where a negative one counts from the end.
+pub(crate) fn resolve_axis(op: &dyn Operator, axis: isize, input: &MemoryDesc) -> Result<usize> {
+    crate::axes::from_either_end(axis, input.rank())
+        .ok_or_else(|| Error::invalid(op.name(), format!("{input} has no axis {axis}")))
+}
+
+/// The same values under other dimensions: as they lie if that can be expressed, and else row-major.
+fn reshaped(input: &MemoryDesc, dims: &[usize]) -> Result<MemoryDesc> {
+    input
+        .reshape(dims)?
+        .map_or_else(|| MemoryDesc::new(dims, input.data_type(), crate::Layout::RowMajor), Ok)
+}
+
+/// An output of a plain kernel.
+fn floats_mut<'a>(output: &'a mut BufferMut<'_>) -> Result<&'a mut [f32]> {
+    output.reborrow().into_slice()
+}
+
+/// Checks a bias, a scale or the like. The dispatcher converts it to the float type that the kernel wants.
+fn check_parameter(
+    op: &dyn Operator,
+    role: &str,
+    given: &MemoryDesc,
+    dims: &[usize],
+) -> Result<()> {
+    let fits = given.dims() == dims && given.data_type().computes_in_f32();
+    oxidnn_primitives::ensure!(fits, op.name(), "{role} is {given}, but should be {dims:?} floats");
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! What a tensor remembers of how it was computed.
+
+use crate::autograd::Parameter;
+use crate::{Device, Error, Operator, Result, Tensor};
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) enum History {
+    /// It is the value that the parameter had at this version.
+    Read(Parameter, u64),
+    /// It is an operator's result, with the backward pass of that call or the reason why there is none.
+    Computed(Mutex<Result<Vec<Step>>>),
+}
+
+/// A backward operator that waits for the gradient of a result.
+pub(crate) struct Step {
+    /// Where the forward call ran.
+    pub(crate) device: Device,
+    pub(crate) op: Arc<dyn Operator>,
+    /// Its other inputs. They have no history, or a result would keep itself alive.
+    pub(crate) saved: Vec<Tensor>,
+    /// For each output, the tensor whose gradient that is, if anybody needs it.
+    pub(crate) targets: Vec<Option<Arc<History>>>,
+    /// The first output may replace the gradient.
+    pub(crate) in_place: bool,
+}
+
+impl History {
+    /// The histories that this one's gradient flows to, or why it cannot flow.
+    pub(crate) fn sources(&self) -> Result<Vec<Arc<History>>> {
+        match self {
+            History::Read(parameter, version) if parameter.version() != *version => {
+                let reason = format!("{parameter:?} was updated after the forward pass read it");
+                Err(Error::invalid("backward", reason))
+            }
+            History::Read(..) => Ok(Vec::new()),
+            History::Computed(steps) => match &*lock(steps) {
+                Ok(steps) => {
+                    Ok(steps.iter().flat_map(|step| &step.targets).flatten().cloned().collect())
+                }
+                Err(error) => Err(error.clone()),
+            },
+        }
+    }
+
+    /// Hands over the backward pass, once.
+    pub(crate) fn take_steps(&self) -> Result<Vec<Step>> {
+        let History::Computed(steps) = self else { return Ok(Vec::new()) };
+        let reason = "an earlier backward pass has freed this history; run the forward pass again";
+        mem::replace(&mut *lock(steps), Err(Error::invalid("backward", reason)))
+    }
+
+    fn release_into(&mut self, sources: &mut Vec<Arc<History>>) {
+        if let History::Computed(steps) = self
+            && let Ok(steps) = &mut *lock(steps)
+        {
+            sources.extend(steps.drain(..).flat_map(|step| step.targets).flatten());
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A loop, because dropping a long chain by recursion would overflow the stack.
+impl Drop for History {
+    fn drop(&mut self) {
+        let mut sources = Vec::new();
+        self.release_into(&mut sources);
+        while let Some(source) = sources.pop() {
+            if let Some(mut last_owner) = Arc::into_inner(source) {
+                last_owner.release_into(&mut sources);
+            }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Operators as methods of [`Tensor`](super::Tensor).
+
+mod arithmetic;
+mod extend;
+mod random;
+mod views;
+
+pub use arithmetic::OfOneTensor;
+pub use extend::Border;
+pub use views::along_axis;

@@ -1,0 +1,129 @@
+//! A network with its inputs and outputs.
+
+mod files;
+
+use crate::{Device, Error, Port, Result, StepProfile, Summary, Tensor};
+use std::fmt;
+
+/// A network that is ready for inference, on inputs of any shapes and from any number of threads.
+///
+/// The first call packs the weights, and the first with each new set of shapes plans for them.
+/// Memory depends on the largest shapes and on how many calls run at once.
+///
+/// ```
+/// use oxidnn::{DataType, Device, Model, Port, Tensor, ops::Conv};
+///
+/// let weights = Tensor::full(&[8, 3, 3, 3], 0.5f32)?;
+/// let inputs = vec![Port::new("image", DataType::F32)];
+/// let model = Model::from_fn(&Device::cpu()?, inputs, move |inputs| {
+///     Ok(vec![inputs[0].apply(Conv::new(), &[&weights])?.relu()?])
+/// });
+///
+/// let image = Tensor::full(&[1, 3, 4, 4], 1f32)?;
+/// assert_eq!(model.run(&[&image])?[0].to_vec::<f32>()?, [13.5; 32]);
+/// assert_eq!(model.profile(&[&image])?[0].operator(), "convolution+relu");
+/// # Ok::<(), oxidnn::Error>(())
+/// ```
+pub struct Model {
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    summary: Option<Summary>,
+    executor: oxidnn_graph::Model,
+}
+
+impl Model {
+    /// The model that computes `function`, which gets a tensor for each of `inputs`.
+    ///
+    /// The function is called once for each set of shapes, on placeholders, so it should do nothing
+    /// but compute. It may look at dimensions; if it reads values that depend on its inputs, it is
+    /// run as it stands on each call instead. Tensors that it captures are packed once, but those
+    /// that it computes from them alone are made anew for each set of shapes.
+    ///
+    /// The function must do the same on every call. The model keeps the weights that it has seen, so
+    /// make a new one after changing any.
+    pub fn from_fn(
+        device: &Device,
+        inputs: Vec<Port>,
+        function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Model {
+        let executor = oxidnn_graph::Model::from_fn(device, function);
+        Model { inputs, outputs: Vec::new(), summary: None, executor }
+    }
+
+    /// Describes the outputs of a model from [`Model::from_fn`], for those who use it.
+    pub fn with_outputs(mut self, outputs: Vec<Port>) -> Model {
+        self.outputs = outputs;
+        self
+    }
+
+    /// What [`Model::run`] takes, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// What [`Model::run`] gives, in order, as the file or [`Model::with_outputs`] declares it.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// What the model's file holds. A model from [`Model::from_fn`] has no file.
+    pub fn summary(&self) -> Option<&Summary> {
+        self.summary.as_ref()
+    }
+
+    /// Computes the outputs, which are row-major. The inputs may have any layout.
+    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
+        self.check(inputs)?;
+        self.executor.run(inputs)
+    }
+
+    /// Like [`Model::run`], with the inputs by name and in any order.
+    pub fn run_named(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        let refuse = |name: &str, problem| {
+            Error::input(format!(
+                "input {name:?} {problem}; the model takes {:?}",
+                self.input_names()
+            ))
+        };
+        let mut ordered = vec![None; self.inputs.len()];
+        for &(name, tensor) in inputs {
+            let position = self.inputs.iter().position(|port| port.name() == name);
+            if ordered[position.ok_or_else(|| refuse(name, "is unknown"))?]
+                .replace(tensor)
+                .is_some()
+            {
+                return Err(refuse(name, "is given twice"));
+            }
+        }
+        let ordered = ordered.into_iter().zip(&self.inputs);
+        let ordered =
+            ordered.map(|(given, port)| given.ok_or_else(|| refuse(port.name(), "is missing")));
+        self.run(&ordered.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Runs the model once, and times each step. Binding a new shape is left out.
+    pub fn profile(&self, inputs: &[&Tensor]) -> Result<Vec<StepProfile>> {
+        self.check(inputs)?;
+        self.executor.profile(inputs)
+    }
+
+    fn input_names(&self) -> Vec<&str> {
+        self.inputs.iter().map(Port::name).collect()
+    }
+
+    fn check(&self, inputs: &[&Tensor]) -> Result<()> {
+        if inputs.len() != self.inputs.len() {
+            let (names, count) = (self.input_names(), inputs.len());
+            let reason = format!("the model takes the inputs {names:?}, but was given {count}");
+            return Err(Error::input(reason));
+        }
+        self.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| port.check(tensor))
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Model");
+        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}
