@@ -24,6 +24,7 @@
 //! External data is read from regular files within the model's folder or, if the model is a link as
 //! in a hub's cache, within the folder that it leads to.
 
+mod hub_cache;
 mod import;
 mod node;
 mod operators;

@@ -1,7 +1,7 @@
 //! Where a model's tensors are read from: its own file, and those beside it.
 
 use super::proto::{ModelProto, StringStringEntryProto};
-use super::{corrupt, decode, malformed, outline};
+use super::{corrupt, decode, hub_cache, malformed, outline};
 use crate::refuse_lfs_pointer;
 use crate::{Error, Result};
 use std::collections::HashMap;
@@ -99,7 +99,7 @@ impl<'a> Source<'a> {
         read(&mut data.stream, part)
     }
 
-    /// The real path of a regular file within the model's folder.
+    /// The real path of a regular file that belongs to the model.
     fn confined(&self, location: &Path) -> Result<PathBuf, String> {
         let model = self.path.ok_or("a model in memory has no folder; load it by its path")?;
         let outside = || "that is outside the model's folder".to_owned();
@@ -109,9 +109,13 @@ impl<'a> Source<'a> {
         }
         let real = |path: &Path| fs::canonicalize(path).map_err(unreadable);
         let (folder, real_model) = (real(&model.with_file_name("."))?, real(model)?);
-        let path = real(&folder.join(location))?;
-        // A model hub's cache links both files into one other folder.
-        if !path.starts_with(&folder) && path.parent() != real_model.parent() {
+        let named = folder.join(location);
+        let path = real(&named)?;
+        let is_allowed = path.starts_with(&folder)
+            // The model is a link too, and its data lies beside the real file.
+            || path.parent() == real_model.parent()
+            || hub_cache::leads_to_own_blob(&folder, &named, &path);
+        if !is_allowed {
             return Err(outside());
         }
         // Opening a pipe would wait for ever.

@@ -91,6 +91,44 @@ fn a_model_and_its_data_may_be_links_into_one_folder() {
     assert_eq!(outcome(&snapshot, &adding(&[("location", "data")])).unwrap(), [5.0, 6.0]);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_hub_s_cache_may_share_blobs_between_repositories() {
+    let root = tempdir().unwrap();
+    let at = |path: &str| root.path().join(path);
+    let link = |path: &str, target: &str| {
+        fs::create_dir_all(at(path).parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(target, at(path)).unwrap();
+    };
+    let files =
+        ["blobs/ab/ab01", "blobs/cd/cd01", "models--a--b/blobs/own", "models--c--d/blobs/own"];
+    files.into_iter().chain(["token"]).for_each(|file| write_floats(&at(file)));
+    fs::write(at("blobs/.huggingface-shared-blobs"), "1\n").unwrap();
+    for (blob, target) in
+        [("model", "blobs/ab/ab01"), ("shared", "blobs/cd/cd01"), ("secret", "token")]
+    {
+        link(&format!("models--a--b/blobs/{blob}"), &format!("../../{target}"));
+    }
+    let folder = "models--a--b/snapshots/1/onnx";
+    for (name, target) in [
+        ("model.onnx", "blobs/model"),
+        ("shared", "blobs/shared"),
+        ("own", "blobs/own"),
+        ("secret", "blobs/secret"),
+        ("foreign", "../models--c--d/blobs/own"),
+        ("direct", "../blobs/cd/cd01"),
+    ] {
+        link(&format!("{folder}/{name}"), &format!("../../../{target}"));
+    }
+
+    let read = |location| outcome(&at(folder), &adding(&[("location", location)]));
+    assert_eq!([read("shared"), read("own")].map(Result::unwrap), [[5.0, 6.0]; 2]);
+    let is_refused = |location| read(location).unwrap_err().contains("outside the model's folder");
+    assert_eq!(["secret", "foreign", "direct"].map(is_refused), [true; 3]);
+    fs::remove_file(at("blobs/.huggingface-shared-blobs")).unwrap();
+    assert!(is_refused("shared"));
+}
+
 #[test]
 fn a_file_cannot_be_claimed_many_times_over() {
     let folder = tempdir().unwrap();
