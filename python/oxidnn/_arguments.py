@@ -1,7 +1,8 @@
-"""From what users pass to what the extension takes."""
+"""From what users pass to what the extension takes, and back."""
 
 import operator
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -18,13 +19,25 @@ class SupportsDLPack(Protocol):
 Input: TypeAlias = SupportsDLPack | ArrayLike
 
 
+@dataclass(frozen=True)
+class Bfloat16Capsule:
+    """An array of `ml_dtypes.bfloat16`, which NumPy can lend only as `uint16`."""
+
+    bits: Any
+
+
+def is_bfloat16(array: object) -> bool:
+    # The type's name spares an import of ml_dtypes, which is no dependency. `dtype.name` is slow.
+    return isinstance(array, np.ndarray) and array.dtype.type.__name__ == "bfloat16"
+
+
 def lendable(value: Input) -> Any:
     """An object with DLPack. It is `value` itself, unless that is a list or a number,
     or has a byte order or an alignment that DLPack cannot describe."""
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return value
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and not is_bfloat16(array):
         raise TypeError(f"an array should hold real numbers, but its type is {array.dtype}")
     if array.dtype.isnative and array.flags.aligned:
         return array
@@ -38,11 +51,20 @@ def shape_of(value: Input) -> tuple[int, ...]:
 
 def capsule(value: Input) -> Any:
     array = lendable(value)
+    if is_bfloat16(array):
+        return Bfloat16Capsule(capsule(array.view(np.uint16)))
     try:
         return array.__dlpack__(max_version=(1, 0))
     except TypeError:
         # This is how the protocol tells a producer from before version 1.
         return array.__dlpack__()
+
+
+def result(output: Any) -> Array:
+    """The NumPy array of one of the extension's results."""
+    array = np.from_dlpack(output)
+    # It stands for bfloat16, and comes only after an input of that type, so NumPy knows the name.
+    return array.view("bfloat16") if array.dtype.type is np.uint16 else array
 
 
 def size(name: str, value: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oxidnn import _native
-from oxidnn._arguments import Array, Input, capsule, size
+from oxidnn._arguments import Array, Input, capsule, result, size
 
 _DTYPES: dict[str | None, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
@@ -69,13 +69,15 @@ class Model:
         The inputs are NumPy arrays, or anything else with DLPack, by name. They are read where they
         lie, with any strides. The first call with each set of shapes also plans for them.
 
+        A bfloat16 output is `ml_dtypes.bfloat16` if an input is, and otherwise `float32`.
+
         Raises `ValueError` if a name is missing or unknown, or a type or a shape is wrong.
         """
         if not isinstance(inputs, Mapping):
             names = [port.name for port in self.inputs]
             raise TypeError(f"expected a dict with the keys {names}, not {type(inputs).__name__}")
         outputs = self._model.run(list(inputs), [capsule(array) for array in inputs.values()])
-        return [np.from_dlpack(output) for output in outputs]
+        return [result(output) for output in outputs]
 
     def __repr__(self) -> str:
         return f"<oxidnn.Model from {self.inputs} to {self.outputs}>"

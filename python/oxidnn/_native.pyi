@@ -1,13 +1,17 @@
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any, TypeAlias, final
+from typing import Any, Protocol, TypeAlias, final
 
 from typing_extensions import CapsuleType, Self
 
 __all__ = ["Array", "Device", "Gradient", "Model", "Operator", "__version__"]
 __version__: str
 
-_Capsules: TypeAlias = Sequence[CapsuleType]
+class _Bfloat16Capsule(Protocol):
+    @property
+    def bits(self) -> CapsuleType: ...
+
+_Capsules: TypeAlias = Sequence[CapsuleType | _Bfloat16Capsule]
 _Pads: TypeAlias = tuple[Sequence[int], Sequence[int]] | None
 _Port: TypeAlias = tuple[str, str | None, list[int | None] | None]
 
@@ -79,7 +83,7 @@ class Operator:
     @staticmethod
     def softmax(axis: int, log: bool) -> Operator: ...
     @staticmethod
-    def cross_entropy(smoothing: float) -> Operator: ...
+    def cross_entropy(smoothing: float, ignored_label: int) -> Operator: ...
     @staticmethod
     def resize(size: Sequence[int], mode: str, align_corners: bool) -> Operator: ...
     @staticmethod

@@ -5,6 +5,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -39,6 +40,22 @@ def check(model: Model, image: object) -> None:
     values = np.asarray(image)
     np.testing.assert_allclose(mixed, values[:, :1] + 10 * values[:, 1:], atol=1e-5)
     assert doubled.tolist() == [6] and mixed.flags.c_contiguous and mixed.flags.writeable
+
+
+def test_bfloat16_comes_back_in_the_type_that_the_caller_has(tmp_path):
+    graph = """
+    <ir_version: 8, opset_import: ["" : 17]>
+    graph (bfloat16[N] x) => (bfloat16[N] doubled, float[N] wide)
+    { doubled = Add(x, x)  wide = Cast<to = 1>(x) }
+    """
+    model = Model(saved(tmp_path, graph))
+    for given, dtype in [
+        (np.array([1.5, -3], ml_dtypes.bfloat16), ml_dtypes.bfloat16),
+        (torch.tensor([1.5, -3]).bfloat16(), np.float32),
+    ]:
+        doubled, wide = model.run({"x": given})
+        assert (doubled.dtype, wide.dtype) == (dtype, np.float32)
+        assert (doubled.tolist(), wide.tolist()) == ([3, -6], [1.5, -3])
 
 
 def test_ports(model: Model) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -127,9 +128,39 @@ def test_a_result_is_its_own_memory_and_inputs_are_given_back() -> None:
     assert sys.getrefcount(array) == references
 
 
-def test_bfloat16_comes_back_as_float32() -> None:
+def test_pytorch_s_bfloat16_comes_back_as_float32() -> None:
     input = torch.randn(X).bfloat16()
     assert error(ops.relu(input), input.relu()) == 0 and ops.relu(input).dtype == np.float32
+
+
+def test_numpy_s_bfloat16_keeps_its_type():
+    values = np.arange(-12, 12, dtype=np.float32).reshape(4, 6) / 4
+    array = values.astype(ml_dtypes.bfloat16)
+    unaligned = np.frombuffer(b"." + array.tobytes(), array.dtype, offset=1).reshape(4, 6)
+    for given in [array, array.T, array[::-1, ::2], array[:0], array[2, 3], unaligned]:
+        got = ops.relu(given)
+        assert got.dtype == ml_dtypes.bfloat16 and got.shape == given.shape
+        assert got.tolist() == np.maximum(given.astype(np.float32), 0).tolist()
+
+    exact = (values @ values.T).astype(ml_dtypes.bfloat16)
+    assert ops.linear(array, array).tolist() == exact.tolist()
+    largest, indices = ops.top_k(array, 1)
+    assert (largest.dtype, indices.dtype) == (array.dtype, np.int64)
+    for other in [np.uint16, ml_dtypes.float8_e4m3fn]:
+        with pytest.raises(TypeError):
+            ops.relu(np.ones(3, other))
+
+
+@pytest.mark.parametrize("labels", [[2, -100, 0, -100], [-100] * 4])
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_cross_entropy_ignores_the_label_that_pytorch_does(labels, smoothing):
+    logits, labels = torch.randn(4, 3), torch.tensor(labels)
+    for given, options in [(labels, {}), (labels.clamp(min=1), {"ignore_index": 1})]:
+        got = ops.cross_entropy(logits, given, label_smoothing=smoothing, **options)
+        expected = F.cross_entropy(logits, given, label_smoothing=smoothing, **options)
+        np.testing.assert_allclose(got, expected.numpy(), rtol=1e-5)
+    with pytest.raises(ValueError, match="label -100"):
+        ops.cross_entropy(logits, labels, ignore_index=1)
 
 
 class Header(ctypes.Structure):

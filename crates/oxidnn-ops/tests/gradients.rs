@@ -129,6 +129,24 @@ fn a_backward_operator_refuses_tensors_of_another_call() {
 }
 
 #[test]
+fn cross_entropy_leaves_out_samples_with_the_ignored_label() {
+    let loss_and_slopes = |logits: &[f32], labels: &[i64]| {
+        let logits = Parameter::new(Tensor::from_slice(&[labels.len(), 2], logits).unwrap());
+        let labels = Tensor::from_slice(&[labels.len()], labels).unwrap();
+        let op = CrossEntropy::new().smoothing(0.2).ignored_label(-100);
+        let loss = logits.tracked().apply(op, &[&labels]).unwrap();
+        loss.backward().unwrap();
+        (floats(&loss)[0], floats(&logits.grad().unwrap()))
+    };
+    let (loss, slopes) = loss_and_slopes(&[1.0, 2.0, 0.5, -1.0], &[0, 1]);
+    let padded = loss_and_slopes(&[1.0, 2.0, f32::NAN, 7.0, 0.5, -1.0], &[0, -100, 1]);
+    assert_eq!(padded, (loss, [&slopes[..2], &[0.0; 2], &slopes[2..]].concat()));
+
+    let (loss, slopes) = loss_and_slopes(&[1.0, 2.0], &[-100]);
+    assert!(loss.is_nan() && slopes == [0.0; 2]);
+}
+
+#[test]
 fn cross_entropy_copes_with_extreme_logits_and_names_a_wrong_label() {
     let logits = Tensor::from_slice(&[2, 2], &[-1000f32, 0.0, f32::NEG_INFINITY, 3e38]).unwrap();
     let loss = |op, labels: [i64; 2]| logits.apply(op, &[&Tensor::from_slice(&[2], &labels)?]);

@@ -51,13 +51,42 @@ impl Deref for Lent {
     }
 }
 
-/// Consumes capsules of either version. The tensors must not outlive the call that they are for,
-/// since Python may change their memory afterwards.
-pub(crate) fn import(device: &Device, capsules: &[Bound<'_, PyCapsule>]) -> Result<Vec<Tensor>> {
-    capsules.iter().map(|capsule| Ok(import_one(capsule)?.to(&device.0)?)).collect()
+/// An array as Python hands it over.
+#[derive(FromPyObject)]
+pub(crate) enum Input<'py> {
+    Capsule(Bound<'py, PyCapsule>),
+    /// NumPy's DLPack knows no `bf16`, so an array of `ml_dtypes.bfloat16` crosses as `uint16`.
+    Bfloat16 {
+        bits: Bound<'py, PyCapsule>,
+    },
 }
 
-fn import_one(capsule: &Bound<'_, PyCapsule>) -> Result<Tensor> {
+/// How a `bf16` result crosses to NumPy, which has no such type of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Bfloat16Results {
+    Widened,
+    /// As `uint16`, for Python to view as `ml_dtypes.bfloat16`.
+    Bits,
+}
+
+impl Bfloat16Results {
+    /// Only a caller that passes `ml_dtypes.bfloat16` is known to have it.
+    pub(crate) fn for_inputs(inputs: &[Input<'_>]) -> Self {
+        match inputs.iter().any(|input| matches!(input, Input::Bfloat16 { .. })) {
+            true => Bfloat16Results::Bits,
+            false => Bfloat16Results::Widened,
+        }
+    }
+}
+
+/// Consumes capsules of either version. The tensors must not outlive the call that they are for,
+/// since Python may change their memory afterwards.
+pub(crate) fn import(device: &Device, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
+    inputs.iter().map(|input| Ok(import_one(input)?.to(&device.0)?)).collect()
+}
+
+fn import_one(input: &Input<'_>) -> Result<Tensor> {
+    let (Input::Capsule(capsule) | Input::Bfloat16 { bits: capsule }) = input;
     let managed = dlpark::python::from_dlpack(capsule.as_any().as_borrowed(), None, None)?;
     let given = managed.validate().map_err(buffer_error)?;
     let DLDevice { device_type, .. } = given.device();
@@ -65,7 +94,10 @@ fn import_one(capsule: &Bound<'_, PyCapsule>) -> Result<Tensor> {
         let number = device_type.0;
         Err(buffer_error(format!("the array is on DLPack's device type {number}, not the CPU")))?;
     }
-    let dtype = given.dtype();
+    let dtype = match input {
+        Input::Bfloat16 { .. } if DLDataType::U16.matches(given.dtype()) => DLDataType::BF16,
+        _ => given.dtype(),
+    };
     let (data_type, _) =
         TYPES.into_iter().find(|(_, own)| own.matches(dtype)).ok_or_else(|| {
             let (types, DLDataType { code, bits, lanes }) = (DataType::ALL, dtype);
@@ -103,9 +135,9 @@ pub(crate) struct Array {
 }
 
 impl Array {
-    /// NumPy has no `bf16`, so that is widened. A tensor that is shared, or not dense, is copied.
-    pub(crate) fn new(mut tensor: Tensor) -> Result<Array> {
-        if tensor.data_type() == DataType::Bf16 {
+    /// A tensor that is shared, or not dense, is copied.
+    pub(crate) fn new(mut tensor: Tensor, bfloat16: Bfloat16Results) -> Result<Array> {
+        if tensor.data_type() == DataType::Bf16 && bfloat16 == Bfloat16Results::Widened {
             tensor = tensor.cast(DataType::F32)?;
         }
         if *tensor.desc() != tensor.desc().compact() {
@@ -124,6 +156,7 @@ impl Array {
         let ((_, dtype), strides) = dtype
             .zip(desc.strides())
             .ok_or_else(|| buffer_error(format!("DLPack cannot describe {desc}")))?;
+        let dtype = if desc.data_type() == DataType::Bf16 { DLDataType::U16 } else { dtype };
         let described = Dynamic::new(desc.dims(), strides).initialize_as(self.owner.clone());
         let mut described = described.map_err(buffer_error)?;
         let data = ptr::with_exposed_provenance_mut(self.address);

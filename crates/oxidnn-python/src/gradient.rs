@@ -2,13 +2,12 @@
 
 use crate::detached::detached;
 use crate::device::Device;
-use crate::dlpack::{Array, import};
+use crate::dlpack::{Array, Bfloat16Results, Input, import};
 use crate::error::Result;
 use oxidnn::kernel::{self, Saved};
 use oxidnn::ops::Convert;
 use oxidnn::{MemoryDesc, OperatorError, Output, Tensor, compute};
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
 use std::sync::Arc;
 
 /// One step of a call's backward pass. It holds no tensor.
@@ -47,7 +46,7 @@ impl Gradient {
         &self,
         py: Python<'_>,
         device: &Device,
-        inputs: Vec<Bound<'_, PyCapsule>>,
+        inputs: Vec<Input<'_>>,
         needed: Vec<bool>,
     ) -> Result<Vec<(usize, Array)>> {
         let inputs = import(device, &inputs)?;
@@ -60,7 +59,7 @@ impl Gradient {
             if result.desc() != layout {
                 result = result.apply(Convert::new(layout), &[])?;
             }
-            Ok((index, Array::new(result)?))
+            Ok((index, Array::new(result, Bfloat16Results::Widened)?))
         };
         detached(py, || {
             let results = compute(&*self.op, &Vec::from_iter(&inputs), &mut requests)?;

@@ -2,11 +2,10 @@
 
 use crate::detached::detached;
 use crate::device::Device;
-use crate::dlpack::{Array, import};
+use crate::dlpack::{Array, Bfloat16Results, Input, import};
 use crate::error::Result;
 use oxidnn::{DataType, Port};
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
 use std::path::PathBuf;
 
 /// A port's name, type and dimensions.
@@ -42,10 +41,12 @@ impl Model {
         &self,
         py: Python<'_>,
         names: Vec<String>,
-        inputs: Vec<Bound<'_, PyCapsule>>,
+        inputs: Vec<Input<'_>>,
     ) -> Result<Vec<Array>> {
+        let bfloat16 = Bfloat16Results::for_inputs(&inputs);
         let inputs = import(&self.device, &inputs)?;
         let named = Vec::from_iter(names.iter().map(String::as_str).zip(&inputs));
-        detached(py, || self.model.run_named(&named)?.into_iter().map(Array::new).collect())
+        let export = |output| Array::new(output, bfloat16);
+        detached(py, || self.model.run_named(&named)?.into_iter().map(export).collect())
     }
 }

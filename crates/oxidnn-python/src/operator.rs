@@ -2,7 +2,7 @@
 
 use crate::detached::detached;
 use crate::device::Device;
-use crate::dlpack::{Array, import};
+use crate::dlpack::{Array, Bfloat16Results, Input, import};
 use crate::error::Result;
 use crate::gradient::Gradient;
 use oxidnn::ops::{
@@ -12,7 +12,6 @@ use oxidnn::ops::{
 };
 use oxidnn::{MemoryDesc, OperatorError, Tensor, compute};
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
 use std::sync::Arc;
 
 /// What is added before and after each spatial axis. `None` is "same", with any odd one at the end.
@@ -40,7 +39,11 @@ fn descs(tensors: &[Tensor]) -> Vec<MemoryDesc> {
     tensors.iter().map(|tensor| tensor.desc().clone()).collect()
 }
 
-fn outputs(op: &dyn oxidnn::Operator, inputs: &[Tensor]) -> Result<Vec<Array>> {
+fn outputs(
+    op: &dyn oxidnn::Operator,
+    inputs: &[Tensor],
+    bfloat16: Bfloat16Results,
+) -> Result<Vec<Array>> {
     let mut operands = Vec::from_iter(inputs);
     // `Linear` packs its weights to keep, which lent ones never repay. `Matmul` reads them as they lie.
     let results = if op.downcast_ref::<Linear>().is_some() {
@@ -51,7 +54,7 @@ fn outputs(op: &dyn oxidnn::Operator, inputs: &[Tensor]) -> Result<Vec<Array>> {
     } else {
         compute(op, &operands, &mut [])?
     };
-    results.into_iter().map(Array::new).collect()
+    results.into_iter().map(|result| Array::new(result, bfloat16)).collect()
 }
 
 #[pyclass(frozen, module = "oxidnn._native")]
@@ -63,14 +66,10 @@ fn operator(op: impl oxidnn::Operator) -> Operator {
 
 #[pymethods]
 impl Operator {
-    fn run(
-        &self,
-        py: Python<'_>,
-        device: &Device,
-        inputs: Vec<Bound<'_, PyCapsule>>,
-    ) -> Result<Vec<Array>> {
+    fn run(&self, py: Python<'_>, device: &Device, inputs: Vec<Input<'_>>) -> Result<Vec<Array>> {
+        let bfloat16 = Bfloat16Results::for_inputs(&inputs);
         let inputs = import(device, &inputs)?;
-        detached(py, || outputs(&*self.0, &inputs))
+        detached(py, || outputs(&*self.0, &inputs, bfloat16))
     }
 
     /// Also gives the steps of the backward pass, and any further outputs that those read.
@@ -78,13 +77,13 @@ impl Operator {
         &self,
         py: Python<'_>,
         device: &Device,
-        inputs: Vec<Bound<'_, PyCapsule>>,
+        inputs: Vec<Input<'_>>,
     ) -> Result<(Vec<Array>, Vec<Gradient>)> {
         let inputs = import(device, &inputs)?;
         let (op, descs) = (self.0.for_training().unwrap_or(self.0.clone()), descs(&inputs));
         let steps = op.gradients(&descs)?.into_iter().map(|step| Gradient::new(step, &descs));
         let steps = steps.collect::<Result<_>>()?;
-        Ok((detached(py, || outputs(&*op, &inputs))?, steps))
+        Ok((detached(py, || outputs(&*op, &inputs, Bfloat16Results::Widened))?, steps))
     }
 
     /// With an output padding, it is a transposed convolution.
@@ -152,8 +151,8 @@ impl Operator {
     }
 
     #[staticmethod]
-    fn cross_entropy(smoothing: f32) -> Self {
-        operator(CrossEntropy::new().smoothing(smoothing))
+    fn cross_entropy(smoothing: f32, ignored_label: i64) -> Self {
+        operator(CrossEntropy::new().smoothing(smoothing).ignored_label(ignored_label))
     }
 
     #[staticmethod]

@@ -59,6 +59,11 @@ def log_softmax(x: Input, *, axis: int = -1) -> Array:
     return run(Operator.softmax(axis, True), x)
 
 
-def cross_entropy(logits: Input, labels: Input, *, label_smoothing: float = 0.0) -> Array:
-    """The mean loss of `[batch, classes]` logits for int64 `[batch]` labels, as a 0-d array."""
-    return run(Operator.cross_entropy(label_smoothing), logits, labels)
+def cross_entropy(
+    logits: Input, labels: Input, *, ignore_index: int = -100, label_smoothing: float = 0.0
+) -> Array:
+    """The mean loss of `[batch, classes]` logits for int64 `[batch]` labels, as a 0-d array.
+
+    Samples whose label is `ignore_index` do not count. If none counts, the mean is NaN.
+    """
+    return run(Operator.cross_entropy(label_smoothing, ignore_index), logits, labels)

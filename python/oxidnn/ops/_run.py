@@ -1,14 +1,12 @@
 """Running an operator on the process's shared threads."""
 
-import numpy as np
-
-from oxidnn._arguments import Array, Input, capsule
+from oxidnn._arguments import Array, Input, capsule, result
 from oxidnn._native import Device, Operator
 
 
 def run_all(operator: Operator, *inputs: Input) -> list[Array]:
     outputs = operator.run(Device(), [capsule(array) for array in inputs])
-    return [np.from_dlpack(output) for output in outputs]
+    return [result(output) for output in outputs]
 
 
 def run(operator: Operator, *inputs: Input) -> Array:

@@ -24,11 +24,14 @@ const NAME: &str = "cross-entropy";
 pub struct CrossEntropy {
     /// The share of the target, from 0 to 1, that is spread evenly over all classes.
     pub smoothing: Scalar,
+    /// Samples with this label do not count: the mean is over the others, and their gradient is zero.
+    /// If no sample counts, the loss is NaN. PyTorch's `ignore_index` is -100.
+    pub ignored_label: Option<i64>,
 }
 
 impl Default for CrossEntropy {
     fn default() -> Self {
-        CrossEntropy { smoothing: Scalar(0.0) }
+        CrossEntropy { smoothing: Scalar(0.0), ignored_label: None }
     }
 }
 
@@ -41,6 +44,8 @@ impl CrossEntropy {
     setters! {
         /// Sets the share of the target that is spread evenly over all classes.
         smoothing(smoothing: f32) = Scalar(smoothing);
+        /// Sets the label of the samples that do not count.
+        ignored_label(label: i64) = Some(label);
     }
 
     /// For each class of one sample, the logarithm of its probability and its target.
@@ -54,19 +59,27 @@ impl CrossEntropy {
             (f64::from(logit) - f64::from(greatest) - log_total, target)
         })
     }
+
+    /// The samples that count.
+    fn samples<'a>(&self, inputs: &[Buffer<'a>], classes: usize) -> Result<Vec<Sample<'a>>> {
+        let (logits, labels) = (inputs[0].as_slice::<f32>()?, inputs[1].as_slice::<i64>()?);
+        let check = |(row, (logits, &label))| match usize::try_from(label) {
+            Ok(label) if label < classes => Ok(Sample { row, logits, label }),
+            _ => Err(Error::invalid(
+                NAME,
+                format!("the label {label} of sample {row} is not one of the classes 0..{classes}"),
+            )),
+        };
+        let all = logits.chunks_exact(classes).zip(labels).enumerate();
+        all.filter(|&(_, (_, &label))| Some(label) != self.ignored_label).map(check).collect()
+    }
 }
 
-/// Each sample's logits and label.
-fn samples<'a>(inputs: &[Buffer<'a>], classes: usize) -> Result<Vec<(&'a [f32], usize)>> {
-    let (logits, labels) = (inputs[0].as_slice::<f32>()?, inputs[1].as_slice::<i64>()?);
-    let check = |(sample, (logits, &label))| match usize::try_from(label) {
-        Ok(class) if class < classes => Ok((logits, class)),
-        _ => Err(Error::invalid(
-            NAME,
-            format!("the label {label} of sample {sample} is not one of the classes 0..{classes}"),
-        )),
-    };
-    logits.chunks_exact(classes).zip(labels).enumerate().map(check).collect()
+struct Sample<'a> {
+    /// Its place in the batch.
+    row: usize,
+    logits: &'a [f32],
+    label: usize,
 }
 
 impl Operator for CrossEntropy {
@@ -102,8 +115,8 @@ impl Builtin for CrossEntropy {
     fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
         let (op, classes) = (self.clone(), call.inputs()[0].dims()[1]);
         call.plain(move |inputs, outputs| {
-            let samples = samples(inputs, classes)?;
-            let terms = samples.iter().flat_map(|&(logits, label)| op.terms(logits, label));
+            let samples = op.samples(inputs, classes)?;
+            let terms = samples.iter().flat_map(|sample| op.terms(sample.logits, sample.label));
             // A class that is ruled out by a logit of −∞ costs nothing unless it is a target.
             let total: f64 =
                 terms.filter(|term| term.1 > 0.0).map(|(log, target)| -log * target).sum();
@@ -117,11 +130,16 @@ impl HasBackward for CrossEntropy {
     fn prepare_backward(&self, _: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
         let (op, classes) = (self.clone(), call.inputs()[1].dims()[1]);
         call.plain(move |inputs, outputs| {
-            let samples = samples(&inputs[1..], classes)?;
+            let samples = op.samples(&inputs[1..], classes)?;
             let weight = f64::from(inputs[0].as_slice::<f32>()?[0]) / samples.len() as f64;
-            let terms = samples.iter().flat_map(|&(logits, label)| op.terms(logits, label));
-            for (slope, (log, target)) in floats_mut(&mut outputs[0])?.iter_mut().zip(terms) {
-                *slope = ((log.exp() - target) * weight) as f32;
+            let slopes = floats_mut(&mut outputs[0])?;
+            slopes.fill(0.0);
+            for Sample { row, logits, label } in samples {
+                for (slope, (log, target)) in
+                    slopes[row * classes..].iter_mut().zip(op.terms(logits, label))
+                {
+                    *slope = ((log.exp() - target) * weight) as f32;
+                }
             }
             Ok(())
         })
