@@ -1,10 +1,10 @@
 //! `oxidnn classify`.
 
-use crate::pretrained::{Labels, Pretrained};
+use crate::pretrained::{Labels, Pretrained, Scoring};
 use crate::{model, photo};
 use anyhow::{Result, ensure};
 use clap::Args;
-use oxidnn::Tensor;
+use oxidnn::{Tensor, ops::Eltwise};
 use serde::Serialize;
 use std::{io::Write, num::NonZero, path::PathBuf};
 
@@ -42,12 +42,22 @@ struct Classification {
 struct Prediction {
     class: usize,
     label: String,
-    probability: f32,
+    #[serde(flatten)]
+    score: Score,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Score {
+    Probability(f32),
+    /// An output of a regression model.
+    Value(f32),
 }
 
 impl Classify {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        let Pretrained { network, preprocessing, labels, .. } = Pretrained::load(&self.model)?;
+        let Pretrained { network, preprocessing, labels, scoring, .. } =
+            Pretrained::load(&self.model)?;
         let model = model::from_classifier(network)?;
         let sample = self.images.is_empty().then(|| (SAMPLE_NAME.into(), photo::decode(SAMPLE)));
         let given = self.images.iter().map(|path| (path.display().to_string(), photo::open(path)));
@@ -59,7 +69,8 @@ impl Classify {
                 continue;
             };
             let logits = &model.run(&[&preprocessing.apply(&image)?])?[0];
-            let result = Classification { image: name, predictions: self.rank(logits, &labels)? };
+            let predictions = self.rank(logits, &labels, scoring)?;
+            let result = Classification { image: name, predictions };
             if self.json {
                 results.push(result);
             } else {
@@ -73,9 +84,14 @@ impl Classify {
         Ok(())
     }
 
-    fn rank(&self, logits: &Tensor, labels: &Labels) -> Result<Vec<Prediction>> {
-        let probabilities = logits.softmax(-1)?.to_vec::<f32>()?;
-        ensure!(!probabilities.iter().any(|value| value.is_nan()), "the model's output is NaN");
+    fn rank(&self, logits: &Tensor, labels: &Labels, scoring: Scoring) -> Result<Vec<Prediction>> {
+        let (figures, score): (_, fn(f32) -> Score) = match scoring {
+            Scoring::Softmax => (logits.softmax(-1)?, Score::Probability),
+            Scoring::Sigmoid => (logits.map(Eltwise::Sigmoid)?, Score::Probability),
+            Scoring::Regression => (logits.clone(), Score::Value),
+        };
+        let figures = figures.to_vec::<f32>()?;
+        ensure!(!figures.iter().any(|value| value.is_nan()), "the model's output is NaN");
 
         // Logits keep apart the classes whose probabilities all round to zero.
         let logits = logits.to_vec::<f32>()?;
@@ -84,7 +100,7 @@ impl Classify {
         let prediction = |class| Prediction {
             class,
             label: labels.get(&class).cloned().unwrap_or_else(|| format!("class {class}")),
-            probability: probabilities[class],
+            score: score(figures[class]),
         };
         Ok(classes.into_iter().take(self.top.get()).map(prediction).collect())
     }
@@ -93,8 +109,11 @@ impl Classify {
 impl Classification {
     fn print(&self, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "{}", self.image)?;
-        for Prediction { label, probability, .. } in &self.predictions {
-            writeln!(out, "{:7.2}%  {label}", probability * 100.0)?;
+        for Prediction { label, score, .. } in &self.predictions {
+            match score {
+                Score::Probability(share) => writeln!(out, "{:7.2}%  {label}", share * 100.0)?,
+                Score::Value(value) => writeln!(out, "{value:8.4}  {label}")?,
+            }
         }
         Ok(())
     }

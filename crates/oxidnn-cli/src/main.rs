@@ -28,7 +28,8 @@ Environment:
   OXIDNN_VERBOSE      Set to 1 to log each primitive on standard error
   OXIDNN_CACHE        Where downloaded models are kept [default: oxidnn in your cache folder]
   HF_ENDPOINT         The model hub [default: https://huggingface.co]
-  HF_TOKEN            A token for private and gated models";
+  HF_TOKEN            A token for private and gated models [default: that of `hf auth login`]
+  HF_HUB_OFFLINE      Set to 1 to use only models that are already downloaded";
 
 /// Runs, trains and times neural networks on the CPU.
 #[derive(Parser)]

@@ -4,6 +4,7 @@ use crate::inputs::{self, Inputs};
 use crate::{files, model::ModelFiles, npy};
 use anyhow::{Result, bail};
 use clap::Args;
+use oxidnn_files::atomic;
 use std::{io::Write, path::PathBuf};
 
 /// Run a model on tensors from files
@@ -29,6 +30,8 @@ impl Run {
             .finish(|port| bail!("no --input was given for {port}"))?;
         let outputs = model.run(&Vec::from_iter(&inputs))?;
 
+        // A killed run may have had more outputs than this one.
+        atomic::remove_partial(&self.output_dir, is_output);
         // Printing comes last, so that a closed pipe costs no file.
         let mut lines = Vec::new();
         for (number, (port, tensor)) in model.outputs().iter().zip(&outputs).enumerate() {
@@ -44,4 +47,9 @@ impl Run {
         }
         Ok(out.write_all(&lines)?)
     }
+}
+
+fn is_output(name: &str) -> bool {
+    let number = name.strip_prefix("output_").and_then(|rest| rest.strip_suffix(".npy"));
+    number.is_some_and(|number| number.parse::<usize>().is_ok())
 }

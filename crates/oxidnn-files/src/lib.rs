@@ -4,3 +4,4 @@
 
 pub mod atomic;
 pub mod lfs;
+pub mod text;

@@ -4,12 +4,13 @@ use super::job::Job;
 use super::notation::Problem;
 use super::plans::Plans;
 use super::timing::{Budget, Timings, gflops, milliseconds, parse_seconds};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use oxidnn::primitives::Cpu;
 use serde::Serialize;
-use std::io::{self, Write};
-use std::{fs, path::PathBuf, time::Duration};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::{fs::File, path::PathBuf, time::Duration};
 
 const CALLS: usize = 5;
 
@@ -70,17 +71,24 @@ struct Latest {
 impl Problems {
     pub(super) fn run(self, out: &mut dyn Write) -> Result<()> {
         if self.file.as_os_str() == "-" {
-            return self.answer(rows("standard input", io::stdin().lines()), out);
+            let source = "standard input";
+            return self.answer(source, rows(source, io::stdin()), out);
         }
-        let file = self.file.display().to_string();
-        let text = fs::read_to_string(&self.file).with_context(|| format!("cannot read {file}"))?;
+        let source = self.file.display().to_string();
+        let file = File::open(&self.file).with_context(|| format!("cannot read {source}"))?;
         // A mistake in the last line should not wait for all the timings before it.
-        let rows = rows(&file, text.lines().map(|line| Ok(line.to_owned())));
-        self.answer(rows.collect::<Result<Vec<_>>>()?.into_iter().map(Ok), out)
+        let rows = rows(&source, file).collect::<Result<Vec<_>>>()?;
+        self.answer(&source, rows.into_iter().map(Ok), out)
     }
 
-    fn answer(&self, rows: impl Iterator<Item = Result<Row>>, out: &mut dyn Write) -> Result<()> {
-        let (cpu, mut latest) = (Cpu::new()?, None);
+    fn answer(
+        &self,
+        source: &str,
+        rows: impl Iterator<Item = Result<Row>>,
+        out: &mut dyn Write,
+    ) -> Result<()> {
+        let (cpu, mut latest, mut rows) = (Cpu::new()?, None, rows.peekable());
+        ensure!(rows.peek().is_some(), "{source} holds no problem; --help describes its lines");
         if !self.json {
             writeln!(out, "primitive\tpass\tlayout\tproblem\tcount\tms\tgflops\timpl")?;
         }
@@ -121,10 +129,17 @@ impl Problems {
     }
 }
 
-fn rows(
-    source: &str,
-    lines: impl Iterator<Item = io::Result<String>>,
-) -> impl Iterator<Item = Result<Row>> {
+fn rows(source: &str, bytes: impl Read) -> impl Iterator<Item = Result<Row>> {
+    // As `oxidnn_files::text::decode`, but piece by piece. A comment may be in any encoding.
+    let text = DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding_rs::UTF_8))
+        .bom_override(true)
+        .build(bytes);
+    // After a lone carriage return, a comment would swallow the next problem.
+    let lines = BufReader::new(text).lines().flat_map(|line| match line {
+        Ok(line) => line.split('\r').map(|line| Ok(line.to_owned())).collect(),
+        Err(error) => vec![Err(error)],
+    });
     let row = move |(number, line): (usize, io::Result<String>)| {
         let place = format!("{source}, line {number}");
         let line = line.context(place.clone())?;

@@ -1,25 +1,34 @@
 //! Image classifiers as timm and transformers save them, in a folder or on the hub.
 
+mod classes;
 #[cfg(feature = "hub")]
 mod hub;
+mod json;
 mod source;
 mod timm;
 mod transformers;
+mod weights;
+
+pub(crate) use classes::{Labels, Scoring};
 
 use crate::architecture::{Architecture, Network};
 use crate::photo::Preprocessing;
 use anyhow::{Context, Result, ensure};
-use oxidnn::nn::Weights;
-use serde_json::Value;
+use json::Document;
 use source::Source;
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 const IMAGENET_CLASSES: &str = include_str!("../../assets/imagenet_classes.txt");
 
-/// The names of classes by number. Some or all may be missing.
-pub(crate) type Labels = BTreeMap<usize, String>;
+/// All that a model's configuration files say.
+struct Configuration {
+    description: Description,
+    scoring: Scoring,
+    /// The files that may hold the weights, the preferred first.
+    weight_files: Vec<String>,
+}
 
-/// What a model's configuration files say.
+/// The part of a configuration that `train` keeps.
 pub(crate) struct Description {
     pub(crate) architecture: Architecture,
     pub(crate) preprocessing: Preprocessing,
@@ -29,7 +38,7 @@ pub(crate) struct Description {
 impl Description {
     /// Reads the text of timm's `config.json`.
     pub(crate) fn from_timm(text: &str) -> Result<Self> {
-        let description = timm::describe(&serde_json::from_str(text)?)?;
+        let description = timm::read(&Document::new(text.to_owned())?, true)?.description;
         description.preprocessing.check()?;
         Ok(description)
     }
@@ -48,6 +57,7 @@ pub(crate) struct Pretrained {
     pub(crate) network: Network,
     pub(crate) preprocessing: Preprocessing,
     pub(crate) labels: Labels,
+    pub(crate) scoring: Scoring,
 }
 
 impl Pretrained {
@@ -59,20 +69,21 @@ impl Pretrained {
 
     fn from_source(source: &Source) -> Result<Self> {
         // The weights come last, so that a model that we cannot run costs no large download.
-        let config: Value = source.read_json("config.json")?;
-        let Description { architecture, preprocessing, mut labels } =
-            match config.get("architecture") {
-                Some(_) => timm::describe(&config).context("config.json")?,
-                None => transformers::describe(&config, source)?,
+        let config = source.read_json("config.json")?;
+        let Configuration { description, scoring, weight_files } =
+            match config.value.get("architecture") {
+                Some(_) => timm::read(&config, source.is_folder()).context("config.json")?,
+                None => transformers::read(&config, source)?,
             };
+        let Description { architecture, preprocessing, mut labels } = description;
         preprocessing.check()?;
         if labels.is_empty() && architecture.classes() == IMAGENET_CLASSES.lines().count() {
             labels.extend(IMAGENET_CLASSES.lines().map(str::to_owned).enumerate());
         }
 
-        let weights = source.read("model.safetensors", |bytes| Ok(Weights::from_bytes(bytes)?))?;
+        let (file, weights) = weights::read(source, &weight_files)?;
         let network = architecture.load(&weights);
-        let network = network.context("model.safetensors does not fit config.json")?;
-        Ok(Pretrained { architecture, network, preprocessing, labels })
+        let network = network.with_context(|| format!("{file} does not fit config.json"))?;
+        Ok(Pretrained { architecture, network, preprocessing, labels, scoring })
     }
 }

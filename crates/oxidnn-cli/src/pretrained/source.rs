@@ -2,10 +2,21 @@
 
 #[cfg(feature = "hub")]
 use super::hub;
+use super::json::Document;
 use crate::files;
-use anyhow::{Result, bail};
-use serde::de::DeserializeOwned;
+use anyhow::{Result, bail, ensure};
+use std::fmt;
 use std::path::{Path, PathBuf};
+
+/// The error for a file that a model does not have.
+#[derive(Debug)]
+pub(super) struct Absent(pub(super) String);
+
+impl fmt::Display for Absent {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
 
 pub(super) enum Source {
     Folder(PathBuf),
@@ -31,15 +42,34 @@ impl Source {
         bail!("there is no such folder, and this build lacks the hub feature; use --model FOLDER")
     }
 
-    pub(super) fn read<T>(&self, name: &str, decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    pub(super) fn is_folder(&self) -> bool {
+        matches!(self, Source::Folder(_))
+    }
+
+    /// Whether a file can be read without the network.
+    pub(super) fn has_locally(&self, name: &str) -> bool {
         match self {
+            Source::Folder(folder) => folder.join(name).symlink_metadata().is_ok(),
+            #[cfg(feature = "hub")]
+            Source::Hub(repository) => repository.has_cached(name),
+        }
+    }
+
+    /// `name` may come from one of the model's files, and so from anybody.
+    pub(super) fn read<T>(&self, name: &str, decode: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let descends = |part: &str| !matches!(part, "" | "..") && !part.contains(['\\', ':']);
+        ensure!(name.split('/').all(descends), "{name:?} is outside the model's folder");
+        match self {
+            Source::Folder(folder) if !self.has_locally(name) => {
+                bail!(Absent(format!("{} does not exist", folder.join(name).display())))
+            }
             Source::Folder(folder) => files::read(&folder.join(name), decode),
             #[cfg(feature = "hub")]
             Source::Hub(repository) => repository.read(name, decode),
         }
     }
 
-    pub(super) fn read_json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        self.read(name, |bytes| Ok(serde_json::from_slice(bytes)?))
+    pub(super) fn read_json(&self, name: &str) -> Result<Document> {
+        self.read(name, |bytes| Document::new(oxidnn_files::text::decode(bytes)?.into_owned()))
     }
 }

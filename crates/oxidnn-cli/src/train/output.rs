@@ -55,7 +55,7 @@ impl Output {
             outcome => outcome.with_context(cannot_write)?,
         }
         Output::ensure_usable(folder, resume)?;
-        atomic::remove_partial(folder, &FILES).with_context(cannot_write)?;
+        atomic::remove_partial(folder, |name| FILES.contains(&name));
         Ok(Output { folder: folder.to_owned(), _lock: lock })
     }
 

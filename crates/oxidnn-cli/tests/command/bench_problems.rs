@@ -1,6 +1,6 @@
 //! `bench problems`.
 
-use crate::sandbox::{Outcome, Sandbox, assert_says};
+use crate::sandbox::{Outcome, Sandbox, assert_says, with_byte_order_marks};
 use serde_json::Value;
 use std::fs::File;
 
@@ -119,4 +119,29 @@ fn the_verbose_log_has_each_call_and_each_refusal() {
     let implementation = table.trim_end().rsplit('\t').next().unwrap();
     assert_eq!(log.matches(&format!("oxidnn\tran\tconvolution\t{implementation}\t")).count(), 5);
     assert_says(&log, &["oxidnn\tdeclined\tconvolution\tdepthwise\t", " ms\t"]);
+}
+
+#[test]
+fn a_file_is_read_however_it_was_saved() {
+    let (sandbox, text) = (Sandbox::new(), "relu infer any 2x3 1 # Café.\ngelu infer any 2x3 1\n");
+    let old_mac = text.replace('\n', "\r").into_bytes();
+    let latin1 = text.chars().map(|letter| letter as u8).collect();
+    for bytes in with_byte_order_marks(text).into_iter().chain([old_mac, latin1]) {
+        sandbox.write("problems.txt", bytes);
+        let input = File::open(sandbox.path("problems.txt")).unwrap();
+        let piped = sandbox.oxidnn("bench problems - --seconds 0").stdin(input).succeeds();
+        for table in [sandbox.oxidnn(BENCH).succeeds(), piped] {
+            assert_says(&table, &["\nrelu\tinfer", "\ngelu\tinfer"]);
+        }
+    }
+}
+
+#[test]
+fn a_file_without_a_problem_fails() {
+    let sandbox = Sandbox::new();
+    for text in ["", "# Only a comment.\n\n"] {
+        sandbox.write("problems.txt", text);
+        sandbox.oxidnn(BENCH).fails_saying(&["problems.txt holds no problem"]);
+    }
+    sandbox.oxidnn("bench problems -").fails_saying(&["standard input holds no problem"]);
 }

@@ -82,7 +82,7 @@ fn labels_come_from_the_configuration_or_from_imagenet() {
     assert_eq!(label_of_class_one(&timm), "goldfish, Carassius auratus");
     timm.config["label_names"] = json!({ "0": "n0" });
     assert_eq!(label_of_class_one(&timm), "class 1");
-    timm.config["label_names"] = json!(["n0", "n1"]);
+    timm.config["label_names"] = (0..1000).map(|class| format!("n{class}")).collect();
     assert_eq!(label_of_class_one(&timm), "n1");
     timm.config["label_descriptions"] = json!({ "n1": "newt" });
     assert_eq!(label_of_class_one(&timm), "newt");

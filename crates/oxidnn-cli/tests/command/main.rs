@@ -4,6 +4,7 @@ mod bench_model;
 mod bench_problems;
 mod bench_train;
 mod classify;
+mod configuration;
 #[cfg(feature = "hub")]
 mod hub;
 mod info;

@@ -1,7 +1,7 @@
 //! How the commands find the two files of an MXNet checkpoint.
 
 use crate::run::npy;
-use crate::sandbox::{Outcome, Sandbox};
+use crate::sandbox::{Outcome, Sandbox, with_byte_order_marks};
 use serde_json::json;
 use std::fs;
 
@@ -72,5 +72,17 @@ fn a_missing_half_is_named() {
         ("not/hub-symbol.json", "cannot read not/hub-symbol.json"),
     ] {
         sandbox.oxidnn(&format!("inspect {arguments}")).fails_saying(&[reason]);
+    }
+}
+
+#[test]
+fn a_symbol_may_have_a_byte_order_mark() {
+    let (sandbox, inspect) = (checkpoint("net"), "inspect net-symbol.json --shape 1x1x2x2");
+    let expected = sandbox.oxidnn(inspect).succeeds();
+    for bytes in
+        with_byte_order_marks(&fs::read_to_string(sandbox.path("net-symbol.json")).unwrap())
+    {
+        sandbox.write("net-symbol.json", bytes);
+        assert_eq!(sandbox.oxidnn(inspect).succeeds(), expected);
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::sandbox::Sandbox;
 use oxidnn::models::{ResNet, ResNetBlock, ResNetConfig};
-use oxidnn::nn::{Layer, Random};
+use oxidnn::nn::{Layer, Random, Weights};
 use serde_json::{Value, json};
 
 pub(crate) const SIDE: usize = 16;
@@ -58,6 +58,24 @@ impl Saved {
         let text = |json: &Value| json.to_string().into_bytes();
         let mut files = vec![("config.json", text(&self.config)), ("model.safetensors", weights)];
         files.extend(self.processor.as_ref().map(|json| ("preprocessor_config.json", text(json))));
+        files
+    }
+
+    /// The same, with the weights in two shards and an index.
+    pub(crate) fn sharded_files(&self) -> Vec<(&'static str, Vec<u8>)> {
+        let mut shards =
+            ["part 0.safetensors", "part 1.safetensors"].map(|name| (name, Weights::new()));
+        let mut index = json!({ "metadata": {} });
+        for (number, (name, tensor)) in self.network.parameters().save().unwrap().iter().enumerate()
+        {
+            let (shard, weights) = &mut shards[number % 2];
+            weights.insert(name, tensor.clone());
+            index["weight_map"][name] = json!(shard);
+        }
+        let mut files = self.files();
+        files.retain(|(name, _)| *name != "model.safetensors");
+        files.push(("model.safetensors.index.json", index.to_string().into_bytes()));
+        files.extend(shards.map(|(name, weights)| (name, weights.to_bytes().unwrap())));
         files
     }
 

@@ -181,3 +181,19 @@ fn bad_files_are_explained() {
     sandbox.write("model.onnx", model(&[], &nodes, &[port("result", FLOAT, &[])]));
     sandbox.oxidnn(RUN).fails_saying(&["not supported", "Frobnicate"]);
 }
+
+#[test]
+fn what_a_killed_run_left_is_removed_and_a_running_one_is_left_alone() {
+    let sandbox = subtraction();
+    let partial = |name| format!("new/out/{name}.partial");
+    let killed = ["output_0.npy.0123456789abcdef", "output_7.npy.0123456789abcdef"].map(partial);
+    let kept =
+        ["output_0.npy.fedcba9876543210", "notes.0123456789abcdef", "output_0.npy"].map(partial);
+    killed.iter().chain(&kept).for_each(|name| sandbox.write(name, "half a file"));
+    let being_written = fs::File::options().write(true).open(sandbox.path(&kept[0])).unwrap();
+    being_written.lock().unwrap();
+
+    sandbox.oxidnn(&format!("{RUN} --input left.npy seed=1/right.pb")).succeeds();
+    let exists = |name: String| sandbox.path(&name).exists();
+    assert_eq!((killed.map(exists), kept.map(exists)), ([false; 2], [true; 3]));
+}

@@ -7,6 +7,15 @@ use tempfile::TempDir;
 
 pub(crate) const OXIDNN: &str = env!("CARGO_BIN_EXE_oxidnn");
 
+const HUB_SETTINGS: [&str; 6] = [
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "HF_TOKEN_PATH",
+    "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+    "HF_HUB_OFFLINE",
+    "TRANSFORMERS_OFFLINE",
+];
+
 pub(crate) struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -27,9 +36,13 @@ impl Sandbox {
     pub(crate) fn oxidnn(&self, arguments: &str) -> Command {
         let mut command = Command::new(OXIDNN);
         command.args(arguments.split_whitespace()).current_dir(&self.0);
-        for name in ["OXIDNN_NUM_THREADS", "OXIDNN_MAX_ISA", "OXIDNN_VERBOSE", "HF_TOKEN"] {
+        for name in ["OXIDNN_NUM_THREADS", "OXIDNN_MAX_ISA", "OXIDNN_VERBOSE"] {
             command.env_remove(name);
         }
+        for name in HUB_SETTINGS {
+            command.env_remove(name);
+        }
+        command.env("HF_HOME", self.path("huggingface"));
         // An endpoint that is not a URL keeps every test away from the real hub.
         command.env("HF_ENDPOINT", "not a URL").env("NO_PROXY", "*");
         command.env("OXIDNN_CACHE", self.path("cache"));
@@ -73,4 +86,11 @@ pub(crate) fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
     }
+}
+
+/// Text as Windows programs save it: in UTF-8 and in both kinds of UTF-16, after a byte-order mark.
+pub(crate) fn with_byte_order_marks(text: &str) -> [Vec<u8>; 3] {
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+    [text.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)]
 }

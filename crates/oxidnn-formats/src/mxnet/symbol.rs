@@ -66,9 +66,11 @@ impl Node {
 
 impl Symbol {
     pub(super) fn parse(json: &[u8]) -> Result<Symbol> {
-        let mut symbol: Symbol = serde_json::from_slice(json).map_err(|error| {
+        let corrupt = |error: &dyn std::error::Error| {
             malformed(format!("the symbol is cut short, corrupt or not MXNet's ({error})"))
-        })?;
+        };
+        let json = oxidnn_files::text::decode(json).map_err(|error| corrupt(&error))?;
+        let mut symbol: Symbol = serde_json::from_str(&json).map_err(|error| corrupt(&error))?;
         if symbol.heads.is_empty() {
             return Err(malformed("the symbol has no output"));
         }

@@ -4,7 +4,7 @@ mod mobilenet;
 mod resnet;
 
 pub use mobilenet::MobileNetV2;
-pub use resnet::{ResNet, ResNetBlock, ResNetConfig};
+pub use resnet::{ResNet, ResNetBlock, ResNetConfig, ResNetPooling};
 
 use crate::nn::{Conv, Random};
 use oxidnn_ops::{Result, Tensor, ops};

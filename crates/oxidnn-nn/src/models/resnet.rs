@@ -2,7 +2,7 @@
 
 use super::{Init, blank};
 use crate::nn::{BatchNorm, Conv, Layer, Linear, Mode, Parameters, Random, Sequential, Weights};
-use oxidnn_ops::ops::{Pool, PoolKind};
+use oxidnn_ops::ops::{Concat, Pool, PoolKind};
 use oxidnn_ops::{Error, Result, Tensor};
 use oxidnn_primitives::ensure;
 
@@ -18,6 +18,35 @@ pub enum ResNetBlock {
     Basic,
     /// A 1x1 convolution to a quarter of the width, a 3x3 one, and a 1x1 one back.
     Bottleneck,
+}
+
+/// How a [`ResNet`] sums up each channel over the image, before its last layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResNetPooling {
+    /// The average, as in the paper.
+    Average,
+    /// The maximum.
+    Max,
+    /// The mean of the average and the maximum.
+    MeanOfBoth,
+    /// The averages and then the maxima, so the last layer has twice the inputs.
+    BothJoined,
+}
+
+impl ResNetPooling {
+    fn apply(self, features: &Tensor) -> Result<Tensor> {
+        let pool = |kind| features.apply(Pool::global(kind), &[])?.flatten();
+        let (average, max) = (|| pool(PoolKind::Average), || pool(PoolKind::Max));
+        match self {
+            ResNetPooling::Average => average(),
+            ResNetPooling::Max => max(),
+            ResNetPooling::MeanOfBoth => {
+                average()?.add(&max()?)?.mul(&Tensor::full(&[], 0.5f32)?.to(features.device())?)
+            }
+            ResNetPooling::BothJoined => average()?.apply(Concat::new(1), &[&max()?]),
+        }
+    }
 }
 
 /// The shape of a [`ResNet`]. Start from [`ResNetConfig::standard`] and change what differs.
@@ -40,6 +69,8 @@ pub struct ResNetConfig {
     pub downsample_in_first_stage: bool,
     /// A bottleneck strides in its first convolution, as in the paper, and not in its second.
     pub downsample_in_bottleneck: bool,
+    /// What comes between the last stage and the last layer.
+    pub pooling: ResNetPooling,
 }
 
 impl ResNetConfig {
@@ -68,6 +99,7 @@ impl ResNetConfig {
             classes: 1000,
             downsample_in_first_stage: false,
             downsample_in_bottleneck: false,
+            pooling: ResNetPooling::Average,
         })
     }
 
@@ -89,7 +121,8 @@ impl ResNetConfig {
 
     /// The channels that reach the head.
     fn features(&self) -> usize {
-        self.widths.last().copied().unwrap_or(self.stem_width)
+        let width = self.widths.last().copied().unwrap_or(self.stem_width);
+        width.saturating_mul(if self.pooling == ResNetPooling::BothJoined { 2 } else { 1 })
     }
 }
 
@@ -182,7 +215,7 @@ impl Layer for ResNet {
         for stage in &self.stages {
             features = stage.forward(&features, mode)?;
         }
-        self.head.forward(&features.apply(Pool::global(PoolKind::Average), &[])?.flatten()?, mode)
+        self.head.forward(&self.config.pooling.apply(&features)?, mode)
     }
 
     fn parameters(&self) -> Parameters {

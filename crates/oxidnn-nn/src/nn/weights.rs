@@ -95,7 +95,7 @@ impl Weights {
     /// Writes a safetensors file, in place of any file or link that is there.
     ///
     /// However the program ends, `path` holds the whole old file or the whole new one. A kill may
-    /// leave a `.partial` file beside it.
+    /// leave a `.partial` file beside it, which the next write to `path` removes.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         atomic::write(path, &self.to_bytes()?).map_err(|error| {

@@ -118,6 +118,21 @@ fn classes_are_named_after_their_folders() {
 }
 
 #[test]
+fn fine_tuning_keeps_the_model_s_pooling() {
+    let mut saved = Saved::timm();
+    let mut shape = saved.network.config().clone();
+    shape.pooling = oxidnn::models::ResNetPooling::BothJoined;
+    saved.network = crate::resnets::random(&shape);
+    saved.config["model_args"]["global_pool"] = json!("catavgmax");
+    let sandbox = saved.in_sandbox();
+    add_photos(&sandbox);
+    sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1")).succeeds();
+    let config = fs::read_to_string(sandbox.path("trained/config.json")).unwrap();
+    assert_says(&config, &[r#""global_pool": "catavgmax""#]);
+    sandbox.oxidnn("classify --model trained").succeeds();
+}
+
+#[test]
 fn fine_tuning_starts_from_the_model_with_a_new_head() {
     let mut transformers = Saved::transformers();
     let mut shape = transformers.network.config().clone();
