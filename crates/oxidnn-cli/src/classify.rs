@@ -17,7 +17,7 @@ const SAMPLE_NAME: &str = "chelsea.png (built in; CC0, by Stéfan van der Walt)"
 /// and the others are still classified, but the exit status is 1.
 #[derive(Args)]
 pub(crate) struct Classify {
-    /// PNG, JPEG, GIF, BMP or WebP files [default: a built-in photo of a cat]
+    /// PNG, JPEG, GIF, BMP, TIFF or WebP files [default: a built-in photo of a cat]
     #[arg(value_name = "IMAGE")]
     images: Vec<PathBuf>,
     /// A ResNet saved by transformers or timm, such as timm/resnet18.a1_in1k, or a result of train
