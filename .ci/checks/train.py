@@ -95,6 +95,11 @@ class Setup:
     unseen: int
     seeds: list[int]
 
+    @staticmethod
+    def of(arguments: argparse.Namespace, scratch: Path, unseen: int = UNSEEN) -> "Setup":
+        oxidnn, data = arguments.oxidnn.resolve(), arguments.fashion_mnist
+        return Setup(oxidnn, data, scratch, arguments.side, unseen, arguments.seeds)
+
     def command(self, *arguments: object) -> list[str]:
         return [str(self.oxidnn), *map(str, arguments)]
 
@@ -111,25 +116,30 @@ class Setup:
 
         return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
 
-    def model(self) -> Path:
-        """The pretrained model, for images of our size."""
-        folder = self.scratch / "model"
-        folder.mkdir(exist_ok=True)
-        shutil.copyfile(hf_hub_download(MODEL, "model.safetensors"), folder / "model.safetensors")
-        config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text())
-        config["pretrained_cfg"]["input_size"] = [3, self.side, self.side]
+    def model(self, hub_id: str = MODEL) -> Path:
+        """A pretrained model, for images of our size."""
+        folder = self.scratch / hub_id
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(hf_hub_download(hub_id, "model.safetensors"), folder / "model.safetensors")
+        config = json.loads(Path(hf_hub_download(hub_id, "config.json")).read_text())
+        if "pretrained_cfg" in config:
+            config["pretrained_cfg"]["input_size"] = [3, self.side, self.side]
+        else:
+            name = "preprocessor_config.json"
+            processor = json.loads(Path(hf_hub_download(hub_id, name)).read_text())
+            (folder / name).write_text(json.dumps(processor | {"size": self.side}))
         (folder / "config.json").write_text(json.dumps(config))
         return folder
 
-    def photos(self) -> Path:
+    def photos(self, per_class: int = PER_CLASS) -> Path:
         """The first images of each class, in a folder for each."""
-        root = self.scratch / "photos"
+        root = self.scratch / f"{per_class} photos"
         if root.exists():
             return root
         images, labels = self.read_idx("train")
         for label, name in enumerate(CLASSES):
             (root / name).mkdir(parents=True)
-            for number, pixels in enumerate(images[labels == label][:PER_CLASS]):
+            for number, pixels in enumerate(images[labels == label][:per_class]):
                 Image.fromarray(pixels).save(
                     root / name / f"{number:03}.{'jpg' if number % 2 else 'png'}"
                 )
@@ -356,28 +366,25 @@ def check_resume(setup: Setup) -> bool:
 PARTS = {"idx": check_idx, "step": check_step, "fine-tune": check_fine_tune, "resume": check_resume}
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def add_setup_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("oxidnn", type=Path, help="the command to check")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument(
         "--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist")
     )
     parser.add_argument("--side", type=int, default=64, help="of the images, in fine-tuning")
-    parser.add_argument("--unseen", type=int, default=UNSEEN, help="images to compare on")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="to fine-tune with")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add_setup_arguments(parser)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--unseen", type=int, default=UNSEEN, help="images to compare on")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        setup = Setup(
-            arguments.oxidnn.resolve(),
-            arguments.fashion_mnist,
-            Path(scratch),
-            arguments.side,
-            arguments.unseen,
-            arguments.seeds,
-        )
+        setup = Setup.of(arguments, Path(scratch), arguments.unseen)
         failures = [part for part in arguments.parts if not PARTS[part](setup)]
     return 1 if failures else 0
 

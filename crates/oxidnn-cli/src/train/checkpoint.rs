@@ -1,13 +1,13 @@
 //! The file from which a run resumes. `docs/training.md` describes its format.
 
-use super::settings::Settings;
+use super::{data::Reading, settings::Settings};
 use anyhow::{Context, Result, ensure};
 use oxidnn::nn::{Parameters, Weights};
 use oxidnn::optim::Optimiser;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 /// All text is under one key, because several would be written in no fixed order.
 const KEY: &str = "oxidnn.checkpoint";
 
@@ -42,6 +42,11 @@ pub(super) struct Checkpoint {
 impl Record {
     pub(super) fn new(settings: Settings, data: String, config: String) -> Self {
         Record { version: VERSION, settings, data, config, history: Vec::new() }
+    }
+
+    /// A run keeps the version with which it began, so this holds however often it is resumed.
+    pub(super) fn reading(&self) -> Reading {
+        if self.version < 3 { Reading::BeforeVersion3 } else { Reading::Current }
     }
 }
 

@@ -6,13 +6,14 @@ mod output;
 mod parallel;
 mod plot;
 mod progress;
+mod rate;
 mod run;
 mod settings;
 
 use anyhow::Result;
 use checkpoint::Epoch;
 use clap::Args;
-use data::Dataset;
+use data::{Dataset, Reading};
 use output::Output;
 use progress::Progress;
 use run::Run;
@@ -29,7 +30,8 @@ const MAX_LISTED_CLASSES: usize = 12;
 /// run. The result is a model for `oxidnn classify --model`, and a plot of loss and accuracy.
 #[derive(Args)]
 pub(crate) struct Train {
-    /// One folder of images for each class, or the four IDX files of MNIST
+    /// One folder of images for each class; or train and val folders that each hold such folders;
+    /// or the four IDX files of MNIST
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
     #[command(flatten)]
@@ -54,6 +56,7 @@ struct Report<'a> {
     classes: &'a [String],
     training_images: usize,
     held_out_images: usize,
+    learning_rate: f64,
     history: &'a [Epoch],
 }
 
@@ -61,15 +64,22 @@ impl Train {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let start = Instant::now();
         // Reading the data can take minutes, which a wrong folder or model should not cost.
-        let has_checkpoint = Output::ensure_usable(&self.out, self.resume)?;
-        if !has_checkpoint {
+        let (output, checkpoint, data);
+        if Output::ensure_usable(&self.out, self.resume)? {
+            output = Output::claim(&self.out, self.resume)?;
+            checkpoint = output.checkpoint()?;
+            let reading = checkpoint.as_ref().map_or(Reading::Current, |old| old.record.reading());
+            data = Dataset::open(&self.data, reading)?;
+        } else {
             self.options.check_model()?;
+            data = Dataset::open(&self.data, Reading::Current)?;
+            output = Output::claim(&self.out, self.resume)?;
+            // Another run may have written one while the data were read.
+            checkpoint = output.checkpoint()?;
         }
-        let data = Dataset::open(&self.data)?;
-        let output = Output::claim(&self.out, self.resume)?;
-        let mut run = match output.checkpoint()? {
+        let mut run = match checkpoint {
             Some(checkpoint) => Run::resume(checkpoint, &self.options, &data)?,
-            None => Run::begin(self.options.settle(&data), &data)?,
+            None => Run::begin(&self.options, &data)?,
         };
 
         // A reader that goes away must not cost the run, so only the last line's error counts.
@@ -90,6 +100,7 @@ impl Train {
             classes: &data.classes,
             training_images: run.split.training.len(),
             held_out_images: run.split.held_out.len(),
+            learning_rate: run.record.settings.learning_rate,
             history: &run.record.history,
         };
         if self.json {
@@ -108,6 +119,14 @@ fn introduce(run: &Run<'_>, data: &Dataset, resume: bool, out: &mut dyn Write) -
         listed.splice(MAX_LISTED_CLASSES.., ["..."]);
     }
     writeln!(out, "images: {training} to train on, {held_out} held out")?;
+    if let Some([training, held_out]) = &data.part_folders {
+        writeln!(
+            out,
+            "folders: {} to train on, {} held out",
+            training.display(),
+            held_out.display()
+        )?;
+    }
     writeln!(out, "classes: {} ({})", data.classes.len(), listed.join(", "))?;
     writeln!(out, "model: {}", run.record.settings)?;
     if !run.record.history.is_empty() {

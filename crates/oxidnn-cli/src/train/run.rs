@@ -4,9 +4,9 @@
 //! or step, so neither the threads nor a resumption can change what it gives.
 
 use super::checkpoint::{self, Checkpoint, Epoch, Record};
-use super::data::{Batch, Dataset, Split};
+use super::data::{Batch, Dataset, Reading, Split};
 use super::progress::Progress;
-use super::settings::{Options, Purpose, Settings};
+use super::settings::{Options, Purpose, is_built_in};
 use crate::architecture::{self, Architecture, Network};
 use crate::photo::Preprocessing;
 use crate::pretrained::{Description, Pretrained};
@@ -31,11 +31,11 @@ pub(super) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn begin(settings: Settings, data: &'a Dataset) -> Result<Self> {
-        let (name, classes) = (settings.model.as_str(), data.classes.len());
+    pub(super) fn begin(options: &Options, data: &'a Dataset) -> Result<Self> {
+        let (name, classes) = (options.model(data), data.classes.len());
         let (architecture, preprocessing);
         let mut weights = None;
-        if settings.is_from_scratch() {
+        if is_built_in(name) {
             preprocessing = match data.side() {
                 Some(side) => Preprocessing::whole(side),
                 None if name == architecture::SMALL => Preprocessing::imagenet(32),
@@ -52,7 +52,9 @@ impl<'a> Run<'a> {
         }
         let labels = data.classes.iter().cloned().enumerate().collect();
         let config = Description { architecture, preprocessing, labels }.to_timm();
-        let config = config.with_context(|| format!("cannot fine-tune {name}"))?;
+        let cannot_fine_tune = || format!("cannot fine-tune {name}");
+        let config = config.with_context(cannot_fine_tune)?;
+        let settings = options.settle(data, weights.as_ref()).with_context(cannot_fine_tune)?;
         let run = Run::new(Record::new(settings, data.fingerprint(), config), data)?;
         if let Some(weights) = weights {
             run.network.parameters().load(&weights)?;
@@ -68,9 +70,15 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         options.ensure_agree(&record.settings)?;
         let (earlier, given) = (&record.data, data.fingerprint());
+        let advice = match record.reading() {
+            Reading::BeforeVersion3 if data.side().is_none() => {
+                "; an earlier oxidnn began it, so --data must hold the classes' folders directly"
+            }
+            _ => "",
+        };
         ensure!(
             *earlier == given,
-            "cannot resume with other data: the run began on {earlier}, but these are {given}"
+            "cannot resume with other data: the run began on {earlier}, but these are {given}{advice}"
         );
         let run = Run::new(record, data).context("the checkpoint is damaged")?;
         run.state().load(&tensors).context("the checkpoint is damaged")?;

@@ -1,21 +1,15 @@
 //! What a user may choose, and the defaults that suit the data.
 
-use super::data::Dataset;
+use super::{data::Dataset, rate};
 use crate::{architecture, pretrained::Pretrained};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
-use oxidnn::nn::Random;
+use oxidnn::nn::{Random, Weights};
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Display};
 use std::path::Path;
 
 const PRETRAINED: &str = "timm/resnet18.a1_in1k";
-const RATE_FROM_SCRATCH: f64 = 0.003;
-/// AdamW's steps do not scale with the weights. Those of the default model's convolutions are
-/// about 0.25, which is large, so it bears and needs a higher rate than most.
-const RATE_OF_FINE_TUNING: f64 = 0.002;
-/// A new head has all to learn, and often in few steps.
-const NEW_HEAD_FACTOR: f64 = 3.0;
 /// A small data set gets more epochs, to make up about this many steps.
 const WANTED_STEPS: usize = 200;
 
@@ -36,7 +30,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..))]
     batch: Option<u32>,
     /// The peak of the schedule. A new head gets three times as much
-    /// [default: 0.002 to fine-tune, 0.003 from random weights]
+    /// [default: in proportion to the size of pretrained weights; 0.003 from random ones]
     #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     learning_rate: Option<f64>,
 }
@@ -86,27 +80,29 @@ impl Options {
         Pretrained::load(name.as_ref()).map(drop)
     }
 
-    /// Fills in the defaults.
-    pub(super) fn settle(&self, data: &Dataset) -> Settings {
-        let (model, batch) = match data.side() {
-            Some(_) => (architecture::SMALL, 64),
-            None => (PRETRAINED, 16),
+    /// `--model`, or its default.
+    pub(super) fn model(&self, data: &Dataset) -> &str {
+        let default = if data.side().is_some() { architecture::SMALL } else { PRETRAINED };
+        self.model.as_deref().unwrap_or(default)
+    }
+
+    /// Fills in the defaults, for a run that starts from `pretrained` or else from random weights.
+    pub(super) fn settle(&self, data: &Dataset, pretrained: Option<&Weights>) -> Result<Settings> {
+        let batch = self.batch.unwrap_or(if data.side().is_some() { 64 } else { 16 });
+        let steps = data.training_pool().div_ceil(batch as usize);
+        let learning_rate = match (self.learning_rate, pretrained) {
+            (Some(rate), _) => rate,
+            (None, Some(weights)) => rate::of_fine_tuning(weights)?,
+            (None, None) => rate::FROM_SCRATCH,
         };
-        let model = self.model.as_deref().unwrap_or(model);
-        let batch = self.batch.unwrap_or(batch);
-        let steps = data.len().div_ceil(batch as usize);
-        let (rate, head_factor) = match is_built_in(model) {
-            true => (RATE_FROM_SCRATCH, 1.0),
-            false => (RATE_OF_FINE_TUNING, NEW_HEAD_FACTOR),
-        };
-        Settings {
-            model: model.to_owned(),
+        Ok(Settings {
+            model: self.model(data).to_owned(),
             epochs: self.epochs.unwrap_or(WANTED_STEPS.div_ceil(steps).clamp(3, 15) as u32),
             seed: self.seed.unwrap_or(0),
             batch,
-            learning_rate: self.learning_rate.unwrap_or(rate),
-            head_factor,
-        }
+            learning_rate,
+            head_factor: if pretrained.is_some() { rate::NEW_HEAD_FACTOR } else { 1.0 },
+        })
     }
 
     /// Those that are left out agree with anything.
@@ -119,7 +115,8 @@ impl Options {
     }
 }
 
-fn is_built_in(model: &str) -> bool {
+/// Such a network starts from random weights.
+pub(super) fn is_built_in(model: &str) -> bool {
     architecture::NAMES.contains(&model)
 }
 
@@ -134,10 +131,6 @@ fn ensure_same<T: PartialEq + Display>(option: &str, given: &Option<T>, earlier:
 }
 
 impl Settings {
-    pub(super) fn is_from_scratch(&self) -> bool {
-        is_built_in(&self.model)
-    }
-
     pub(super) fn random(&self, purpose: Purpose) -> Random {
         Random::new(self.seed).fork(purpose as u64)
     }
@@ -146,7 +139,7 @@ impl Settings {
 impl Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { model, seed, batch, learning_rate, .. } = self;
-        let start = if self.is_from_scratch() { "from random weights" } else { "with a new head" };
+        let start = if is_built_in(model) { "from random weights" } else { "with a new head" };
         write!(f, "{model} {start} (batch {batch}, learning rate {learning_rate}, seed {seed})")
     }
 }

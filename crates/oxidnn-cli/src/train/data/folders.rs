@@ -1,140 +1,131 @@
-//! One folder of images for each class.
+//! One folder of images for each class, in one folder or in each part of a split data set.
 
-use super::{Dataset, Images};
+use super::listing::{Folder, Listing, name};
+use super::{Dataset, Images, Reading, parts::Parts, warn};
 use crate::train::{parallel, progress::Progress};
 use crate::{files, photo};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use flate2::Crc;
-use image::{ImageFormat, ImageReader};
 use oxidnn::Cpu;
-use std::collections::HashSet;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
-/// Words in the names of the parts into which a published data set is split.
-const TRAINING_WORDS: [&str; 2] = ["train", "training"];
-const HELD_OUT_WORDS: [&str; 5] = ["test", "testing", "val", "valid", "validation"];
+/// A folder with at least one image that can be decoded.
+struct Checked {
+    name: String,
+    /// With the checksum of each.
+    images: Vec<(PathBuf, u32)>,
+}
 
 /// Decodes every image once and keeps only its path. Knowing the broken ones from the start gives
 /// the same split and the same batches as if they were not there.
-pub(super) fn read(root: &Path) -> Result<Dataset> {
-    let (folders, files): (Vec<_>, Vec<_>) =
-        visible_entries(root)?.into_iter().partition(|path| path.is_dir());
-    // A link within a class is not followed to a class, to what holds the whole set, or in a circle.
-    let mut barred = HashSet::<_>::from_iter(root.canonicalize()?.ancestors().map(Path::to_owned));
-    barred.extend(folders.iter().flat_map(fs::canonicalize));
-    let mut candidates = Vec::new();
-    for folder in &folders {
-        let mut seen = HashSet::new();
-        let mut is_new = |real: PathBuf| !barred.contains(&real) && seen.insert(real);
-        find_images(folder, &mut is_new, &mut |path| candidates.push((folder, path)));
+pub(super) fn read(root: &Path, reading: Reading) -> Result<Dataset> {
+    let Parts { training, held_out } = match reading {
+        Reading::Current => Parts::find(Listing::of(root)?)?,
+        Reading::BeforeVersion3 => Parts::unsplit(Listing::of(root)?),
+    };
+    let training_folder = training.path.clone();
+    let mut folders = Vec::from_iter(check(training, reading)?.into_iter().enumerate());
+    let classes = Vec::from_iter(folders.iter().map(|(_, folder)| folder.name.clone()));
+    ensure!(
+        classes.len() >= 2,
+        "it should hold a folder of images for each of two classes or more, such folders in train \
+         and val, or the four IDX files of MNIST, but {} of its folders have images",
+        classes.len()
+    );
+
+    let (mut given_training, mut part_folders) = (None, None);
+    for part in held_out {
+        let held_out_folder = part.path.clone();
+        let mut labelled = check_held_out(part, &classes)?;
+        if !labelled.is_empty() {
+            given_training = Some(folders.iter().map(|(_, folder)| folder.images.len()).sum());
+            part_folders = Some([training_folder, held_out_folder]);
+            folders.append(&mut labelled);
+            break;
+        }
     }
-    let mut with_candidates = Vec::from_iter(candidates.iter().map(|(folder, _)| *folder));
-    with_candidates.dedup();
-    ensure_not_split(&with_candidates)?;
-    let progress = Progress::new(candidates.len() as u64)?;
-    let checksums = parallel::map(Cpu::new()?.threads(), candidates.iter(), |(_, path)| {
+
+    let (mut labels, mut paths, mut whole) = (Vec::new(), Vec::new(), Crc::new());
+    for (class, folder) in folders {
+        // No name has a slash, so it marks where the held-out part begins.
+        if given_training == Some(paths.len()) {
+            whole.update(b"/");
+        }
+        whole.update(classes[class].as_bytes());
+        for (path, checksum) in folder.images {
+            whole.update(&checksum.to_le_bytes());
+            labels.push(class);
+            paths.push(path);
+        }
+    }
+    let (images, checksum) = (Images::Files(paths), whole.sum());
+    Ok(Dataset { classes, labels, images, given_training, part_folders, checksum })
+}
+
+/// The folders of a held-out part, each with the number of the class that has its name.
+fn check_held_out(mut part: Listing, classes: &[String]) -> Result<Vec<(usize, Checked)>> {
+    let class_named = |name: &str| {
+        let (exact, lower) = (classes.iter().position(|class| class == name), name.to_lowercase());
+        exact.or_else(|| classes.iter().position(|class| class.to_lowercase() == lower))
+    };
+    let is_class = |folder: &Folder| class_named(&name(&folder.path)).is_some();
+    let shown = part.path.display().to_string();
+    if !part.with_images().any(is_class) {
+        warn(format_args!("skipping {shown}, which has no folder of a class that is trained on"));
+        return Ok(Vec::new());
+    }
+    for folder in part.with_images().filter(|folder| !is_class(folder)) {
+        warn(format_args!("skipping {}: no such class is trained on", folder.path.display()));
+    }
+    part.folders.retain(|folder| is_class(folder) && !folder.images.is_empty());
+
+    let folders = check(part, Reading::Current)?.into_iter();
+    let labelled = Vec::from_iter(folders.filter_map(|at| Some((class_named(&at.name)?, at))));
+    for (class, name) in classes.iter().enumerate() {
+        if !labelled.is_empty() && labelled.iter().all(|(label, _)| *label != class) {
+            warn(format_args!("{shown} has no image of {name}, so the accuracy leaves it out"));
+        }
+    }
+    Ok(labelled)
+}
+
+/// Warns of all that it leaves out.
+fn check(listing: Listing, reading: Reading) -> Result<Vec<Checked>> {
+    for error in &listing.errors {
+        warn(format_args!("skipping a folder: {error:#}"));
+    }
+    let paths = Vec::from_iter(listing.folders.iter().flat_map(|folder| &folder.images));
+    let progress = Progress::new(paths.len() as u64)?;
+    let checksums = parallel::map(Cpu::new()?.threads(), paths.into_iter(), |path| {
         progress.advance(1, "checking the images".to_owned());
-        files::read(path, |bytes| photo::decode(bytes).map(|_| checksum(bytes)))
+        files::read(path, |bytes| checksum_if_usable(bytes, reading))
     });
     drop(progress);
 
-    let (mut with_images, mut labels, mut paths) = (Vec::new(), Vec::new(), Vec::new());
-    let mut whole = Crc::new();
-    for ((folder, path), checksum) in candidates.into_iter().zip(checksums) {
-        let skip = |error: &_| warn(format_args!("skipping an image: {error:#}"));
-        let Ok(checksum) = checksum.inspect_err(skip) else { continue };
-        if with_images.last() != Some(&folder) {
-            whole.update(name(folder).as_bytes());
-            with_images.push(folder);
+    let (mut checksums, mut checked) = (checksums.into_iter(), Vec::new());
+    let skip = |error: &_| warn(format_args!("skipping an image: {error:#}"));
+    for Folder { path, images } in listing.folders {
+        let outcomes = images.into_iter().zip(&mut checksums);
+        let usable = outcomes.filter_map(|(path, sum)| Some((path, sum.inspect_err(skip).ok()?)));
+        let images = Vec::from_iter(usable);
+        if images.is_empty() {
+            warn(format_args!("{} has no usable image, so it is left out", path.display()));
+        } else {
+            checked.push(Checked { name: name(&path), images });
         }
-        whole.update(&checksum.to_le_bytes());
-        labels.push(with_images.len() - 1);
-        paths.push(path);
     }
-    for folder in folders.iter().filter(|folder| with_images.binary_search(folder).is_err()) {
-        warn(format_args!("{} has no usable image, so it is not a class", folder.display()));
+    if let Some(loose) = listing.loose_image {
+        let loose = loose.display();
+        warn(format_args!("skipping images outside the classes' folders, such as {loose}"));
     }
-    if let Some(loose) = files.iter().find(|path| looks_like_image(path)) {
-        warn(format_args!("skipping images outside the classes' folders, such as {}", name(loose)));
-    }
-    let classes = Vec::from_iter(with_images.into_iter().map(|folder| name(folder)));
-    ensure!(
-        classes.len() >= 2,
-        "it should hold a folder of images for each of two classes or more, or the four IDX files \
-         of MNIST, but {} of its folders have images",
-        classes.len()
-    );
-    Ok(Dataset { classes, labels, images: Images::Files(paths), checksum: whole.sum() })
+    Ok(checked)
 }
 
-/// The parts would pass for classes, and the run would learn nothing. A class may be named `train`
-/// too, so every name has to be that of a part.
-fn ensure_not_split(folders: &[&PathBuf]) -> Result<()> {
-    let has_word = |folder: &Path, words: &[&str]| {
-        let name = name(folder).to_lowercase();
-        name.split(|letter: char| !letter.is_alphabetic()).any(|word| words.contains(&word))
-    };
-    let others = Vec::from_iter(folders.iter().filter(|each| !has_word(each, &HELD_OUT_WORDS)));
-    match others[..] {
-        [part] if folders.len() > 1 && has_word(part, &TRAINING_WORDS) => bail!(
-            "its folders are the parts of a data set, not classes; use --data {}",
-            part.display()
-        ),
-        _ => Ok(()),
-    }
-}
-
-fn name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().display().to_string()
-}
-
-fn warn(message: fmt::Arguments<'_>) {
-    _ = writeln!(io::stderr(), "warning: {message}");
-}
-
-fn checksum(bytes: &[u8]) -> u32 {
+fn checksum_if_usable(bytes: &[u8], reading: Reading) -> Result<u32> {
+    let was_skipped = reading == Reading::BeforeVersion3 && photo::is_tiff(bytes);
+    ensure!(!was_skipped, "an earlier oxidnn began this run without TIFF files");
+    photo::decode(bytes)?;
     let mut crc = Crc::new();
     crc.update(bytes);
-    crc.sum()
-}
-
-/// Sorted, because the order of a listing differs from one disk to another.
-fn visible_entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = entries.with_context(|| format!("cannot list {}", folder.display()))?;
-    entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    entries.sort_by_cached_key(fs::DirEntry::file_name);
-    Ok(entries.iter().map(fs::DirEntry::path).collect())
-}
-
-/// What cannot be listed, such as `lost+found`, is skipped.
-fn find_images(
-    folder: &Path,
-    is_new: &mut dyn FnMut(PathBuf) -> bool,
-    found: &mut dyn FnMut(PathBuf),
-) {
-    let skip = |error: &_| warn(format_args!("skipping a folder: {error:#}"));
-    for path in visible_entries(folder).inspect_err(skip).unwrap_or_default() {
-        if path.is_dir() {
-            if path.canonicalize().is_ok_and(&mut *is_new) {
-                find_images(&path, is_new, found);
-            }
-        } else if looks_like_image(&path) {
-            found(path);
-        }
-    }
-}
-
-/// By its name or its first bytes. Formats that we cannot decode count too, and so get a warning.
-fn looks_like_image(path: &Path) -> bool {
-    // Opening a pipe would wait for ever.
-    if path.exists() && !path.is_file() {
-        return false;
-    }
-    let sniff = || ImageReader::open(path)?.with_guessed_format();
-    ImageFormat::from_path(path).is_ok()
-        || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("heic"))
-        || sniff().is_ok_and(|reader| reader.format().is_some())
+    Ok(crc.sum())
 }

@@ -32,7 +32,9 @@ pub(super) fn read(folder: &Path) -> Result<Dataset> {
     Ok(Dataset {
         classes: (0..=last_class).map(|class| class.to_string()).collect(),
         labels: labels.into_iter().map(usize::from).collect(),
-        images: Images::Grey { pixels, width, height, training },
+        images: Images::Grey { pixels, width, height },
+        given_training: Some(training),
+        part_folders: None,
         checksum: crc.sum(),
     })
 }

@@ -2,12 +2,16 @@
 
 mod folders;
 mod idx;
+mod listing;
+mod parts;
 
 use super::parallel;
 use crate::photo::{self, Preprocessing, Variation};
 use anyhow::{Context, Result, ensure};
 use image::RgbImage;
 use oxidnn::{Cpu, Tensor, nn::Random};
+use std::fmt;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// One in this many of each class's files is held out.
@@ -18,6 +22,10 @@ pub(super) struct Dataset {
     /// The class of each image.
     labels: Vec<usize>,
     images: Images,
+    /// If the data set comes split, its first so many images are to train on, and the rest held out.
+    given_training: Option<usize>,
+    /// The folders that those two parts came from.
+    pub(super) part_folders: Option<[PathBuf; 2]>,
     /// A CRC-32 of the contents, which does not depend on where they are.
     checksum: u32,
 }
@@ -25,8 +33,19 @@ pub(super) struct Dataset {
 enum Images {
     /// Each is decoded whenever a batch needs it.
     Files(Vec<PathBuf>),
-    /// The first `training` images are to train on.
-    Grey { pixels: Vec<u8>, width: u32, height: u32, training: usize },
+    Grey {
+        pixels: Vec<u8>,
+        width: u32,
+        height: u32,
+    },
+}
+
+/// How to read a folder of images. A resumed run must find the very images that it began with.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reading {
+    Current,
+    /// As for checkpoints of versions 1 and 2: each folder is a class, and TIFF is skipped.
+    BeforeVersion3,
 }
 
 /// The numbers of images.
@@ -41,13 +60,19 @@ pub(super) struct Batch {
 }
 
 impl Dataset {
-    pub(super) fn open(folder: &Path) -> Result<Self> {
-        let data = if idx::is_in(folder) { idx::read(folder) } else { folders::read(folder) };
+    pub(super) fn open(folder: &Path, reading: Reading) -> Result<Self> {
+        let data =
+            if idx::is_in(folder) { idx::read(folder) } else { folders::read(folder, reading) };
         data.with_context(|| format!("cannot train on {}", folder.display()))
     }
 
-    pub(super) fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.labels.len()
+    }
+
+    /// How many images there are, without a held-out part that the data set came with.
+    pub(super) fn training_pool(&self) -> usize {
+        self.given_training.unwrap_or(self.len())
     }
 
     /// The side of a square that holds any image, if all have one size.
@@ -67,7 +92,7 @@ impl Dataset {
     /// Neither part is empty, and the training part has two images or more.
     pub(super) fn split(&self, random: &Random) -> Result<Split> {
         let mut split = Split { training: Vec::new(), held_out: Vec::new() };
-        if let Images::Grey { training, .. } = self.images {
+        if let Some(training) = self.given_training {
             split.training.extend(0..training);
             split.held_out.extend(training..self.len());
         } else {
@@ -125,7 +150,7 @@ impl Dataset {
         match self.images {
             Images::Files(ref paths) => photo::open(&paths[number])
                 .context("an image has changed since the run began; put it back and use --resume"),
-            Images::Grey { ref pixels, width, height, .. } => {
+            Images::Grey { ref pixels, width, height } => {
                 let size = width as usize * height as usize;
                 let grey = pixels[number * size..][..size].iter();
                 let coloured = Vec::from_iter(grey.map(|&value| [value; 3])).into_flattened();
@@ -137,4 +162,8 @@ impl Dataset {
 
 fn vary(random: &mut Random) -> Variation {
     Variation { position: [random.unit(), random.unit()], mirrored: random.unit() < 0.5 }
+}
+
+fn warn(message: fmt::Arguments<'_>) {
+    _ = writeln!(io::stderr(), "warning: {message}");
 }

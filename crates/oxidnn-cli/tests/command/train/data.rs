@@ -1,8 +1,10 @@
 //! What `train` makes of untidy and of damaged data.
 
-use super::{ON_IDX, ON_PHOTOS, assert_same_files, idx, image, with_idx, with_photos};
+use super::{ON_IDX, ON_PHOTOS, SIDE, assert_same_files, idx, image, report, tiff};
+use super::{with_idx, with_photos};
 use crate::sandbox::{Outcome, Sandbox, assert_says};
 use flate2::{Compression, read::GzEncoder};
+use image::{Rgba, RgbaImage};
 use std::{fs, io::Read};
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -45,19 +47,40 @@ fn a_jpeg_that_is_cut_short_is_broken_but_one_with_a_tail_is_not() {
 }
 
 #[test]
-fn the_parts_of_a_split_data_set_are_not_taken_for_classes() {
-    let sandbox = with_photos();
-    let png = fs::read(sandbox.path("photos/émeu/n° 2.png")).unwrap();
-    for folder in ["split/seg_Train/cat", "split/val/cat", "photos/train", "photos/test"] {
-        sandbox.write(&format!("{folder}/0.png"), &png);
+fn black_and_white_shapes_on_transparency_are_learnt_and_classified() {
+    for ink in [0, 255] {
+        // Every pixel has the same colour, so only its alpha shows the band.
+        let shape = |number| {
+            let band = image(number);
+            RgbaImage::from_fn(SIDE, SIDE, |x, y| Rgba([ink, ink, ink, band[(x, y)][0]]))
+        };
+        let sandbox = Sandbox::new();
+        for number in 0..18 {
+            let folder = sandbox.path(&format!("shapes/{}", number % 3));
+            fs::create_dir_all(&folder).unwrap();
+            shape(number).save(folder.join(format!("{number}.png"))).unwrap();
+        }
+        let mut train = sandbox.oxidnn("train --data shapes --model small --batch 4 --epochs 10");
+        assert_eq!(report(&mut train)["accuracy"], 1.0);
+        for number in 30..33 {
+            shape(number).save(sandbox.path("new.png")).unwrap();
+            let results = sandbox.oxidnn("classify new.png --model trained --json").prints_json();
+            assert_eq!(results[0]["predictions"][0]["label"], (number % 3).to_string());
+        }
     }
-    sandbox.write("split/labels/all.csv", "0.png,cat");
-    sandbox.oxidnn("train --data split").fails_saying(&[
-        "not classes",
-        "--data split",
-        "seg_Train",
-    ]);
-    assert_says(&sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1")).succeeds(), &["classes: 5"]);
+}
+
+#[test]
+fn tiff_files_train_to_the_same_weights_as_png_files() {
+    let sandbox = with_photos();
+    sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1 --out png")).succeeds();
+    for number in [2, 8, 14] {
+        fs::remove_file(sandbox.path(&format!("photos/émeu/n° {number}.png"))).unwrap();
+        sandbox.write(&format!("photos/émeu/n° {number}.tif"), tiff(number));
+    }
+    assert_eq!(sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1")).exits_with(0).1, "");
+    let weights = |out| fs::read(sandbox.path(out).join("model.safetensors")).unwrap();
+    assert!(weights("trained") == weights("png"));
 }
 
 #[cfg(unix)]

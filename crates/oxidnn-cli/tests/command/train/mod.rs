@@ -1,14 +1,17 @@
 //! `train`, on tiny data sets in which the class is the place of a bright band.
 
 mod data;
+mod parts;
 mod resume;
 
 use crate::resnets::Saved;
 use crate::sandbox::{Outcome, Sandbox, assert_says};
 use image::{GrayImage, Luma};
+use oxidnn::Tensor;
 use oxidnn::nn::{Layer, Weights};
 use serde_json::{Value, json};
-use std::{fs, process::Command};
+use std::{fs, io::Cursor, process::Command};
+use tiff::encoder::{Compression, TiffEncoder, colortype::Gray8};
 
 const SIDE: u32 = 8;
 /// In the order of their bytes.
@@ -22,6 +25,13 @@ fn image(number: u32) -> GrayImage {
         let noise = (number * 37 + x * 11 + y * 23) % 64;
         Luma([(noise + if y / 3 == number % 3 { 190 } else { 0 }) as u8])
     })
+}
+
+fn tiff(number: u32) -> Vec<u8> {
+    let mut file = Cursor::new(Vec::new());
+    let mut encoder = TiffEncoder::new(&mut file).unwrap().with_compression(Compression::Lzw);
+    encoder.write_image::<Gray8>(SIDE, SIDE, &image(number)).unwrap();
+    file.into_inner()
 }
 
 fn idx(dims: &[u32], values: impl IntoIterator<Item = u8>) -> Vec<u8> {
@@ -150,7 +160,7 @@ fn fine_tuning_starts_from_the_model_with_a_new_head() {
     for saved in [Saved::timm(), transformers] {
         let sandbox = saved.in_sandbox();
         add_photos(&sandbox);
-        sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1")).succeeds();
+        sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1 --learning-rate 0.002")).succeeds();
         let before = saved.network.parameters().save().unwrap();
         let after = Weights::read(sandbox.path("trained/model.safetensors")).unwrap();
         assert_eq!(after.get("fc.bias").unwrap().dims(), [3]);
@@ -166,6 +176,33 @@ fn fine_tuning_starts_from_the_model_with_a_new_head() {
         let largest = changes.fold(0.0, f32::max);
         assert!(0.0 < largest && largest < 0.006, "{largest}");
         assert!((0..3).any(|class| top_label(&sandbox, 0) == folder_name(class)));
+    }
+}
+
+#[test]
+fn the_default_rate_follows_the_size_of_the_convolutions_weights() {
+    let sandbox = with_photos();
+    let set_size = |size: f32| {
+        let mut weights = Saved::timm().network.parameters().save().unwrap();
+        for (name, tensor) in weights.clone().iter().filter(|(_, each)| each.dims().len() == 4) {
+            let values = tensor.to_vec::<f32>().unwrap();
+            let values = Vec::from_iter(values.into_iter().map(|value| size.copysign(value)));
+            weights.insert(name, Tensor::from_slice(tensor.dims(), &values).unwrap());
+        }
+        weights.write(sandbox.path("model/model.safetensors")).unwrap();
+    };
+    let train = |options: &str| sandbox.oxidnn(&format!("{ON_PHOTOS} --epochs 1 {options}"));
+    for (size, rate) in [(0.3, 0.002), (0.02, 0.00013)] {
+        set_size(size);
+        assert_eq!(report(&mut train(&format!("--out {size}")))["learning_rate"], rate);
+        train(&format!("--learning-rate {rate} --out {size}-given")).succeeds();
+        assert_same_files(&sandbox, &size.to_string(), &format!("{size}-given"));
+    }
+    // The model has changed since this run began.
+    assert_eq!(report(&mut train("--out 0.3 --resume"))["learning_rate"], 0.002);
+    for size in [0.0, f32::NAN] {
+        set_size(size);
+        train("").fails_saying(&["cannot fine-tune model", "all zero, or not all finite"]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Checkpoints, and the care that `train` takes of `--out`.
 
-use super::{ON_IDX, ON_PHOTOS, assert_same_files, contents, report, with_idx, with_photos};
-use crate::sandbox::{Outcome, assert_says};
+use super::{ON_IDX, ON_PHOTOS, assert_same_files, contents, report, tiff, with_idx, with_photos};
+use crate::sandbox::{Outcome, Sandbox, assert_says};
 use oxidnn::nn::Weights;
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -11,6 +11,9 @@ use std::process::{Command, Stdio};
 /// Written after the first of six epochs on [`with_idx`], by the small network with four channels
 /// in each layer. Never make it anew: it stands for the checkpoints that users have.
 const VERSION_1: &[u8] = include_bytes!("checkpoint-1.safetensors");
+/// Written after the first of three epochs, at the rate 0.002, on the folder `data` of
+/// [`a_checkpoint_of_version_two_resumes_on_the_images_that_it_began_with`]. Never make it anew.
+const VERSION_2: &[u8] = include_bytes!("checkpoint-2.safetensors");
 const CHECKPOINT: &str = "trained/checkpoint.safetensors";
 const KEY: &str = "oxidnn.checkpoint";
 
@@ -74,8 +77,32 @@ fn a_checkpoint_of_version_one_resumes() {
     let (history, earlier) = (&report["history"], record(&Weights::from_bytes(VERSION_1).unwrap()));
     assert_eq!((history.as_array().unwrap().len(), &history[0]), (6, &earlier["history"][0]));
     assert_eq!(report["accuracy"], 1.0);
+    assert_eq!(report["learning_rate"], earlier["settings"]["learning_rate"]);
     // The run that wrote it went on to this loss. Instruction sets round differently.
     assert!((history[1]["loss"].as_f64().unwrap() - 0.2709).abs() < 1e-3, "{history}");
+}
+
+#[test]
+fn a_checkpoint_of_version_two_resumes_on_the_images_that_it_began_with() {
+    // A new run would take these folders for parts, and would read the TIFF file.
+    let sandbox = Sandbox::new();
+    for part in ["train", "val", "more"] {
+        for (class, file) in [("a", "cmyk.jpg"), ("b", "progressive-grey.jpg")] {
+            let sample = format!("{}/src/photo/samples/{file}", env!("CARGO_MANIFEST_DIR"));
+            sandbox.write(&format!("data/{part}/{class}/0.jpg"), fs::read(sample).unwrap());
+        }
+    }
+    sandbox.write("data/train/a/1.tif", tiff(0));
+    sandbox.write(CHECKPOINT, VERSION_2);
+    sandbox.oxidnn("train --data data/train --resume").fails_saying(&["other data", "earlier"]);
+    // The second time, it reads the checkpoint that it has written itself.
+    for _ in 0..2 {
+        let report = report(&mut sandbox.oxidnn("train --data data --resume"));
+        assert_eq!(report["classes"], json!(["more", "train", "val"]));
+        assert_eq!(report["learning_rate"], 0.002);
+        // The run that wrote it went on to this loss.
+        assert!((report["history"][1]["loss"].as_f64().unwrap() - 1.1114).abs() < 1e-3, "{report}");
+    }
 }
 
 #[test]
@@ -89,7 +116,7 @@ fn other_settings_other_data_and_unknown_checkpoints_are_refused() {
         weights.with_metadata(KEY, record.to_string()).to_bytes().unwrap()
     };
     for (checkpoint, reason) in [
-        (changed("/version", json!(3)), "version 3"),
+        (changed("/version", json!(4)), "version 4"),
         (changed("/settings/batch", json!(0)), "damaged"),
         (changed("/settings/epochs", json!(0)), "damaged"),
         (changed("/config", json!("{}")), "damaged"),
