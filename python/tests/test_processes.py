@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.distributed as dist
@@ -30,6 +31,38 @@ def python(*arguments: str | Path, **environment: str) -> None:
 
 def test_the_package_does_not_import_pytorch() -> None:
     python("-c", "import sys, oxidnn; assert 'torch' not in sys.modules")
+
+
+WORKERS_CPUS = """
+import os
+os.sched_setaffinity(0, {cpus})
+import torch
+matrix = torch.ones(256, 256)
+matrix @ matrix
+assert len(os.sched_getaffinity(0)) == 1, "OpenMP has not pinned this thread"
+
+import oxidnn
+before = set(os.listdir("/proc/self/task"))
+{call}
+workers = set(os.listdir("/proc/self/task")) - before
+assert [os.sched_getaffinity(int(worker)) for worker in workers] == [{cpus}] * {workers}
+assert len(os.sched_getaffinity(0)) == 1
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity masks")
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("threads", [None, 2])
+def test_workers_get_the_process_s_cpus_when_openmp_pins_the_caller(
+    count: int, threads: int | None, tmp_path: Path
+) -> None:
+    cpus, path = set(sorted(os.sched_getaffinity(0))[:count]), str(tmp_path / "square.onnx")
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+        square (float[256, 256] x) => (float[256, 256] y) { y = MatMul (x, x) }"""
+    onnx.save(onnx.parser.parse_model(text), path)
+    call = f"model = oxidnn.Model({path!r}, threads={threads}); model.run(matrix.numpy())"
+    script = WORKERS_CPUS.format(cpus=cpus, call=call, workers=(threads or len(cpus)) - 1)
+    python("-c", script, OMP_PROC_BIND="spread", OMP_PLACES="threads", OXIDNN_NUM_THREADS="")
 
 
 def test_other_threads_run_during_a_call() -> None:

@@ -7,7 +7,7 @@
 use oxidnn_primitives::*;
 use std::alloc::{GlobalAlloc, Layout as AllocLayout, System};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -68,18 +68,46 @@ fn a_forked_child_starts_workers_of_its_own() {
     assert_eq!(threads_started_by_a_product(&cpu), 0);
 }
 
-fn one_allowed_cpu_gives_one_thread() {
-    // SAFETY: the set is initialised, the child has no other thread, and the calls get the set's size.
+/// Pins the calling thread to the CPU that it is on.
+fn pin() {
+    // SAFETY: the set is initialised, and the call gets its size.
     unsafe {
-        std::env::remove_var("OXIDNN_NUM_THREADS");
         let mut allowed: libc::cpu_set_t = std::mem::zeroed();
         libc::CPU_SET(libc::sched_getcpu().try_into().unwrap(), &mut allowed);
         assert_eq!(libc::sched_setaffinity(0, size_of_val(&allowed), &allowed), 0);
     }
-    let allowed = || {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap().to_owned()
+}
+
+/// The CPUs of the thread that has this folder in `/proc`.
+fn allowed_cpus(thread: impl AsRef<Path>) -> String {
+    let status = std::fs::read_to_string(thread.as_ref().join("status")).unwrap();
+    status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap().to_owned()
+}
+
+fn a_pinned_caller_gets_all_the_cpus_of_its_process() {
+    // SAFETY: the child has no other thread.
+    unsafe { std::env::remove_var("OXIDNN_NUM_THREADS") };
+    let (count, all) = (std::thread::available_parallelism().unwrap(), allowed_cpus("/proc/self"));
+    let caller = move || {
+        pin();
+        let (pinned, cpu) = (allowed_cpus("/proc/thread-self"), Cpu::new().unwrap());
+        assert_eq!(cpu.threads(), count.get());
+        let two = cpu.with_threads(2).unwrap();
+        assert_eq!(threads_started_by_a_product(&two), 1);
+        assert_eq!(allowed_cpus("/proc/thread-self"), pinned);
+        let threads = std::fs::read_dir("/proc/self/task").unwrap();
+        let unpinned =
+            threads.filter(|thread| allowed_cpus(thread.as_ref().unwrap().path()) == all);
+        assert!(unpinned.count() >= 2, "the worker has the caller's pinning");
     };
+    std::thread::spawn(caller).join().unwrap();
+}
+
+fn one_allowed_cpu_gives_one_thread() {
+    // SAFETY: the child has no other thread.
+    unsafe { std::env::remove_var("OXIDNN_NUM_THREADS") };
+    pin();
+    let allowed = || allowed_cpus("/proc/self");
     let (before, cpu) = (allowed(), Cpu::new().unwrap());
     assert_eq!((cpu.threads(), threads_started_by_a_product(&cpu)), (1, 0));
     assert_eq!(allowed(), before);
@@ -134,6 +162,7 @@ fn execution_allocates_nothing() {
 #[test]
 fn cases() {
     in_child(a_forked_child_starts_workers_of_its_own);
+    in_child(a_pinned_caller_gets_all_the_cpus_of_its_process);
     in_child(one_allowed_cpu_gives_one_thread);
     in_child(one_requested_thread_starts_no_other);
     in_child(execution_allocates_nothing);

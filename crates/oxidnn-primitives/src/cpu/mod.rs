@@ -1,5 +1,7 @@
 //! The engine: an instruction set and a pool of threads.
 
+#[cfg(target_os = "linux")]
+mod affinity;
 mod pool;
 mod tasks;
 #[cfg(test)]
@@ -8,12 +10,20 @@ mod tests;
 pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers};
 
 use crate::{Error, Isa, Result, ensure};
+#[cfg(target_os = "linux")]
+use affinity::with_process_cpus;
 use pool::SpinPool;
 use std::sync::{Arc, LazyLock};
 use std::{env, fmt, thread};
 
 /// More threads than any machine has: a larger request is a mistake.
 const MAX_THREADS: usize = 4096;
+
+/// Here a new thread does not inherit its creator's pinning.
+#[cfg(not(target_os = "linux"))]
+fn with_process_cpus<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
 
 /// Threads that primitives can borrow. Implement it to run them on a host's own pool.
 pub trait ThreadPool: Send + Sync {
@@ -35,8 +45,8 @@ pub struct Cpu {
 
 impl Cpu {
     /// The process's shared engine, with the fastest instruction set and one thread for each CPU
-    /// that the process may use. `OXIDNN_MAX_ISA` and `OXIDNN_NUM_THREADS` change those; they are
-    /// read once, and a bad value is an error.
+    /// that the process may use, even if the calling thread is pinned. `OXIDNN_MAX_ISA` and
+    /// `OXIDNN_NUM_THREADS` change those; they are read once, and a bad value is an error.
     pub fn new() -> Result<Cpu> {
         static SHARED: LazyLock<Result<Cpu>> = LazyLock::new(|| {
             let setting = |name| {
@@ -56,7 +66,7 @@ impl Cpu {
         let isa = max_isa.map_or(Ok(Isa::best()), Isa::at_most);
         let isa = isa.map_err(|error| Error::invalid("OXIDNN_MAX_ISA", error.to_string()))?;
         let threads = match threads {
-            None => thread::available_parallelism().map_or(1, usize::from),
+            None => with_process_cpus(thread::available_parallelism).map_or(1, usize::from),
             Some(text) => {
                 text.parse().ok().filter(|count| (1..=MAX_THREADS).contains(count)).ok_or_else(
                     || {

@@ -4,7 +4,7 @@
 //! that were not taken. So it never waits for a worker that is asleep or descheduled, several
 //! callers can share the workers, and handing out work takes no lock that a `fork` could leave held.
 
-use super::ThreadPool;
+use super::{ThreadPool, with_process_cpus};
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
@@ -121,8 +121,13 @@ impl Mailbox {
 
     /// Runs the job that is on offer, if there still is one.
     fn take_offer(&self) {
-        let job = self.job.load(Ordering::Relaxed);
-        if !job.is_null() && self.replace(job, taken(job)) {
+        let seen = self.job.load(Ordering::Relaxed);
+        // The offer that was seen may have been withdrawn, and another made at the same address.
+        // Only the pointer that the exchange gives may be followed.
+        if !seen.is_null()
+            && let Ok(job) =
+                self.job.compare_exchange(seen, taken(seen), Ordering::AcqRel, Ordering::Relaxed)
+        {
             // SAFETY: `Job::share` keeps the job alive until this mailbox no longer shows it as taken.
             unsafe { &*job.cast::<Job<'_>>() }.run();
             self.job.store(ptr::null_mut(), Ordering::Release);
@@ -142,7 +147,7 @@ impl Crew {
                 .ok()?;
             Some((mailbox, handle.thread().clone()))
         };
-        let workers = (1..=workers).filter_map(start_worker).collect();
+        let workers = with_process_cpus(|| (1..=workers).filter_map(start_worker).collect());
         Box::new(Crew { process: process::id(), workers, after_fork: OnceLock::new() })
     }
 }
