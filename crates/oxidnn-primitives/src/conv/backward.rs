@@ -16,6 +16,7 @@ impl Problem {
             src_size: self.dst_size,
             dst_size: self.src_size,
             transposed: !self.transposed,
+            backward: true,
             epilogue: Epilogue::default(),
             ..*self
         }

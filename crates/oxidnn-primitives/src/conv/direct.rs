@@ -10,9 +10,9 @@ use crate::gemm::{
     even_part, multiply_block,
 };
 use crate::memory::Dims;
-use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel, decline_unless};
+use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use crate::{Isa, MemoryDesc};
-use oxidnn_simd::MAX_LANES;
+use oxidnn_simd::{MAX_LANES, dispatch};
 use std::ops::Range;
 
 /// The values of the result that the phases fill in together, one after another, while they are in cache.
@@ -26,10 +26,22 @@ struct Direct {
     phases: Vec<Phase>,
     blocking: Blocking,
     patches: Option<Patches>,
+    /// For patches with padding: the same phase with a run for each tap, so that each can be left
+    /// out. It serves infinite and NaN weights, which would make NaN of the patch's zeros.
+    tap_by_tap: Option<Phase>,
     /// A depthwise tile reads whole vectors, which with ragged channels would pass the source's end.
     overreads: bool,
     /// Whether the source and the result are prefetched.
     streamed: bool,
+}
+
+/// What one execution multiplies.
+#[derive(Clone, Copy)]
+struct Factors<'a> {
+    src: &'a [f32],
+    weights: &'a [f32],
+    /// [`Direct::tap_by_tap`], if these weights need it.
+    tap_by_tap: Option<&'a Phase>,
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
@@ -64,6 +76,8 @@ impl Direct {
                 )
                 .filter(|_| pays)?;
                 (direct.blocking.row_blocks, direct.patches) = (patches.count, Some(patches));
+                direct.tap_by_tap =
+                    problem.is_padded().then(|| Phase::all(problem, false).remove(0));
                 Some(direct)
             });
         let direct = patched.unwrap_or_else(|| {
@@ -129,14 +143,17 @@ impl Direct {
             phases,
             blocking,
             patches: None,
+            tap_by_tap: None,
             overreads,
             streamed,
         }
     }
 
     fn sums_len(&self) -> usize {
-        self.blocking
-            .scratch(self.patches.map_or(self.blocking.max_rows(), |patches| patches.max_rows))
+        let rows = self.patches.map_or(self.blocking.max_rows(), |patches| patches.max_rows);
+        let sums_wait = self.tap_by_tap.as_ref().is_some_and(|phase| phase.stretches.len() > 1);
+        let waiting = if sums_wait { (1 + rows) * self.blocking.max_columns() } else { 0 };
+        self.blocking.scratch(rows).max(waiting)
     }
 
     /// A task's phase, group, block of rows, and columns within the group. The phases of a block
@@ -178,14 +195,13 @@ impl Direct {
         &self,
         isa: Isa,
         task: usize,
-        src: &[f32],
-        inputs: Inputs<'_>,
+        Factors { src, weights, tap_by_tap }: Factors<'_>,
         destination: &Destination<'_>,
         scratch: &mut [f32],
     ) {
         let problem = &self.problem;
         let (phase_index, group, row_block, columns) = self.task(task);
-        let phase = &self.phases[phase_index];
+        let phase = tap_by_tap.unwrap_or(&self.phases[phase_index]);
         let rows = match self.patches {
             Some(patches) => patches.rows(row_block),
             None => even_part(
@@ -215,7 +231,10 @@ impl Direct {
             None => Image::of_source(problem, &src[columns.start..]),
         };
 
-        let (weights, offset) = (inputs.get::<f32>(1), self.weights_offset(group, columns.start));
+        let image =
+            if tap_by_tap.is_some() { image.without_padding(problem.src_size) } else { image };
+
+        let offset = self.weights_offset(group, columns.start);
         let next_task = (task + 1 < self.blocking.tasks()).then(|| self.task(task + 1));
         let next_offset =
             next_task.map(|(_, group, _, columns)| self.weights_offset(group, columns.start));
@@ -288,15 +307,21 @@ fn steps(runs: &[Run]) -> usize {
 
 impl Kernel for Direct {
     fn run(&self, mut args: Args<'_>) {
-        let (isa, inputs, mut src) = (args.isa, args.inputs, args.input::<f32>(0));
+        let (isa, mut src, weights) = (args.isa, args.input::<f32>(0), args.input::<f32>(1));
         if self.overreads {
             let longer = std::mem::take(&mut args.scratch);
             longer[..src.len()].copy_from_slice(src);
             src = longer;
         }
+        let tap_by_tap = self.tap_by_tap.as_ref().filter(|_| {
+            dispatch!(isa, |_simd| weights
+                .iter()
+                .fold(false, |any, weight| any | !weight.is_finite()))
+        });
+        let factors = Factors { src, weights, tap_by_tap };
         let destination = self.problem.epilogue.destination(&mut args);
         args.workers.for_each(self.blocking.tasks(), |task, scratch| {
-            self.run_task(isa, task, src, inputs, &destination, scratch)
+            self.run_task(isa, task, factors, &destination, scratch)
         });
     }
 }

@@ -27,6 +27,20 @@ impl<'a> Image<'a> {
         let strides = dense_strides(problem.src_size, problem.groups * problem.src_channels);
         Image { values, corner: [0; _], size: problem.src_size, strides }
     }
+
+    /// The part of a patch that lies within a source of this size.
+    pub(super) fn without_padding(mut self, src_size: [usize; AXES]) -> Self {
+        for (axis, src_size) in src_size.into_iter().enumerate() {
+            let within =
+                |at: isize| (at - self.corner[axis]).clamp(0, self.size[axis] as isize) as usize;
+            let inside = within(0)..within(src_size as isize);
+            self.values =
+                self.values.get(inside.start * self.strides[1 + axis]..).unwrap_or_default();
+            self.corner[axis] += inside.start as isize;
+            self.size[axis] = inside.len();
+        }
+        self
+    }
 }
 
 /// The strides of a dense channels-last tensor.
@@ -192,6 +206,7 @@ impl<'a> Gather<'a> {
         }
         tile.dst_offsets = array::from_fn(|row| dst_offset + row * dst_step);
         (tile.src_stride, tile.dst_stride) = (count.wrapping_mul(src_step), count * dst_step);
+        tile.padded = whole_windows < count;
         tile.row_stride = (whole_windows >= count).then_some(src_step);
         tile.repeats = (whole_windows / count).clamp(1, most);
         self.advance(tile.repeats * count);
@@ -203,16 +218,17 @@ impl<'a> Gather<'a> {
             (*window, *dst_offset) = (self.window, self.window.dst_offset);
             self.advance(1);
         }
-        (tile.repeats, tile.row_stride) = (1, None);
+        (tile.repeats, tile.row_stride, tile.padded) = (1, None, false);
         for run in runs {
-            let (base, mut any_inside) = (self.address(0, run), false);
+            let (base, mut any_inside, mut all_inside) = (self.address(0, run), false, true);
             let rows = windows.map(|window| {
                 let inside = (0..AXES)
                     .fold(true, |inside, axis| inside & self.is_inside(window.corner, run, axis));
-                any_inside |= inside;
+                (any_inside, all_inside) = (any_inside | inside, all_inside & inside);
                 if inside { base.wrapping_offset(window.src_offset) } else { ZEROS.as_ptr() }
             });
             if any_inside {
+                tile.padded |= !all_inside;
                 tile.segments.push(Segment { rows, first_step: run.first_step, steps: run.steps });
             }
         }

@@ -26,7 +26,8 @@ const STREAMED_VALUES: usize = 1 << 19;
 ///
 /// The source is `[batch, channels, space...]`. The weights are `[out, in, kernel...]`, or
 /// `[groups, out, in, kernel...]` with the channels counted within a group. The kernel is not
-/// mirrored, and padding is zeros. Types are `f32`, or `f16` and `bf16`, which are widened.
+/// mirrored. Padding adds nothing to a sum, even beside an infinite or NaN weight. Types are `f32`,
+/// or `f16` and `bf16`, which are widened.
 ///
 /// Channels-last activations are the fastest. Leave the weights' layout open and reorder them once,
 /// or the plan packs them on each execution.
@@ -59,8 +60,8 @@ pub struct Conv {
 /// How a convolution and its gradients are computed.
 ///
 /// Winograd's algorithm serves 3 × 3 filters at stride 1 without dilation, and is up to three times
-/// as fast. Its relative error is below 1e-5, but above the direct algorithm's. One infinite or
-/// NaN input may turn whole 4 × 4 tiles of the result into NaN, not only the results that it enters.
+/// as fast. Its relative error is below 1e-5, but above the direct algorithm's. With either, an
+/// infinity or a NaN reaches only the results whose windows hold it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ConvAlgorithm {
@@ -117,6 +118,8 @@ pub struct Problem {
     /// The window moves over the destination, and the weights' `out` axis is the source's.
     transposed: bool,
     algorithm: ConvAlgorithm,
+    /// The source is the gradient of another problem's result.
+    backward: bool,
     epilogue: Epilogue,
 }
 
@@ -129,6 +132,10 @@ impl Problem {
     fn is_pointwise(&self) -> bool {
         self.window.iter().all(|axis| (axis.kernel, axis.stride, axis.pad_begin) == (1, 1, 0))
             && self.src_size == self.dst_size
+    }
+
+    fn is_padded(&self) -> bool {
+        self.window.iter().any(|axis| axis.pad_begin + axis.pad_end > 0)
     }
 
     /// The same problem, with each image as one line if it is pointwise.
@@ -241,6 +248,7 @@ impl Describe for Conv {
             window,
             transposed,
             algorithm: self.algorithm,
+            backward: false,
             epilogue,
         };
         let flops = problem.flops();

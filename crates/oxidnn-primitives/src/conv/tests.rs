@@ -141,6 +141,44 @@ fn depthwise_matches_the_reference() {
     });
 }
 
+pub(super) const NON_FINITE: &[f64] = &[f64::INFINITY, f64::NAN, f64::NEG_INFINITY, f64::INFINITY];
+
+/// Seeded values, with each of `specials` at a seeded place.
+pub(super) fn planted(len: usize, seed: usize, specials: &[f64], whole: bool) -> Vec<f64> {
+    let mut values = testing::random(seed, len, whole);
+    for (place, &special) in testing::random(seed + 1, specials.len(), false).iter().zip(specials) {
+        values[(place.abs() * len as f64) as usize % len] = special;
+    }
+    values
+}
+
+/// Puts infinities and NaN into the factor that meets padding, in all three directions.
+fn check_padding(conv: &Conv, seed: usize) {
+    let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+    let with = |input: usize, desc: &MemoryDesc| {
+        Check::exact().input(input, &planted(desc.element_count(), seed, NON_FINITE, true))
+    };
+    let (weights, diff_dst) = (with(1, forward.weights_desc()), forward.dst_desc());
+    weights.against_reference(conv);
+    weights.against_reference(&conv.clone().bias().then(PostOp::sum(diff_dst)).dst(diff_dst));
+    weights.against_reference(&forward.backward_data(diff_dst));
+    for check in [with(0, diff_dst), with(1, forward.src_desc())] {
+        check.against_reference(&forward.backward_weights(diff_dst));
+    }
+}
+
+#[test]
+fn padding_adds_nothing_beside_a_non_finite_factor() {
+    let any_window = convolutions(prop_oneof![dense(), grouped(), depthwise()]);
+    let cases = (prop_oneof![2 => any_window, 1 => depthwise_3x3()], 0..1000usize);
+    testing::for_all(60, cases, |(conv, seed)| check_padding(&conv, seed));
+
+    let wide_window = direct(&plain(&[1, 2, 12, 12]), &plain(&[16, 2, 11, 11]).any());
+    let long_sums = direct(&plain(&[1, 200, 3, 4]).any(), &plain(&[80, 200, 3, 3]).any());
+    check_padding(&wide_window.padding([5, 5]), 0);
+    check_padding(&long_sums.padding([1, 1]), 0);
+}
+
 fn depthwise_3x3() -> impl Strategy<Value = Conv> {
     let axis = |sizes: &'static [usize]| (select(sizes), 0..4usize, 0..3usize);
     let sizes =

@@ -94,6 +94,8 @@ pub(crate) struct TileRows {
     pub(crate) dst_offsets: [usize; ROWS],
     /// From each row of a segment to the next, if that is known to be always the same.
     pub(crate) row_stride: Option<usize>,
+    /// Whether a row of a segment may point at [`ZEROS`] to stand for padding. Then `repeats` is 1.
+    pub(crate) padded: bool,
     /// How many tiles lie alike, this one included, and from one to the next in the source and in the result.
     pub(crate) repeats: usize,
     pub(crate) src_stride: usize,
@@ -231,6 +233,7 @@ pub(crate) unsafe fn multiply_block(
                         0
                     },
                     row_stride: rows.row_stride,
+                    padded: rows.padded,
                     src_shift: repeat * rows.src_stride,
                     panels: &panels,
                     panel_width: block.panel_width,

@@ -1,9 +1,10 @@
 //! The register tile.
 
-use super::Activation;
+use super::{Activation, TileRows};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
 use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// The most rows of a tile. With 2 vectors a row in 16 registers, or 4 in 32, nothing spills.
@@ -52,6 +53,7 @@ pub(crate) struct Segment {
 
 /// Rows that lie alike and evenly spaced, across the panels of a block. Pointers are to the first
 /// row and to the block's first column.
+#[derive(Clone, Copy)]
 pub(super) struct Tiles<'a> {
     pub(super) product: Product,
     pub(super) count: usize,
@@ -63,6 +65,8 @@ pub(super) struct Tiles<'a> {
     pub(super) src_panel_stride: usize,
     /// From each row of a segment to the next, if that is always the same.
     pub(super) row_stride: Option<usize>,
+    /// Whether a row of a segment may point at [`ZEROS`] to stand for padding. Then `count` is 1.
+    pub(super) padded: bool,
     /// Added to every row of the segments.
     pub(super) src_shift: usize,
     pub(super) panels: &'a super::Panels,
@@ -103,6 +107,16 @@ fn fetch<S: Simd>(simd: S, start: *const f32, bytes: usize) {
     for offset in (0..bytes).step_by(CACHE_LINE) {
         simd.prefetch(start.wrapping_byte_add(offset));
     }
+}
+
+/// Whether the vectors hold no infinity and no NaN, and their sum does not overflow.
+#[inline(always)]
+pub(crate) fn are_finite<S: Simd>(vectors: &[F32<S>]) -> bool {
+    let mut sum = vectors[0];
+    for &vector in &vectors[1..] {
+        sum += vector;
+    }
+    !(sum * 0.0).is_nan().any()
 }
 
 /// Computes the tiles.
@@ -173,7 +187,7 @@ unsafe fn register_tile<
         move || {
             for tile in 0..tiles.count {
                 let mut at = Cursor::new(tiles, tile * M, tile, panels.start);
-                for _ in panels.clone() {
+                for panel in panels.clone() {
                     fetch(simd, at.ahead[1], tiles.ahead[1].panel_stride);
                     // SAFETY: the caller vouches for `M` rows and `V` vectors of each tile and panel.
                     unsafe {
@@ -187,13 +201,44 @@ unsafe fn register_tile<
                             };
                             accumulate(simd, tiles, &at, advance, &mut sums);
                         }
-                        store(simd, tiles, at.dst_shift, last_lanes, sums);
+                        // Every row meets every weight, so the first shows any that is not finite.
+                        if !STRIDED && tiles.padded && !are_finite(&sums[0]) {
+                            skip_padding(simd, tiles, (V - 1) * S::LANES + last_lanes, panel);
+                        } else {
+                            store(simd, tiles, at.dst_shift, last_lanes, sums);
+                        }
                     }
                     at.next_panel(tiles, V * S::LANES);
                 }
             }
         },
     );
+}
+
+/// Computes one panel of a padded tile row by row, leaving out each row's padding. Padding must add
+/// nothing to a sum, but zero times an infinite or NaN weight is NaN.
+///
+/// # Safety
+/// As for [`multiply`].
+#[cold]
+#[inline(never)]
+unsafe fn skip_padding<S: Simd>(simd: S, tile: &Tiles<'_>, width: usize, panel: usize) {
+    assert_eq!(tile.count, 1);
+    for row in 0..tile.rows {
+        let inside = tile.segments.iter().filter(|segment| segment.rows[row] != ZEROS.as_ptr());
+        let segments: SmallVec<[_; TileRows::MAX_SEGMENTS]> =
+            inside.map(|segment| Segment { rows: [segment.rows[row]; ROWS], ..*segment }).collect();
+        let one_row = Tiles {
+            rows: 1,
+            segments: &segments,
+            padded: false,
+            start: (tile.start.0.wrapping_add(row * tile.start.1), 0),
+            dst_offsets: &[tile.dst_offsets[row]; ROWS],
+            ..*tile
+        };
+        // SAFETY: this is a part of the tile that the caller vouches for.
+        unsafe { select_shape(simd, &one_row, width, panel..panel + 1) };
+    }
 }
 
 /// Where one tile meets one panel. Stepping it along costs less than working it out each time,

@@ -24,7 +24,7 @@ pub(crate) use block::{Ahead, Block, Operands, Panels, TileRows, multiply_block}
 pub(crate) use blocking::{Blocking, MAX_DEPTH, Shape, even_part, panel_width};
 pub use epilogue::PostOp;
 pub(crate) use epilogue::{Destination, Epilogue, Finish, finish_builders};
-pub(crate) use microkernel::{MAX_PANEL_WIDTH, Product, ROWS, Segment, ZEROS, is_wide};
+pub(crate) use microkernel::{MAX_PANEL_WIDTH, Product, ROWS, Segment, ZEROS, are_finite, is_wide};
 pub(crate) use registers::{Activation, InRegisters};
 
 /// The multiplications and additions of a product with loops of these lengths.

@@ -2,9 +2,10 @@
 
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
-use crate::gemm::{Activation, ZEROS};
+use crate::gemm::Activation;
 use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
+use std::ptr;
 
 /// A part of the result, of one or two lines.
 pub(super) struct Block {
@@ -24,7 +25,8 @@ pub(super) struct Target {
 }
 
 impl Sliding {
-    /// Computes a block of `LINES` lines, whose windows cover `SPAN` lines of the source.
+    /// Computes a block of `LINES` lines, whose windows cover `SPAN` lines of the source. With
+    /// `PADDED`, some of those may be padding, and are skipped.
     ///
     /// # Safety
     /// The block must be writable in `target`.
@@ -34,6 +36,7 @@ impl Sliding {
         const STRIDE: usize,
         const LINES: usize,
         const SPAN: usize,
+        const PADDED: bool,
         const STREAMED: bool,
     >(
         &self,
@@ -46,13 +49,12 @@ impl Sliding {
         let (geometry, zero) = (&self.geometry, simd.splat(0.0));
         let (Geometry { src: [height, width], channels, .. }, [line_len, _]) =
             (*geometry, geometry.line_lens());
-        // A line of padding reads the same zeros at every position and channel.
-        let (mut lines, mut steps) = ([ZEROS.as_ptr(); SPAN], [[0; 2]; SPAN]);
+        let (mut lines, mut inside) = ([ptr::null(); SPAN], [!PADDED; SPAN]);
         for row in 0..SPAN {
             let line = geometry.window_start(0, block.lines.start).wrapping_add(row);
-            if line < height {
+            if !PADDED || line < height {
                 lines[row] = src[(block.image * height + line) * line_len..][..line_len].as_ptr();
-                steps[row] = [channels, 1];
+                inside[row] = true;
             }
         }
 
@@ -69,10 +71,9 @@ impl Sliding {
             }
             false => (panels.as_ptr().wrapping_add(column), panel_width as isize),
         };
-        for (line, [position, next]) in lines.iter_mut().zip(steps) {
-            *line = line.wrapping_add(
-                first_x.wrapping_mul(position).wrapping_add(block.channels.start * next),
-            );
+        for line in &mut lines {
+            *line = line
+                .wrapping_add(first_x.wrapping_mul(channels).wrapping_add(block.channels.start));
         }
 
         for channel in block.channels.clone().step_by(S::LANES) {
@@ -87,18 +88,18 @@ impl Sliding {
             // Adds the next column of the source to the sums, each with the given column of the filter.
             macro_rules! take_column {
                 ($($sums:ident = $old:ident + $column:literal),*) => {
+                    $($sums = $old;)*
                     if x < width {
-                        let mut values = [zero; SPAN];
                         for row in 0..SPAN {
-                            // SAFETY: the position is within the line, and the channels are whole vectors.
-                            values[row] = unsafe { simd.read(from[row]) };
+                            if inside[row] {
+                                // SAFETY: the position is within the line, and the channels are whole vectors.
+                                let value = unsafe { simd.read(from[row]) };
+                                $(add_value::<S, LINES>(&mut $sums, value, row, &filter, $column);)*
+                            }
                         }
-                        $($sums = add_column($old, values, &filter, $column);)*
-                    } else {
-                        $($sums = $old;)*
                     }
                     for row in 0..SPAN {
-                        from[row] = from[row].wrapping_add(steps[row][0]);
+                        from[row] = from[row].wrapping_add(channels);
                     }
                     x = x.wrapping_add(1);
                 };
@@ -130,8 +131,8 @@ impl Sliding {
                 to = to.wrapping_add(target.strides[1]);
             }
 
-            for (line, [_, next]) in lines.iter_mut().zip(steps) {
-                *line = line.wrapping_add(S::LANES * next);
+            for line in &mut lines {
+                *line = line.wrapping_add(S::LANES);
             }
             (taps, column) = (taps.wrapping_add(S::LANES), column + S::LANES);
             if column == panel_width {
@@ -142,18 +143,19 @@ impl Sliding {
     }
 }
 
-/// Adds one column of the filter times one of the source, to the sum of each line.
+/// Adds a value from line `row` of the source, times its tap in one column of the filter, to the sum
+/// of each line whose window holds it.
 #[inline(always)]
-fn add_column<S: Simd, const LINES: usize, const SPAN: usize>(
-    mut sums: [F32<S>; LINES],
-    values: [F32<S>; SPAN],
+fn add_value<S: Simd, const LINES: usize>(
+    sums: &mut [F32<S>; LINES],
+    value: F32<S>,
+    row: usize,
     filter: &[F32<S>; 9],
     column: usize,
-) -> [F32<S>; LINES] {
+) {
     for (line, sum) in sums.iter_mut().enumerate() {
-        for row in 0..3 {
-            *sum = values[line + row].mul_add(filter[3 * row + column], *sum);
+        if (line..line + 3).contains(&row) {
+            *sum = value.mul_add(filter[3 * (row - line) + column], *sum);
         }
     }
-    sums
 }

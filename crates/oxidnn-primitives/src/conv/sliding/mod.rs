@@ -146,15 +146,23 @@ impl Sliding {
             },
         };
         let operands = (inputs.get(0), inputs.get(1), destination.bias());
+        let top = self.geometry.window_start(0, block.lines.start);
+        let padded =
+            top >= self.geometry.src[0] || top + block.lines.len() + 2 > self.geometry.src[0];
         // SAFETY: the target was checked to hold the block, for which the caller vouches.
         unsafe {
             macro_rules! slide {
                 ($($shape:literal),*) => {
-                    if self.geometry.streamed { slide!($($shape),*; true) } else { slide!($($shape),*; false) }
+                    match (padded, self.geometry.streamed) {
+                        (false, false) => slide!($($shape),*; false, false),
+                        (false, true) => slide!($($shape),*; false, true),
+                        (true, false) => slide!($($shape),*; true, false),
+                        (true, true) => slide!($($shape),*; true, true),
+                    }
                 };
-                ($($shape:literal),*; $streamed:literal) => {
+                ($($shape:literal),*; $padded:literal, $streamed:literal) => {
                     dispatch!(isa, |simd| {
-                        self.slide::<_, $($shape),*, $streamed>(simd, block, operands, target, streams)
+                        self.slide::<_, $($shape),*, $padded, $streamed>(simd, block, operands, target, streams)
                     })
                 };
             }

@@ -49,8 +49,10 @@ impl Sliding {
             // The last column that an earlier position has met. It wraps around before the first.
             let mut column = (first_x.div_ceil(2) * channels + channel).wrapping_sub(channels);
             let mut values = [zero; 2];
+            let mut inside;
             macro_rules! next_column {
                 () => {
+                    inside = column < line_len;
                     for (value, (_, line)) in values.iter_mut().zip(rows) {
                         // SAFETY: the position is within the line, and the channels are whole vectors.
                         *value = if column < line.len() { unsafe { simd.read(line.as_ptr().add(column)) } } else { zero };
@@ -60,7 +62,11 @@ impl Sliding {
             }
             macro_rules! add_column {
                 ($sum:expr, $tap:literal) => {
-                    values[1].mul_add(filter[1][$tap], values[0].mul_add(filter[0][$tap], $sum))
+                    if inside {
+                        values[1].mul_add(filter[1][$tap], values[0].mul_add(filter[0][$tap], $sum))
+                    } else {
+                        $sum
+                    }
                 };
             }
 

@@ -6,10 +6,12 @@
 
 mod depthwise;
 mod product;
+mod repair;
 mod stem;
 
 pub(super) use depthwise::plan as plan_depthwise;
 pub(super) use product::plan;
+pub(super) use repair::Repair;
 pub(super) use stem::plan as plan_stem;
 
 use super::backward::WeightProblem;

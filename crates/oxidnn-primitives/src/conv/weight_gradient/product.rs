@@ -1,7 +1,7 @@
 //! The weight gradient as a matrix product. Its rows are the result's channels, its columns are the
 //! taps by the source's channels, and its sums run over positions.
 
-use super::{Positions, Tensors};
+use super::{Positions, Repair, Tensors};
 use crate::conv::backward::WeightProblem;
 use crate::conv::gather::{Gather, Image, position_of};
 use crate::conv::phase::Run;
@@ -62,11 +62,12 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let (row_axis, column_axis) = if swapped { (first + 1, first) } else { (first, first + 1) };
     let order: Dims =
         (0..first).chain([row_axis]).chain(first + 2..rank).chain([column_axis]).collect();
-    let shared = positions.clone();
+    let (shared, diff_weights) = (positions.clone(), call.outputs[0].in_order(&order).f32());
+    let repair = conv.is_padded().then(|| Repair::new(conv, &diff_weights, call.inputs[0].rank()));
     let choice = positions.parts.choice(
         &positions.problem,
         call,
-        call.outputs[0].in_order(&order).f32(),
+        diff_weights,
         move |tensors, workers, sums| {
             let destination = Destination::plain(sums);
             workers.for_each(blocking.tasks(), |task, memory| {
@@ -85,6 +86,12 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
                 // SAFETY: tasks differ in their part, group, rows or columns, and each runs once.
                 unsafe { multiply_block(tensors.isa, &block, &mut operands, &destination, sums) };
             });
+            // A gradient that is not finite spoils its channel's whole row, so one column shows it.
+            if let Some(repair) = &repair
+                && sums.iter().step_by(columns).any(|sum| !sum.is_finite())
+            {
+                repair.run(tensors, workers, sums);
+            }
         },
     );
     Ok(choice?.thread_scratch(scratch.iter().sum()))

@@ -4,7 +4,7 @@
 //! the result's channels, read where they lie. So nothing large is copied, which with so few rows
 //! would cost more than the product.
 
-use super::{Parts, Tensors};
+use super::{Parts, Repair, Tensors};
 use crate::conv::Problem;
 use crate::conv::backward::WeightProblem;
 use crate::conv::gather::{Image, position_of};
@@ -60,43 +60,46 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let order: Dims =
         (0..first).chain(first + 2..weights.rank()).chain([first + 1, first]).collect();
     let (parts, sums_len) = (Parts::new(call, patches.count), columns + len);
-    let choice = parts.choice(
-        problem,
-        call,
-        weights.in_order(&order).f32(),
-        move |tensors, workers, sums| {
-            workers.for_each_chunk(sums, len, |part, weights, scratch| {
-                let (sums, patch) = scratch.split_at_mut(sums_len);
-                let part = even_part(patches.count, 1, parts.count, part);
-                let block = Block {
-                    product: Product::Strided(stem.conv.window[2].stride * stem.conv.src_channels),
-                    rows: stem.window.len(),
-                    columns: 0..columns,
-                    panel_width: stem.panel_width,
-                    stretches: part.len(),
-                };
-                let mut operands = PartOperands {
-                    stem: &stem,
-                    tensors,
-                    part,
-                    patch,
-                    strides: [0; _],
-                    positions: 0,
-                    row: 0,
-                };
-                // SAFETY: the destination is this task's own.
-                unsafe {
-                    multiply_block(
-                        tensors.isa,
-                        &block,
-                        &mut operands,
-                        &Destination::plain(weights),
-                        sums,
-                    )
-                };
-            });
-        },
-    );
+    let diff_weights = weights.in_order(&order).f32();
+    let repair = conv.is_padded().then(|| Repair::new(conv, &diff_weights, call.inputs[0].rank()));
+    let choice = parts.choice(problem, call, diff_weights, move |tensors, workers, sums| {
+        workers.for_each_chunk(sums, len, |part, weights, scratch| {
+            let (sums, patch) = scratch.split_at_mut(sums_len);
+            let part = even_part(patches.count, 1, parts.count, part);
+            let block = Block {
+                product: Product::Strided(stem.conv.window[2].stride * stem.conv.src_channels),
+                rows: stem.window.len(),
+                columns: 0..columns,
+                panel_width: stem.panel_width,
+                stretches: part.len(),
+            };
+            let mut operands = PartOperands {
+                stem: &stem,
+                tensors,
+                part,
+                patch,
+                strides: [0; _],
+                positions: 0,
+                row: 0,
+            };
+            // SAFETY: the destination is this task's own.
+            unsafe {
+                multiply_block(
+                    tensors.isa,
+                    &block,
+                    &mut operands,
+                    &Destination::plain(weights),
+                    sums,
+                )
+            };
+        });
+        // A gradient that is not finite spoils its channel's whole column, so one row shows it.
+        if let Some(repair) = &repair
+            && sums.chunks(len).flat_map(|part| &part[..columns]).any(|sum| !sum.is_finite())
+        {
+            repair.run(tensors, workers, sums);
+        }
+    });
     Ok(choice?.thread_scratch(sums_len + patches.max_len))
 }
 

@@ -3,14 +3,16 @@
 
 use super::TAPS;
 use super::cost::{Blocks, Shape};
+use super::fallback::DirectTile;
 use super::planes::{Planes, shares, transform_square, transform_sums};
+use super::screen::{Method, Windows, method_for};
 use super::tiles::{OUTSIDE, Pixels, Tiles, addresses};
 use super::transform::MAX_PLANES;
 use crate::Isa;
 use crate::conv::Problem;
-use crate::gemm::{Ahead, Destination, InRegisters, MAX_PANEL_WIDTH, ROWS, is_wide};
+use crate::gemm::{Ahead, Destination, InRegisters, MAX_PANEL_WIDTH, ROWS, are_finite, is_wide};
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
-use oxidnn_simd::{Simd, dispatch};
+use oxidnn_simd::{F32, Simd, dispatch};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::slice;
@@ -27,6 +29,27 @@ struct Forward<const SIDE: usize, const N: usize> {
     problem: Problem,
     tiles: Tiles,
     blocks: Blocks,
+}
+
+/// A task's tiles in one panel, whose sums are ready to be turned into results.
+struct Panel<'a, const N: usize> {
+    planes: &'a Planes<'a, N>,
+    tiles: Range<usize>,
+    /// One for each tile.
+    methods: &'a [Method],
+    src: &'a [f32],
+    src_channels: Range<usize>,
+    dst_channels: Range<usize>,
+    filters: &'a [f32],
+}
+
+/// Where the results of a tile go, and what is done to them on the way. Addresses and `bias` begin
+/// at the first column to be stored.
+struct Target<'a> {
+    start: *mut f32,
+    places: &'a Pixels,
+    bias: &'a [f32],
+    finish: InRegisters,
 }
 
 pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
@@ -53,10 +76,9 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
     ];
     let kernel =
         Forward::<SIDE, N> { problem: problem.clone(), tiles: Tiles::new(problem, SIDE), blocks };
-    Ok(problem
-        .epilogue
-        .choice(kernel, call, descs)
-        .thread_scratch(blocks.extent.scratch_len() + SIDE * SIDE * blocks.extent.panel_width))
+    Ok(problem.epilogue.choice(kernel, call, descs).thread_scratch(
+        blocks.extent.scratch_len() + DirectTile::<SIDE, N>::scratch_len(blocks.extent.panel_width),
+    ))
 }
 
 impl<const SIDE: usize, const N: usize> Kernel for Forward<SIDE, N> {
@@ -83,13 +105,15 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         let (src, weights) = (inputs.get::<f32>(0), inputs.get::<f32>(1));
         let (scratch, waiting) = scratch.split_at_mut(extent.scratch_len());
         let mut planes = Planes::<N>::new(isa, extent, tiles.len(), scratch);
-        let channels = group * src_channels..(group + 1) * src_channels;
+        let group_channels = group * src_channels..(group + 1) * src_channels;
+        let methods = &mut [Method::WINOGRAD; BLOCK_TILES][..tiles.len()];
         dispatch!(isa, |simd| self.transform_source(
             simd,
             src,
             tiles.clone(),
-            channels,
-            &mut planes
+            group_channels.clone(),
+            &mut planes,
+            methods
         ));
 
         let (width, step_len) = (extent.panel_width, TAPS * extent.panel_width);
@@ -117,11 +141,21 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
                     [Ahead::range(weights.as_ptr(), next), activations.next().unwrap_or_default()];
                 planes.multiply::<3>(chunk, filters, columns, upcoming);
             }
+            let panel = Panel {
+                planes: &planes,
+                tiles: tiles.clone(),
+                methods,
+                src,
+                src_channels: group_channels.clone(),
+                dst_channels: channels,
+                filters: &weights[panel * src_channels * step_len..],
+            };
             // SAFETY: tasks differ in their tiles or channels, and each runs once.
-            unsafe { self.deliver(isa, &planes, tiles.clone(), channels, destination, waiting) };
+            unsafe { self.deliver(isa, &panel, destination, waiting) };
         }
     }
 
+    /// Fills the left factors, and picks the method for each tile.
     #[inline(always)]
     fn transform_source<S: Simd>(
         &self,
@@ -130,35 +164,46 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         tiles: Range<usize>,
         channels: Range<usize>,
         planes: &mut Planes<'_, N>,
+        methods: &mut [Method],
     ) {
         let extent = self.blocks.extent;
         let strides = [extent.left_stride(), extent.chunk];
         for (row, tile) in tiles.enumerate() {
-            let pixels = self.tiles.src_pixels::<N>(tile);
+            let (pixels, mut largest) = (self.tiles.src_pixels::<N>(tile), simd.splat(0.0));
             for (chunk, channels) in extent.chunks_of(channels.clone()).enumerate() {
                 let (from, to) = (
                     addresses::<N>(&pixels, src, channels.clone()),
                     planes.left_rows(chunk, row..row + 1),
                 );
                 // SAFETY: each address is of these channels, and each plane has room for a whole chunk.
-                unsafe { transform_channels::<S, N>(simd, &from, channels.len(), to, strides) };
+                largest = largest.at_least(unsafe {
+                    transform_channels::<S, N>(simd, &from, channels.len(), to, strides)
+                });
+            }
+            // Gradients are often sparse and far apart in size, and nothing needs their small ones exact.
+            if !self.problem.backward {
+                let largest = largest.reduce(
+                    #[inline(always)]
+                    |a, b| a.at_least(b),
+                );
+                methods[row] =
+                    method_for::<S, SIDE, N>(simd, src, &pixels, channels.clone(), largest);
             }
         }
     }
 
-    /// Turns the sums of one panel into these channels of the result.
+    /// Turns the sums of one panel into results.
     ///
     /// # Safety
-    /// Nothing else may access those channels of those tiles.
+    /// Nothing else may access the panel's channels of its tiles.
     unsafe fn deliver(
         &self,
         isa: Isa,
-        planes: &Planes<'_, N>,
-        tiles: Range<usize>,
-        channels: Range<usize>,
+        panel: &Panel<'_, N>,
         destination: &Destination<'_>,
         waiting: &mut [f32],
     ) {
+        let channels = &panel.dst_channels;
         let (mut bias, columns) =
             ([0.0; MAX_PANEL_WIDTH], channels.len().next_multiple_of(isa.lanes()));
         if let Some(values) = destination.bias() {
@@ -166,54 +211,102 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         }
         let in_registers = destination.in_registers().filter(|_| columns == channels.len());
 
-        for (row, tile) in tiles.enumerate() {
-            let pixels = self.tiles.dst_pixels::<SIDE>(tile);
-            let inside = pixels[..SIDE * SIDE].iter().filter(|&&pixel| pixel != OUTSIDE);
-            let (dst, places, finish) = match in_registers {
-                Some(InRegisters { residual, activation }) => {
-                    let last = inside.clone().fold(0, |last, &pixel| last.max(pixel));
-                    let dst =
-                        destination.start_for(&[last], channels.end).wrapping_add(channels.start);
-                    (
-                        dst,
-                        pixels,
-                        InRegisters {
-                            residual: residual.map(|start| start.wrapping_add(channels.start)),
-                            activation,
-                        },
-                    )
-                }
-                None => {
-                    let mut free = (0..).step_by(columns);
-                    let places =
-                        pixels.map(
-                            |pixel| if pixel == OUTSIDE { pixel } else { free.next().unwrap_or(0) },
-                        );
-                    (waiting[..SIDE * SIDE * columns].as_mut_ptr(), places, InRegisters::default())
-                }
+        for (row, tile) in panel.tiles.clone().enumerate() {
+            let Method::Winograd { zeros } = panel.methods[row] else {
+                // SAFETY: the caller's promise is passed on.
+                unsafe {
+                    self.direct_tile(panel, tile, 0..columns).compute(isa, destination, waiting)
+                };
+                continue;
             };
-            let sums = planes.sums(row, columns);
-            // SAFETY: the places are within the result, by `start_for`, or within `waiting`. The
-            // caller vouches for that part of the result.
-            unsafe {
-                dispatch!(isa, |simd| store_tile::<_, SIDE, N>(
-                    simd, sums, &bias, finish, dst, &places
-                ));
-                if in_registers.is_none() {
-                    let offsets: SmallVec<[_; MAX_PIXELS]> =
-                        inside.map(|pixel| pixel + channels.start).collect();
-                    destination.deliver(
-                        isa,
-                        &mut waiting[..offsets.len() * columns],
-                        &offsets,
-                        channels.clone(),
-                    );
+            let (pixels, sums) =
+                (self.tiles.dst_pixels::<SIDE>(tile), panel.planes.sums(row, columns));
+            let inside = pixels[..SIDE * SIDE].iter().filter(|&&pixel| pixel != OUTSIDE);
+            let mut first = 0;
+            while first < columns {
+                let (first_channel, bias) = (channels.start + first, &bias[first..]);
+                let waiting_places;
+                let target = match in_registers {
+                    Some(InRegisters { residual, activation }) => {
+                        let last = inside.clone().fold(0, |last, &pixel| last.max(pixel));
+                        let start = destination.start_for(&[last], channels.end);
+                        let residual = residual.map(|start| start.wrapping_add(first_channel));
+                        let finish = InRegisters { residual, activation };
+                        Target {
+                            start: start.wrapping_add(first_channel),
+                            places: &pixels,
+                            bias,
+                            finish,
+                        }
+                    }
+                    None => {
+                        let mut free = (0..).step_by(columns);
+                        waiting_places = pixels.map(|pixel| {
+                            if pixel == OUTSIDE { pixel } else { free.next().unwrap_or(0) }
+                        });
+                        let start = waiting[..SIDE * SIDE * columns].as_mut_ptr();
+                        Target {
+                            start,
+                            places: &waiting_places,
+                            bias,
+                            finish: InRegisters::default(),
+                        }
+                    }
+                };
+                // SAFETY: the places are within the result, by `start_for`, or within `waiting`. The
+                // caller vouches for that part of the result.
+                unsafe {
+                    let end = dispatch!(isa, |simd| store_tile::<_, SIDE, N>(
+                        simd, sums, first, zeros, &target
+                    ));
+                    if in_registers.is_none() && end > first {
+                        let offsets: SmallVec<[_; MAX_PIXELS]> =
+                            inside.clone().map(|pixel| pixel + first_channel).collect();
+                        destination.deliver(
+                            isa,
+                            &mut waiting[..offsets.len() * columns],
+                            &offsets,
+                            first_channel..channels.end.min(channels.start + end),
+                        );
+                    }
+                    // Only this vector is redone. The panel's width may depend on the number of
+                    // threads, and the results' bits must not.
+                    first = end + isa.lanes();
+                    if end < columns {
+                        self.direct_tile(panel, tile, end..first).compute(
+                            isa,
+                            destination,
+                            waiting,
+                        );
+                    }
                 }
             }
         }
     }
+
+    /// Some of the panel's columns in one tile.
+    #[cold]
+    fn direct_tile<'a>(
+        &self,
+        panel: &Panel<'a, N>,
+        tile: usize,
+        columns: Range<usize>,
+    ) -> DirectTile<'a, SIDE, N> {
+        let Range { start, end } = panel.dst_channels;
+        DirectTile {
+            src: panel.src,
+            src_pixels: self.tiles.src_pixels::<N>(tile),
+            src_channels: panel.src_channels.clone(),
+            dst_pixels: self.tiles.dst_pixels::<SIDE>(tile),
+            dst_channels: start + columns.start..end.min(start + columns.end),
+            filters: &panel.filters[columns.start..],
+            panel_width: self.blocks.extent.panel_width,
+        }
+    }
 }
 
+/// Transforms `count` channels of a square, and gives the largest magnitude in each lane.
+///
 /// # Safety
 /// `count` channels must be readable at each address, and as many whole vectors writable in each plane.
 #[inline(always)]
@@ -223,20 +316,20 @@ unsafe fn transform_channels<S: Simd, const N: usize>(
     count: usize,
     to: *mut f32,
     strides: [usize; 2],
-) {
-    let whole = count / S::LANES * S::LANES;
+) -> F32<S> {
+    let (whole, mut largest) = (count / S::LANES * S::LANES, simd.splat(0.0));
     // SAFETY: the caller's promise is passed on.
     unsafe {
         macro_rules! one_vector {
             ($channel:expr, $lanes:expr) => {
-                transform_square::<S, N>(
+                largest = largest.at_least(transform_square::<S, N>(
                     simd,
                     from,
                     $channel,
                     $lanes,
                     #[inline(always)]
                     |y, x, value| value.write(to.add(y * strides[0] + x * strides[1] + $channel)),
-                )
+                ))
             };
         }
         for channel in (0..whole).step_by(S::LANES) {
@@ -246,39 +339,55 @@ unsafe fn transform_channels<S: Simd, const N: usize>(
             one_vector!(whole, count - whole);
         }
     }
+    largest
 }
 
+/// Stores a tile's results from column `first` on. It stops before a vector whose results are not all
+/// finite, and gives the column at which it stopped.
+///
 /// # Safety
-/// As many columns as `sums` has must be writable at each place in `dst`, and readable in the residual.
+/// Those columns must be writable at each place of the target, and readable in the residual.
 #[inline(always)]
 unsafe fn store_tile<S: Simd, const SIDE: usize, const N: usize>(
     simd: S,
     sums: &[f32],
-    bias: &[f32],
-    finish: InRegisters,
-    dst: *mut f32,
-    places: &Pixels,
-) {
-    for column in (0..sums.len() / (N * N)).step_by(S::LANES) {
-        let bias = simd.load(&bias[column..]);
+    first: usize,
+    zeros: Windows,
+    &Target { start, places, bias, finish }: &Target<'_>,
+) -> usize {
+    let (columns, zero) = (sums.len() / (N * N), simd.splat(0.0));
+    for column in (0..columns - first).step_by(S::LANES) {
+        let mut results = [[zero; SIDE]; SIDE];
+        let results = results.as_flattened_mut();
         transform_sums::<S, N, SIDE>(
             simd,
             sums,
-            column,
+            first + column,
             #[inline(always)]
-            |pixel, sum| {
-                if places[pixel] != OUTSIDE {
-                    let (offset, mut value) = (places[pixel] + column, sum + bias);
-                    // SAFETY: the caller vouches for this place.
-                    unsafe {
-                        if let Some(residual) = finish.residual {
-                            value += simd.read(residual.add(offset));
-                        }
-                        finish.activation.apply(simd, slice::from_mut(&mut value));
-                        value.write(dst.add(offset));
-                    }
-                }
-            },
+            |pixel, sum| results[pixel] = sum,
         );
+        if !are_finite(results) {
+            return first + column;
+        }
+        if zeros != 0 {
+            for (pixel, result) in results.iter_mut().enumerate() {
+                *result = if zeros >> pixel & 1 == 1 { zero } else { *result };
+            }
+        }
+        let bias = simd.load(&bias[column..]);
+        for (pixel, &result) in results.iter().enumerate() {
+            if places[pixel] != OUTSIDE {
+                let (offset, mut value) = (places[pixel] + column, result + bias);
+                // SAFETY: the caller vouches for this place.
+                unsafe {
+                    if let Some(residual) = finish.residual {
+                        value += simd.read(residual.add(offset));
+                    }
+                    finish.activation.apply(simd, slice::from_mut(&mut value));
+                    value.write(start.add(offset));
+                }
+            }
+        }
     }
+    columns
 }

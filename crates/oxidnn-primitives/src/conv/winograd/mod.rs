@@ -3,11 +3,17 @@
 //! A tile of 4 × 4 results takes 36 multiplications for each pair of channels in place of 144, and
 //! one of 2 × 2 takes 16 in place of 36. The weight gradient is the same algorithm with the roles
 //! changed: a tile of the result's gradient is the filter, and 3 × 3 results come out.
+//!
+//! The transforms mix all values under a tile, so an infinity, a NaN or a huge value would spoil
+//! results whose windows do not hold it. Such tiles get the direct algorithm ([`fallback`]): those
+//! whose sums are not finite, and those that [`screen`] picks by the sizes of their values.
 
 mod cost;
+mod fallback;
 mod forward;
 mod fused;
 mod planes;
+mod screen;
 #[cfg(test)]
 mod tests;
 mod tiles;

@@ -1,5 +1,8 @@
+use super::screen::{Method, method_for};
+use crate::conv::tests::{NON_FINITE, finished, planted};
 use crate::testing::{self, Check, any_layout, around_lanes, implementations, plain};
 use crate::{Conv, ConvAlgorithm, DataType, Eltwise, Plan, PostOp, Primitive};
+use oxidnn_simd::dispatch;
 use proptest::{prelude::*, sample::select};
 
 /// Of one element, where inputs are within 1 and sums have up to a few thousand terms.
@@ -42,7 +45,7 @@ fn check_gradients(conv: &Conv) {
 
 #[test]
 fn every_finish_matches_the_reference() {
-    testing::for_all(40, convolutions().prop_flat_map(crate::conv::tests::finished), |conv| {
+    testing::for_all(40, convolutions().prop_flat_map(finished), |conv| {
         Check::within(TOLERANCE).against_reference(&conv);
     });
 }
@@ -120,24 +123,114 @@ fn leftover_tiles_are_right() {
 }
 
 #[test]
-fn infinity_spreads_no_further_than_its_tiles() {
+fn infinity_stays_infinite_and_in_its_windows() {
     let mut src = vec![1.0; 16 * 169];
     src[6 * 13 + 6] = f64::INFINITY;
-    let (check, cpu) = (Check::exact().input(0, &src).input(1, &[1.0]), &testing::cpus()[0]);
-    let within = |range: std::ops::Range<usize>, index: usize| {
-        range.contains(&(index / 13 % 13)) && range.contains(&(index % 13))
-    };
     let mut want = sums_of_ones(13);
-    (0..169).filter(|&index| within(5..8, index)).for_each(|index| want[index] = f64::INFINITY);
-    check.gives(&layer([1, 16, 16], [13; 2]).algorithm(ConvAlgorithm::Direct), &[&want]);
-
-    let plan =
-        layer([1, 16, 16], [13; 2]).algorithm(ConvAlgorithm::Winograd).plan_forward(cpu).unwrap();
-    for (index, got) in check.results(&plan, cpu, &[])[0].iter().enumerate() {
-        match want[index % 169] {
-            f64::INFINITY => assert!(!got.is_finite()),
-            want => assert!((got - want).abs() < 1e-3 || (within(4..8, index) && !got.is_finite())),
+    for (index, want) in want.iter_mut().enumerate() {
+        if (5..8).contains(&(index / 13)) && (5..8).contains(&(index % 13)) {
+            *want = f64::INFINITY;
         }
+    }
+    let conv = layer([1, 16, 16], [13; 2]).algorithm(ConvAlgorithm::Winograd);
+    Check::within(1e-6).input(0, &src).input(1, &[1.0]).gives(&conv, &[&want]);
+}
+
+/// The elements of an input of a descriptor.
+fn input_len(descriptor: &impl Primitive, input: usize) -> usize {
+    Plan::new(descriptor, &testing::cpus()[0], &[]).unwrap().input_descs()[input].element_count()
+}
+
+fn check_with(descriptor: &impl Primitive, input: usize, seed: usize, values: &[f64]) {
+    let values = planted(input_len(descriptor, input), seed, values, false);
+    Check::within(TOLERANCE).input(input, &values).against_reference(descriptor);
+}
+
+#[test]
+fn non_finite_values_and_weights_match_the_reference() {
+    let cases = (convolutions().prop_flat_map(finished), 0..2usize, 0..1000usize);
+    testing::for_all(40, cases, |(conv, input, seed)| check_with(&conv, input, seed, NON_FINITE));
+}
+
+#[test]
+fn non_finite_values_match_the_reference_in_gradients() {
+    testing::for_all(25, (convolutions(), 0..2usize, 0..1000usize), |(conv, input, seed)| {
+        let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+        check_with(&forward.backward_data(forward.dst_desc()), input, seed, NON_FINITE);
+        check_with(&forward.backward_weights(forward.dst_desc()), input, seed, NON_FINITE);
+    });
+}
+
+#[test]
+fn non_finite_values_match_the_reference_in_several_chunks_and_parts() {
+    for conv in [layer([1, 800, 70], [5, 6]), layer([3, 9, 18], [45, 50])] {
+        let conv = conv.algorithm(ConvAlgorithm::Winograd);
+        let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+        for input in 0..2 {
+            check_with(&conv, input, 1, NON_FINITE);
+            check_with(&forward.backward_weights(forward.dst_desc()), input, 1, NON_FINITE);
+        }
+    }
+}
+
+#[test]
+fn a_large_value_spoils_no_other_window() {
+    let outliers = select(&[1e4, -1e8, 1e30, 3e38]);
+    let cases = (convolutions().prop_flat_map(finished), outliers, 0..1000usize);
+    testing::for_all(40, cases, |(conv, outlier, seed)| {
+        // Far from zero, so that each window that holds the outlier gives a result of its size.
+        let weights = testing::random(seed, 997, false);
+        let weights = Vec::from_iter(weights.iter().map(|weight| (weight + weight.signum()) / 2.0));
+        let src = planted(input_len(&conv, 0), seed, &[outlier], false);
+        Check::within(TOLERANCE).input(0, &src).input(1, &weights).against_reference(&conv);
+    });
+}
+
+#[test]
+fn a_window_of_zeros_gives_exactly_its_bias() {
+    let [height, width] = [14, 17];
+    let in_hole = |y: usize, x: usize| (2..9).contains(&y) && (3..8).contains(&x) || x > 11;
+    let empty = |index: usize| {
+        let around = |at: usize, size: usize| at.saturating_sub(1)..size.min(at + 2);
+        let (y, x) = (index / width % height, index % width);
+        around(y, height).all(|y| around(x, width).all(|x| in_hole(y, x)))
+    };
+    for (channels, transposed) in [(1, false), (19, true), (64, false)] {
+        let mut src = testing::random(0, channels * height * width, false);
+        for (index, value) in src.iter_mut().enumerate() {
+            *value *= f64::from(!in_hole(index / width % height, index % width));
+        }
+        let conv = layer([1, channels, channels], [height, width]).bias();
+        let conv = if transposed { conv.transposed([]) } else { conv };
+        let conv = conv.algorithm(ConvAlgorithm::Winograd);
+        let check = Check::within(TOLERANCE).input(0, &src).input(2, &[0.125]);
+        check.against_reference(&conv);
+        for cpu in testing::cpus() {
+            for plan in implementations(&conv, cpu, &[]) {
+                for (index, &got) in check.results(&plan, cpu, &[])[0].iter().enumerate() {
+                    assert!(got == 0.125 || !empty(index), "{got} at {index} in {plan:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn sparse_values_and_zero_regions_keep_the_fast_algorithm() {
+    const CHANNELS: usize = 19;
+    let pixels = std::array::from_fn(|pixel| pixel * CHANNELS);
+    for (cpu, seed) in testing::cpus().iter().flat_map(|cpu| (0..100).map(move |seed| (cpu, seed)))
+    {
+        // As after a ReLU that passes a quarter of the values, and then a mask.
+        let values = testing::random(seed, 36 * CHANNELS, false);
+        let mut src = Vec::from_iter(values.iter().map(|value| (value - 0.5).max(0.0) as f32));
+        let empty_rows = seed % 6;
+        src[..empty_rows * 6 * CHANNELS].fill(0.0);
+        let method = dispatch!(cpu.isa(), |simd| {
+            method_for::<_, 4, 6>(simd, &src, &pixels, 0..CHANNELS, 0.5)
+        });
+        let want = (1 << (4 * empty_rows.saturating_sub(2))) - 1;
+        assert!(matches!(method, Method::Winograd { zeros } if zeros == want), "{seed}");
     }
 }
 

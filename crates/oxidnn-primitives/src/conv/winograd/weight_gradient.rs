@@ -8,14 +8,15 @@ use super::tiles::{Tiles, addresses};
 use super::transform::MAX_PLANES;
 use crate::conv::Problem;
 use crate::conv::backward::WeightProblem;
-use crate::conv::weight_gradient::{Parts, Tensors};
+use crate::conv::weight_gradient::{Parts, Repair, Tensors};
 use crate::cpu::Disjoint;
-use crate::gemm::{ZEROS, even_part};
+use crate::gemm::{ZEROS, are_finite, even_part};
 use crate::memory::LINE_VALUES;
 use crate::plan::{Call, Choice, Decline};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The most tiles whose products are summed before they are turned into weights. A part of the
 /// positions has at least half as many.
@@ -71,18 +72,26 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
         blocks,
         stretch: shape(N).0.depth,
     };
+    let repair = Repair::new(conv, &diff_weights, call.inputs[0].rank());
     let choice = parts.choice(problem, call, diff_weights, move |tensors, workers, sums| {
-        let sums = Disjoint::new(sums);
-        // SAFETY: each task runs once.
-        workers.for_each(blocks.tasks(), |task, scratch| unsafe {
-            kernel.run_task(task, tensors, &sums, scratch)
+        let (shared, spoiled) = (Disjoint::new(sums), AtomicBool::new(false));
+        workers.for_each(blocks.tasks(), |task, scratch| {
+            // SAFETY: each task runs once.
+            if !unsafe { kernel.run_task(task, tensors, &shared, scratch) } {
+                spoiled.store(true, Ordering::Relaxed);
+            }
         });
+        if spoiled.into_inner() {
+            repair.run(tensors, workers, sums);
+        }
     });
     Ok(choice?
         .thread_scratch(extent.scratch_len() + extent.chunk * SIDE * SIDE * extent.panel_width))
 }
 
 impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
+    /// Says whether all its sums are finite.
+    ///
     /// # Safety
     /// Only other tasks may access `sums` meanwhile.
     unsafe fn run_task(
@@ -91,7 +100,7 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
         tensors: Tensors<'_>,
         sums: &Disjoint<'_, f32>,
         scratch: &mut [f32],
-    ) {
+    ) -> bool {
         let Problem { groups, src_channels, dst_channels, .. } = self.conv;
         let ((product, rows, columns), extent) = (self.blocks.task(task), self.blocks.extent);
         let (part, group) =
@@ -100,6 +109,7 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
         let (scratch, filters) = scratch.split_at_mut(extent.scratch_len());
         let mut planes = Planes::<N>::new(isa, extent, rows.len(), scratch);
 
+        let mut finite = true;
         for first_tile in part.clone().step_by(self.stretch) {
             let tiles = first_tile..part.end.min(first_tile + self.stretch);
             let channels = group * src_channels + rows.start..group * src_channels + rows.end;
@@ -153,9 +163,16 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
                 if columns < width && !add {
                     weights.fill(0.0);
                 }
-                dispatch!(isa, |simd| store_weights(simd, &planes, [columns, width], weights, add));
+                finite &= dispatch!(isa, |simd| store_weights(
+                    simd,
+                    &planes,
+                    [columns, width],
+                    weights,
+                    add
+                ));
             }
         }
+        finite
     }
 
     /// The lanes hold channels, but the sums need tiles side by side, so squares of lanes are transposed.
@@ -190,7 +207,7 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
                                 lanes,
                                 #[inline(always)]
                                 |y, x, value| squares[y * N + x][lane] = value,
-                            )
+                            );
                         };
                     }
                     let mut rows = [ptr::null_mut(); MAX_LANES];
@@ -245,7 +262,8 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
     }
 }
 
-/// Turns the sums of one panel into `weights`, which lie as `[row][tap][width]`.
+/// Turns the sums of one panel into `weights`, which lie as `[row][tap][width]`. Says whether
+/// all of them are finite.
 #[inline(always)]
 fn store_weights<S: Simd, const N: usize>(
     simd: S,
@@ -253,7 +271,8 @@ fn store_weights<S: Simd, const N: usize>(
     [columns, width]: [usize; 2],
     weights: &mut [f32],
     add: bool,
-) {
+) -> bool {
+    let mut totals = [simd.splat(0.0); 3];
     for (row, filter) in weights.chunks_exact_mut(TAPS * width).enumerate() {
         for column in (0..columns).step_by(S::LANES) {
             transform_sums::<S, N, 3>(
@@ -264,8 +283,10 @@ fn store_weights<S: Simd, const N: usize>(
                 |tap, sum| {
                     let to = &mut filter[tap * width + column..];
                     if add { sum + simd.load(to) } else { sum }.store(to);
+                    totals[tap % 3] += sum;
                 },
             );
         }
     }
+    are_finite(&totals)
 }

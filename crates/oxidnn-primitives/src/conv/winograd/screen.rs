@@ -1,0 +1,91 @@
+//! Finding the tiles whose values differ too much in size for Winograd's algorithm.
+//!
+//! Each result of a tile gets a rounding error in proportion to the largest value under the whole
+//! tile. That is harmless while each window holds a value of similar size. It is not for a window
+//! beside a value of 1e30, or for a window of zeros, whose result must be exactly its bias.
+
+use super::tiles::{OUTSIDE, Pixels};
+use oxidnn_simd::Simd;
+use std::ops::Range;
+
+/// How much larger a tile's largest value may be than a window's. In the activations of trained
+/// networks, which have many channels, hardly a tile exceeds this.
+const MAX_RATIO: f32 = 64.0;
+
+/// One bit for each result of a tile, row by row.
+pub(super) type Windows = u16;
+
+/// How a tile is to be computed.
+#[derive(Clone, Copy)]
+pub(super) enum Method {
+    /// The sums of the windows that hold only zeros are replaced by exact zeros.
+    Winograd {
+        zeros: Windows,
+    },
+    Direct,
+}
+
+impl Method {
+    pub(super) const WINOGRAD: Method = Method::Winograd { zeros: 0 };
+}
+
+/// For each pixel under a tile of `SIDE` by `SIDE` results, the windows that hold it.
+const fn windows_of_pixels<const SIDE: usize, const N: usize>() -> [[Windows; N]; N] {
+    let (mut windows, mut result) = ([[0; N]; N], 0);
+    while result < SIDE * SIDE {
+        let mut tap = 0;
+        while tap < super::TAPS {
+            windows[result / SIDE + tap / 3][result % SIDE + tap % 3] |= 1 << result;
+            tap += 1;
+        }
+        result += 1;
+    }
+    windows
+}
+
+/// The method for the tile over `pixels`, whose largest magnitude in these channels is `largest`.
+/// NaN may go unseen here, but it shows in the tile's sums.
+#[inline(always)]
+pub(super) fn method_for<S: Simd, const SIDE: usize, const N: usize>(
+    simd: S,
+    src: &[f32],
+    pixels: &Pixels,
+    channels: Range<usize>,
+    largest: f32,
+) -> Method {
+    if largest == 0.0 {
+        return Method::WINOGRAD;
+    }
+    let (zero, floor) = (simd.splat(0.0), simd.splat(largest / MAX_RATIO));
+    let windows_of_pixels = &const { windows_of_pixels::<SIDE, N>() };
+    // The windows in which no large value has been seen yet, and those with any value but zero.
+    let (mut faint, mut nonzero) = (Windows::MAX >> (Windows::BITS as usize - SIDE * SIDE), 0);
+    // Each window holds one of the middle pixels. Those come first, and usually settle it.
+    let middle_first = || (2..N).chain(0..2);
+    for y in middle_first() {
+        for x in middle_first() {
+            let (pixel, windows) = (pixels[y * N + x], windows_of_pixels[y][x]);
+            if faint & windows == 0 || pixel == OUTSIDE {
+                continue;
+            }
+            let mut vectors =
+                src[pixel + channels.start..pixel + channels.end].chunks_exact(S::LANES);
+            let mut magnitude = zero;
+            for lanes in &mut vectors {
+                magnitude = magnitude.at_least(simd.load(lanes).abs());
+            }
+            if !vectors.remainder().is_empty() {
+                magnitude = magnitude.at_least(simd.load_partial(vectors.remainder()).abs());
+            }
+            if magnitude.gt(floor).any() {
+                faint &= !windows;
+                if faint == 0 {
+                    return Method::WINOGRAD;
+                }
+            } else if magnitude.gt(zero).any() {
+                nonzero |= windows;
+            }
+        }
+    }
+    if faint & nonzero == 0 { Method::Winograd { zeros: faint } } else { Method::Direct }
+}
