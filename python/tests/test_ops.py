@@ -84,7 +84,15 @@ def test_gelu_refuses_an_unknown_approximation() -> None:
         ops.gelu(np.ones(2, "f"), approximate=True)
 
 
+def test_nearest_resizing_picks_pytorchs_pixels() -> None:
+    for before in range(1, 51):
+        x = torch.arange(before, dtype=torch.float32).reshape(1, 1, before)
+        for after in range(1, 51):
+            assert ops.resize(x, after).tolist() == F.interpolate(x, after).tolist()
+
+
 def test_top_k() -> None:
+    assert ops.top_k([1, np.nan, 0], 2, largest=False)[1].tolist() == [2, 0]
     values, indices = ops.top_k([[3, 9, 1, 4]], 2)
     assert (values.tolist(), indices.tolist()) == ([[9, 4]], [[1, 3]])
     assert ops.top_k([3, 9, 1], 1, largest=False)[1].tolist() == [2]

@@ -85,11 +85,13 @@ fn reductions_take_every_type() {
 }
 
 #[test]
-fn top_k_puts_nan_and_then_the_first_of_equals_first() {
+fn top_k_counts_nan_as_greatest_and_puts_the_first_of_equals_first() {
     let x = vector(&[2.0, 1.0, f32::NAN, 2.0, 1.0]);
     let indices = |op: TopK| compute(&op, &[&x], &mut []).map(|mut outputs| outputs.remove(1));
     assert_eq!(indices(TopK::new(0, 3)).unwrap().to_vec::<i64>().unwrap(), [2, 0, 3]);
-    assert_eq!(indices(TopK::new(0, 3).least(true)).unwrap().to_vec::<i64>().unwrap(), [2, 1, 4]);
+    let least = TopK::new(0, 5).least(true);
+    assert_eq!(indices(least.clone()).unwrap().to_vec::<i64>().unwrap(), [1, 4, 0, 3, 2]);
+    assert_eq!(indices(least.nan_first(true)).unwrap().to_vec::<i64>().unwrap(), [2, 1, 4, 0, 3]);
     assert_eq!(indices(TopK::new(0, 0)).unwrap().dims(), [0]);
     assert!(indices(TopK::new(0, 6)).unwrap_err().to_string().contains("has no 6 values"));
 }

@@ -61,6 +61,8 @@ pub use matmul::{InnerProduct, Matmul};
 pub use pooling::{PoolKind, PoolRounding, Pooling, PoolingBackward};
 pub use reduction::{ReduceOp, Reduction, ReductionBackward};
 pub use reorder::Reorder;
+#[doc(hidden)]
+pub use resampling::{AxisPosition, AxisScale, ResizedAxis};
 pub use resampling::{Coordinates, Interpolation, NearestRounding, Resampling, ResamplingBackward};
 pub use softmax::{Softmax, SoftmaxBackward};
 pub use update::{Update, UpdateRule};

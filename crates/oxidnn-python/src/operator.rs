@@ -159,7 +159,7 @@ impl Operator {
     fn resize(size: Vec<usize>, mode: &str, align_corners: bool) -> Result<Self> {
         let nearest = Interpolation::Nearest(NearestRounding::Floor);
         let (interpolation, coordinates) = match (mode, align_corners) {
-            ("nearest", false) => (nearest, Coordinates::Asymmetric),
+            ("nearest", false) => (nearest, Coordinates::PytorchAsymmetric),
             ("linear", false) => (Interpolation::Linear, Coordinates::HalfPixel),
             ("linear", true) => (Interpolation::Linear, Coordinates::AlignCorners),
             (_, false) => return unknown("resize", mode),

@@ -44,6 +44,9 @@ def take(x: Input, indices: Input, *, axis: int = 0) -> Array:
 
 
 def top_k(x: Input, k: int, *, axis: int = -1, largest: bool = True) -> tuple[Array, Array]:
-    """The `k` largest or smallest values along an axis, in order, and their int64 indices."""
+    """The `k` largest or smallest values along an axis, in order, and their int64 indices.
+
+    NaN counts as larger than any number, as in PyTorch.
+    """
     values, indices = run_all(Operator.top_k(size("k", k), axis, not largest), x)
     return values, indices

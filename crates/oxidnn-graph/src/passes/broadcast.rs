@@ -65,5 +65,5 @@ fn whole_factors(resize: &Resize, dims: &[usize]) -> Option<Vec<usize>> {
         let factor = to.checked_div(from).filter(|&factor| factor > 0 && factor * from == to)?;
         resize.scales.get(axis).is_none_or(|scale| scale.0 == factor as f32).then_some(factor)
     };
-    resize.size.iter().zip(&dims[2..]).enumerate().map(factor).collect()
+    resize.size_for(dims).iter().zip(&dims[2..]).enumerate().map(factor).collect()
 }

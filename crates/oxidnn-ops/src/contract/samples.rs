@@ -181,6 +181,7 @@ fn windows(table: &mut Table) {
         table.call(Pool::global(kind), &[IMAGE]);
         table.call(Pool::adaptive(kind, [3]), &[&[2, 2, 5]]);
     }
+    table.call(Resize::by(&[1.5, 0.7], Interpolation::Linear), &[IMAGE]);
     table.call(Resize::new([3, 5], Interpolation::Linear), &[IMAGE]);
     table.call(Resize::new([4, 2], Interpolation::Nearest(NearestRounding::Floor)), &[IMAGE]);
 }

@@ -4,13 +4,13 @@ use super::backward::{HasBackward, hint};
 use super::{Backward, Coordinates, Interpolation, Scalar, exactly};
 use crate::kernel::{Call, Gradient, Prepared};
 use crate::{MemoryDesc, Result};
-use oxidnn_primitives::Resampling;
+use oxidnn_primitives::{Resampling, ResizedAxis, ensure};
 
 /// Resamples the one to three spatial axes of `[batch, channels, space...]`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Resize {
-    /// The result's size on each spatial axis.
+    /// The result's size on each spatial axis; empty if it follows from the scales.
     pub size: Vec<usize>,
     /// How a value between positions is found.
     pub interpolation: Interpolation,
@@ -31,6 +31,21 @@ impl Resize {
         }
     }
 
+    /// Multiplies each spatial size by its scale and rounds down, as ONNX does. The coordinates are
+    /// half-pixel. With [`Coordinates::AlignCorners`], the scales set the sizes and nothing else.
+    pub fn by(scales: &[f32], interpolation: Interpolation) -> Self {
+        Resize::new([], interpolation).scales(scales)
+    }
+
+    /// The result's size on each spatial axis, for an input of these dimensions.
+    pub fn size_for(&self, dims: &[usize]) -> Vec<usize> {
+        if !self.size.is_empty() {
+            return self.size.clone();
+        }
+        let scaled = |(&size, scale): (_, &Scalar)| ResizedAxis::scaled(size, scale.0).output;
+        dims.iter().skip(2).zip(&self.scales).map(scaled).collect()
+    }
+
     setters! {
         /// Sets where in the input a position of the result lies.
         coordinates(coordinates: Coordinates) = coordinates;
@@ -40,8 +55,19 @@ impl Resize {
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<Resampling> {
         let [src] = exactly(self, inputs)?;
-        let scales: Vec<f32> = self.scales.iter().map(|scale| scale.0).collect();
-        Ok(Resampling::new(src, &self.size, self.interpolation)
+        let mut scales: Vec<f32> = self.scales.iter().map(|scale| scale.0).collect();
+        if self.size.is_empty() {
+            ensure!(
+                scales.len() + 2 == src.rank()
+                    && scales.iter().all(|scale| *scale > 0.0 && scale.is_finite()),
+                "resize",
+                "scales {scales:?} should be a finite value above 0 for each spatial axis of {src}"
+            );
+            if self.coordinates == Coordinates::AlignCorners {
+                scales.clear();
+            }
+        }
+        Ok(Resampling::new(src, self.size_for(src.dims()), self.interpolation)
             .coordinates(self.coordinates)
             .scales(&scales))
     }

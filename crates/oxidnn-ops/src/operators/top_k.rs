@@ -8,7 +8,8 @@ use oxidnn_primitives::ensure;
 
 /// Gives the `count` greatest values along an axis, in order, and their indices as `i64`.
 ///
-/// It takes any type. NaN comes before all numbers, and the first of equal values before the others.
+/// It takes any type. NaN counts as greater than any number, and the first of equal values comes
+/// before the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct TopK {
@@ -18,21 +19,25 @@ pub struct TopK {
     pub count: usize,
     /// The least values are kept instead.
     pub least: bool,
+    /// NaN comes first among the least values too, as in NumPy's `argmin`.
+    pub nan_first: bool,
 }
 
 impl TopK {
     /// Keeps the `count` greatest values along `axis`.
     pub fn new(axis: isize, count: usize) -> Self {
-        TopK { axis, count, least: false }
+        TopK { axis, count, least: false, nan_first: false }
     }
 
     setters! {
         /// Sets whether the least values are kept instead.
         least(least: bool) = least;
+        /// Sets whether NaN comes first among the least values too.
+        nan_first(nan_first: bool) = nan_first;
     }
 
     fn search<W: Wide>(&self, call: &Call<'_>) -> Result<Prepared> {
-        let (src, &TopK { count, least, .. }) = (&call.inputs()[0], self);
+        let (src, &TopK { count, least, nan_first, .. }) = (&call.inputs()[0], self);
         let axis = resolve_axis(self, self.axis, src)?;
         let (len, total) = (src.dims()[axis], src.element_count());
         wide::along_lines(call, &[axis], move |inputs, outputs| {
@@ -44,6 +49,7 @@ impl TopK {
                     let ranking = match values[a].partial_cmp(&values[b]) {
                         Some(ascending) if least => ascending,
                         Some(ascending) => ascending.reverse(),
+                        None if least && !nan_first => is_number(b).cmp(&is_number(a)),
                         None => is_number(a).cmp(&is_number(b)),
                     };
                     ranking.then(a.cmp(&b))

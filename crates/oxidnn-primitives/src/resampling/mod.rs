@@ -1,11 +1,13 @@
 //! Resizing by nearest-neighbour or linear interpolation.
 
+mod axis;
 mod backward;
 mod geometry;
 mod reference;
 #[cfg(test)]
 mod tests;
 
+pub use axis::{AxisPosition, AxisScale, Coordinates, NearestRounding, ResizedAxis};
 pub use backward::ResamplingBackward;
 
 use crate::plan::{Describe, Implementation, Signature, forward_methods};
@@ -23,36 +25,6 @@ pub enum Interpolation {
     Nearest(NearestRounding),
     /// It is a blend of the two neighbours on each axis: linear, bilinear or trilinear.
     Linear,
-}
-
-/// How a coordinate becomes an index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum NearestRounding {
-    /// Down. With [`Coordinates::Asymmetric`], this is `nearest` in PyTorch and Paddle.
-    Floor,
-    /// Up.
-    Ceil,
-    /// To the nearest, and halves down, as ONNX does by default.
-    HalfDown,
-    /// To the nearest, and halves up, as in oneDNN and in PyTorch's `nearest-exact`.
-    HalfUp,
-}
-
-/// Where output `o` of `m` lies among `n` inputs. The scale `s` is `m/n` unless one is given, and
-/// the coordinate is held within the input.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Coordinates {
-    /// At `(o + ½)/s − ½`.
-    #[default]
-    HalfPixel,
-    /// At `o·(n − 1)/(s·n − 1)`, or at 0 if `m` is 1. PyTorch gives this no scale.
-    AlignCorners,
-    /// At `o/s`.
-    Asymmetric,
-    /// As `HalfPixel`, but at 0 if `m` is 1.
-    PytorchHalfPixel,
 }
 
 /// Resizes a tensor with a batch, channels and one to three spatial axes.
@@ -144,13 +116,9 @@ impl Describe for Resampling {
             input.len()
         );
         let axis = |input, output, scale: Option<&Scalar>| {
-            Axis::new(
-                input,
-                output,
-                scale.map(|scale| scale.0),
-                self.interpolation,
-                self.coordinates,
-            )
+            let mut sizes = ResizedAxis::sized(input, output);
+            sizes.scale = scale.map_or(sizes.scale, |scale| AxisScale::Given(scale.0));
+            Axis { sizes, interpolation: self.interpolation, coordinates: self.coordinates }
         };
         let mut axes = [axis(1, 1, None); AXES];
         for (index, slot) in axes[AXES - input.len()..].iter_mut().enumerate() {

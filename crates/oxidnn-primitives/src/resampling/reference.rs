@@ -7,7 +7,7 @@ use crate::stencil::{Indexer, reference_choice};
 use crate::window::AXES;
 
 fn outputs(geometry: &Geometry) -> Indices {
-    let [depth, height, width] = geometry.axes.map(|axis| axis.output);
+    let [depth, height, width] = geometry.axes.map(|axis| axis.sizes.output);
     Indices::new(&[geometry.batch, geometry.channels, depth, height, width])
 }
 

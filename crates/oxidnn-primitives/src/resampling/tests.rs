@@ -1,5 +1,5 @@
 use crate::testing::{self, Check, any_layout, around_lanes, cpus, plain};
-use crate::{Coordinates, DataType, Interpolation, NearestRounding, Resampling};
+use crate::{Coordinates, DataType, Interpolation, NearestRounding, Resampling, ResizedAxis};
 use Coordinates::*;
 use Interpolation::*;
 use NearestRounding::*;
@@ -23,7 +23,15 @@ fn resamplings(types: &'static [DataType]) -> impl Strategy<Value = Resampling> 
         Nearest(HalfDown),
         Nearest(HalfUp),
     ]);
-    let coordinates = select(&[HalfPixel, AlignCorners, Asymmetric, PytorchHalfPixel]);
+    let coordinates = select(&[
+        HalfPixel,
+        AlignCorners,
+        Asymmetric,
+        PytorchHalfPixel,
+        HalfPixelSymmetric,
+        HalfPixelUnshifted,
+        PytorchAsymmetric,
+    ]);
     let scale = select(&[None, None, Some(0.6), Some(1.7)]);
     (shapes, interpolation, coordinates, scale).prop_map(
         |((src, output), interpolation, coordinates, scale)| {
@@ -84,6 +92,45 @@ fn coordinates_are_as_their_formulas_say() {
             .input(0, &indices)
             .gives(&resampling.coordinates(coordinates).scales(scales), &[want]);
     }
+}
+
+#[test]
+fn nearest_meets_every_tie_between_sizes() {
+    for (n, m) in (1..=50i64).flat_map(|n| (1..=50).map(move |m| (n, m))).filter(|(n, m)| n != m) {
+        let axis = ResizedAxis::sized(n as usize, m as usize);
+        for o in 0..m {
+            let fractions = [
+                (HalfPixel, (2 * o + 1) * n - m, 2 * m),
+                (HalfPixelSymmetric, (2 * o + 1) * n - m, 2 * m),
+                (PytorchHalfPixel, if m == 1 { 0 } else { (2 * o + 1) * n - m }, 2 * m),
+                (HalfPixelUnshifted, (2 * o + 1) * n, 2 * m),
+                (AlignCorners, o * (n - 1), (m - 1).max(1)),
+                (Asymmetric, o * n, m),
+            ];
+            for (coordinates, above, below) in fractions {
+                let indices = [
+                    (Floor, above / below),
+                    (Ceil, (above + below - 1) / below),
+                    (HalfDown, (2 * above + below - 1) / (2 * below)),
+                    (HalfUp, (2 * above + below) / (2 * below)),
+                ];
+                for (rounding, index) in indices {
+                    let got = axis.nearest(o as usize, coordinates, rounding) as i64;
+                    assert_eq!(got, index.clamp(0, n - 1), "{o} {axis:?} {coordinates:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn nearest_follows_the_frameworks_where_they_compute_in_f32() {
+    // The indices are those of PyTorch 2.13 and ONNX Runtime 1.32.
+    let pytorch = |n, m, at| ResizedAxis::sized(n, m).nearest(at, PytorchAsymmetric, Floor);
+    assert_eq!([pytorch(26, 22, 11), pytorch(14, 46, 23), pytorch(20, 14, 7)], [12, 6, 10]);
+    let onnx = |n, scale, at| ResizedAxis::scaled(n, scale).nearest(at, Asymmetric, Floor);
+    assert_eq!([onnx(26, 22.0 / 26.0, 11), onnx(14, 46.0 / 14.0, 23)], [13, 7]);
+    assert_eq!(ResizedAxis::sized(5, 5).nearest(2, HalfPixelUnshifted, Ceil), 2);
 }
 
 #[test]

@@ -27,8 +27,9 @@ fn top_k(node: &mut Node<'_>) -> Result<Translation> {
     })
 }
 
+/// NaN wins in both directions, as in NumPy, which ONNX's reference calls, and in PyTorch.
 fn index_of_first(x: &Tensor, axis: isize, least: bool) -> Result<Tensor> {
-    Ok(compute(&TopK::new(axis, 1).least(least), &[x], &mut [])?.remove(1))
+    Ok(compute(&TopK::new(axis, 1).least(least).nan_first(true), &[x], &mut [])?.remove(1))
 }
 
 fn arg_extreme(node: &mut Node<'_>, least: bool) -> Result<Translation> {

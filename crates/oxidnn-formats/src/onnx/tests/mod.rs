@@ -4,6 +4,7 @@ mod external;
 mod files;
 mod indexing;
 mod operators;
+mod resize;
 mod selection;
 mod types;
 

@@ -34,6 +34,21 @@ fn rankings_break_ties_as_they_are_told() {
 }
 
 #[test]
+fn nan_is_last_among_the_smallest_but_wins_both_arg_operators() {
+    let x = floats(&[5], &[1.0, f32::NAN, 0.0, f32::NAN, 2.0]);
+    let smallest = File::new(11).constant("k", &ints(&[4]));
+    smallest.node("TopK", "x,k", "top,y", &[("largest", Int(0))]).gives(
+        &x,
+        &[4],
+        &[2.0, 0.0, 4.0, 1.0],
+    );
+    for op in ["ArgMin", "ArgMax"] {
+        File::single(13, op, &[], &[]).gives(&x, &[1], &[1.0]);
+        File::single(13, op, &[], &[("select_last_index", Int(1))]).gives(&x, &[1], &[3.0]);
+    }
+}
+
+#[test]
 fn max_pool_gives_positions_in_the_whole_input() {
     let pool = |order| {
         let window = [

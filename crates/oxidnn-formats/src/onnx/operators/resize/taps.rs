@@ -5,6 +5,7 @@ use crate::onnx::node::Op;
 use crate::onnx::operators::{along_axis, reshaped, scalar_like};
 use oxidnn_ops::ops::{Coordinates, Formula, Gather, NearestRounding, Reduce, ReduceOp};
 use oxidnn_ops::{DataType, Result, Tensor};
+use oxidnn_primitives::{AxisPosition, ResizedAxis};
 
 pub(super) fn resize(op: Op, settings: &Settings, x: &Tensor, axes: &[Axis]) -> Result<Tensor> {
     let (own_type, is_nearest) = (x.data_type(), matches!(settings.filter, Filter::Nearest(_)));
@@ -15,24 +16,25 @@ pub(super) fn resize(op: Op, settings: &Settings, x: &Tensor, axes: &[Axis]) -> 
     };
     let mut outside = Vec::new();
     for (position, axis) in axes.iter().enumerate().filter(|(_, axis)| !axis.is_kept()) {
-        if axis.input == 0 && axis.output > 0 {
+        let ResizedAxis { input, output, .. } = axis.sizes;
+        if input == 0 && output > 0 {
             return Err(op.invalid(format!("axis {position} of {x:?} has no values to resize")));
         }
-        let centres = (0..op.table_len(axis.output)?).map(|at| settings.centre(axis, at as f64));
-        let (centres, last) = (Vec::from_iter(centres), axis.input as f64 - 1.0);
+        let outputs = 0..op.table_len(output)?;
+        let centres = Vec::from_iter(outputs.clone().map(|at| settings.centre(axis, at)));
         if let Mapping::Crop(value) = settings.mapping {
-            let is_outside = Vec::from_iter(centres.iter().map(|&at| at < 0.0 || at > last));
-            let is_outside = Tensor::from_slice(&[axis.output], &is_outside)?.to(x.device())?;
+            let inside = 0.0..=input as f64 - 1.0;
+            let is_outside = Vec::from_iter(centres.iter().map(|at| !inside.contains(at)));
+            let is_outside = Tensor::from_slice(&[output], &is_outside)?.to(x.device())?;
             outside.push((along_axis(&is_outside, position, axes.len())?, value));
         }
         x = match settings.filter {
             Filter::Nearest(rounding) => {
-                let nearest =
-                    centres.iter().map(|&at| round(at, rounding).min(last) as usize as i64);
-                let indices = Tensor::from_slice(&[axis.output], &Vec::from_iter(nearest))?;
+                let nearest = outputs.map(|at| settings.nearest(axis, at, rounding) as i64);
+                let indices = Tensor::from_slice(&[output], &Vec::from_iter(nearest))?;
                 x.apply(Gather::new(position as isize), &[&indices])?
             }
-            _ => settings.blend(op, &x, position, axis, &centres)?,
+            _ => settings.blend(op, &x, position, &axis.sizes, &centres)?,
         };
     }
     for (is_outside, value) in outside {
@@ -44,30 +46,40 @@ pub(super) fn resize(op: Op, settings: &Settings, x: &Tensor, axes: &[Axis]) -> 
     x.cast(own_type)
 }
 
-fn round(at: f64, rounding: NearestRounding) -> f64 {
-    match rounding {
-        NearestRounding::Floor => at.floor(),
-        NearestRounding::Ceil => at.ceil(),
-        NearestRounding::HalfDown => (at - 0.5).ceil(),
-        _ => (at + 0.5).floor(),
+impl Axis {
+    /// Where output `at` lies within the region.
+    fn cropped(&self, at: usize) -> f64 {
+        let ([start, end], ResizedAxis { input, output, .. }) = (self.region, self.sizes);
+        let part = if output == 1 { 0.5 } else { at as f64 / (output - 1) as f64 };
+        (start + part * (end - start)) * (input as f64 - 1.0)
+    }
+
+    /// With aligned corners, scales set the sizes and nothing else.
+    fn sizes_for(&self, coordinates: Coordinates) -> ResizedAxis {
+        match coordinates {
+            Coordinates::AlignCorners => ResizedAxis::sized(self.sizes.input, self.sizes.output),
+            _ => self.sizes,
+        }
     }
 }
 
 impl Settings {
     /// Where in the input output `at` lies.
-    fn centre(&self, axis: &Axis, at: f64) -> f64 {
-        use Coordinates::{AlignCorners, Asymmetric, PytorchHalfPixel};
-        let (input, output, scale) = (axis.input as f64, axis.output as f64, axis.scale);
-        let ([start, end], half_pixel) = (axis.region, (at + 0.5) / scale - 0.5);
+    fn centre(&self, axis: &Axis, at: usize) -> f64 {
         match self.mapping {
-            Mapping::Common(AlignCorners | PytorchHalfPixel) if axis.output == 1 => 0.0,
-            Mapping::Common(AlignCorners) => at * (input - 1.0) / (output - 1.0),
-            Mapping::Common(Asymmetric) => at / scale,
-            Mapping::Common(_) => half_pixel,
-            Mapping::HalfPixelSymmetric => half_pixel + (input - output / scale) / 2.0,
-            Mapping::HalfPixelUnshifted => (at + 0.5) / scale,
-            Mapping::Crop(_) if axis.output == 1 => (start + end) / 2.0 * (input - 1.0),
-            Mapping::Crop(_) => (start + at * (end - start) / (output - 1.0)) * (input - 1.0),
+            Mapping::Common(own) => axis.sizes_for(own).centre(at, own).value(),
+            Mapping::Crop(_) => axis.cropped(at),
+        }
+    }
+
+    /// The input that output `at` copies.
+    fn nearest(&self, axis: &Axis, at: usize, rounding: NearestRounding) -> usize {
+        match self.mapping {
+            Mapping::Common(own) => axis.sizes_for(own).nearest(at, own, rounding),
+            // The region is in `f32`, so only at that precision is 0.4 of 5 a whole number.
+            Mapping::Crop(_) => {
+                AxisPosition::inexact(axis.cropped(at) as f32).nearest(rounding, axis.sizes.input)
+            }
         }
     }
 
@@ -85,12 +97,15 @@ impl Settings {
         op: Op,
         x: &Tensor,
         position: usize,
-        axis: &Axis,
+        axis: &ResizedAxis,
         centres: &[f64],
     ) -> Result<Tensor> {
         // Antialiasing widens the filter as much as the axis shrinks.
-        let stretch =
-            if self.antialias && axis.output > 0 { axis.scale.recip().max(1.0) } else { 1.0 };
+        let stretch = if self.antialias && axis.output > 0 {
+            axis.scale.value().recip().max(1.0)
+        } else {
+            1.0
+        };
         let reach = (stretch * if self.filter == Filter::Linear { 1.0 } else { 2.0 }).ceil();
         let (taps, last) = ((2.0 * reach) as usize, axis.input as f64 - 1.0);
         op.table_len(taps.saturating_mul(centres.len()))?;
