@@ -25,7 +25,7 @@ mod window;
 
 pub use cpu::{Cpu, ThreadPool};
 pub use error::{Error, Result};
-pub use gemm::{BiasBackward, DataBackward, PostOp, ProductArgs, WeightsBackward};
+pub use gemm::{BiasBackward, DataBackward, Fused, PostOp, ProductArgs, WeightsBackward};
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use memory::AlignedBytes;

@@ -1,7 +1,7 @@
 //! The geometry of a sliding window, which convolution and pooling share.
 
+use crate::memory::AxisList;
 use crate::{Result, ensure};
-use smallvec::SmallVec;
 
 /// Kernels see every problem as three-dimensional, with unit axes in front.
 pub(crate) const AXES: usize = 3;
@@ -10,7 +10,7 @@ pub(crate) const AXES: usize = 3;
 const MAX_SETTING: usize = 1 << 24;
 
 /// One value for each spatial axis. Empty stands for the default on all of them.
-pub(crate) type PerAxis = SmallVec<[usize; AXES]>;
+pub(crate) type PerAxis = AxisList<usize>;
 
 /// How a window moves, as a descriptor holds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -88,9 +88,10 @@ impl Window {
 
 /// Up to three spatial values, with `fill` in front of them.
 pub(crate) fn widen(values: &[usize], fill: usize) -> [usize; AXES] {
-    let mut wide = [fill; AXES];
-    wide[AXES - values.len()..].copy_from_slice(values);
-    wide
+    assert!(values.len() <= AXES);
+    std::array::from_fn(|axis| {
+        (axis + values.len()).checked_sub(AXES).map_or(fill, |at| values[at])
+    })
 }
 
 /// Defines the builder methods of a descriptor that has a `window` field.

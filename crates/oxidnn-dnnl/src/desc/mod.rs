@@ -89,7 +89,7 @@ pub(crate) static ZERO: Desc = Desc {
 impl From<MemoryDesc> for Desc {
     fn from(native: MemoryDesc) -> Self {
         let (outer, blocks) = native.split_blocks();
-        let padded = |(axis, count): (usize, &usize)| (count * block_size(blocks, axis)) as i64;
+        let padded = |(axis, count): (usize, &usize)| (count * block_size(&blocks, axis)) as i64;
         Desc {
             offset: 0,
             dims: c_dims(native.dims().iter().map(|&size| size as i64)),
@@ -187,7 +187,7 @@ impl fmt::Display for Desc {
                 write!(
                     f,
                     "{}",
-                    letter(if block_size(blocks, axis) > 1 { b'A' } else { b'a' }, axis)
+                    letter(if block_size(&blocks, axis) > 1 { b'A' } else { b'a' }, axis)
                 )?;
             }
             blocks

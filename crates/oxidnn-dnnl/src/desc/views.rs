@@ -10,7 +10,7 @@ fn submemory(parent: &Desc, dims: &[usize], starts: &[usize]) -> Result<Desc> {
     let (mut outer, blocks) = whole.split_blocks();
     let mut offset = parent.offset;
     for (axis, (&len, &start)) in dims.iter().zip(starts).enumerate() {
-        let (end, size, block) = (start + len, whole.dims()[axis], block_size(blocks, axis));
+        let (end, size, block) = (start + len, whole.dims()[axis], block_size(&blocks, axis));
         ensure!(end <= size, NAME, "{dims:?} from {starts:?} is not within {whole}");
         let aligned = start % block == 0 && (end % block == 0 || end == size);
         let part = outer.slice(axis, start / block, len.div_ceil(block), 1)?.filter(|_| aligned);
@@ -18,7 +18,7 @@ fn submemory(parent: &Desc, dims: &[usize], starts: &[usize]) -> Result<Desc> {
         let (part, skipped) = part.ok_or_else(lack)?;
         (outer, offset) = (part, offset + skipped);
     }
-    Ok(Desc { offset, strides: parent.strides, ..outer.join_blocks(dims, blocks)?.into() })
+    Ok(Desc { offset, strides: parent.strides, ..outer.join_blocks(dims, &blocks)?.into() })
 }
 
 /// A blocked axis passes its blocks to the new axis that has as many elements inside it. That must
@@ -27,7 +27,7 @@ fn reshape_blocked(old: &MemoryDesc, dims: &[usize]) -> Option<MemoryDesc> {
     let (outer, blocks) = old.split_blocks();
     let inside = |dims: &[usize], axis: usize| dims[axis + 1..].iter().product::<usize>();
     let heir = |axis: usize| {
-        let (size, block) = (old.dims()[axis], block_size(blocks, axis));
+        let (size, block) = (old.dims()[axis], block_size(&blocks, axis));
         // Of several axes of length 1, its own comes first.
         (axis..dims.len()).take(1).chain(0..dims.len()).find(|&new| {
             inside(dims, new) == inside(old.dims(), axis)

@@ -91,6 +91,7 @@ fn products(table: &mut Table) {
     table.call(Linear::new(), &[&[2, 3, 4], &[4, 4], &[4]]);
     table.call(Linear::new().flatten(true), &[IMAGE, &[2, 18]]);
     table.call(Matmul::new(), &[&[3, 3], &[3, 3], &[3]]);
+    table.call(Matmul::new(), &[&[2, 3, 3], &[3, 2], &[1, 1, 2]]);
     table.call(Matmul::new(), &[&[2, 1, 3, 4], &[3, 4, 2]]);
 
     let residual = Conv::new().then(BinaryOp::Add).then(Eltwise::Relu);

@@ -1,19 +1,19 @@
 //! Where tensors live and operators run.
 
-mod adapt;
 mod cache;
 mod prepared;
+mod query;
 mod recycler;
 mod registry;
 
 pub use prepared::{Call, Prepared, RunArgs};
+pub(crate) use query::Query;
 pub(crate) use recycler::Recycler;
 pub use registry::{Backend, Key, Registry};
 
 use crate::kernel::Request;
 use crate::{Cpu, MemoryDesc, Operator, Result};
 use cache::Cache;
-use oxidnn_primitives::ensure;
 use std::fmt;
 use std::sync::Arc;
 
@@ -102,42 +102,7 @@ impl Device {
         outputs: &[Option<MemoryDesc>],
     ) -> Result<Arc<Prepared>> {
         self.0.cache.get_or_prepare(op, inputs, requests, outputs, || {
-            let mut descs: Vec<MemoryDesc> =
-                op.infer(inputs)?.iter().map(MemoryDesc::any).collect();
-            for desc in &descs {
-                let (bytes, limit) =
-                    (desc.element_count() * desc.data_type().size(), self.size_limit());
-                ensure!(
-                    bytes <= limit,
-                    op.name(),
-                    "its result {desc} is above the device's limit of {limit} bytes"
-                );
-            }
-            let asked = requests.len().max(outputs.len());
-            ensure!(
-                asked <= descs.len(),
-                op.name(),
-                "it has {} outputs, but {asked} were asked for",
-                descs.len()
-            );
-            for (desc, given) in descs.iter_mut().zip(outputs) {
-                let Some(given) = given else { continue };
-                ensure!(
-                    given.any() == *desc,
-                    op.name(),
-                    "an output is {given}, but should be {desc}"
-                );
-                *desc = given.clone();
-            }
-            let mut requests = requests.to_vec();
-            requests.resize(descs.len(), Request::Write);
-            self.registry().prepare(&Call {
-                op,
-                device: self,
-                inputs,
-                outputs: &descs,
-                requests: &requests,
-            })
+            self.registry().prepare(&Query { op, device: self, inputs, requests, outputs })
         })
     }
 

@@ -42,6 +42,17 @@ impl<'a> Call<'a> {
             .map(Prepared::from)
     }
 
+    /// Like [`Call::primitive`], but the operator's outputs are the primitive's at `positions`,
+    /// perhaps under other dimensions or in another type.
+    pub(crate) fn primitive_outputs(
+        &self,
+        descriptor: &impl Primitive,
+        positions: &[usize],
+    ) -> Result<Prepared> {
+        Plan::selecting(descriptor, self.device.engine(), self.requests, self.outputs, positions)
+            .map(Prepared::from)
+    }
+
     /// Prepares a function that writes row-major outputs from row-major inputs, with `f32` in place
     /// of `f16` and `bf16`. Layouts, types and requests are dealt with around it.
     pub fn plain(
@@ -180,10 +191,16 @@ impl Prepared {
         }
     }
 
-    /// Describes an input in other terms, which must place the same values in the same memory.
-    pub(crate) fn redescribe_input(mut self, index: usize, desc: MemoryDesc) -> Self {
-        self.inputs[index] = desc;
-        self
+    /// The same kernel, for a caller to whom this input, a matrix, is its transpose.
+    pub(crate) fn transposing_input(mut self, index: usize) -> Result<Self> {
+        self.inputs[index] = self.inputs[index].permute(&[1, 0])?;
+        Ok(self)
+    }
+
+    /// The same for an output.
+    pub(crate) fn transposing_output(mut self, index: usize) -> Result<Self> {
+        self.outputs[index] = self.outputs[index].permute(&[1, 0])?;
+        Ok(self)
     }
 
     /// The same kernel, with the axes of every argument in this order.

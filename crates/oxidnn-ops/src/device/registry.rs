@@ -1,10 +1,10 @@
 //! Which kernel runs an operator.
 
-use crate::kernel::{Call, Prepared, Request};
+use super::Query;
+use crate::kernel::{Call, Prepared};
 use crate::{DataType, Error, Layout, MemoryDesc, Operator, Result};
-use oxidnn_primitives::ensure;
 use std::any::{Any, TypeId, type_name};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -54,7 +54,8 @@ impl Key {
     }
 }
 
-type Kernel = Arc<dyn Fn(&Call<'_>) -> Result<Prepared> + Send + Sync>;
+/// A kernel's first step.
+type Preparer = Arc<dyn Fn(&Query<'_>) -> Result<Prepared> + Send + Sync>;
 
 /// The kernels of each operator. Extend a copy, and make a device with it.
 ///
@@ -63,14 +64,14 @@ type Kernel = Arc<dyn Fn(&Call<'_>) -> Result<Prepared> + Send + Sync>;
 /// returning [`Error::Unsupported`].
 #[derive(Clone, Default)]
 pub struct Registry {
-    operators: HashMap<TypeId, Entry>,
+    operators: BTreeMap<TypeId, Entry>,
 }
 
 #[derive(Clone)]
 struct Entry {
     type_name: &'static str,
     /// In the order in which they are tried.
-    kernels: Vec<(Key, Kernel)>,
+    kernels: Vec<(Key, Preparer)>,
 }
 
 impl Registry {
@@ -80,14 +81,23 @@ impl Registry {
         key: Key,
         kernel: impl Fn(&Op, &Call<'_>) -> Result<Prepared> + Send + Sync + 'static,
     ) {
-        let kernel: Kernel = Arc::new(move |call| {
-            kernel(call.op.downcast_ref().expect("kernels are filed by type"), call)
+        self.register_unchecked(key, move |op: &Op, query| query.offer(&|call| kernel(op, call)));
+    }
+
+    /// Adds a kernel that sees calls before they are checked, and checks them with a method of [`Query`].
+    pub(crate) fn register_unchecked<Op: Operator>(
+        &mut self,
+        key: Key,
+        kernel: impl Fn(&Op, &Query<'_>) -> Result<Prepared> + Send + Sync + 'static,
+    ) {
+        let kernel: Preparer = Arc::new(move |query| {
+            kernel(query.op.downcast_ref().expect("kernels are filed by type"), query)
         });
         self.insert(TypeId::of::<Op>(), type_name::<Op>(), key, kernel);
     }
 
     /// Not generic, or the sort would be compiled once for each kernel.
-    fn insert(&mut self, operator: TypeId, type_name: &'static str, key: Key, kernel: Kernel) {
+    fn insert(&mut self, operator: TypeId, type_name: &'static str, key: Key, kernel: Preparer) {
         let empty = Entry { type_name, kernels: Vec::new() };
         let kernels = &mut self.operators.entry(operator).or_insert(empty).kernels;
         kernels.insert(0, (key, kernel));
@@ -99,47 +109,28 @@ impl Registry {
         self.operators.iter().map(|(&id, entry)| (id, entry.type_name))
     }
 
-    pub(crate) fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        let entry = self.operators.get(&(call.op as &dyn Any).type_id());
+    pub(crate) fn prepare(&self, query: &Query<'_>) -> Result<Prepared> {
+        let Query { op, inputs, .. } = *query;
+        let entry = self.operators.get(&(op as &dyn Any).type_id());
         let kernels = entry.into_iter().flat_map(|entry| &entry.kernels);
         let mut refusal = None;
         for (_, kernel) in
-            kernels.filter(|(key, _)| call.inputs.first().is_none_or(|input| key.admits(input)))
+            kernels.filter(|(key, _)| inputs.first().is_none_or(|input| key.admits(input)))
         {
-            match kernel(call) {
+            match kernel(query) {
                 Err(error @ Error::Unsupported { .. }) => refusal = Some(error),
-                answer => return answer.and_then(|prepared| check(call, prepared)),
+                answer => return answer,
             }
         }
-        Err(refusal.unwrap_or_else(|| {
-            Error::unsupported(
-                call.op.name(),
-                format!("no CPU kernel is registered for {:?}", call.inputs),
-            )
-        }))
+        // A fault in the call itself is the more useful error.
+        let missing = |_: &Call<'_>| {
+            Err(Error::unsupported(
+                op.name(),
+                format!("no CPU kernel is registered for {inputs:?}"),
+            ))
+        };
+        refusal.map_or_else(|| query.offer(&missing), Err)
     }
-}
-
-/// A kernel from another crate may be wrong, and that should show here and not far away.
-fn check(call: &Call<'_>, prepared: Prepared) -> Result<Prepared> {
-    let (inputs, outputs) = (prepared.inputs(), prepared.outputs());
-    let input_fits = |(own, given): (&MemoryDesc, &MemoryDesc)| {
-        !own.is_any() && own.element_count() == given.element_count()
-    };
-    let output_fits = |((own, asked), request): ((&MemoryDesc, &MemoryDesc), &Request)| {
-        *request == Request::Null || (!own.is_any() && (own == asked || own.any() == *asked))
-    };
-    let fits = (inputs.len(), outputs.len()) == (call.inputs.len(), call.outputs.len())
-        && inputs.iter().zip(call.inputs).all(input_fits)
-        && outputs.iter().zip(call.outputs).zip(call.requests).all(output_fits);
-    ensure!(
-        fits,
-        call.op.name(),
-        "the kernel {prepared:?} does not fit the call {:?} -> {:?}",
-        call.inputs,
-        call.outputs
-    );
-    Ok(prepared)
 }
 
 impl fmt::Debug for Registry {

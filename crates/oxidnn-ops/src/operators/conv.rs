@@ -1,12 +1,13 @@
 //! Convolution and deconvolution.
 
 use super::backward::HasBackward;
-use super::fusion::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
+use super::product::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
 use super::window::window_setters;
 use super::{Backward, Fused, Window};
 use crate::kernel::{Call, Gradient, Prepared};
 use crate::{DataType, Layout, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{self as primitives, ensure};
+use smallvec::SmallVec;
 
 /// A convolution or deconvolution over one to three spatial axes.
 ///
@@ -60,12 +61,15 @@ impl Conv {
             self.name(),
             "weights {weights} do not fall into {groups} groups"
         );
-        let grouped = [&[groups, filter[0] / groups], &filter[1..]].concat();
+        let mut dims = SmallVec::<[usize; 6]>::from_slice(filter);
+        if groups > 1 {
+            dims[0] /= groups;
+            dims.insert(0, groups);
+        }
         // Asking for the kernel's own layout and type makes the caller pack the weights, and keep them.
         let data_type =
             if weights.data_type().computes_in_f32() { DataType::F32 } else { weights.data_type() };
-        let packed =
-            MemoryDesc::new(if groups > 1 { &grouped } else { filter }, data_type, Layout::Any)?;
+        let packed = MemoryDesc::new(&dims, data_type, Layout::Any)?;
 
         let (begin, end) = self.window.pads(&src.dims()[2..], &filter[2..]);
         let mut conv = primitives::Conv::new(src, &packed)
@@ -75,13 +79,12 @@ impl Conv {
         if let Some(output_padding) = &self.transposed {
             conv = conv.transposed(output_padding);
         }
-        if inputs.has_bias(
-            self,
-            if self.transposed.is_some() { groups.saturating_mul(filter[1]) } else { filter[0] },
-        )? {
+        let channels =
+            if self.transposed.is_some() { groups.saturating_mul(filter[1]) } else { filter[0] };
+        if inputs.has_bias(self, channels, 1)? {
             conv = conv.bias();
         }
-        Ok(inputs.post_ops.into_iter().fold(conv, primitives::Conv::then))
+        Ok(inputs.post_ops().fold(conv, primitives::Conv::then))
     }
 
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {

@@ -1,11 +1,12 @@
-//! The fully connected layer.
+//! The fully connected layer: a matrix product whose weights are stored transposed.
 
-use super::backward::HasBackward;
-use super::fusion::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
-use super::{Backward, Builtin, Fused, reshaped};
+use super::backward::{HasBackward, hint};
+use super::product::{ProductInputs, fusion_setter, product_gradients};
+use super::{Backward, Fused, Registered, reshaped};
+use crate::device::Query;
 use crate::kernel::{Call, Gradient, Prepared};
 use crate::{DataType, MemoryDesc, Operator, Result};
-use oxidnn_primitives::{InnerProduct, Matmul, Primitive, ensure};
+use oxidnn_primitives::{Matmul, Primitive, ensure};
 
 /// `data · weightsᵀ + bias`, for data `[..., in]`, weights `[out, in]` and perhaps a bias `[out]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,10 +48,10 @@ impl Linear {
         );
         let mut matmul =
             Matmul::new(&rows, &weights.any().with_type(DataType::F32).permute(&[1, 0])?);
-        if inputs.has_bias(self, weights.dims()[0])? {
+        if inputs.has_bias(self, weights.dims()[0], 1)? {
             matmul = matmul.bias();
         }
-        Ok(inputs.post_ops.into_iter().fold(matmul, Matmul::then))
+        Ok(inputs.post_ops().fold(matmul, Matmul::then))
     }
 }
 
@@ -70,22 +71,31 @@ impl Operator for Linear {
     }
 }
 
-impl Builtin for Linear {
-    fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        let prepared = call.primitive(&self.describe(call.inputs())?)?;
-        let weights = prepared.inputs()[1].permute(&[1, 0])?;
-        Ok(prepared.redescribe_input(1, weights))
+impl Registered for Linear {
+    fn answer(&self, query: &Query<'_>) -> Result<Prepared> {
+        query.primitive(&self.describe(query.inputs)?)?.transposing_input(1)
     }
 }
 
 impl HasBackward for Linear {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
-        let (src, weights, diff_dst) =
-            (&backward.inputs[0], &backward.inputs[1], &call.inputs()[0]);
-        let rows = diff_dst.dims()[..diff_dst.rank() - 1].iter().product();
-        let diff_dst = reshaped(diff_dst, &[rows, weights.dims()[0]])?;
-        let forward =
-            InnerProduct::new(&reshaped(src, &[rows, weights.dims()[1]])?, weights).bias();
-        prepare_product_backward!(&forward, &diff_dst, backward, call)
+        let (forward, diff_dst) =
+            (hint(&self.describe(&backward.inputs)?, call)?, &call.inputs()[0]);
+        match backward.of_inputs[..] {
+            [0] => {
+                // This pass reads the weights as they are stored, so they need no packed copy.
+                let weights = backward.inputs[1].row_major().with_type(DataType::F32);
+                let gradient = forward.backward_data(diff_dst).weights(&weights.permute(&[1, 0])?);
+                call.primitive_outputs(&gradient, &[0])?.transposing_input(1)
+            }
+            [1] => {
+                let given = &call.outputs()[0];
+                let given = if given.is_any() { &given.row_major() } else { given };
+                let call = Call { outputs: &[given.permute(&[1, 0])?], ..*call };
+                call.primitive_outputs(&forward.backward_weights(diff_dst), &[0])?
+                    .transposing_output(0)
+            }
+            _ => call.primitive_outputs(&forward.backward_bias(diff_dst), &[0]),
+        }
     }
 }

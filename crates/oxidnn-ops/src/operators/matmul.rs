@@ -1,13 +1,15 @@
 //! The matrix product.
 
 use super::backward::HasBackward;
-use super::fusion::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
+use super::product::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
 use super::{Backward, Fused};
 use crate::kernel::{Call, Gradient, Prepared};
 use crate::{MemoryDesc, Result};
 use oxidnn_primitives as primitives;
 
-/// The product of `[batch..., M, K]` and `[batch..., K, N]`, whose batch axes broadcast, and perhaps a bias `[N]`.
+/// The product of `[batch..., M, K]` and `[batch..., K, N]`, whose batch axes broadcast.
+///
+/// A third input is a bias, `[N]` or `[1, ..., 1, N]`, with no more axes than the result.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Matmul {
@@ -26,10 +28,11 @@ impl Matmul {
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Matmul> {
         let inputs = ProductInputs::new(self, inputs, &self.fused)?;
         let mut matmul = primitives::Matmul::new(inputs.src, inputs.weights);
-        if inputs.has_bias(self, inputs.weights.dims().last().copied().unwrap_or(1))? {
+        let columns = inputs.weights.dims().last().copied().unwrap_or(1);
+        if inputs.has_bias(self, columns, inputs.src.rank().max(inputs.weights.rank()))? {
             matmul = matmul.bias();
         }
-        Ok(inputs.post_ops.into_iter().fold(matmul, primitives::Matmul::then))
+        Ok(inputs.post_ops().fold(matmul, primitives::Matmul::then))
     }
 
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {

@@ -39,12 +39,12 @@ macro_rules! on_primitive {
             $($method)*
         }
 
-        impl $crate::operators::Builtin for $op {
-            fn prepare(
+        impl $crate::operators::Registered for $op {
+            fn answer(
                 &self,
-                call: &$crate::kernel::Call<'_>,
+                query: &$crate::device::Query<'_>,
             ) -> $crate::Result<$crate::kernel::Prepared> {
-                call.primitive(&self.describe(call.inputs())?)
+                query.primitive(&self.describe(query.inputs)?)
             }
         }
     };
@@ -60,13 +60,13 @@ mod cross_entropy;
 mod dropout;
 mod elementwise;
 mod formula;
-mod fusion;
 mod gather;
 mod layer_norm;
 mod linear;
 mod lrn;
 mod matmul;
 mod pool;
+mod product;
 mod reduce;
 mod resize;
 mod sequence_mask;
@@ -90,14 +90,13 @@ pub use cross_entropy::CrossEntropy;
 pub use dropout::Dropout;
 pub use elementwise::{Binary, Sum, Unary};
 pub use formula::Formula;
-pub use fusion::Fused;
 pub use gather::Gather;
 pub use layer_norm::LayerNorm;
 pub use linear::Linear;
 pub use lrn::Lrn;
 pub use matmul::Matmul;
 pub use oxidnn_primitives::{
-    BinaryOp, Coordinates, Eltwise, Interpolation, NearestRounding, PoolKind, PoolRounding,
+    BinaryOp, Coordinates, Eltwise, Fused, Interpolation, NearestRounding, PoolKind, PoolRounding,
     ReduceOp, Scalar, UpdateRule,
 };
 pub use pool::{Pool, PoolExtent};
@@ -112,19 +111,31 @@ pub use update::Update;
 pub use views::{Broadcast, Flatten, Reshape, Slice, Transpose};
 pub use window::{Padding, Window};
 
+use crate::device::Query;
 use crate::kernel::{Backend, BufferMut, Call, Key, Prepared, Registry};
 use crate::{Error, MemoryDesc, Operator, Result};
 
 /// An operator of this crate, with its CPU kernel.
+trait Registered: Operator {
+    fn answer(&self, query: &Query<'_>) -> Result<Prepared>;
+}
+
+/// One whose kernel is more than a primitive, and so is given calls that [`Operator::infer`] has checked.
 trait Builtin: Operator {
     fn prepare(&self, call: &Call<'_>) -> Result<Prepared>;
+}
+
+impl<Op: Builtin> Registered for Op {
+    fn answer(&self, query: &Query<'_>) -> Result<Prepared> {
+        query.offer(&|call| self.prepare(call))
+    }
 }
 
 pub(crate) fn register(registry: &mut Registry) {
     macro_rules! builtins {
         ($($op:ident $(+ $backward:ident)?,)*) => {$(
-            registry.register(Key::new(Backend::Cpu), <$op as Builtin>::prepare);
-            $(registry.register(Key::new(Backend::Cpu), <$backward<$op> as Builtin>::prepare);)?
+            registry.register_unchecked(Key::new(Backend::Cpu), <$op as Registered>::answer);
+            $(registry.register_unchecked(Key::new(Backend::Cpu), <$backward<$op> as Registered>::answer);)?
         )*};
     }
     builtins! {

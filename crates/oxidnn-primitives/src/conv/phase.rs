@@ -6,9 +6,9 @@
 
 use super::Problem;
 use crate::gemm::{MAX_DEPTH, TileRows, even_part};
-use crate::indices::Indices;
 use crate::plan::{Decline, decline_unless};
 use crate::window::AXES;
+use smallvec::SmallVec;
 use std::array;
 use std::ops::Range;
 
@@ -46,29 +46,33 @@ impl Phase {
     /// With `whole_lines`, the taps along the last axis form one run. That needs them adjacent
     /// and within the source, and the source to have no other channels.
     pub(super) fn all(problem: &Problem, whole_lines: bool) -> Vec<Phase> {
-        let phase = |remainders: &[usize]| {
-            let [(depth, depth_taps), (height, height_taps), (width, width_taps)] =
-                array::from_fn(|axis| on_axis(problem, axis, remainders[axis]));
-            let [_, kernel_height, kernel_width] = problem.window.map(|axis| axis.kernel);
-            let (width_taps, merged) =
-                if whole_lines { (&width_taps[..1], kernel_width) } else { (&width_taps[..], 1) };
-            let runs = Indices::new(&[depth_taps.len(), height_taps.len(), width_taps.len()]).map(
-                |index| {
-                    let (z, y, x) =
-                        (depth_taps[index[0]], height_taps[index[1]], width_taps[index[2]]);
-                    let first_step =
-                        ((z.0 * kernel_height + y.0) * kernel_width + x.0) * problem.src_channels;
-                    Run {
-                        shift: [z.1, y.1, x.1],
-                        skip: 0,
-                        first_step,
-                        steps: merged * problem.src_channels,
+        let [_, kernel_height, kernel_width] = problem.window.map(|axis| axis.kernel);
+        let steps = problem.src_channels * if whole_lines { kernel_width } else { 1 };
+        let counts = counts(problem);
+        let phase = |index: usize| {
+            let remainders =
+                [index / counts[2] / counts[1], index / counts[2] % counts[1], index % counts[2]];
+            let axes: [_; AXES] = array::from_fn(|axis| on_axis(problem, axis, remainders[axis]));
+            let shifts = |axis: usize| {
+                let taps = taps(problem, axis, remainders[axis]);
+                taps.map(move |(tap, at)| (tap, at.abs_diff(axes[axis].src_first)))
+            };
+            let rows: SmallVec<[_; 7]> = shifts(1).collect();
+            let columns: SmallVec<[_; 7]> =
+                shifts(2).take(if whole_lines { 1 } else { kernel_width }).collect();
+            let mut runs = Vec::with_capacity(rows.len() * columns.len());
+            for z in shifts(0) {
+                for y in &rows {
+                    for x in &columns {
+                        let tap = (z.0 * kernel_height + y.0) * kernel_width + x.0;
+                        let first_step = tap * problem.src_channels;
+                        runs.push(Run { shift: [z.1, y.1, x.1], skip: 0, first_step, steps });
                     }
-                },
-            );
-            Phase { axes: [depth, height, width], stretches: into_stretches(runs.collect()) }
+                }
+            }
+            Phase { axes, stretches: into_stretches(runs) }
         };
-        Indices::new(&counts(problem)).map(|remainders| phase(&remainders)).collect()
+        (0..counts.iter().product()).map(phase).collect()
     }
 
     /// The positions in one image.
@@ -96,11 +100,11 @@ fn counts(problem: &Problem) -> [usize; AXES] {
     })
 }
 
-/// A phase's positions on one axis, and its taps as `(index in the kernel, shift)`.
-fn on_axis(problem: &Problem, axis: usize, remainder: usize) -> (PhaseAxis, Vec<(usize, usize)>) {
-    let (window, size) = (problem.window[axis], problem.dst_size[axis]);
+/// A phase's taps on one axis, as `(index in the kernel, place in the source for the first position)`.
+fn taps(problem: &Problem, axis: usize, remainder: usize) -> impl Iterator<Item = (usize, isize)> {
+    let window = problem.window[axis];
     let (stride, pad) = (window.stride as isize, window.pad_begin as isize);
-    let reads = (0..window.kernel).filter_map(|tap| {
+    (0..window.kernel).filter_map(move |tap| {
         let reach = (tap * window.dilation) as isize;
         let distance = remainder as isize + pad - reach;
         if problem.transposed {
@@ -108,30 +112,33 @@ fn on_axis(problem: &Problem, axis: usize, remainder: usize) -> (PhaseAxis, Vec<
         } else {
             Some((tap, reach - pad))
         }
-    });
-    let reads: Vec<(usize, isize)> = reads.collect();
-    let src_first = reads.iter().map(|read| read.1).min().unwrap_or(0);
-    let taps: Vec<_> = reads.iter().map(|&(tap, at)| (tap, at.abs_diff(src_first))).collect();
-    let reach = taps.iter().map(|tap| tap.1).max().unwrap_or(0);
-    let (dst_step, src_step) =
-        if problem.transposed { (window.stride, 1) } else { (1, window.stride) };
-    (
-        PhaseAxis {
-            count: (size - remainder).div_ceil(dst_step),
-            dst_first: remainder,
-            dst_step,
-            src_first,
-            src_step,
-            reach,
-        },
-        taps,
-    )
+    })
+}
+
+/// A phase's positions on one axis.
+fn on_axis(problem: &Problem, axis: usize, remainder: usize) -> PhaseAxis {
+    let (stride, size) = (problem.window[axis].stride, problem.dst_size[axis]);
+    let places = taps(problem, axis, remainder).map(|(_, at)| (at, at));
+    let (src_first, src_last) =
+        places.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
+    let (dst_step, src_step) = if problem.transposed { (stride, 1) } else { (1, stride) };
+    PhaseAxis {
+        count: (size - remainder).div_ceil(dst_step),
+        dst_first: remainder,
+        dst_step,
+        src_first,
+        src_step,
+        reach: src_last.abs_diff(src_first),
+    }
 }
 
 /// Cuts long runs, or groups short ones, into near-equal stretches. The runs are equally long.
 fn into_stretches(runs: Vec<Run>) -> Vec<Vec<Run>> {
     let Some(&Run { steps, .. }) = runs.first() else { return vec![runs] };
     let limit = MAX_DEPTH;
+    if runs.len() * steps <= limit && runs.len() <= TileRows::MAX_SEGMENTS {
+        return vec![runs];
+    }
     let parts = |len: usize, limit: usize, unit: usize| {
         let count = len.div_ceil(limit);
         (0..count).map(move |index| even_part(len, unit, count, index))

@@ -1,12 +1,13 @@
 //! The buffers of one product.
 
+use super::epilogue::MAX_INPUTS;
 use crate::{Buffer, BufferMut, Cpu, Plan, Result};
 use smallvec::{SmallVec, smallvec};
 
 /// The buffers for one convolution, inner product or matmul.
 #[derive(Debug)]
 pub struct ProductArgs<'a> {
-    inputs: SmallVec<[Buffer<'a>; 3 + super::epilogue::MAX_POST_OPS]>,
+    inputs: SmallVec<[Buffer<'a>; MAX_INPUTS]>,
     dst: BufferMut<'a>,
 }
 

@@ -6,7 +6,7 @@ use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Primitive, Result, ensure}
 
 /// Which factor's gradient is wanted, and the descriptors of all that is involved.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Gradient<Forward> {
+pub(crate) struct FactorGradient<Forward> {
     pub(crate) forward: Forward,
     pub(crate) of_weights: bool,
     diff_dst: MemoryDesc,
@@ -14,7 +14,7 @@ pub(crate) struct Gradient<Forward> {
     result: MemoryDesc,
 }
 
-impl<Forward: Primitive> Gradient<Forward> {
+impl<Forward: Primitive> FactorGradient<Forward> {
     /// Checks it against the forward descriptor, which has this `finish`.
     pub(crate) fn signature(
         &self,
@@ -52,7 +52,7 @@ impl<Forward: Primitive> Gradient<Forward> {
 /// The inputs are diff_dst and the weights, and the output is diff_src. This pass packs weights in
 /// its own way, so if the forward descriptor left their layout open, this one does too.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct DataBackward<Forward>(pub(crate) Gradient<Forward>);
+pub struct DataBackward<Forward>(pub(crate) FactorGradient<Forward>);
 
 /// The gradient of the weights of a [`Conv`](crate::Conv), [`InnerProduct`](crate::InnerProduct) or
 /// [`Matmul`](crate::Matmul). The forward plan's `backward_weights` makes it.
@@ -72,12 +72,12 @@ pub struct DataBackward<Forward>(pub(crate) Gradient<Forward>);
 /// # Ok::<(), oxidnn_primitives::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct WeightsBackward<Forward>(pub(crate) Gradient<Forward>);
+pub struct WeightsBackward<Forward>(pub(crate) FactorGradient<Forward>);
 
 impl<Forward: Primitive> DataBackward<Forward> {
     pub(crate) fn new(plan: &Plan<Forward>, weights: &MemoryDesc, diff_dst: &MemoryDesc) -> Self {
         let (forward, diff_dst) = (plan.descriptor().clone(), diff_dst.clone());
-        DataBackward(Gradient {
+        DataBackward(FactorGradient {
             forward,
             of_weights: false,
             diff_dst,
@@ -88,12 +88,12 @@ impl<Forward: Primitive> DataBackward<Forward> {
 
     /// Sets the weights' layout and type.
     pub fn weights(self, weights: &MemoryDesc) -> Self {
-        DataBackward(Gradient { other_factor: weights.clone(), ..self.0 })
+        DataBackward(FactorGradient { other_factor: weights.clone(), ..self.0 })
     }
 
     /// Sets the result's layout and type. By default the plan picks the layout.
     pub fn diff_src(self, diff_src: &MemoryDesc) -> Self {
-        DataBackward(Gradient { result: diff_src.clone(), ..self.0 })
+        DataBackward(FactorGradient { result: diff_src.clone(), ..self.0 })
     }
 }
 
@@ -101,7 +101,7 @@ impl<Forward: Primitive> WeightsBackward<Forward> {
     pub(crate) fn new(plan: &Plan<Forward>, diff_dst: &MemoryDesc) -> Self {
         let (forward, diff_dst, result) =
             (plan.descriptor().clone(), diff_dst.clone(), plan.input_descs()[1].row_major());
-        WeightsBackward(Gradient {
+        WeightsBackward(FactorGradient {
             forward,
             of_weights: true,
             diff_dst,
@@ -112,7 +112,7 @@ impl<Forward: Primitive> WeightsBackward<Forward> {
 
     /// Sets the result's layout and type. By default it is row-major.
     pub fn diff_weights(self, diff_weights: &MemoryDesc) -> Self {
-        WeightsBackward(Gradient { result: diff_weights.clone(), ..self.0 })
+        WeightsBackward(FactorGradient { result: diff_weights.clone(), ..self.0 })
     }
 }
 

@@ -29,7 +29,7 @@ impl BiasBackward {
             if self.diff_dst.is_any() { self.dst.compact() } else { self.diff_dst.compact() }.f32();
         let axes: Vec<usize> =
             (0..diff_dst.rank()).filter(|&axis| axis != self.channel_axis).collect();
-        let chain = Chain::new(call, reference);
+        let chain = Chain::new(call, call.outputs[0].row_major().f32(), reference);
         let sum = chain.step(&Reduction::new(&diff_dst, ReduceOp::Sum, &axes), true);
         chain.choice(vec![diff_dst], &[0], sum.map(|sum| (sum, None)))
     }

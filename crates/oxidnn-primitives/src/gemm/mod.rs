@@ -11,20 +11,25 @@ mod batch;
 mod bias;
 mod block;
 mod blocking;
+mod builders;
 mod epilogue;
+mod finish;
 mod microkernel;
+mod post_op;
 mod registers;
 
 pub use args::ProductArgs;
-pub(crate) use backward::Gradient;
+pub(crate) use backward::FactorGradient;
 pub use backward::{DataBackward, WeightsBackward};
 pub(crate) use batch::Batch;
 pub use bias::BiasBackward;
 pub(crate) use block::{Ahead, Block, Operands, Panels, TileRows, multiply_block};
 pub(crate) use blocking::{Blocking, MAX_DEPTH, Shape, even_part, panel_width};
-pub use epilogue::PostOp;
-pub(crate) use epilogue::{Destination, Epilogue, Finish, finish_builders};
+pub(crate) use builders::finish_builders;
+pub(crate) use epilogue::{Destination, Epilogue};
+pub(crate) use finish::Finish;
 pub(crate) use microkernel::{MAX_PANEL_WIDTH, Product, ROWS, Segment, ZEROS, are_finite, is_wide};
+pub use post_op::{Fused, PostOp};
 pub(crate) use registers::{Activation, InRegisters};
 
 /// The multiplications and additions of a product with loops of these lengths.

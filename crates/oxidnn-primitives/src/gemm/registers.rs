@@ -1,5 +1,6 @@
-//! The commonest post-ops, which kernels apply before their one store.
+//! The commonest [`Fused`] steps, compiled to the form that kernels apply before their one store.
 
+use super::Fused;
 use crate::Eltwise;
 use crate::elementwise::{clamp, hard_swish};
 use oxidnn_simd::{F32, Simd};
@@ -11,7 +12,7 @@ pub(crate) struct InRegisters {
     pub(crate) activation: Activation,
 }
 
-/// Gives the same bits as the functions that it stands for.
+/// Gives the same bits as the steps that it stands for.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Activation {
     #[default]
@@ -28,15 +29,18 @@ pub(crate) enum Activation {
 }
 
 impl Activation {
-    /// The one that does these functions in turn, if any does.
-    pub(super) fn of(functions: &[Eltwise]) -> Option<Self> {
-        match *functions {
+    /// The one that does these steps in turn, if any does.
+    pub(super) fn of(steps: &[Fused]) -> Option<Self> {
+        use Fused::Unary;
+        match *steps {
             [] => Some(Activation::None),
-            [Eltwise::HardSwish] => Some(Activation::HardSwish { scale: 1.0, shift: -0.0 }),
-            [Eltwise::HardSwish, Eltwise::Linear { scale, shift }] => {
+            [Unary(Eltwise::HardSwish)] => Some(Activation::HardSwish { scale: 1.0, shift: -0.0 }),
+            [Unary(Eltwise::HardSwish), Unary(Eltwise::Linear { scale, shift })] => {
                 Some(Activation::HardSwish { scale, shift })
             }
-            [function] => function.as_clamp().map(|[min, max]| Activation::Clamp { min, max }),
+            [Unary(function)] => {
+                function.as_clamp().map(|[min, max]| Activation::Clamp { min, max })
+            }
             _ => None,
         }
     }

@@ -1,7 +1,7 @@
 //! The gradients of a matrix product: products again, summed over any axes that were broadcast.
 
-use super::{InnerProduct, Matmul, Problem};
-use crate::gemm::{Finish, Gradient};
+use super::{Matmul, Problem, transposed};
+use crate::gemm::{FactorGradient, Finish};
 use crate::memory::Dims;
 use crate::plan::{Call, Chain, Choice, Decline, Describe, Implementation, Signature};
 use crate::{
@@ -13,89 +13,80 @@ use crate::{
 #[derive(Debug)]
 pub struct GradientProblem {
     forward: Problem,
-    of_weights: bool,
+    pub(super) of_weights: bool,
 }
 
-const IMPLEMENTATIONS: &[Implementation<GradientProblem>] = &[
-    Implementation { name: "matmul", plan: |problem, call| problem.plan(call, false) },
-    Implementation { name: "reference", plan: |problem, call| problem.plan(call, true) },
-];
-
-fn describe<Forward: Primitive<Problem = Problem>>(
-    operation: &'static str,
-    gradient: &Gradient<Forward>,
-    finish: &Finish,
-) -> Result<(GradientProblem, Signature)> {
-    let forward = gradient.forward.describe()?.0;
-    let signature = gradient.signature(operation, finish, forward.flops())?;
-    Ok((GradientProblem { forward, of_weights: gradient.of_weights }, signature))
-}
-
-macro_rules! gradients {
-    ($($descriptor:ty: $name:literal,)*) => {$(
+macro_rules! gradient {
+    ($descriptor:ty, $name:literal) => {
         impl Describe for $descriptor {
             const NAME: &'static str = $name;
-            const IMPLEMENTATIONS: &'static [Implementation<GradientProblem>] = IMPLEMENTATIONS;
+            const IMPLEMENTATIONS: &'static [Implementation<GradientProblem>] = &[
+                Implementation { name: "matmul", plan: |problem, call| problem.plan(call, false) },
+                Implementation {
+                    name: "reference",
+                    plan: |problem, call| problem.plan(call, true),
+                },
+            ];
             type Problem = GradientProblem;
 
             fn describe(&self) -> Result<(GradientProblem, Signature)> {
-                describe(Self::NAME, &self.0, &self.0.forward.finish)
+                GradientProblem::describe(Self::NAME, &self.0, &self.0.forward.finish)
             }
         }
-    )*};
+    };
 }
-
-gradients! {
-    DataBackward<Matmul>: "matmul data gradient",
-    WeightsBackward<Matmul>: "matmul weight gradient",
-    DataBackward<InnerProduct>: "inner product data gradient",
-    WeightsBackward<InnerProduct>: "inner product weight gradient",
-}
+gradient!(DataBackward<Matmul>, "matmul data gradient");
+gradient!(WeightsBackward<Matmul>, "matmul weight gradient");
 
 fn plain(dims: &[usize]) -> Result<MemoryDesc> {
     MemoryDesc::new(dims, DataType::F32, Layout::RowMajor)
 }
 
-fn transposed(matrices: &MemoryDesc) -> Result<MemoryDesc> {
-    let mut axes = Dims::from_iter(0..matrices.rank());
-    axes.swap(matrices.rank() - 2, matrices.rank() - 1);
-    matrices.permute(&axes)
-}
-
 impl GradientProblem {
-    fn plan(&self, call: &Call, reference: bool) -> Result<Choice, Decline> {
-        let forward = &self.forward;
+    pub(super) fn describe<Forward: Primitive<Problem = Problem>>(
+        operation: &'static str,
+        gradient: &FactorGradient<Forward>,
+        finish: &Finish,
+    ) -> Result<(Self, Signature)> {
+        let forward = gradient.forward.describe()?.0;
+        let signature = gradient.signature(operation, finish, forward.flops())?;
+        Ok((GradientProblem { forward, of_weights: gradient.of_weights }, signature))
+    }
+
+    /// The call's inputs are diff_dst and the other factor.
+    pub(super) fn plan(&self, call: &Call, reference: bool) -> Result<Choice, Decline> {
+        let given = &call.outputs[0];
         // With one matrix of weights, the batch is just more rows, and needs no sum of its own.
-        let weights = if self.of_weights { &call.outputs[0] } else { &call.inputs[1] };
-        let flat = forward.inner_product
-            || (self.of_weights && weights.dims().iter().rev().skip(2).all(|&size| size == 1));
-        let wanted = |given: &MemoryDesc| {
-            let as_it_lies =
-                !flat && given.strides().is_some() && given.data_type() == DataType::F32;
-            if as_it_lies { given.clone() } else { given.row_major().f32() }
+        let flat = self.of_weights && given.dims().iter().rev().skip(2).all(|&size| size == 1);
+        let wanted = |given: &MemoryDesc| match given.strides() {
+            Some(_) if !flat && given.data_type() == DataType::F32 => given.clone(),
+            Some(_) if !flat => given.compact().f32(),
+            _ => given.row_major().f32(),
         };
         let inputs = vec![wanted(&call.inputs[0]), wanted(&call.inputs[1])];
-        let order: &[usize] =
-            if self.of_weights && !forward.inner_product { &[1, 0] } else { &[0, 1] };
-        let chain = Chain::new(call, reference);
-        let steps = self
-            .product(&inputs, flat)
-            .and_then(|product| steps(&chain, product, &call.outputs[0]));
+
+        // A layer's weights lie column by column, and so their gradient is computed as its transpose.
+        let by_columns = flat && !given.is_row_major() && transposed(given).is_row_major();
+        let result = if by_columns { given.f32() } else { given.row_major().f32() };
+        let order: &[usize] = if self.of_weights && !by_columns { &[1, 0] } else { &[0, 1] };
+        let chain = Chain::new(call, result, reference);
+        let product = self.product(&inputs, flat, by_columns);
+        let steps = product.and_then(|product| steps(&chain, product, given));
         chain.choice(inputs, order, steps)
     }
 
-    fn product(&self, inputs: &[MemoryDesc], flat: bool) -> Result<Matmul> {
-        let Problem { columns, depth, inner_product, .. } = self.forward;
+    fn product(&self, inputs: &[MemoryDesc], flat: bool, by_columns: bool) -> Result<Matmul> {
+        let (diff_dst, factor) = (&inputs[0], &inputs[1]);
+        if !self.of_weights {
+            return Ok(Matmul::new(diff_dst, &transposed(factor)));
+        } else if !flat {
+            return Ok(Matmul::new(&transposed(factor), diff_dst));
+        }
+        let Problem { columns, depth, .. } = self.forward;
         let rows = self.forward.rows * self.forward.batch.iter().product::<usize>();
-        Ok(match (self.of_weights, inner_product) {
-            (false, true) => Matmul::new(&inputs[0], &plain(&[columns, depth])?),
-            (true, true) => Matmul::new(&transposed(&inputs[0])?, &plain(&[rows, depth])?),
-            (false, false) => Matmul::new(&inputs[0], &transposed(&inputs[1])?),
-            (true, false) if flat => {
-                Matmul::new(&transposed(&plain(&[rows, depth])?)?, &plain(&[rows, columns])?)
-            }
-            (true, false) => Matmul::new(&transposed(&inputs[1])?, &inputs[0]),
-        })
+        let (diff_dst, src) = (plain(&[rows, columns])?, plain(&[rows, depth])?);
+        let (left, right) = if by_columns { (diff_dst, src) } else { (src, diff_dst) };
+        Ok(Matmul::new(&transposed(&left), &right))
     }
 }
 

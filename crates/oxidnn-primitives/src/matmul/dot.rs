@@ -18,7 +18,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     decline_unless(depth >= 4 * call.isa.lanes(), "the sums are short")?;
     let weights = &call.inputs[1];
     let right = problem
-        .right(weights)
+        .matrices(weights)
         .filter(|right| right.row_stride == 1 && weights.data_type() == DataType::F32);
     let right = right.ok_or("the weights' columns are not contiguous")?;
     let (src, left) = problem.contiguous_left(&call.inputs[0])?;

@@ -1,10 +1,15 @@
-//! The fully connected layer, as a matrix product.
+//! The fully connected layer: another spelling of [`Matmul`](super::Matmul).
+//!
+//! Its source `[batch, in...]` is the matrix `[batch, in]`, and its weights `[out, in...]` are the
+//! transpose of `[in, out]`. Each pass shows matmul's implementations those views of its arguments,
+//! and gives their answer back in the layer's own dimensions.
 
-use super::{IMPLEMENTATIONS, Problem};
-use crate::gemm::{Epilogue, Finish, finish_builders};
+use super::backward::GradientProblem;
+use super::{Problem, dot, reference, tiled, transposed};
+use crate::gemm::{Finish, finish_builders};
 use crate::memory::Dims;
-use crate::plan::{Describe, Implementation, Signature};
-use crate::{MemoryDesc, Result, ensure};
+use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
+use crate::{DataBackward, Layout, MemoryDesc, Request, Result, WeightsBackward, ensure};
 
 /// A fully connected layer: `[batch, in...]` and weights `[out, in...]` give `[batch, out]`.
 ///
@@ -23,7 +28,7 @@ use crate::{MemoryDesc, Result, ensure};
 pub struct InnerProduct {
     src: MemoryDesc,
     weights: MemoryDesc,
-    pub(super) finish: Finish,
+    finish: Finish,
 }
 
 impl InnerProduct {
@@ -37,7 +42,14 @@ finish_builders!(InnerProduct, |_| 1);
 
 impl Describe for InnerProduct {
     const NAME: &'static str = "inner product";
-    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = IMPLEMENTATIONS;
+    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &[
+        Implementation { name: "dot", plan: |problem, call| forward(problem, call, dot::plan) },
+        Implementation { name: "tiled", plan: |problem, call| forward(problem, call, tiled::plan) },
+        Implementation {
+            name: "reference",
+            plan: |problem, call| forward(problem, call, reference::plan),
+        },
+    ];
     type Problem = Problem;
 
     fn describe(&self) -> Result<(Problem, Signature)> {
@@ -48,16 +60,82 @@ impl Describe for InnerProduct {
             Self::NAME,
             "src {src} and weights {weights} should agree in all axes but the first, and have two or more"
         );
-        let (rows, columns, depth) =
-            (src.dims()[0], weights.dims()[0], src.dims()[1..].iter().product());
-        let problem = Problem {
-            batch: Dims::new(),
-            rows,
-            columns,
-            depth,
-            inner_product: true,
-            epilogue: Epilogue::default(),
-        };
-        Problem::describe(Self::NAME, [src, weights], &self.finish, problem)
+        let (left, right) = (as_rows(src), transposed(&as_rows(weights)));
+        Problem::new(Self::NAME, &left, &right)?.describe(Self::NAME, [src, weights], &self.finish)
     }
+}
+
+macro_rules! gradient {
+    ($descriptor:ty, $name:literal) => {
+        impl Describe for $descriptor {
+            const NAME: &'static str = $name;
+            const IMPLEMENTATIONS: &'static [Implementation<GradientProblem>] = &[
+                Implementation {
+                    name: "matmul",
+                    plan: |problem, call| backward(problem, call, false),
+                },
+                Implementation {
+                    name: "reference",
+                    plan: |problem, call| backward(problem, call, true),
+                },
+            ];
+            type Problem = GradientProblem;
+
+            fn describe(&self) -> Result<(GradientProblem, Signature)> {
+                GradientProblem::describe(Self::NAME, &self.0, &self.0.forward.finish)
+            }
+        }
+    };
+}
+gradient!(DataBackward<InnerProduct>, "inner product data gradient");
+gradient!(WeightsBackward<InnerProduct>, "inner product weight gradient");
+
+fn forward(
+    problem: &Problem,
+    call: &Call,
+    plan: fn(&Problem, &Call) -> Result<Choice, Decline>,
+) -> Result<Choice, Decline> {
+    let mut views = call.clone();
+    views.inputs[0] = as_rows(&call.inputs[0]);
+    views.inputs[1] = transposed(&as_rows(&call.inputs[1]));
+    let mut choice = plan(problem, &views)?;
+    choice.inputs[0] = from_rows(&choice.inputs[0], &call.inputs[0])?;
+    choice.inputs[1] = from_rows(&transposed(&choice.inputs[1]), &call.inputs[1])?;
+    Ok(choice)
+}
+
+/// The second input is one factor, and the output is the gradient of the other.
+fn backward(problem: &GradientProblem, call: &Call, reference: bool) -> Result<Choice, Decline> {
+    let turn = |desc: MemoryDesc, is_weights| if is_weights { transposed(&desc) } else { desc };
+    let view = |desc: &MemoryDesc, is_weights| {
+        let rows = as_rows(desc);
+        turn(if rows.strides().is_some() { rows } else { rows.row_major() }, is_weights)
+    };
+    let (of_weights, mut views) = (problem.of_weights, call.clone());
+    views.inputs[1] = view(&call.inputs[1], !of_weights);
+    views.outputs[0] = view(&call.outputs[0], of_weights);
+    // A result that is no matrix passes through scratch memory, and the plan carries out the request.
+    if as_rows(&call.outputs[0]).strides().is_none() {
+        views.requests[0] = Request::Write;
+    }
+    let mut choice = problem.plan(&views, reference)?;
+    choice.inputs[1] = from_rows(&turn(choice.inputs[1].clone(), !of_weights), &call.inputs[1])?;
+    choice.outputs[0] = from_rows(&turn(choice.outputs[0].clone(), of_weights), &call.outputs[0])?;
+    Ok(choice)
+}
+
+/// `[rows, depth...]` as a matrix. If the layout cannot express that, it is left open.
+fn as_rows(desc: &MemoryDesc) -> MemoryDesc {
+    let dims = [desc.dims()[0], desc.dims()[1..].iter().product()];
+    let open = || MemoryDesc::new(&dims, desc.data_type(), Layout::Any).ok();
+    desc.reshape(&dims).ok().flatten().or_else(open).expect("it has as many elements")
+}
+
+/// The inverse of [`as_rows`], for a matrix that is strided or packed in panels of rows.
+fn from_rows(matrix: &MemoryDesc, own: &MemoryDesc) -> Result<MemoryDesc, Decline> {
+    let desc = match matrix.block_size(0) {
+        1 => matrix.reshape(own.dims()).ok().flatten(),
+        width => own.packed(&Dims::from_iter(0..own.rank()), (0, width)),
+    };
+    desc.ok_or("the weights are too large to pack")
 }

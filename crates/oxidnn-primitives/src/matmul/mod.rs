@@ -11,9 +11,9 @@ mod tiled;
 pub use inner_product::InnerProduct;
 
 use crate::gemm::{Epilogue, Finish, finish_builders, flops};
-use crate::memory::{Dims, broadcast_dims};
+use crate::memory::{AxisList, Dims, broadcast_dims};
 use crate::plan::{Decline, Describe, Implementation, Signature};
-use crate::{Layout, MemoryDesc, Result, ensure};
+use crate::{DataType, Error, Layout, MemoryDesc, Result, ensure};
 
 /// The product of `[batch..., M, K]` and `[batch..., K, N]`, whose batch axes broadcast.
 ///
@@ -54,8 +54,6 @@ pub struct Problem {
     rows: usize,
     columns: usize,
     depth: usize,
-    /// The source is `[rows, depth...]` and the weights are `[columns, depth...]`.
-    inner_product: bool,
     epilogue: Epilogue,
 }
 
@@ -63,73 +61,74 @@ pub struct Problem {
 #[derive(Clone, Debug)]
 struct Matrices {
     /// For each of the problem's batch axes; 0 where it is broadcast.
-    batch_strides: Dims,
+    batch_strides: AxisList<usize>,
     row_stride: usize,
     column_stride: usize,
 }
 
 impl Problem {
+    fn new(operation: &'static str, src: &MemoryDesc, weights: &MemoryDesc) -> Result<Self> {
+        let (Some((src_batch, &[rows, depth])), Some((weights_batch, &[weights_depth, columns]))) =
+            (src.dims().split_last_chunk(), weights.dims().split_last_chunk())
+        else {
+            let reason = format!("{src} and {weights} should each have two axes or more");
+            return Err(Error::invalid(operation, reason));
+        };
+        ensure!(
+            depth == weights_depth,
+            operation,
+            "{src} has {depth} columns but {weights} has {weights_depth} rows"
+        );
+        let batch = broadcast_dims(operation, src_batch, weights_batch)?;
+        Ok(Problem { batch, rows, columns, depth, epilogue: Epilogue::default() })
+    }
+
+    /// Adds the bias and the post-ops, and names the arguments.
     fn describe(
+        mut self,
         operation: &'static str,
         [src, weights]: [&MemoryDesc; 2],
         finish: &Finish,
-        mut problem: Problem,
     ) -> Result<(Problem, Signature)> {
-        let dims = [&problem.batch[..], &[problem.rows, problem.columns]].concat();
+        let dims = self.batched(&[self.rows, self.columns]);
         let dst = MemoryDesc::new(&dims, src.data_type(), Layout::Any)?;
-
         let factors =
-            Signature::default().input("src", src).input("weights", weights).flops(problem.flops());
+            Signature::default().input("src", src).input("weights", weights).flops(self.flops());
         let signature;
-        (problem.epilogue, signature) = finish.describe(operation, factors, dst, dims.len() - 1)?;
-        Ok((problem, signature))
+        (self.epilogue, signature) = finish.describe(operation, factors, dst, dims.len() - 1)?;
+        Ok((self, signature))
+    }
+
+    /// The dimensions of a whole batch of such matrices.
+    fn batched(&self, matrix: &[usize]) -> AxisList<usize> {
+        let rank = self.batch.len();
+        AxisList::from_fn(rank + 2, |axis| {
+            if axis < rank { self.batch[axis] } else { matrix[axis - rank] }
+        })
     }
 
     fn flops(&self) -> u64 {
         flops(self.batch.iter().chain(&[self.rows, self.columns, self.depth]))
     }
 
-    /// The source as `rows` by `depth` matrices, if its layout can be read so.
-    fn left(&self, src: &MemoryDesc) -> Option<Matrices> {
-        if self.inner_product {
-            self.matrices(&src.reshape(&[self.rows, self.depth]).ok()??)
-        } else {
-            self.matrices(src)
-        }
-    }
-
-    /// The weights as `depth` by `columns` matrices, if their layout can be read so.
-    fn right(&self, weights: &MemoryDesc) -> Option<Matrices> {
-        if self.inner_product {
-            self.matrices(
-                &weights.reshape(&[self.columns, self.depth]).ok()??.permute(&[1, 0]).ok()?,
-            )
-        } else {
-            self.matrices(weights)
-        }
-    }
-
-    fn matrices(&self, desc: &MemoryDesc) -> Option<Matrices> {
-        let dims = [&self.batch[..], &desc.dims()[desc.rank() - 2..]].concat();
-        let view = desc.broadcast_to(&dims).ok()??;
-        let mut strides = view
-            .strides()?
-            .iter()
-            .map(|&stride| usize::try_from(stride).ok())
-            .collect::<Option<Dims>>()?;
-        let (column_stride, row_stride) = (strides.pop()?, strides.pop()?);
-        Some(Matrices { batch_strides: strides, row_stride, column_stride })
+    /// A factor as a batch of matrices, if its layout can be read so.
+    fn matrices(&self, factor: &MemoryDesc) -> Option<Matrices> {
+        let view =
+            factor.broadcast_to(&self.batched(&factor.dims()[factor.rank() - 2..])).ok()??;
+        let strides = view.strides().filter(|strides| strides.iter().all(|&stride| stride >= 0))?;
+        let (stride, rank) = (|axis: usize| strides[axis].unsigned_abs(), self.batch.len());
+        let batch_strides = AxisList::from_fn(rank, stride);
+        Some(Matrices { batch_strides, row_stride: stride(rank), column_stride: stride(rank + 1) })
     }
 
     /// The source as the fast kernels want it, with contiguous rows: as it is given, if that will do.
     fn contiguous_left(&self, src: &MemoryDesc) -> Result<(MemoryDesc, Matrices), Decline> {
         let usable = |desc: MemoryDesc| {
-            self.left(&desc)
+            self.matrices(&desc)
                 .filter(|left| left.column_stride == 1 || self.depth == 1)
                 .map(|left| (desc, left))
         };
-        let given =
-            (src.data_type() == crate::DataType::F32).then(|| usable(src.clone())).flatten();
+        let given = (src.data_type() == DataType::F32).then(|| usable(src.clone())).flatten();
         given.or_else(|| usable(src.row_major().f32())).ok_or("the batch is too large")
     }
 
@@ -144,41 +143,24 @@ impl Problem {
     }
 }
 
-const IMPLEMENTATIONS: &[Implementation<Problem>] = &[
-    Implementation { name: "dot", plan: dot::plan },
-    Implementation { name: "tiled", plan: tiled::plan },
-    Implementation { name: "reference", plan: reference::plan },
-];
+/// The view with the last two axes swapped.
+fn transposed(matrices: &MemoryDesc) -> MemoryDesc {
+    let mut axes = AxisList::from_fn(matrices.rank(), |axis| axis);
+    axes.swap(matrices.rank() - 2, matrices.rank() - 1);
+    matrices.permute(&axes).expect("it is an order of the axes")
+}
 
 impl Describe for Matmul {
     const NAME: &'static str = "matmul";
-    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = IMPLEMENTATIONS;
+    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &[
+        Implementation { name: "dot", plan: dot::plan },
+        Implementation { name: "tiled", plan: tiled::plan },
+        Implementation { name: "reference", plan: reference::plan },
+    ];
     type Problem = Problem;
 
     fn describe(&self) -> Result<(Problem, Signature)> {
-        let (src, weights) = (&self.src, &self.weights);
-        let (Some((src_batch, &[rows, depth])), Some((weights_batch, &[weights_depth, columns]))) =
-            (src.dims().split_last_chunk(), weights.dims().split_last_chunk())
-        else {
-            return Err(crate::Error::invalid(
-                Self::NAME,
-                format!("{src} and {weights} should each have two axes or more"),
-            ));
-        };
-        ensure!(
-            depth == weights_depth,
-            Self::NAME,
-            "{src} has {depth} columns but {weights} has {weights_depth} rows"
-        );
-        let batch = broadcast_dims(Self::NAME, src_batch, weights_batch)?;
-        let problem = Problem {
-            batch,
-            rows,
-            columns,
-            depth,
-            inner_product: false,
-            epilogue: Epilogue::default(),
-        };
-        Problem::describe(Self::NAME, [src, weights], &self.finish, problem)
+        let Matmul { src, weights, finish } = self;
+        Problem::new(Self::NAME, src, weights)?.describe(Self::NAME, [src, weights], finish)
     }
 }

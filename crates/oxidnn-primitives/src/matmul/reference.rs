@@ -4,8 +4,9 @@ use super::Problem;
 use crate::plan::{Args, Call, Choice, Decline};
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    let factors =
-        problem.left(&call.inputs[0].row_major()).zip(problem.right(&call.inputs[1].row_major()));
+    let factors = problem
+        .matrices(&call.inputs[0].row_major())
+        .zip(problem.matrices(&call.inputs[1].row_major()));
     let ((left, right), problem) = (factors.ok_or("the batch is too large")?, problem.clone());
     let kernel = move |mut args: Args<'_>| {
         let (src, weights, dst) =

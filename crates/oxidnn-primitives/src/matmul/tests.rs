@@ -142,6 +142,19 @@ fn gradients_match_the_reference() {
 }
 
 #[test]
+fn a_weight_gradient_may_lie_column_by_column() {
+    for weights in [plain(&[5, 19]), plain(&[1, 5, 19])] {
+        let forward = Matmul::new(&plain(&[2, 3, 5]), &weights);
+        let plan = forward.plan_forward(&testing::cpus()[0]).unwrap();
+        let by_columns = super::transposed(&super::transposed(&weights).row_major());
+        let gradient = plan.backward_weights(plan.dst_desc()).diff_weights(&by_columns);
+        assert_eq!(gradient.plan(&testing::cpus()[0]).unwrap().implementation(), "matmul");
+        Check::exact().against_reference(&gradient);
+        Check::within(1e-3).against_finite_differences(&forward, &gradient);
+    }
+}
+
+#[test]
 fn gradients_match_finite_differences() {
     let check = Check::within(1e-3);
     for (src, weights) in

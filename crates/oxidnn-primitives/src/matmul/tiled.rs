@@ -6,7 +6,7 @@ use crate::gemm::{
     TileRows,
 };
 use crate::gemm::{even_part, multiply_block, panel_width};
-use crate::memory::Dims;
+use crate::memory::AxisList;
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
 use crate::reorder::{Place, move_tile};
 use crate::{DataType, Isa, MemoryDesc};
@@ -32,7 +32,7 @@ struct Tiled {
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let (src, mut left) = problem.contiguous_left(&call.inputs[0])?;
     let given = &call.inputs[1];
-    let strided = problem.right(given).filter(|_| given.data_type() == DataType::F32);
+    let strided = problem.matrices(given).filter(|_| given.data_type() == DataType::F32);
     let packed = strided.is_none();
     let (weights, right) = match strided {
         Some(right) => (given.clone(), right),
@@ -92,19 +92,18 @@ fn packed_weights(
     weights: &MemoryDesc,
     width: usize,
 ) -> Result<(MemoryDesc, Matrices), Decline> {
-    let mut order = Dims::from_iter(0..weights.rank());
-    let batch_rank = if problem.inner_product { 0 } else { weights.rank() - 2 };
-    if !problem.inner_product {
-        order.swap(batch_rank, batch_rank + 1);
-    }
+    let batch_rank = weights.rank() - 2;
+    let mut order = AxisList::from_fn(weights.rank(), |axis| axis);
+    order.swap(batch_rank, batch_rank + 1);
     let desc = weights
-        .packed(&order, (order[batch_rank], width))
+        .packed(&order, (batch_rank + 1, width))
         .ok_or("the weights are too large to pack")?;
-    let mut batch_strides = Dims::from_elem(0, problem.batch.len() - batch_rank);
-    batch_strides
-        .extend((0..batch_rank).map(|axis| {
-            if desc.dims()[axis] > 1 { desc.axis_offset(axis, 1) as usize } else { 0 }
-        }));
+    let batch_strides = AxisList::from_fn(problem.batch.len(), |axis| {
+        match (axis + batch_rank).checked_sub(problem.batch.len()) {
+            Some(own) if desc.dims()[own] > 1 => desc.axis_offset(own, 1) as usize,
+            _ => 0,
+        }
+    });
     Ok((desc, Matrices { batch_strides, row_stride: width, column_stride: problem.depth * width }))
 }
 

@@ -1,13 +1,12 @@
 //! Dimensions, element type and layout.
 
+use super::lists::{AxisList, InnerBlocks};
 use crate::{DataType, Result, ensure};
-use smallvec::{SmallVec, smallvec};
-use std::cmp::Reverse;
-use std::{fmt, hash};
+use smallvec::SmallVec;
+use std::hash::{Hash, Hasher};
+use std::{fmt, mem};
 
 pub(crate) type Dims = SmallVec<[usize; 6]>;
-pub(super) type Strides = SmallVec<[isize; 6]>;
-type Blocks = SmallVec<[(usize, usize); 1]>;
 
 const NAME: &str = "memory descriptor";
 
@@ -32,13 +31,12 @@ pub enum Layout {
 /// of size 1 does not count.
 #[derive(Clone)]
 pub struct MemoryDesc {
-    pub(super) dims: Dims,
+    pub(super) dims: AxisList<usize>,
     pub(super) data_type: DataType,
     /// In elements, from one index to the next or, on a blocked axis, one block to the next.
     /// `None` stands for [`Layout::Any`].
-    pub(super) strides: Option<Strides>,
-    /// `(axis, size)` of each inner block, outermost first.
-    pub(super) blocks: Blocks,
+    pub(super) strides: Option<AxisList<isize>>,
+    pub(super) blocks: InnerBlocks,
     /// It is a kernel's own form of weights. A copy into it zeroes subnormal values.
     pub(super) packed: bool,
 }
@@ -64,7 +62,7 @@ impl MemoryDesc {
             dims: dims.into(),
             data_type,
             strides: None,
-            blocks: Blocks::new(),
+            blocks: InnerBlocks::default(),
             packed: false,
         };
         match layout {
@@ -97,9 +95,8 @@ impl MemoryDesc {
             "strides {strides:?} span too much memory for dimensions {dims:?}"
         );
         // The stride of a unit axis is unchecked, so it must not take part in any arithmetic.
-        let strides =
-            dims.iter().zip(strides).map(|(&size, &stride)| if size > 1 { stride } else { 1 });
-        Ok(MemoryDesc { strides: Some(strides.collect()), ..desc })
+        let stride = |axis: usize| if dims[axis] > 1 { strides[axis] } else { 1 };
+        Ok(MemoryDesc { strides: Some(AxisList::from_fn(dims.len(), stride)), ..desc })
     }
 
     /// Describes a dense tensor whose axes lie in `order`, outermost first, around inner `blocks`
@@ -117,8 +114,10 @@ impl MemoryDesc {
             NAME,
             "{order:?} is not an order of the axes of {dims:?}"
         );
-        let fits = blocks.len() <= 4
-            && blocks.iter().all(|&(axis, size)| axis < dims.len() && (1..=128).contains(&size));
+        let fits = blocks.len() <= InnerBlocks::MAX_COUNT
+            && blocks.iter().all(|&(axis, size)| {
+                axis < dims.len() && (1..=InnerBlocks::MAX_SIZE).contains(&size)
+            });
         ensure!(
             fits,
             NAME,
@@ -127,9 +126,9 @@ impl MemoryDesc {
         desc.blocks = blocks.iter().copied().filter(|&(_, size)| size > 1).collect();
         check_size(
             dims,
-            (0..dims.len()).map(|axis| desc.padded_dim(axis).max(desc.block_size(axis))),
+            (0..dims.len()).map(|axis| desc.outer_dim(axis).max(1) * desc.block_size(axis)),
         )?;
-        Ok(desc.dense_in_order(order))
+        Ok(desc.dense_in_order(order.iter().copied()))
     }
 
     /// The same weights in `f32`, with their axes in `order` around panels of `(axis, width)`.
@@ -146,10 +145,11 @@ impl MemoryDesc {
         self.packed && self.data_type == DataType::F32
     }
 
-    fn dense_in_order(mut self, order: &[usize]) -> Self {
-        let mut strides: Strides = smallvec![0; order.len()];
+    #[inline]
+    fn dense_in_order(mut self, order: impl DoubleEndedIterator<Item = usize>) -> Self {
+        let mut strides = AxisList::from_fn(self.rank(), |_| 0);
         let mut stride = self.block_elements();
-        for &axis in order.iter().rev() {
+        for axis in order.rev() {
             strides[axis] = stride as isize;
             stride *= self.outer_dim(axis).max(1);
         }
@@ -158,36 +158,34 @@ impl MemoryDesc {
     }
 
     /// The same tensor with its layout left to the plan.
+    #[inline]
     pub fn any(&self) -> Self {
         MemoryDesc {
             dims: self.dims.clone(),
             data_type: self.data_type,
             strides: None,
-            blocks: Blocks::new(),
+            blocks: InnerBlocks::default(),
             packed: false,
         }
     }
 
     /// The same tensor in [`Layout::RowMajor`].
     pub fn row_major(&self) -> Self {
-        self.in_order(&Dims::from_iter(0..self.rank()))
+        self.any().dense_in_order(0..self.rank())
     }
 
     /// The same tensor in [`Layout::ChannelsLast`].
     pub fn channels_last(&self) -> Self {
-        let mut order = Dims::from_iter(0..self.rank());
-        if self.rank() > 2 {
-            order[1..].rotate_left(1);
-        }
-        self.in_order(&order)
+        self.any().dense_in_order(channels_last_order(self.rank()))
     }
 
     /// The same tensor, dense and unblocked, with its axes in `order`, outermost first.
     pub(crate) fn in_order(&self, order: &[usize]) -> Self {
-        self.any().dense_in_order(order)
+        self.any().dense_in_order(order.iter().copied())
     }
 
     /// The same dimensions and layout with another element type.
+    #[inline]
     pub fn with_type(&self, data_type: DataType) -> Self {
         MemoryDesc { data_type, ..self.clone() }
     }
@@ -207,72 +205,97 @@ impl MemoryDesc {
     pub(crate) fn axis_order(&self) -> Dims {
         let Some(strides) = self.strides() else { return self.channels_last().axis_order() };
         // Unit and broadcast axes say nothing about the order, and keep their logical places.
-        let tells = |axis: &usize| self.dims[*axis] > 1 && strides[*axis] != 0;
-        let mut sorted: Dims = (0..self.rank()).filter(tells).collect();
-        sorted.sort_by_key(|&axis| Reverse(strides[axis].unsigned_abs()));
-        let mut sorted = sorted.into_iter();
-        (0..self.rank())
-            .filter_map(|axis| if tells(&axis) { sorted.next() } else { Some(axis) })
-            .collect()
+        let dims = self.dims();
+        let telling = || (0..dims.len()).filter(|&axis| dims[axis] > 1 && strides[axis] != 0);
+        let mut order = AxisList::from_fn(dims.len(), |axis| axis);
+        let order = &mut *order;
+        // An insertion sort, by falling stride, over the places of the other axes.
+        for place in telling() {
+            let mut axis = place;
+            for earlier in telling().take_while(|&earlier| earlier < place) {
+                let is_outer =
+                    strides[place].unsigned_abs() > strides[order[earlier]].unsigned_abs();
+                if is_outer {
+                    mem::swap(&mut order[earlier], &mut axis);
+                }
+            }
+            order[place] = axis;
+        }
+        Dims::from_slice(order)
     }
 
     /// The size of each axis.
+    #[inline]
     pub fn dims(&self) -> &[usize] {
         &self.dims
     }
 
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.dims.len()
     }
 
     /// The element type.
+    #[inline]
     pub fn data_type(&self) -> DataType {
         self.data_type
     }
 
     /// The number of logical elements.
+    #[inline]
     pub fn element_count(&self) -> usize {
         self.dims.iter().product()
     }
 
     /// Whether there is no element.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.dims.contains(&0)
+        self.element_count() == 0
     }
 
     /// Whether the layout is [`Layout::Any`].
+    #[inline]
     pub fn is_any(&self) -> bool {
         self.strides.is_none()
     }
 
     /// Whether the elements lie as in [`Layout::RowMajor`].
     pub fn is_row_major(&self) -> bool {
-        *self == self.row_major()
+        self.is_dense_in_order(0..self.rank())
     }
 
     /// Whether the elements lie as in [`Layout::ChannelsLast`]. With one channel or one position,
     /// they lie as in row-major order too.
     pub fn is_channels_last(&self) -> bool {
-        *self == self.channels_last()
+        self.is_dense_in_order(channels_last_order(self.rank()))
+    }
+
+    fn is_dense_in_order(&self, order: impl DoubleEndedIterator<Item = usize>) -> bool {
+        let Some(strides) = self.strides().filter(|_| !self.packed) else { return false };
+        let dims = self.dims();
+        let nest = |span: usize, axis: usize| {
+            (dims[axis] == 1 || strides[axis] == span as isize).then(|| span * dims[axis])
+        };
+        order.rev().try_fold(1, nest).is_some() || self.is_empty()
     }
 
     /// The stride of each axis in elements, unless the layout is blocked or [`Layout::Any`].
+    #[inline]
     pub fn strides(&self) -> Option<&[isize]> {
         self.strides.as_deref().filter(|_| self.blocks.is_empty())
     }
 
     /// The elements that a buffer must hold, with gaps and filler; 0 for [`Layout::Any`].
     pub fn span(&self) -> usize {
-        match &self.strides {
-            Some(_) if !self.is_empty() => {
-                self.steps()
-                    .map(|(count, stride)| (count - 1) * stride.unsigned_abs())
-                    .sum::<usize>()
-                    + self.block_elements()
-            }
-            _ => 0,
+        let Some(strides) = &self.strides else { return 0 };
+        let mut span = self.block_elements();
+        for (axis, (&size, stride)) in self.dims.iter().zip(strides.iter()).enumerate() {
+            let count = if self.blocks.is_empty() { size } else { self.outer_dim(axis) };
+            let Some(steps) = count.checked_sub(1) else { return 0 };
+            span += steps * stride.unsigned_abs();
         }
+        span
     }
 
     /// The bytes that a buffer must hold.
@@ -284,7 +307,7 @@ impl MemoryDesc {
     pub fn offset_of(&self, index: &[usize]) -> Option<usize> {
         let exists = !self.is_any()
             && index.len() == self.rank()
-            && index.iter().zip(&self.dims).all(|(at, size)| at < size);
+            && index.iter().zip(self.dims()).all(|(at, size)| at < size);
         let along_axes = index.iter().enumerate().map(|(axis, &at)| self.axis_offset(axis, at));
         exists.then(|| self.origin().wrapping_add_signed(along_axes.sum()))
     }
@@ -299,7 +322,7 @@ impl MemoryDesc {
     /// How far index `at` of `axis` lies from index 0.
     pub(crate) fn axis_offset(&self, axis: usize, mut at: usize) -> isize {
         let (mut offset, mut stride) = (0, 1);
-        for &(blocked_axis, size) in self.blocks.iter().rev() {
+        for (blocked_axis, size) in self.blocks.iter().rev() {
             if blocked_axis == axis {
                 offset += at % size * stride;
                 at /= size;
@@ -319,7 +342,8 @@ impl MemoryDesc {
         self.dims[axis].next_multiple_of(self.block_size(axis))
     }
 
-    fn outer_dim(&self, axis: usize) -> usize {
+    #[inline]
+    pub(super) fn outer_dim(&self, axis: usize) -> usize {
         if self.blocks.is_empty() {
             self.dims[axis]
         } else {
@@ -334,14 +358,19 @@ impl MemoryDesc {
     /// `(count, stride)` of each axis, with a stride of 0 wherever it is never used.
     fn steps(&self) -> impl Iterator<Item = (usize, isize)> {
         let empty = self.is_empty();
-        self.strides.iter().flatten().enumerate().map(move |(axis, &stride)| {
-            let count = self.outer_dim(axis);
-            (count, if count > 1 && !empty { stride } else { 0 })
-        })
+        self.strides.as_deref().unwrap_or_default().iter().enumerate().map(
+            move |(axis, &stride)| {
+                let count = self.outer_dim(axis);
+                (count, if count > 1 && !empty { stride } else { 0 })
+            },
+        )
     }
 
     /// Whether each axis steps over all that lie inside it, so that no two elements share a place.
     pub fn is_writable(&self) -> bool {
+        if self.is_any() || self.is_row_major() || self.is_channels_last() {
+            return true;
+        }
         let steps = self
             .steps()
             .filter(|step| step.0 > 1)
@@ -355,8 +384,19 @@ impl MemoryDesc {
     }
 }
 
+fn channels_last_order(rank: usize) -> impl DoubleEndedIterator<Item = usize> {
+    (0..rank).map(move |place| match place {
+        0 => 0,
+        _ if place == rank - 1 => 1,
+        _ => place + 1,
+    })
+}
+
 pub(super) fn is_permutation(axes: &[usize], rank: usize) -> bool {
-    axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis))
+    axes.len() == rank && {
+        let seen = axes.iter().fold(0u32, |seen, &axis| seen | 1 << axis.min(MemoryDesc::MAX_RANK));
+        seen == (1 << rank) - 1
+    }
 }
 
 /// Zero sizes count as 1, so that any product of some of the dimensions is within the limit too.
@@ -378,10 +418,14 @@ impl PartialEq for MemoryDesc {
 
 impl Eq for MemoryDesc {}
 
-impl hash::Hash for MemoryDesc {
-    fn hash<H: hash::Hasher>(&self, state: &mut H) {
-        (&self.dims, self.data_type, &self.blocks).hash(state);
-        self.steps().for_each(|(_, stride)| stride.hash(state));
+impl Hash for MemoryDesc {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        // Each write to a hasher is slow, and few keys differ in their layouts alone.
+        let layout = self
+            .steps()
+            .fold(self.data_type as isize, |mixed, (_, stride)| mixed.rotate_left(13) ^ stride);
+        usize::hash_slice(&self.dims, state);
+        layout.hash(state);
     }
 }
 

@@ -3,6 +3,7 @@
 mod buffer;
 mod data_type;
 mod desc;
+mod lists;
 mod owned;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ pub use buffer::{Buffer, BufferMut};
 pub use data_type::{DataType, Element};
 pub(crate) use desc::Dims;
 pub use desc::{Layout, MemoryDesc};
+pub(crate) use lists::AxisList;
 pub use owned::{AlignedBytes, Memory};
 pub(crate) use owned::{CACHE_LINE, LINE_VALUES};
 pub(crate) use views::broadcast_dims;

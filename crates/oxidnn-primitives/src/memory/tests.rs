@@ -10,11 +10,11 @@ fn offsets(desc: &MemoryDesc) -> Vec<usize> {
 fn blocks_split_and_join() {
     let whole = MemoryDesc::new(&[2, 20, 3], F32, Layout::ChannelBlocks(8)).unwrap();
     let (outer, blocks) = whole.split_blocks();
-    assert_eq!(outer.join_blocks(whole.dims(), blocks).unwrap(), whole);
-    assert!(outer.join_blocks(&[2, 16, 3], blocks).is_err());
+    assert_eq!(outer.join_blocks(whole.dims(), &blocks).unwrap(), whole);
+    assert!(outer.join_blocks(&[2, 16, 3], &blocks).is_err());
 
     let (last_two, offset) = outer.slice(1, 1, 2, 1).unwrap().unwrap();
-    let part = last_two.join_blocks(&[2, 12, 3], blocks).unwrap();
+    let part = last_two.join_blocks(&[2, 12, 3], &blocks).unwrap();
     assert_eq!(Some(offset + part.offset_of(&[1, 11, 2]).unwrap()), whole.offset_of(&[1, 19, 2]));
 }
 

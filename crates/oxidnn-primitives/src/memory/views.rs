@@ -3,9 +3,9 @@
 //! Each method checks its arguments against the dimensions, and gives `None` where they are valid
 //! but the layout cannot express the view. A row-major copy can express them all.
 
-use super::desc::{Dims, Strides, is_permutation};
+use super::desc::{Dims, is_permutation};
+use super::lists::AxisList;
 use crate::{Error, Layout, MemoryDesc, Result, ensure};
-use smallvec::smallvec;
 
 impl MemoryDesc {
     /// The view whose axis `i` is this one's axis `axes[i]`. Every layout can express it.
@@ -17,14 +17,14 @@ impl MemoryDesc {
         );
         let moved = |old| axes.iter().take_while(|&&axis| axis != old).count();
         Ok(MemoryDesc {
-            dims: axes.iter().map(|&axis| self.dims[axis]).collect(),
+            dims: AxisList::from_fn(axes.len(), |axis| self.dims[axes[axis]]),
             data_type: self.data_type,
             packed: self.packed,
             strides: self
                 .strides
                 .as_ref()
-                .map(|strides| axes.iter().map(|&axis| strides[axis]).collect()),
-            blocks: self.blocks.iter().map(|&(axis, size)| (moved(axis), size)).collect(),
+                .map(|strides| AxisList::from_fn(axes.len(), |axis| strides[axes[axis]])),
+            blocks: self.blocks.iter().map(|(axis, size)| (moved(axis), size)).collect(),
         })
     }
 
@@ -47,7 +47,7 @@ impl MemoryDesc {
 
         // From the inside out, each new axis is cut from a run of old axes that merge into one.
         let mut old_axes = self.dims.iter().zip(old_strides).filter(|axis| *axis.0 > 1).rev();
-        let mut strides: Strides = smallvec![1; dims.len()];
+        let mut strides = AxisList::from_fn(dims.len(), |_| 1);
         let (mut run, mut stride) = (1, 1);
         for (axis, &size) in dims.iter().enumerate().rev() {
             while run % size != 0 {
@@ -91,7 +91,7 @@ impl MemoryDesc {
         );
         let Some(strides) = self.strides() else { return Ok(None) };
 
-        let (mut dims, mut strides) = (self.dims.clone(), Strides::from(strides));
+        let (mut dims, mut strides) = (self.dims.clone(), AxisList::from(strides));
         dims[axis] = len;
         strides[axis] *= if len > 1 { step } else { 1 };
         let view = MemoryDesc::strided(&dims, self.data_type, &strides)?;
@@ -102,31 +102,34 @@ impl MemoryDesc {
 
     /// The view that repeats this tensor to fill `dims`, by NumPy's rules.
     pub fn broadcast_to(&self, dims: &[usize]) -> Result<Option<Self>> {
+        let own = self.dims();
+        let fills = |(&size, &full): (&usize, &usize)| size == 1 || size == full;
         ensure!(
-            broadcast(self.dims(), dims).is_some_and(|both| both[..] == *dims),
+            own.len() <= dims.len() && own.iter().rev().zip(dims.iter().rev()).all(fills),
             "broadcast",
             "{self} cannot fill {dims:?}"
         );
         let Some(old_strides) = self.strides() else {
             return Ok((dims == self.dims()).then(|| self.clone()));
         };
-        let mut strides: Strides = smallvec![0; dims.len() - self.rank()];
-        strides.extend(
-            self.dims
-                .iter()
-                .zip(old_strides)
-                .map(|(&size, &stride)| if size == 1 { 0 } else { stride }),
-        );
-        MemoryDesc::strided(dims, self.data_type, &strides).map(Some)
+        let any = MemoryDesc::new(dims, self.data_type, Layout::Any)?;
+        let stride = |axis: usize| match (axis + own.len()).checked_sub(dims.len()) {
+            _ if dims[axis] <= 1 => 1,
+            Some(old) if own[old] > 1 => old_strides[old],
+            _ => 0,
+        };
+        Ok(Some(MemoryDesc { strides: Some(AxisList::from_fn(dims.len(), stride)), ..any }))
     }
 
     /// The tensor whose elements are this one's inner blocks, with its strides still counted in
     /// elements, and the `(axis, size)` of those blocks, outermost first.
     #[doc(hidden)]
-    pub fn split_blocks(&self) -> (Self, &[(usize, usize)]) {
-        let count = |axis: usize| self.dims[axis].div_ceil(self.block_size(axis));
-        let dims = (0..self.rank()).map(count).collect();
-        (MemoryDesc { dims, strides: self.strides.clone(), ..self.any() }, &self.blocks)
+    pub fn split_blocks(&self) -> (Self, Vec<(usize, usize)>) {
+        let dims = AxisList::from_fn(self.rank(), |axis| self.outer_dim(axis));
+        (
+            MemoryDesc { dims, strides: self.strides.clone(), ..self.any() },
+            self.blocks.iter().collect(),
+        )
     }
 
     /// The inverse of [`MemoryDesc::split_blocks`]: the tensor of `dims` whose `blocks` lie as the
@@ -145,6 +148,9 @@ impl MemoryDesc {
 }
 
 fn broadcast(a: &[usize], b: &[usize]) -> Option<Dims> {
+    if a == b || b.is_empty() {
+        return Some(Dims::from_slice(a));
+    }
     let from_end =
         |dims: &[usize], back: usize| dims.len().checked_sub(back).map_or(1, |axis| dims[axis]);
     let combine = |back| match (from_end(a, back), from_end(b, back)) {

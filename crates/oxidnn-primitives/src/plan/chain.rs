@@ -1,19 +1,21 @@
 //! A primitive that is other primitives, run one after another on views of its arguments.
 
 use super::{Args, Call, Choice, Decline, Primitive};
-use crate::{Buffer, BufferMut, Cpu, DataType, MemoryDesc, Plan, Request, Result};
+use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Request, Result};
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
 /// Plans the steps of a chain, each with its fastest implementation or each with its reference.
 pub(crate) struct Chain<'a> {
     call: &'a Call,
+    /// How the last step leaves the call's output: dense, and in `f32`.
+    result: MemoryDesc,
     reference: bool,
 }
 
 impl<'a> Chain<'a> {
-    pub(crate) fn new(call: &'a Call, reference: bool) -> Self {
-        Chain { call, reference }
+    pub(crate) fn new(call: &'a Call, result: MemoryDesc, reference: bool) -> Self {
+        Chain { call, result, reference }
     }
 
     /// The last step delivers the result, and so adds it if that is asked.
@@ -29,14 +31,11 @@ impl<'a> Chain<'a> {
 
     /// Only if the caller's buffer is what [`Chain::choice`] asks for does the request reach the kernel.
     fn adds(&self) -> bool {
-        let given = &self.call.outputs[0];
-        self.call.requests[0] == Request::Add
-            && given.is_row_major()
-            && given.data_type() == DataType::F32
+        self.call.requests[0] == Request::Add && self.call.outputs[0] == self.result
     }
 
     /// `first` reads the call's inputs, which lie as `inputs` says, in `order`. `second` reads the
-    /// result of `first`. All is `f32`, and the last result is the call's output in row-major order.
+    /// result of `first`. All is `f32`.
     pub(crate) fn choice(
         &self,
         inputs: Vec<MemoryDesc>,
@@ -61,7 +60,7 @@ impl<'a> Chain<'a> {
         let choice = Choice::new(
             move |mut args: Args<'_>| *args.outcome = run(&mut args),
             inputs,
-            vec![self.call.outputs[0].row_major().f32()],
+            vec![self.result.clone()],
         );
         let choice = choice.shared_scratch(between + own_scratch.div_ceil(size_of::<f32>()));
         Ok(if self.adds() { choice.honours_request(0) } else { choice })

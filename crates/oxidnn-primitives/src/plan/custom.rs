@@ -1,6 +1,6 @@
 //! Plans around a caller's own kernel.
 
-use super::execute::Program;
+use super::execute::Executable;
 use super::implementation::{Args, Call, Choice, MAX_OUTPUTS, Signature};
 use super::verbose;
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Request, Result, ensure};
@@ -57,9 +57,8 @@ impl Plan {
             inputs,
             outputs,
         );
-        Ok(Plan {
-            descriptor: (),
-            program: Arc::new(Program::new(call, choice, "plain", 0, problem)?),
-        })
+        let mut executable = Executable::new(call, choice, "plain", 0)?;
+        executable.problem = problem;
+        Ok(Plan { descriptor: (), executable: Arc::new(executable) })
     }
 }

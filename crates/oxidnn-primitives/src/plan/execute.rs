@@ -1,11 +1,11 @@
 //! Executing a plan: check the buffers, stage the inputs, run the kernel, deliver the outputs.
 
-use super::implementation::{Args, Call, Choice, Kernel, MAX_OUTPUTS};
-use super::staging::{Inputs, Route, Side, settle};
+use super::implementation::{Args, Call, Choice, Kernel, MAX_OUTPUTS, Requests, Roles};
+use super::staging::{Arguments, Inputs, Route};
 use super::verbose;
 use crate::cpu::Workers;
 use crate::memory::CACHE_LINE;
-use crate::{AlignedBytes, Buffer, BufferMut, Cpu, Error, Isa, Request, Result, ensure};
+use crate::{AlignedBytes, Buffer, BufferMut, Cpu, Error, Isa, Primitive, Request, Result, ensure};
 use std::cell::Cell;
 use std::time::Instant;
 
@@ -14,75 +14,99 @@ thread_local! {
 }
 
 /// A kernel with all that surrounds it, whatever its primitive.
-pub(super) struct Program {
+pub(super) struct Executable {
     pub(super) operation: &'static str,
     pub(super) implementation: &'static str,
     /// The implementation's place in its list.
     pub(super) position: usize,
     pub(super) flops: u64,
-    pub(super) requests: Vec<Request>,
-    pub(super) inputs: Side,
-    pub(super) outputs: Side,
-    input_roles: Vec<&'static str>,
-    output_roles: Vec<&'static str>,
+    pub(super) requests: Requests,
+    pub(super) inputs: Arguments,
+    pub(super) outputs: Arguments,
+    pub(super) roles: Roles,
     isa: Isa,
     threads: usize,
     kernel: Box<dyn Kernel>,
     /// The caller's requests, with `Write` for each that staging carries out.
-    kernel_requests: Vec<Request>,
+    kernel_requests: Requests,
     /// The bytes for staged inputs, staged outputs, the kernel and its threads.
     scratch_parts: [usize; 4],
     /// The descriptor as text, kept only for the log.
-    problem: Option<String>,
+    pub(super) problem: Option<String>,
 }
 
-impl Program {
+impl Executable {
+    /// Asks the implementations from number `first` on, and takes the first that accepts.
+    pub(super) fn choose<P: Primitive>(
+        descriptor: &P,
+        problem: &P::Problem,
+        call: Call,
+        first: usize,
+    ) -> Result<Self> {
+        let (is_empty, mut reason) =
+            (call.has_empty_argument(), "there is no further implementation");
+        for (position, implementation) in P::IMPLEMENTATIONS.iter().enumerate().skip(first) {
+            let name = implementation.name;
+            // Fast kernels may assume that no dimension is zero.
+            let answer = match is_empty && position + 1 < P::IMPLEMENTATIONS.len() {
+                true => Err("an argument is empty"),
+                false => (implementation.plan)(problem, &call),
+            };
+            reason = match answer {
+                Ok(choice) => {
+                    let mut executable = Executable::new(call, choice, name, position)?;
+                    executable.problem = verbose::enabled().then(|| format!("{descriptor:?}"));
+                    return Ok(executable);
+                }
+                Err(reason) => reason,
+            };
+            verbose::log(format_args!("declined\t{}\t{name}\t{reason}\t{descriptor:?}", P::NAME));
+        }
+        Err(Error::unsupported(P::NAME, format!("{reason}, in {descriptor:?}")))
+    }
+
+    /// Routes each of the call's arguments to the kernel, directly or through scratch memory.
     pub(super) fn new(
         call: Call,
         choice: Choice,
         implementation: &'static str,
         position: usize,
-        problem: Option<String>,
     ) -> Result<Self> {
-        assert_eq!(
-            (choice.inputs.len(), choice.outputs.len()),
-            (call.inputs.len(), call.outputs.len())
-        );
-        let (mut inputs, mut outputs, mut kernel_requests) =
-            (Side::default(), Side::default(), Vec::new());
+        let Call { operation, roles, flops, isa, threads, requests, .. } = call;
+        let mut inputs = Arguments::settled(call.inputs, &choice.inputs);
+        let mut outputs = Arguments::settled(call.outputs, &choice.outputs);
+        let mut kernel_requests = Requests::new();
 
         for (index, wanted) in choice.outputs.iter().enumerate() {
-            let (given, request) = (settle(&call.outputs[index], wanted), call.requests[index]);
+            let (fits, request) = (outputs.descs[index] == *wanted, requests[index]);
             let honoured = choice.honours[index]
                 && match request {
                     Request::Null => true,
-                    Request::InPlace(source) => given == *wanted && given == choice.inputs[source],
-                    _ => given == *wanted,
+                    Request::InPlace(source) => fits && *wanted == choice.inputs[source],
+                    _ => fits,
                 };
             kernel_requests.push(if honoured { request } else { Request::Write });
-            if honoured
-                || (given == *wanted && matches!(request, Request::Write | Request::InPlace(_)))
-            {
-                outputs.push_direct(given, request != Request::Null);
+            if honoured || (fits && matches!(request, Request::Write | Request::InPlace(_))) {
+                outputs.push_direct(request != Request::Null);
             } else {
-                outputs.push_staged_output(given, wanted, request);
+                outputs.push_staged_output(wanted, request);
             }
         }
         for (index, wanted) in choice.inputs.iter().enumerate() {
-            let given = settle(&call.inputs[index], wanted);
-            if kernel_requests.contains(&Request::InPlace(index)) {
-                inputs.push_direct(given, false);
-            } else if given == *wanted && !call.requests.contains(&Request::InPlace(index)) {
-                inputs.push_direct(given, true);
+            let replaced = Request::InPlace(index);
+            if kernel_requests.contains(&replaced) {
+                inputs.push_direct(false);
+            } else if inputs.descs[index] == *wanted && !requests.contains(&replaced) {
+                inputs.push_direct(true);
             } else {
-                inputs.push_staged_input(given, wanted);
+                inputs.push_staged_input(wanted);
             }
         }
 
         let in_lines = |values: usize| {
             values.div_ceil(CACHE_LINE / size_of::<f32>()).saturating_mul(CACHE_LINE)
         };
-        let thread_scratch = in_lines(choice.thread_scratch).saturating_mul(call.threads);
+        let thread_scratch = in_lines(choice.thread_scratch).saturating_mul(threads);
         let scratch_parts = [
             inputs.scratch_size,
             outputs.scratch_size,
@@ -93,8 +117,7 @@ impl Program {
         if isize::try_from(bytes).is_err() {
             return Err(Error::OutOfMemory { bytes });
         }
-        let Call { operation, input_roles, output_roles, flops, isa, threads, requests, .. } = call;
-        Ok(Program {
+        Ok(Executable {
             operation,
             implementation,
             position,
@@ -102,14 +125,13 @@ impl Program {
             requests,
             inputs,
             outputs,
-            input_roles,
-            output_roles,
+            roles,
             isa,
             threads,
             kernel: choice.kernel,
             kernel_requests,
             scratch_parts,
-            problem,
+            problem: None,
         })
     }
 
@@ -171,7 +193,7 @@ impl Program {
 
     fn check(&self, inputs: &[Buffer<'_>], outputs: &[BufferMut<'_>]) -> Result<()> {
         let (operation, input_roles, output_roles) =
-            (self.operation, &self.input_roles, &self.output_roles);
+            (self.operation, &self.roles.inputs, &self.roles.outputs);
         ensure!(
             inputs.len() == input_roles.len(),
             operation,

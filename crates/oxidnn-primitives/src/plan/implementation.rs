@@ -8,9 +8,10 @@
 
 use super::staging::Inputs;
 use crate::cpu::Workers;
-use crate::{Cpu, Isa, MemoryDesc, Request, Result, ensure};
+use crate::{Cpu, Error, Isa, MemoryDesc, Request, Result, ensure};
 use bytemuck::Pod;
-use std::mem;
+use smallvec::SmallVec;
+use std::{iter, mem};
 
 /// No primitive has more outputs.
 pub(super) const MAX_OUTPUTS: usize = 6;
@@ -28,41 +29,76 @@ pub trait Describe {
     fn describe(&self) -> Result<(Self::Problem, Signature)>;
 }
 
+/// What errors call each argument.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Roles {
+    pub(super) inputs: SmallVec<[&'static str; 4]>,
+    pub(super) outputs: SmallVec<[&'static str; 2]>,
+}
+
+/// One for each output.
+pub(super) type Requests = SmallVec<[Request; 2]>;
+
 /// A primitive's arguments by role, in order, as the caller described them.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Signature {
-    pub(super) inputs: Vec<(&'static str, MemoryDesc)>,
-    pub(super) outputs: Vec<(&'static str, MemoryDesc)>,
+    pub(super) inputs: Vec<MemoryDesc>,
+    pub(super) outputs: Vec<MemoryDesc>,
+    roles: Roles,
     flops: u64,
 }
 
+impl Default for Signature {
+    #[inline]
+    fn default() -> Self {
+        // The plan keeps these lists, and most have no need to grow.
+        let (inputs, outputs) = (Vec::with_capacity(4), Vec::with_capacity(1));
+        Signature { inputs, outputs, roles: Roles::default(), flops: 0 }
+    }
+}
+
 impl Signature {
+    #[inline]
     pub(crate) fn input(mut self, role: &'static str, desc: &MemoryDesc) -> Self {
-        self.inputs.push((role, desc.clone()));
+        self.inputs.push(desc.clone());
+        self.roles.inputs.push(role);
         self
     }
 
+    #[inline]
     pub(crate) fn output(mut self, role: &'static str, desc: &MemoryDesc) -> Self {
-        self.outputs.push((role, desc.clone()));
+        self.outputs.push(desc.clone());
+        self.roles.outputs.push(role);
         self
     }
 
     pub(crate) fn input_desc(&self, index: usize) -> &MemoryDesc {
-        &self.inputs[index].1
+        &self.inputs[index]
     }
 
     pub(crate) fn output_desc(&self, index: usize) -> &MemoryDesc {
-        &self.outputs[index].1
+        &self.outputs[index]
     }
 
-    pub(crate) fn flops(self, flops: u64) -> Self {
-        Signature { flops, ..self }
+    #[inline]
+    pub(crate) fn flops(mut self, flops: u64) -> Self {
+        self.flops = flops;
+        self
     }
 
     /// The roles of the inputs, and those of the outputs.
     #[cfg(test)]
     pub(crate) fn roles(&self) -> [Vec<&'static str>; 2] {
-        [&self.inputs, &self.outputs].map(|side| side.iter().map(|entry| entry.0).collect())
+        [self.roles.inputs.to_vec(), self.roles.outputs.to_vec()]
+    }
+
+    /// The first argument that `is_wrong` finds fault with.
+    fn find(&self, is_wrong: impl Fn(&str, &MemoryDesc) -> bool) -> Option<(&str, &MemoryDesc)> {
+        let among = |roles: &[&'static str], descs| {
+            iter::zip(roles.iter().copied(), descs).find(|&(role, desc)| is_wrong(role, desc))
+        };
+        among(&self.roles.inputs, &self.inputs)
+            .or_else(|| among(&self.roles.outputs, &self.outputs))
     }
 
     /// Refuses the argument in `role` unless it has these dimensions.
@@ -72,24 +108,18 @@ impl Signature {
         role: &str,
         dims: &[usize],
     ) -> Result<Self> {
-        for (_, desc) in self.inputs.iter().chain(&self.outputs).filter(|entry| entry.0 == role) {
-            ensure!(
-                desc.dims() == dims,
-                operation,
-                "{role} is {desc}, but should have the dimensions {dims:?}"
-            );
+        if let Some((_, desc)) = self.find(|own, desc| own == role && desc.dims() != dims) {
+            let reason = format!("{role} is {desc}, but should have the dimensions {dims:?}");
+            return Err(Error::invalid(operation, reason));
         }
         Ok(self)
     }
 
     /// Refuses arguments whose types `f32` arithmetic does not serve.
     pub(crate) fn floats_only(self, operation: &'static str) -> Result<Self> {
-        for (role, desc) in self.inputs.iter().chain(&self.outputs) {
-            ensure!(
-                desc.data_type().computes_in_f32(),
-                operation,
-                "{role} is {desc}, but should be f32, f16 or bf16"
-            );
+        if let Some((role, desc)) = self.find(|_, desc| !desc.data_type().computes_in_f32()) {
+            let reason = format!("{role} is {desc}, but should be f32, f16 or bf16");
+            return Err(Error::invalid(operation, reason));
         }
         Ok(self)
     }
@@ -110,11 +140,10 @@ pub struct Implementation<Problem> {
 }
 
 /// What an implementation is asked to plan for. Layouts may be `any`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Call {
     pub(super) operation: &'static str,
-    pub(super) input_roles: Vec<&'static str>,
-    pub(super) output_roles: Vec<&'static str>,
+    pub(super) roles: Roles,
     pub(super) flops: u64,
     pub(super) cpu: Cpu,
     pub(crate) isa: Isa,
@@ -122,8 +151,7 @@ pub struct Call {
     pub(crate) threads: usize,
     pub(crate) inputs: Vec<MemoryDesc>,
     pub(crate) outputs: Vec<MemoryDesc>,
-    /// One for each output.
-    pub(crate) requests: Vec<Request>,
+    pub(crate) requests: Requests,
 }
 
 impl Call {
@@ -133,8 +161,7 @@ impl Call {
         signature: Signature,
         requests: &[Request],
     ) -> Result<Self> {
-        let (input_roles, mut inputs): (Vec<_>, Vec<_>) = signature.inputs.into_iter().unzip();
-        let (output_roles, mut outputs): (Vec<_>, Vec<_>) = signature.outputs.into_iter().unzip();
+        let Signature { mut inputs, mut outputs, roles, flops } = signature;
         ensure!(
             requests.len() <= outputs.len(),
             operation,
@@ -142,10 +169,12 @@ impl Call {
             requests.len(),
             outputs.len()
         );
-        let mut requests = requests.to_vec();
-        requests.resize(outputs.len(), Request::Write);
+        let mut requests = Requests::from_slice(requests);
+        while requests.len() < outputs.len() {
+            requests.push(Request::Write);
+        }
 
-        for (index, (output, role)) in outputs.iter_mut().zip(&output_roles).enumerate() {
+        for (index, (output, role)) in outputs.iter_mut().zip(&roles.outputs).enumerate() {
             if let request @ Request::InPlace(source) = requests[index] {
                 let usable = source < inputs.len() && !requests[..index].contains(&request);
                 ensure!(
@@ -170,19 +199,8 @@ impl Call {
             }
             ensure!(output.is_writable(), operation, "elements of {role} {output} overlap");
         }
-        let (isa, threads, flops) = (cpu.isa(), cpu.threads(), signature.flops);
-        Ok(Call {
-            operation,
-            input_roles,
-            output_roles,
-            flops,
-            cpu: cpu.clone(),
-            isa,
-            threads,
-            inputs,
-            outputs,
-            requests,
-        })
+        let (cpu, isa, threads) = (cpu.clone(), cpu.isa(), cpu.threads());
+        Ok(Call { operation, roles, flops, cpu, isa, threads, inputs, outputs, requests })
     }
 
     pub(super) fn has_empty_argument(&self) -> bool {
@@ -193,8 +211,8 @@ impl Call {
 /// An implementation's answer when it accepts.
 pub struct Choice {
     pub(super) kernel: Box<dyn Kernel>,
-    pub(super) inputs: Vec<MemoryDesc>,
-    pub(super) outputs: Vec<MemoryDesc>,
+    pub(crate) inputs: Vec<MemoryDesc>,
+    pub(crate) outputs: Vec<MemoryDesc>,
     pub(super) shared_scratch: usize,
     pub(super) thread_scratch: usize,
     pub(super) honours: [bool; MAX_OUTPUTS],

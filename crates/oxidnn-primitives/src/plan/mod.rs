@@ -5,6 +5,7 @@ mod custom;
 mod execute;
 mod implementation;
 mod methods;
+mod select;
 mod staging;
 mod verbose;
 
@@ -15,8 +16,9 @@ pub(crate) use implementation::{
 pub(crate) use methods::{backward_methods, forward_methods};
 pub(crate) use staging::Inputs;
 
-use crate::{Buffer, BufferMut, Cpu, Error, MemoryDesc, Result, ensure};
-use execute::Program;
+use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Result, ensure};
+use execute::Executable;
+use smallvec::SmallVec;
 use std::{fmt, hash::Hash, sync::Arc};
 
 /// What to do with an output.
@@ -39,7 +41,7 @@ pub trait Primitive: Describe + Clone + fmt::Debug + Eq + Hash + Send + Sync + '
     /// Validates the descriptor and gives its outputs' descriptors, with layouts left open
     /// unless the descriptor sets them.
     fn infer(&self) -> Result<Vec<MemoryDesc>> {
-        Ok(self.describe()?.1.outputs.into_iter().map(|(_, desc)| desc).collect())
+        Ok(self.describe()?.1.outputs)
     }
 }
 
@@ -52,14 +54,14 @@ impl<P: Describe + Clone + fmt::Debug + Eq + Hash + Send + Sync + 'static> Primi
 #[derive(Clone)]
 pub struct Plan<P = ()> {
     descriptor: P,
-    program: Arc<Program>,
+    executable: Arc<Executable>,
 }
 
 impl<P: Primitive> Plan<P> {
     /// Plans `descriptor` with the first implementation that accepts it. There is one request for
     /// each output; outputs past the end of `requests` are written.
     pub fn new(descriptor: &P, cpu: &Cpu, requests: &[Request]) -> Result<Self> {
-        Self::from_position(descriptor, cpu, requests, &[], 0)
+        Self::from_position(descriptor, cpu, requests, 0)
     }
 
     /// The same problem with the next implementation that accepts it. The last is the reference.
@@ -67,9 +69,8 @@ impl<P: Primitive> Plan<P> {
         Self::from_position(
             &self.descriptor,
             cpu,
-            &self.program.requests,
-            &[],
-            self.program.position + 1,
+            &self.executable.requests,
+            self.executable.position + 1,
         )
     }
 
@@ -80,57 +81,19 @@ impl<P: Primitive> Plan<P> {
 
     /// The same plan without its kind, for code that holds plans of many kinds.
     pub fn erase(self) -> Plan {
-        Plan { descriptor: (), program: self.program }
+        Plan { descriptor: (), executable: self.executable }
     }
 
     fn from_position(
         descriptor: &P,
         cpu: &Cpu,
         requests: &[Request],
-        layouts: &[MemoryDesc],
         first: usize,
     ) -> Result<Self> {
-        let (problem, mut signature) = descriptor.describe()?;
-        for ((role, output), layout) in signature.outputs.iter_mut().zip(layouts) {
-            ensure!(
-                layout.any() == output.any(),
-                P::NAME,
-                "{role} is {layout}, but should be {}",
-                output.any()
-            );
-            if !layout.is_any() {
-                *output = layout.clone();
-            }
-        }
-
+        let (problem, signature) = descriptor.describe()?;
         let call = Call::new(P::NAME, cpu, signature, requests)?;
-        let mut reasons = Vec::new();
-        for (position, implementation) in P::IMPLEMENTATIONS.iter().enumerate().skip(first) {
-            // Fast kernels may assume that no dimension is zero.
-            let answer = match call.has_empty_argument() && position + 1 < P::IMPLEMENTATIONS.len()
-            {
-                true => Err("an argument is empty"),
-                false => (implementation.plan)(&problem, &call),
-            };
-            match answer {
-                Ok(choice) => {
-                    let problem = verbose::enabled().then(|| format!("{descriptor:?}"));
-                    let program =
-                        Program::new(call, choice, implementation.name, position, problem)?;
-                    return Ok(Plan { descriptor: descriptor.clone(), program: Arc::new(program) });
-                }
-                Err(reason) => {
-                    verbose::log(format_args!(
-                        "declined\t{}\t{}\t{reason}\t{descriptor:?}",
-                        P::NAME,
-                        implementation.name
-                    ));
-                    reasons.push(reason);
-                }
-            }
-        }
-        let reason = reasons.last().copied().unwrap_or("there is no further implementation");
-        Err(Error::unsupported(P::NAME, format!("{reason}, in {descriptor:?}")))
+        let executable = Arc::new(Executable::choose(descriptor, &problem, call, first)?);
+        Ok(Plan { descriptor: descriptor.clone(), executable })
     }
 }
 
@@ -138,30 +101,64 @@ impl Plan {
     /// Like [`Plan::new`], for code that treats all primitives alike: each of `outputs` that has a
     /// layout sets that of the output in its position.
     #[doc(hidden)]
-    pub fn with_outputs(
-        descriptor: &impl Primitive,
+    pub fn with_outputs<P: Primitive>(
+        descriptor: &P,
         cpu: &Cpu,
         requests: &[Request],
         outputs: &[MemoryDesc],
     ) -> Result<Plan> {
-        Plan::from_position(descriptor, cpu, requests, outputs, 0).map(Plan::erase)
+        Plan::checking_outputs(descriptor, cpu, requests, |own| {
+            for (own, given) in own.iter_mut().zip(outputs) {
+                ensure!(
+                    given.any() == own.any(),
+                    P::NAME,
+                    "an output is {given}, but should be {}",
+                    own.any()
+                );
+                if !given.is_any() {
+                    *own = given.clone();
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Does the work of [`Primitive::infer`] and [`Plan::new`] in one pass. Between the two, `check`
+    /// may refuse the outputs or set their layouts. It must keep their dimensions and types.
+    #[doc(hidden)]
+    pub fn checking_outputs<P: Primitive>(
+        descriptor: &P,
+        cpu: &Cpu,
+        requests: &[Request],
+        check: impl FnOnce(&mut [MemoryDesc]) -> Result<()>,
+    ) -> Result<Plan> {
+        let (problem, mut signature) = descriptor.describe()?;
+        let inferred: SmallVec<[_; 2]> = signature.outputs.iter().map(MemoryDesc::any).collect();
+        check(&mut signature.outputs)?;
+        // Kernels rely on what `describe` checked.
+        assert!(
+            signature.outputs.iter().zip(&inferred).all(|(own, inferred)| own.any() == *inferred)
+        );
+        let call = Call::new(P::NAME, cpu, signature, requests)?;
+        let executable = Arc::new(Executable::choose(descriptor, &problem, call, 0)?);
+        Ok(Plan { descriptor: (), executable })
     }
 }
 
 impl<P> Plan<P> {
     /// The implementation's name. That of the plain loops is `reference`.
     pub fn implementation(&self) -> &'static str {
-        self.program.implementation
+        self.executable.implementation
     }
 
     /// The inputs in the order that [`Plan::run`] takes them, with their layouts settled.
     pub fn input_descs(&self) -> &[MemoryDesc] {
-        &self.program.inputs.descs
+        &self.executable.inputs.descs
     }
 
     /// The outputs in the order that [`Plan::run`] takes them, with their layouts settled.
     pub fn output_descs(&self) -> &[MemoryDesc] {
-        &self.program.outputs.descs
+        &self.executable.outputs.descs
     }
 
     /// The first input, with its layout settled.
@@ -176,12 +173,12 @@ impl<P> Plan<P> {
 
     /// The bytes of temporary memory that one execution needs.
     pub fn scratch_size(&self) -> usize {
-        self.program.scratch_size()
+        self.executable.scratch_size()
     }
 
     /// The multiplications and additions of the direct algorithm, or 0 if memory bounds the work.
     pub fn flops(&self) -> u64 {
-        self.program.flops
+        self.executable.flops
     }
 
     /// Executes the plan, after checking each buffer's type and length.
@@ -195,7 +192,7 @@ impl<P> Plan<P> {
         outputs: &mut [BufferMut<'_>],
         scratch: Option<&mut [u8]>,
     ) -> Result<()> {
-        self.program.run(cpu, inputs, outputs, scratch)
+        self.executable.run(cpu, inputs, outputs, scratch)
     }
 }
 
@@ -204,7 +201,7 @@ impl<P> fmt::Debug for Plan<P> {
         write!(
             f,
             "{} {} {:?} -> {:?}",
-            self.program.operation,
+            self.executable.operation,
             self.implementation(),
             self.input_descs(),
             self.output_descs()

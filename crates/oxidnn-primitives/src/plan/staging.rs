@@ -4,6 +4,7 @@ use crate::memory::CACHE_LINE;
 use crate::reorder::{Conversion, StridedCopy};
 use crate::{Buffer, MemoryDesc, Request};
 use bytemuck::Pod;
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// Where a kernel finds one argument.
@@ -11,52 +12,52 @@ pub(super) enum Route {
     /// In the caller's buffer, which is cut to this many bytes.
     Direct(usize),
     /// In this range of its side's scratch, with a copy before or after unless it is unwanted.
-    Staged(Range<usize>, Option<StridedCopy>),
+    Staged(Range<usize>, Option<Box<StridedCopy>>),
 }
 
 /// The inputs or the outputs of a plan.
-#[derive(Default)]
-pub(super) struct Side {
+pub(super) struct Arguments {
     /// What the caller passes.
     pub(super) descs: Vec<MemoryDesc>,
-    pub(super) routes: Vec<Route>,
+    pub(super) routes: SmallVec<[Route; 4]>,
     pub(super) scratch_size: usize,
 }
 
-/// The caller's descriptor, with the kernel's layout if the caller left that open.
-pub(super) fn settle(given: &MemoryDesc, wanted: &MemoryDesc) -> MemoryDesc {
-    if given.is_any() { wanted.with_type(given.data_type()) } else { given.clone() }
-}
-
-impl Side {
-    pub(super) fn push_direct(&mut self, given: MemoryDesc, used: bool) {
-        self.routes.push(Route::Direct(if used { given.size_in_bytes() } else { 0 }));
-        self.descs.push(given);
+impl Arguments {
+    /// Arguments without routes yet. Each layout that the caller left open becomes the kernel's.
+    pub(super) fn settled(mut descs: Vec<MemoryDesc>, wanted: &[MemoryDesc]) -> Self {
+        assert_eq!(descs.len(), wanted.len());
+        for (given, wanted) in descs.iter_mut().zip(wanted).filter(|pair| pair.0.is_any()) {
+            *given = wanted.with_type(given.data_type());
+        }
+        Arguments { descs, routes: SmallVec::new(), scratch_size: 0 }
     }
 
-    pub(super) fn push_staged_input(&mut self, given: MemoryDesc, wanted: &MemoryDesc) {
-        let copy = StridedCopy::new(&given, wanted, Conversion::Nearest, false);
-        self.push_staged(given, wanted, Some(copy));
+    /// The argument whose route comes next.
+    fn given(&self) -> &MemoryDesc {
+        &self.descs[self.routes.len()]
     }
 
-    pub(super) fn push_staged_output(
-        &mut self,
-        given: MemoryDesc,
-        wanted: &MemoryDesc,
-        request: Request,
-    ) {
+    pub(super) fn push_direct(&mut self, used: bool) {
+        self.routes.push(Route::Direct(if used { self.given().size_in_bytes() } else { 0 }));
+    }
+
+    pub(super) fn push_staged_input(&mut self, wanted: &MemoryDesc) {
+        let copy = StridedCopy::new(self.given(), wanted, Conversion::Nearest, false);
+        self.push_staged(wanted, Some(copy));
+    }
+
+    pub(super) fn push_staged_output(&mut self, wanted: &MemoryDesc, request: Request) {
         let copy = (request != Request::Null).then(|| {
-            StridedCopy::new(wanted, &given, Conversion::Nearest, request == Request::Add)
+            StridedCopy::new(wanted, self.given(), Conversion::Nearest, request == Request::Add)
         });
-        self.push_staged(given, wanted, copy);
+        self.push_staged(wanted, copy);
     }
 
-    fn push_staged(&mut self, given: MemoryDesc, wanted: &MemoryDesc, copy: Option<StridedCopy>) {
-        let start = self.scratch_size;
-        self.scratch_size =
-            start.saturating_add(wanted.size_in_bytes().next_multiple_of(CACHE_LINE));
-        self.routes.push(Route::Staged(start..start.saturating_add(wanted.size_in_bytes()), copy));
-        self.descs.push(given);
+    fn push_staged(&mut self, wanted: &MemoryDesc, copy: Option<StridedCopy>) {
+        let (start, size) = (self.scratch_size, wanted.size_in_bytes());
+        self.scratch_size = start.saturating_add(size.next_multiple_of(CACHE_LINE));
+        self.routes.push(Route::Staged(start..start.saturating_add(size), copy.map(Box::new)));
     }
 }
 

@@ -93,6 +93,7 @@ impl Axis {
     }
 
     /// The window of output `at`.
+    #[inline]
     pub(super) fn span(&self, at: usize) -> Span {
         let Some(WindowAxis { kernel, stride, dilation, pad_begin, pad_end }) = self.sliding else {
             let (at, input, output) = (at as u128, self.input as u128, self.output as u128);
@@ -102,6 +103,9 @@ impl Axis {
         };
         // Both count from the start of the padding.
         let (start, end) = (at * stride, pad_begin + self.input);
+        if start >= pad_begin && start + (kernel - 1) * dilation < end {
+            return Span { taps: 0..kernel, first: start - pad_begin, dilation, padded: kernel };
+        }
         let taps_before = |limit: usize| limit.saturating_sub(start).div_ceil(dilation).min(kernel);
         let taps = taps_before(pad_begin)..taps_before(end);
         let first = (start + taps.start * dilation).saturating_sub(pad_begin);

@@ -202,6 +202,14 @@ impl StridedCopy {
             Region { src: src.origin() as isize, dst: dst.origin() as isize, ..Region::default() };
         let mut regions = if dst.is_empty() { vec![] } else { vec![whole] };
         for axis in 0..dst.rank() {
+            if src.block_size(axis) == 1 && dst.block_size(axis) == 1 {
+                let count = dst.dims()[axis];
+                let (src, dst) = (src.axis_offset(axis, 1), dst.axis_offset(axis, 1));
+                for region in regions.iter_mut().filter(|_| count > 1) {
+                    region.loops.push(Loop { count, src, dst });
+                }
+                continue;
+            }
             let parts = split_axis(src, dst, axis);
             regions = regions
                 .iter()
@@ -212,7 +220,7 @@ impl StridedCopy {
         let (from, to) = (src.data_type(), dst.data_type());
         let (src_size, dst_size) = (src.size_in_bytes(), dst.size_in_bytes());
         let mut copy = StridedCopy {
-            pieces: Vec::new(),
+            pieces: Vec::with_capacity(regions.len()),
             tasks: 0,
             from,
             to,

@@ -78,9 +78,11 @@ impl Taps {
         let mut taps = Self::with_counts(input, output, period, |at| {
             sources(at).take(MAX_WINDOW + 1).count()
         })?;
-        for (tap, (index, value)) in taps.taps.iter_mut().zip((0..output).flat_map(sources)) {
-            assert!(index < input);
-            *tap = Tap { index: index as u32, value };
+        for (at, &start) in taps.starts[..output].iter().enumerate() {
+            for (tap, (index, value)) in taps.taps[start as usize..].iter_mut().zip(sources(at)) {
+                assert!(index < input);
+                *tap = Tap { index: index as u32, value };
+            }
         }
         Ok(taps.with_runs())
     }

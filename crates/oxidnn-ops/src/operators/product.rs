@@ -1,52 +1,25 @@
 //! What the products share: their inputs, their fused steps and their gradients.
 
-use super::{Backward, BinaryOp, Eltwise};
+use super::{Backward, Fused};
 use crate::kernel::{Gradient, Saved};
 use crate::{Error, MemoryDesc, Operator, Result};
-use oxidnn_primitives::{PostOp, ensure};
+use oxidnn_primitives::PostOp;
 use std::hash::Hash;
-
-/// A step fused into a [`Conv`](super::Conv), [`Linear`](super::Linear) or [`Matmul`](super::Matmul).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Fused {
-    /// An activation.
-    Unary(Eltwise),
-    /// Combines the result, on the left, with one more input, after any bias. That has the result's
-    /// dimensions, or broadcasts to them as one value for each channel or one for all.
-    Binary(BinaryOp),
-}
-
-impl Fused {
-    /// The most steps that one operator takes.
-    pub const MAX_STEPS: usize = 8;
-}
-
-impl From<Eltwise> for Fused {
-    fn from(function: Eltwise) -> Self {
-        Fused::Unary(function)
-    }
-}
-
-impl From<BinaryOp> for Fused {
-    fn from(op: BinaryOp) -> Self {
-        Fused::Binary(op)
-    }
-}
 
 /// The inputs of a product, by role.
 pub(super) struct ProductInputs<'a> {
     pub(super) src: &'a MemoryDesc,
     pub(super) weights: &'a MemoryDesc,
     bias: Option<&'a MemoryDesc>,
-    pub(super) post_ops: Vec<PostOp>,
+    fused: &'a [Fused],
+    operands: &'a [MemoryDesc],
 }
 
 impl<'a> ProductInputs<'a> {
     pub(super) fn new(
         op: &dyn Operator,
         inputs: &'a [MemoryDesc],
-        fused: &[Fused],
+        fused: &'a [Fused],
     ) -> Result<Self> {
         let operand_count = fused.iter().filter(|step| matches!(step, Fused::Binary(_))).count();
         let (own, operands) = inputs.split_at(inputs.len().saturating_sub(operand_count));
@@ -58,30 +31,32 @@ impl<'a> ProductInputs<'a> {
                 ),
             ));
         };
-        ensure!(
-            fused.len() <= Fused::MAX_STEPS,
-            op.name(),
-            "{} fused steps are more than {}",
-            fused.len(),
-            Fused::MAX_STEPS
-        );
-        let mut operands = operands.iter();
-        let post_op = |step: &Fused| match *step {
-            Fused::Unary(function) => Some(function.into()),
-            Fused::Binary(op) => operands.next().map(|operand| PostOp::binary(op, operand)),
-        };
-        Ok(ProductInputs {
-            src,
-            weights,
-            bias: own.get(2),
-            post_ops: fused.iter().filter_map(post_op).collect(),
+        Ok(ProductInputs { src, weights, bias: own.get(2), fused, operands })
+    }
+
+    /// The fused steps, each with its operand.
+    pub(super) fn post_ops(&self) -> impl Iterator<Item = PostOp> {
+        let mut operands = self.operands.iter();
+        self.fused.iter().map(move |&step| {
+            PostOp::new(step, matches!(step, Fused::Binary(_)).then(|| operands.next()).flatten())
         })
     }
 
-    /// Whether there is a bias, after checking that it is a vector of floats for these channels.
-    pub(super) fn has_bias(&self, op: &dyn Operator, channels: usize) -> Result<bool> {
+    /// Whether there is a bias, after checking that it is floats of dimensions `[channels]`, or
+    /// `[1, ..., 1, channels]` with up to `max_rank` axes.
+    pub(super) fn has_bias(
+        &self,
+        op: &dyn Operator,
+        channels: usize,
+        max_rank: usize,
+    ) -> Result<bool> {
         let Some(bias) = self.bias else { return Ok(false) };
-        super::check_parameter(op, "bias", bias, &[channels]).map(|()| true)
+        let is_row = bias.rank() <= max_rank
+            && bias.dims().split_last().is_some_and(|(&last, others)| {
+                last == channels && others.iter().all(|&size| size == 1)
+            });
+        let dims = if is_row { bias.dims() } else { &[channels] };
+        super::check_parameter(op, "bias", bias, dims).map(|()| true)
     }
 }
 
