@@ -10,6 +10,7 @@
 //! Every primitive accepts every layout. Where a kernel needs another, the plan converts through
 //! scratch memory.
 
+mod copy;
 mod cpu;
 mod error;
 mod gemm;

@@ -37,4 +37,7 @@ mod vector;
 #[doc(hidden)]
 pub use isa::Token;
 pub use isa::{Isa, IsaError};
-pub use vector::{F32, MAX_LANES, Mask, Simd};
+pub use vector::{F32, Mask, Simd};
+
+/// The lanes of the widest vector, for sizing arrays in generic code.
+pub const MAX_LANES: usize = 16;

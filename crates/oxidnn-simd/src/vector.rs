@@ -1,10 +1,8 @@
 //! The vector types that kernels are written with.
 
+use crate::MAX_LANES;
 use crate::backend::Backend;
 use std::{fmt, ops};
-
-/// The lanes of the widest vector, for sizing arrays in generic code.
-pub const MAX_LANES: usize = 16;
 
 /// An instruction set as a type. A value of it proves that the CPU has the set, and makes vectors.
 pub trait Simd: Backend {

@@ -1,6 +1,6 @@
 //! The descriptor of batch normalisation's gradients.
 
-use super::{BatchNorm, VECTOR_ROLES, gradient, inputs, reference};
+use super::{BACKWARD_IMPLEMENTATIONS, BatchNorm, VECTOR_ROLES, inputs};
 use crate::plan::{Describe, Implementation, Signature, backward_methods};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result, ensure};
 
@@ -78,10 +78,7 @@ backward_methods!(BatchNormBackward);
 
 impl Describe for BatchNormBackward {
     const NAME: &'static str = "batch norm backward";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
-        Implementation { name: "vector", plan: gradient::plan },
-        Implementation { name: "reference", plan: reference::plan_backward },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = BACKWARD_IMPLEMENTATIONS;
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {

@@ -172,6 +172,11 @@ fn inputs<'a>(
     tensors.iter().copied().chain(vectors.iter().map(|&vector| vector.into())).chain(last).collect()
 }
 
+const BACKWARD_IMPLEMENTATIONS: &[Implementation<BatchNormBackward>] = &[
+    Implementation { name: "vector", plan: gradient::plan },
+    Implementation { name: "reference", plan: reference::plan_backward },
+];
+
 impl Describe for BatchNorm {
     const NAME: &'static str = "batch norm";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[

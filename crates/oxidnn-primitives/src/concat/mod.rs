@@ -3,12 +3,12 @@
 #[cfg(test)]
 mod tests;
 
+use crate::copy::{Conversion, StridedCopy};
 use crate::cpu::Disjoint;
 use crate::memory::Dims;
 use crate::plan::{
     Args, Call, Choice, Decline, Describe, Implementation, Signature, forward_methods,
 };
-use crate::reorder::{Conversion, StridedCopy};
 use crate::{Layout, MemoryDesc, Request, Result, ensure};
 
 /// Joins tensors of any one type along an axis. They agree in all other dimensions, and may be empty.

@@ -7,8 +7,8 @@ use super::Problem;
 use super::gather::{Image, Position, dense_strides};
 use super::phase::Phase;
 use crate::Isa;
+use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{ROWS, even_part};
-use crate::reorder::{Place, move_tile};
 use crate::window::AXES;
 use std::array;
 use std::ops::Range;
@@ -132,11 +132,12 @@ impl Patches {
             if from.len() == to.len() && position_stride == channels {
                 to.copy_from_slice(from);
             } else {
-                let from = Place {
+                let from = Rectangle {
                     start: from.as_ptr().cast(),
                     strides: [position_stride as isize, channel_stride as isize],
                 };
-                let to = Place { start: to.as_mut_ptr().cast(), strides: [channels as isize, 1] };
+                let to =
+                    Rectangle { start: to.as_mut_ptr().cast(), strides: [channels as isize, 1] };
                 // SAFETY: each rectangle spans just the slice that it was made from.
                 unsafe { move_tile(isa, size_of::<f32>(), from, to, [real.len(), channels]) };
             }

@@ -7,10 +7,10 @@
 use super::BinaryOp;
 use super::lanes::Operand;
 use super::walk::Walk;
+use crate::copy::{Conversion, convert};
 use crate::cpu::{TASK_ELEMENTS, Workers};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
-use crate::reorder::{Conversion, convert};
 use crate::{DataType, Isa, MemoryDesc, Request};
 use bytemuck::{cast_slice, cast_slice_mut};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};

@@ -1,6 +1,6 @@
 //! The gradient of layer normalisation.
 
-use super::{LayerNorm, reference, vector};
+use super::{BACKWARD_IMPLEMENTATIONS, LayerNorm};
 use crate::plan::{Describe, Implementation, Signature, backward_methods};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result};
 use smallvec::SmallVec;
@@ -67,10 +67,7 @@ backward_methods!(LayerNormBackward);
 
 impl Describe for LayerNormBackward {
     const NAME: &'static str = "layer norm backward";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
-        Implementation { name: "vector", plan: vector::backward },
-        Implementation { name: "reference", plan: reference::backward },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = BACKWARD_IMPLEMENTATIONS;
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {

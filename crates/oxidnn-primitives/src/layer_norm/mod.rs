@@ -130,6 +130,11 @@ impl Plan<LayerNorm> {
     }
 }
 
+const BACKWARD_IMPLEMENTATIONS: &[Implementation<LayerNormBackward>] = &[
+    Implementation { name: "vector", plan: vector::backward },
+    Implementation { name: "reference", plan: reference::backward },
+];
+
 impl Describe for LayerNorm {
     const NAME: &'static str = "layer norm";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[

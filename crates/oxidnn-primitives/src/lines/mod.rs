@@ -14,6 +14,9 @@ pub(crate) use sweep::{Batch, Sweep};
 
 use std::ops::Range;
 
+/// The values of one operand in a batch, so that a few operands stay in L1.
+const BATCH_VALUES: usize = 2048;
+
 /// A dense tensor of `outer` × `len` × `inner` values: `outer * inner` lines of `len`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lines {

@@ -1,6 +1,6 @@
 //! Loops over the vectors of a panel.
 
-use super::sweep::BATCH_VALUES;
+use super::BATCH_VALUES;
 use oxidnn_simd::{F32, MAX_LANES, Simd};
 use std::ops::Range;
 

@@ -4,7 +4,7 @@
 //! the thread's scratch memory. That also keeps strides of a power of two from thrashing the cache.
 
 use super::copy::{copy_rows, transpose_in, transpose_out};
-use super::{Lines, Panel};
+use super::{BATCH_VALUES, Lines, Panel};
 use crate::cpu::{Disjoint, TASK_ELEMENTS};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
@@ -13,8 +13,6 @@ use oxidnn_simd::{MAX_LANES, Simd, dispatch};
 use std::ops::Range;
 use std::slice;
 
-/// The values of one operand in a batch, so that a few operands stay in L1.
-pub(super) const BATCH_VALUES: usize = 2048;
 /// The neighbouring lines that are worth fetching together from each row.
 const STRIDED_BATCH_LINES: usize = 64;
 /// Contiguous lines of up to this many vectors are transposed, which saves folding their lanes.

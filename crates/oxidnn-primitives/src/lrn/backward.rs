@@ -1,6 +1,6 @@
 //! The gradient of local response normalisation.
 
-use super::{Lrn, reference, vector};
+use super::{BACKWARD_IMPLEMENTATIONS, Lrn};
 use crate::plan::{Describe, Implementation, Signature, backward_methods};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result};
 
@@ -53,10 +53,7 @@ backward_methods!(LrnBackward);
 
 impl Describe for LrnBackward {
     const NAME: &'static str = "lrn backward";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
-        Implementation { name: "vector", plan: vector::backward },
-        Implementation { name: "reference", plan: reference::backward },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = BACKWARD_IMPLEMENTATIONS;
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {

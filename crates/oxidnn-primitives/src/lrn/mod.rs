@@ -91,6 +91,11 @@ forward_methods!(Lrn:
     src
 );
 
+const BACKWARD_IMPLEMENTATIONS: &[Implementation<LrnBackward>] = &[
+    Implementation { name: "vector", plan: vector::backward },
+    Implementation { name: "reference", plan: reference::backward },
+];
+
 impl Describe for Lrn {
     const NAME: &'static str = "lrn";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[

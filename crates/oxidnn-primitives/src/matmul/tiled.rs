@@ -1,6 +1,7 @@
 //! The matrix product on the microkernel.
 
 use super::{Matrices, Problem};
+use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{
     Ahead, Block, Blocking, Destination, MAX_DEPTH, Operands, Panels, Product, ROWS, Shape,
     TileRows,
@@ -8,7 +9,6 @@ use crate::gemm::{
 use crate::gemm::{even_part, multiply_block, panel_width};
 use crate::memory::AxisList;
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
-use crate::reorder::{Place, move_tile};
 use crate::{DataType, Isa, MemoryDesc};
 
 use std::ops::Range;
@@ -187,7 +187,7 @@ impl BlockOperands<'_> {
             }
             let from = &self.weights[self.steps.start * row_stride + column * column_stride..]
                 [..=(steps - 1) * row_stride + (columns - 1) * column_stride];
-            let from = Place {
+            let from = Rectangle {
                 start: from.as_ptr().cast(),
                 strides: [*row_stride as isize, *column_stride as isize],
             };
@@ -197,7 +197,7 @@ impl BlockOperands<'_> {
                     self.isa,
                     size_of::<f32>(),
                     from,
-                    Place { start: panel.as_mut_ptr().cast(), strides: [width as isize, 1] },
+                    Rectangle { start: panel.as_mut_ptr().cast(), strides: [width as isize, 1] },
                     [steps, columns],
                 )
             };

@@ -1,6 +1,6 @@
 //! Memory that oxidnn allocates.
 
-use crate::{Buffer, BufferMut, Cpu, Element, Error, MemoryDesc, Reorder, Result, ensure};
+use crate::{Buffer, BufferMut, Element, Error, MemoryDesc, Result, ensure};
 use std::{fmt, ops};
 
 pub(crate) const CACHE_LINE: usize = 64;
@@ -110,19 +110,5 @@ impl Memory {
             data_type: self.desc.data_type(),
             desc: Some(&self.desc),
         }
-    }
-
-    /// A copy with another layout or element type.
-    pub fn reorder(&self, cpu: &Cpu, desc: &MemoryDesc) -> Result<Memory> {
-        let plan = Reorder::new(&self.desc, desc).plan_forward(cpu)?;
-        let mut copy = Memory::zeroed(plan.dst_desc())?;
-        plan.execute(cpu, self.view(), copy.view_mut())?;
-        Ok(copy)
-    }
-
-    /// The elements in row-major order, converted to `T`.
-    pub fn to_vec<T: Element>(&self, cpu: &Cpu) -> Result<Vec<T>> {
-        let plain = self.reorder(cpu, &self.desc.row_major().with_type(T::TYPE))?;
-        Ok(plain.view().as_slice()?.to_vec())
     }
 }

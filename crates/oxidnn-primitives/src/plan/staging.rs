@@ -1,7 +1,7 @@
 //! Bridging between the caller's buffers and those that a kernel wants.
 
+use crate::copy::{Conversion, StridedCopy};
 use crate::memory::CACHE_LINE;
-use crate::reorder::{Conversion, StridedCopy};
 use crate::{Buffer, MemoryDesc, Request};
 use bytemuck::Pod;
 use smallvec::SmallVec;

@@ -1,20 +1,14 @@
 //! Copying between layouts and element types.
 
-mod convert;
-mod copy;
 mod reference;
 #[cfg(test)]
 mod tests;
-mod tile;
 
-pub(crate) use convert::{Conversion, convert};
-pub(crate) use copy::StridedCopy;
-pub(crate) use tile::{Place, move_tile};
-
+use crate::copy::{Conversion, StridedCopy};
 use crate::plan::{
     Args, Call, Choice, Decline, Describe, Implementation, Signature, forward_methods,
 };
-use crate::{DataType, MemoryDesc, Request, Result, ensure};
+use crate::{Cpu, DataType, Element, Memory, MemoryDesc, Request, Result, ensure};
 
 /// Copies a tensor into another layout and element type, in one pass.
 ///
@@ -74,6 +68,22 @@ forward_methods!(Reorder:
     /// Copies `src` to `dst`.
     src
 );
+
+impl Memory {
+    /// A copy with another layout or element type.
+    pub fn reorder(&self, cpu: &Cpu, desc: &MemoryDesc) -> Result<Memory> {
+        let plan = Reorder::new(self.desc(), desc).plan_forward(cpu)?;
+        let mut copy = Memory::zeroed(plan.dst_desc())?;
+        plan.execute(cpu, self.view(), copy.view_mut())?;
+        Ok(copy)
+    }
+
+    /// The elements in row-major order, converted to `T`.
+    pub fn to_vec<T: Element>(&self, cpu: &Cpu) -> Result<Vec<T>> {
+        let plain = self.reorder(cpu, &self.desc().row_major().with_type(T::TYPE))?;
+        Ok(plain.view().as_slice()?.to_vec())
+    }
+}
 
 impl Describe for Reorder {
     const NAME: &'static str = "reorder";

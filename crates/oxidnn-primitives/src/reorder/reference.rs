@@ -1,7 +1,7 @@
 //! Reorder, one element at a time.
 
-use super::convert::round_to_odd;
-use super::{Conversion, Reorder};
+use super::Reorder;
+use crate::copy::{Conversion, round_to_odd};
 use crate::indices::Indices;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{DataType, MemoryDesc, bf16, f16};

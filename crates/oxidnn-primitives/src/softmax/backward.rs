@@ -1,6 +1,6 @@
 //! The gradient of softmax.
 
-use super::{Softmax, reference, vector};
+use super::{BACKWARD_IMPLEMENTATIONS, Softmax};
 use crate::plan::{Describe, Implementation, Signature, backward_methods};
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result};
 
@@ -53,10 +53,7 @@ backward_methods!(SoftmaxBackward);
 
 impl Describe for SoftmaxBackward {
     const NAME: &'static str = "softmax backward";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
-        Implementation { name: "vector", plan: vector::backward },
-        Implementation { name: "reference", plan: reference::backward },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Self>] = BACKWARD_IMPLEMENTATIONS;
     type Problem = Self;
 
     fn describe(&self) -> Result<(Self, Signature)> {

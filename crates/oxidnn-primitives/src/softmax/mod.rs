@@ -62,6 +62,11 @@ forward_methods!(Softmax:
     src
 );
 
+const BACKWARD_IMPLEMENTATIONS: &[Implementation<SoftmaxBackward>] = &[
+    Implementation { name: "vector", plan: vector::backward },
+    Implementation { name: "reference", plan: reference::backward },
+];
+
 impl Describe for Softmax {
     const NAME: &'static str = "softmax";
     const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[

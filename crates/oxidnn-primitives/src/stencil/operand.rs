@@ -1,7 +1,7 @@
 //! Presenting a region of a tensor to the kernel as `f32` pixels.
 
 use super::tile::View;
-use crate::reorder::{Conversion, Place, convert, move_tile};
+use crate::copy::{Conversion, Rectangle, convert, move_tile};
 use crate::{DataType, Isa};
 use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
@@ -187,8 +187,8 @@ unsafe fn transpose<const STORE: bool>(
         let pixels = (pixels[channel..].as_mut_ptr().cast::<u8>(), channels as isize);
         let (from, to, shape) =
             if STORE { (pixels, planes, [group, count]) } else { (planes, pixels, [count, group]) };
-        let from = Place { start: from.0.cast_const(), strides: [1, from.1] };
-        let to = Place { start: to.0, strides: [to.1, 1] };
+        let from = Rectangle { start: from.0.cast_const(), strides: [1, from.1] };
+        let to = Rectangle { start: to.0, strides: [to.1, 1] };
         // SAFETY: the rectangles are these channels of the planes and of the pixels.
         unsafe { move_tile(isa, size_of::<f32>(), from, to, shape) };
     }

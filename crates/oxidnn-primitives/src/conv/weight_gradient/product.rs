@@ -5,13 +5,13 @@ use super::{Positions, Repair, Tensors};
 use crate::conv::backward::WeightProblem;
 use crate::conv::gather::{Gather, Image, position_of};
 use crate::conv::phase::Run;
+use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{
     Ahead, Block, Blocking, Destination, Operands, Panels, Product, ROWS, Shape, TileRows,
     even_part, multiply_block,
 };
 use crate::memory::{Dims, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
-use crate::reorder::{Place, move_tile};
 use smallvec::SmallVec;
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -177,11 +177,11 @@ impl<'a> BlockOperands<'a> {
             [..(self.steps - 1) * stride + rows];
         let to = &mut self.gradients[..rows * GRADIENT_STRIDE];
         for done in (0..self.steps).step_by(LINE_VALUES) {
-            let from = Place {
+            let from = Rectangle {
                 start: from[done * stride..].as_ptr().cast(),
                 strides: [1, stride as isize],
             };
-            let to = Place {
+            let to = Rectangle {
                 start: to[done..].as_mut_ptr().cast(),
                 strides: [GRADIENT_STRIDE as isize, 1],
             };
@@ -240,12 +240,14 @@ impl<'a> BlockOperands<'a> {
                     for (index, &row) in segment.rows[..rectangles].iter().enumerate() {
                         let to = &mut rows[index * stride + segment.first_step..]
                             [..(height - 1) * stride + segment.steps];
-                        let from = Place {
+                        let from = Rectangle {
                             start: row.cast(),
                             strides: [tile.row_stride.unwrap_or(0) as isize, 1],
                         };
-                        let to =
-                            Place { start: to.as_mut_ptr().cast(), strides: [stride as isize, 1] };
+                        let to = Rectangle {
+                            start: to.as_mut_ptr().cast(),
+                            strides: [stride as isize, 1],
+                        };
                         // SAFETY: `Gather` points each row at a whole run, in the source or in the zeros, and the
                         // other rectangle spans just the slice that it was made from.
                         unsafe {

@@ -4,7 +4,7 @@
 //! into tiles that suit the cache. Running moves the tiles, converting on the way.
 
 use super::convert::{Conversion, add, convert};
-use super::tile::{Place, flush_tile, move_tile};
+use super::tile::{Rectangle, flush_tile, move_tile};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, Workers};
 use crate::{DataType, Isa, MemoryDesc};
 use smallvec::{SmallVec, smallvec};
@@ -280,11 +280,11 @@ impl StridedCopy {
         let mut buffers = None;
         piece.for_each_tile(task, |src_offset, dst_offset, shape| {
             let (rows, columns) = (piece.rows, piece.columns);
-            let src = Place {
+            let src = Rectangle {
                 start: src.wrapping_offset(src_offset * self.from.size() as isize),
                 strides: [rows.src, columns.src],
             };
-            let dst = Place {
+            let dst = Rectangle {
                 start: dst.wrapping_offset(dst_offset * self.to.size() as isize),
                 strides: [rows.dst, columns.dst],
             };
@@ -295,7 +295,7 @@ impl StridedCopy {
                     move_tile(
                         isa,
                         self.to.size(),
-                        Place { start: (&0u64 as *const u64).cast(), ..src },
+                        Rectangle { start: (&0u64 as *const u64).cast(), ..src },
                         dst,
                         shape,
                     );
@@ -324,8 +324,8 @@ impl StridedCopy {
     unsafe fn convert_tile(
         &self,
         isa: Isa,
-        src: Place<*const u8>,
-        dst: Place<*mut u8>,
+        src: Rectangle<*const u8>,
+        dst: Rectangle<*mut u8>,
         shape: [usize; 2],
         buffers: &mut [[u64; TILE]; 2],
     ) {
@@ -347,7 +347,7 @@ impl StridedCopy {
                     isa,
                     self.from.size(),
                     src,
-                    Place { start: first[..src_len].as_mut_ptr(), strides: dense },
+                    Rectangle { start: first[..src_len].as_mut_ptr(), strides: dense },
                     shape,
                 );
                 &first[..src_len]
@@ -363,12 +363,12 @@ impl StridedCopy {
             let results = &mut second[..dst_len];
             convert(isa, self.from, values, self.to, results, self.conversion);
             if self.add {
-                let old = Place { start: dst.start.cast_const(), strides: dst.strides };
+                let old = Rectangle { start: dst.start.cast_const(), strides: dst.strides };
                 move_tile(
                     isa,
                     self.to.size(),
                     old,
-                    Place { start: first[..dst_len].as_mut_ptr(), strides: dense },
+                    Rectangle { start: first[..dst_len].as_mut_ptr(), strides: dense },
                     shape,
                 );
                 add(isa, self.to, &first[..dst_len], results);
@@ -376,7 +376,7 @@ impl StridedCopy {
             move_tile(
                 isa,
                 self.to.size(),
-                Place { start: results.as_ptr(), strides: dense },
+                Rectangle { start: results.as_ptr(), strides: dense },
                 dst,
                 shape,
             );

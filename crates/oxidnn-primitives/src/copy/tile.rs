@@ -6,7 +6,7 @@ use std::slice;
 
 /// Where a rectangle lies: its first element, and the elements from row to row and column to column.
 #[derive(Clone, Copy)]
-pub(crate) struct Place<Pointer> {
+pub(crate) struct Rectangle<Pointer> {
     pub(crate) start: Pointer,
     pub(crate) strides: [isize; 2],
 }
@@ -18,8 +18,8 @@ pub(crate) struct Place<Pointer> {
 pub(crate) unsafe fn move_tile(
     isa: Isa,
     size: usize,
-    src: Place<*const u8>,
-    dst: Place<*mut u8>,
+    src: Rectangle<*const u8>,
+    dst: Rectangle<*mut u8>,
     shape: [usize; 2],
 ) {
     // SAFETY: the caller's promise is passed on, and each type has the size that selects it.
@@ -52,7 +52,7 @@ pub(crate) unsafe fn move_tile(
 ///
 /// # Safety
 /// As for the destination of [`move_tile`].
-pub(super) unsafe fn flush_tile(isa: Isa, tile: Place<*mut u8>, shape: [usize; 2]) {
+pub(super) unsafe fn flush_tile(isa: Isa, tile: Rectangle<*mut u8>, shape: [usize; 2]) {
     // SAFETY: the caller's promise is passed on.
     dispatch!(isa, |simd| unsafe { flush(simd, tile, shape) });
 }
@@ -60,7 +60,7 @@ pub(super) unsafe fn flush_tile(isa: Isa, tile: Place<*mut u8>, shape: [usize; 2
 /// # Safety
 /// As for [`flush_tile`].
 #[inline(always)]
-unsafe fn flush<S: Simd>(simd: S, tile: Place<*mut u8>, [rows, columns]: [usize; 2]) {
+unsafe fn flush<S: Simd>(simd: S, tile: Rectangle<*mut u8>, [rows, columns]: [usize; 2]) {
     let run = if tile.strides[1] == 1 { S::LANES } else { 1 };
     for row in 0..rows {
         for column in (0..columns).step_by(run) {
@@ -91,8 +91,8 @@ fn offset(strides: [isize; 2], row: usize, column: usize) -> isize {
 /// # Safety
 /// As for [`move_tile`].
 unsafe fn move_elements<T: Copy>(
-    mut src: Place<*const u8>,
-    mut dst: Place<*mut u8>,
+    mut src: Rectangle<*const u8>,
+    mut dst: Rectangle<*mut u8>,
     mut shape: [usize; 2],
 ) {
     let contiguous = src.strides[1] == 1 && dst.strides[1] == 1;
@@ -125,8 +125,8 @@ unsafe fn move_elements<T: Copy>(
 #[inline(always)]
 unsafe fn copy_short_rows<S: Simd>(
     simd: S,
-    src: Place<*const u8>,
-    dst: Place<*mut u8>,
+    src: Rectangle<*const u8>,
+    dst: Rectangle<*mut u8>,
     [rows, columns]: [usize; 2],
 ) {
     for row in 0..rows {
@@ -151,8 +151,8 @@ unsafe fn copy_short_rows<S: Simd>(
 #[inline(always)]
 unsafe fn transpose<S: Simd>(
     simd: S,
-    src: Place<*const u8>,
-    dst: Place<*mut u8>,
+    src: Rectangle<*const u8>,
+    dst: Rectangle<*mut u8>,
     [rows, columns]: [usize; 2],
 ) {
     for row in (0..rows).step_by(S::LANES) {

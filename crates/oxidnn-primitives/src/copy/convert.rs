@@ -114,7 +114,7 @@ fn from_f32(isa: Isa, src: &[u8], to: DataType, dst: &mut [u8], how: Conversion)
 
 /// Rounds so that an inexact result is odd. A second rounding, to a narrower float, is then right.
 #[inline(always)]
-pub(super) fn round_to_odd(x: f64) -> f32 {
+pub(crate) fn round_to_odd(x: f64) -> f32 {
     let near = x as f32;
     let toward_zero = near.to_bits() - u32::from(f64::from(near).abs() > x.abs());
     f32::from_bits(toward_zero | u32::from(f64::from(near) != x))
