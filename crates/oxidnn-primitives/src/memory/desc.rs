@@ -124,10 +124,7 @@ impl MemoryDesc {
             "{blocks:?} should be at most 4 blocks of 1 to 128 on the axes of {dims:?}"
         );
         desc.blocks = blocks.iter().copied().filter(|&(_, size)| size > 1).collect();
-        check_size(
-            dims,
-            (0..dims.len()).map(|axis| desc.outer_dim(axis).max(1) * desc.block_size(axis)),
-        )?;
+        check_size(dims, desc.outer_dims().iter().copied().chain([desc.block_elements()]))?;
         Ok(desc.dense_in_order(order.iter().copied()))
     }
 
@@ -147,11 +144,11 @@ impl MemoryDesc {
 
     #[inline]
     fn dense_in_order(mut self, order: impl DoubleEndedIterator<Item = usize>) -> Self {
-        let mut strides = AxisList::from_fn(self.rank(), |_| 0);
-        let mut stride = self.block_elements();
+        let (counts, mut strides) = (self.outer_dims(), AxisList::from_fn(self.rank(), |_| 0));
+        let (counts, slots, mut stride) = (&*counts, &mut *strides, self.block_elements());
         for axis in order.rev() {
-            strides[axis] = stride as isize;
-            stride *= self.outer_dim(axis).max(1);
+            slots[axis] = stride as isize;
+            stride *= counts[axis].max(1);
         }
         self.strides = Some(strides);
         self
@@ -290,8 +287,7 @@ impl MemoryDesc {
     pub fn span(&self) -> usize {
         let Some(strides) = &self.strides else { return 0 };
         let mut span = self.block_elements();
-        for (axis, (&size, stride)) in self.dims.iter().zip(strides.iter()).enumerate() {
-            let count = if self.blocks.is_empty() { size } else { self.outer_dim(axis) };
+        for (count, stride) in self.outer_dims().iter().zip(strides.iter()) {
             let Some(steps) = count.checked_sub(1) else { return 0 };
             span += steps * stride.unsigned_abs();
         }
@@ -342,13 +338,14 @@ impl MemoryDesc {
         self.dims[axis].next_multiple_of(self.block_size(axis))
     }
 
+    /// How many indices each axis has or, if it is blocked, how many blocks.
     #[inline]
-    pub(super) fn outer_dim(&self, axis: usize) -> usize {
-        if self.blocks.is_empty() {
-            self.dims[axis]
-        } else {
-            self.dims[axis].div_ceil(self.block_size(axis))
+    pub(super) fn outer_dims(&self) -> AxisList<usize> {
+        let mut counts = self.dims.clone();
+        for (axis, size) in self.blocks.iter() {
+            counts[axis] = counts[axis].div_ceil(size);
         }
+        counts
     }
 
     fn block_elements(&self) -> usize {
@@ -357,10 +354,10 @@ impl MemoryDesc {
 
     /// `(count, stride)` of each axis, with a stride of 0 wherever it is never used.
     fn steps(&self) -> impl Iterator<Item = (usize, isize)> {
-        let empty = self.is_empty();
+        let (empty, counts) = (self.is_empty(), self.outer_dims());
         self.strides.as_deref().unwrap_or_default().iter().enumerate().map(
             move |(axis, &stride)| {
-                let count = self.outer_dim(axis);
+                let count = counts[axis];
                 (count, if count > 1 && !empty { stride } else { 0 })
             },
         )

@@ -11,8 +11,8 @@ use std::{array, fmt};
 const INLINE: usize = 6;
 
 /// One value for each axis.
-#[derive(Clone)]
 pub(crate) enum AxisList<T> {
+    /// The length, and the values followed by defaults.
     Inline(u8, [T; INLINE]),
     Allocated(Box<[T]>),
 }
@@ -25,6 +25,20 @@ impl<T: Copy + Default> AxisList<T> {
         }
         let values = array::from_fn(|axis| if axis < len { value(axis) } else { T::default() });
         AxisList::Inline(len as u8, values)
+    }
+}
+
+impl<T: Copy> Clone for AxisList<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        #[cold]
+        fn allocate<T: Copy>(values: &[T]) -> Box<[T]> {
+            values.into()
+        }
+        match self {
+            AxisList::Inline(len, values) => AxisList::Inline(*len, *values),
+            AxisList::Allocated(values) => AxisList::Allocated(allocate(values)),
+        }
     }
 }
 
@@ -66,8 +80,12 @@ impl<T> DerefMut for AxisList<T> {
 impl<T: PartialEq> PartialEq for AxisList<T> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        // Comparing the slices themselves would call `memcmp`.
-        self.len() == other.len() && self.iter().zip(other.iter()).all(|(a, b)| a == b)
+        match (self, other) {
+            (AxisList::Inline(len, ours), AxisList::Inline(other_len, theirs)) => {
+                len == other_len && ours.iter().zip(theirs).all(|(a, b)| a == b)
+            }
+            _ => self[..] == other[..],
+        }
     }
 }
 

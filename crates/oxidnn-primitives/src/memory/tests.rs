@@ -91,3 +91,16 @@ fn views_agree_with_indexing() {
         }
     });
 }
+
+#[test]
+fn layouts_are_recognised_at_every_rank() {
+    for rank in 3..=MemoryDesc::MAX_RANK {
+        let dims = Vec::from_iter((0..rank).map(|axis| 2 + axis % 2));
+        let plain = MemoryDesc::new(&dims, F32, Layout::RowMajor).unwrap();
+        let (last, backwards) = (plain.channels_last(), Vec::from_iter((0..rank).rev()));
+        assert!(plain.is_row_major() && !plain.is_channels_last() && plain != last);
+        assert!(last.is_channels_last() && !last.is_row_major() && last.compact() == last);
+        assert_eq!((plain.span(), last.span()), (plain.element_count(), plain.element_count()));
+        assert_eq!(plain.permute(&backwards).unwrap().axis_order()[..], backwards);
+    }
+}

@@ -125,7 +125,7 @@ impl MemoryDesc {
     /// elements, and the `(axis, size)` of those blocks, outermost first.
     #[doc(hidden)]
     pub fn split_blocks(&self) -> (Self, Vec<(usize, usize)>) {
-        let dims = AxisList::from_fn(self.rank(), |axis| self.outer_dim(axis));
+        let dims = self.outer_dims();
         (
             MemoryDesc { dims, strides: self.strides.clone(), ..self.any() },
             self.blocks.iter().collect(),
