@@ -55,8 +55,15 @@ NETWORKS = [
 ]
 
 
-def joined_gradients(model: nn.Module) -> Tensor:
-    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+def worst_gradient(ours: nn.Module, model: nn.Module) -> tuple[float, str]:
+    """The largest relative error of any parameter's gradient, and that parameter's name."""
+    wanted = {name: parameter.grad for name, parameter in model.named_parameters()}
+    # Some are zero but for rounding, as that of a bias before a batch norm is.
+    floor = 1e-5 * max(gradient.norm() for gradient in wanted.values())
+    return max(
+        (float((parameter.grad - wanted[name]).norm() / wanted[name].norm().clamp(min=floor)), name)
+        for name, parameter in ours.named_parameters()
+    )
 
 
 @pytest.mark.parametrize("make, shape", NETWORKS)
@@ -64,10 +71,10 @@ def test_outputs_and_gradients(make: Callable[[], nn.Module], shape: tuple[int, 
     model, images = make(), torch.randn(shape)
     ours = converted_copy(model)
     training = error(passes(ours, images)["output"], passes(model, images)["output"])
-    gradients = error(joined_gradients(ours), joined_gradients(model))
+    gradients, worst = worst_gradient(ours, model)
     with torch.no_grad():
         inference = error(ours.eval()(images), model.eval()(images))
-    print(f"outputs {training:.1e} and in eval {inference:.1e}, gradients {gradients:.1e}")
+    print(f"outputs {training:.1e} and in eval {inference:.1e}, gradient {worst} {gradients:.1e}")
     assert training < 1e-4 and inference < 1e-4 and gradients < 5e-2
     assert fallbacks(ours) == {}
 
@@ -115,7 +122,8 @@ def test_models_of_timm(name: str) -> None:
     model, images = timm.create_model(name).eval(), torch.randn(2, 3, 160, 160)
     ours = converted_copy(model)
     assert error(passes(ours, images)["output"], passes(model, images)["output"]) < 1e-4
-    assert error(joined_gradients(ours), joined_gradients(model)) < 5e-2
+    gradients, worst = worst_gradient(ours, model)
+    assert gradients < 5e-2, worst
     assert fallbacks(ours) == {}
 
 

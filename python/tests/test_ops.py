@@ -211,8 +211,9 @@ def test_a_legacy_producer() -> None:
 
 
 def test_an_unaligned_tensor() -> None:
-    memory = bytearray(b"\0" + np.array([-1, 2], np.float32).tobytes())
-    assert ops.relu(torch.frombuffer(memory, dtype=torch.float32, offset=1)).tolist() == [0, 2]
+    memory = bytearray(b"\0" + np.array([-1, 2, 3], np.float32).tobytes())
+    tensor = torch.frombuffer(memory, dtype=torch.float32, offset=1)
+    assert ops.relu(tensor).tolist() == [0, 2, 3] and ops.relu(tensor[::2]).tolist() == [0, 3]
 
 
 IMAGE, WEIGHT = np.ones(X, np.float32), np.ones((2, 4, 3, 3), np.float32)

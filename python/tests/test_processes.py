@@ -135,8 +135,8 @@ def test_two_processes_keep_the_same_weights_as_each_other_and_as_pytorch(tmp_pa
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", *address]
     python(*torchrun, __file__, tmp_path, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
     (ours, theirs), (second, _) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
-    print(f"the weights are within {error(ours, theirs):.1e} of PyTorch's")
-    assert torch.equal(ours, second) and error(ours, theirs) < 1e-4
+    for name, weight in ours.items():
+        assert torch.equal(weight, second[name]) and error(weight, theirs[name]) < 1e-4, name
 
 
 def train_both(folder: Path) -> None:
@@ -149,7 +149,7 @@ def train_both(folder: Path) -> None:
         model = prepare(example["network"]())
         example["train"](model)
         assert fallbacks(model) == {}
-        weights.append(nn.utils.parameters_to_vector(model.parameters()))
+        weights.append({name: weight.detach() for name, weight in model.named_parameters()})
     torch.save(weights, folder / f"{dist.get_rank()}.pt")
     dist.destroy_process_group()
 

@@ -2,12 +2,14 @@
 
 use crate::device::{Device, Registry};
 use crate::{Cpu, Result};
+use oxidnn_primitives::ForkDelay;
 use std::sync::LazyLock;
 
 impl Device {
     /// The process's shared CPU device, on [`Cpu::new`]. New tensors belong to it.
     pub fn cpu() -> Result<Device> {
         static SHARED: LazyLock<Result<Device>> = LazyLock::new(|| Cpu::new().map(Device::new));
+        let _delay = ForkDelay::begin();
         SHARED.clone()
     }
 

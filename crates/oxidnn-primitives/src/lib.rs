@@ -13,6 +13,7 @@
 mod copy;
 mod cpu;
 mod error;
+mod fork;
 mod gemm;
 mod indices;
 mod lines;
@@ -26,6 +27,8 @@ mod window;
 
 pub use cpu::{Cpu, ThreadPool};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use fork::{ForkDelay, Lock, LockGuard};
 pub use gemm::{BiasBackward, DataBackward, Fused, PostOp, ProductArgs, WeightsBackward};
 pub use half::{bf16, f16};
 #[doc(hidden)]
@@ -61,6 +64,8 @@ pub use lrn::{Lrn, LrnBackward};
 pub use matmul::{InnerProduct, Matmul};
 pub use pooling::{PoolKind, PoolRounding, Pooling, PoolingBackward};
 pub use reduction::{ReduceOp, Reduction, ReductionBackward};
+#[doc(hidden)]
+pub use reorder::RawCopy;
 pub use reorder::Reorder;
 #[doc(hidden)]
 pub use resampling::{AxisPosition, AxisScale, ResizedAxis};

@@ -117,6 +117,24 @@ fn one_requested_thread_starts_no_other() {
     assert_eq!(threads_started_by_a_product(&Cpu::new().unwrap().with_threads(1).unwrap()), 0);
 }
 
+fn a_fork_waits_for_a_lock_that_another_thread_holds() {
+    let (count, locked) = (Lock::new(0), std::sync::Barrier::new(2));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut count = count.lock();
+            locked.wait();
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            *count = 1;
+        });
+        locked.wait();
+        in_child(|| assert_eq!(*count.lock(), 1));
+    });
+    // A fork does not wait for its own thread.
+    let held = count.lock();
+    in_child(|| drop(held));
+    in_child(|| assert_eq!(*count.lock(), 1));
+}
+
 fn execution_allocates_nothing() {
     fn erased(descriptor: impl Primitive, cpu: &Cpu) -> Plan {
         Plan::new(&descriptor, cpu, &[Request::Add]).unwrap().erase()
@@ -165,5 +183,6 @@ fn cases() {
     in_child(a_pinned_caller_gets_all_the_cpus_of_its_process);
     in_child(one_allowed_cpu_gives_one_thread);
     in_child(one_requested_thread_starts_no_other);
+    in_child(a_fork_waits_for_a_lock_that_another_thread_holds);
     in_child(execution_allocates_nothing);
 }

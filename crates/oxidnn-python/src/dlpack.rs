@@ -1,4 +1,4 @@
-//! Tensors cross to and from Python as DLPack capsules, with no copy.
+//! Tensors cross to and from Python as DLPack capsules. Only an input with gaps is copied.
 
 use crate::device::Device;
 use crate::error::Result;
@@ -6,6 +6,7 @@ use dlpark::ffi::{DLDataType, DLDevice, DLDeviceType, DLManagedTensor, DLManaged
 use dlpark::metadata::Dynamic;
 use dlpark::{AllocationDeleter, Managed, ManagedTensorBase};
 use oxidnn::{DataType, Layout, MemoryDesc, Tensor};
+use oxidnn_primitives::RawCopy;
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -45,8 +46,9 @@ impl Deref for Lent {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        // SAFETY: the producer's shape and strides span these bytes, which live until its deleter
-        // runs. As with any array, the user must not write to it from another thread during a call.
+        // SAFETY: the producer's shape and strides cover these bytes without a gap, and they live
+        // until its deleter runs. As with any array, the user must not write to it from another
+        // thread during a call.
         unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.start), self.len) }
     }
 }
@@ -82,10 +84,10 @@ impl Bfloat16Results {
 /// Consumes capsules of either version. The tensors must not outlive the call that they are for,
 /// since Python may change their memory afterwards.
 pub(crate) fn import(device: &Device, inputs: &[Input<'_>]) -> Result<Vec<Tensor>> {
-    inputs.iter().map(|input| Ok(import_one(input)?.to(&device.0)?)).collect()
+    inputs.iter().map(|input| Ok(import_one(device, input)?.to(&device.0)?)).collect()
 }
 
-fn import_one(input: &Input<'_>) -> Result<Tensor> {
+fn import_one(device: &Device, input: &Input<'_>) -> Result<Tensor> {
     let (Input::Capsule(capsule) | Input::Bfloat16 { bits: capsule }) = input;
     let managed = dlpark::python::from_dlpack(capsule.as_any().as_borrowed(), None, None)?;
     let given = managed.validate().map_err(buffer_error)?;
@@ -117,9 +119,36 @@ fn import_one(input: &Input<'_>) -> Result<Tensor> {
     let origin = unsafe { given.offset_bytes_ptr() }.map_err(buffer_error)?;
     // DLPack points at the element whose indices are all 0, and a buffer at the lowest address.
     let before = desc.offset_of(&vec![0; dims.len()]).unwrap_or(0) * data_type.size();
-    let start = origin.wrapping_sub(before).expose_provenance();
+    let start = origin.wrapping_sub(before);
+    if desc.has_gaps() {
+        // SAFETY: the producer's elements live until `managed` is dropped.
+        return unsafe { gather(device, &desc, start) };
+    }
+    let start = start.expose_provenance();
     let lent = Lent { start, len: desc.size_in_bytes(), _give_back: managed.into_deleter() };
     Ok(Tensor::from_owner(&desc, lent)?)
+}
+
+/// A dense copy of an array whose gaps other threads may be writing.
+///
+/// # Safety
+/// The elements of the span that begins at `start` are readable.
+unsafe fn gather(device: &Device, desc: &MemoryDesc, start: *const u8) -> Result<Tensor> {
+    let (dense, size) = (desc.compact(), desc.data_type().size());
+    let as_bytes = |desc: &MemoryDesc| {
+        let strides = desc.strides().into_iter().flatten().map(|stride| stride * size as isize);
+        let strides = Vec::from_iter(strides.chain([1]));
+        MemoryDesc::strided(&[desc.dims(), &[size]].concat(), DataType::U8, &strides)
+    };
+    let copy = if start.addr().is_multiple_of(size) {
+        RawCopy::new(desc, &dense)?
+    } else {
+        RawCopy::new(&as_bytes(desc)?, &as_bytes(&dense)?)?
+    };
+    let mut tensor = Tensor::for_result(&device.0, &dense)?;
+    // SAFETY: the caller vouches for the array, and the tensor is ours alone.
+    unsafe { copy.run(device.0.engine(), start, tensor.as_bytes_mut()?.as_mut_ptr())? };
+    Ok(tensor)
 }
 
 fn narrowed<T: TryFrom<i64, Error: Display>>(values: &[i64]) -> PyResult<Vec<T>> {

@@ -21,8 +21,6 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        #[cfg(unix)]
-        crate::detached::delay_forks()?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -1,11 +1,11 @@
 //! Declaring a program's tensors, and settling their layouts.
 
-use super::{ALIGNMENT, Argument, Place, Program};
+use super::{ALIGNMENT, Argument, Place, Program, StandIn};
 use crate::attributes::Attributes;
 use crate::constants::{arg, format_kind, scratchpad_mode};
 use crate::desc::Desc;
 use crate::ffi::{supported, text};
-use oxidnn_primitives::{AlignedBytes, Cpu, DataType, Layout, MemoryDesc, Result, ensure};
+use oxidnn_primitives::{AlignedBytes, Cpu, DataType, Layout, MemoryDesc, RawCopy, Result, ensure};
 use std::ops::Index;
 
 /// A place, seen through a descriptor. Indexing the builder gives that descriptor.
@@ -70,7 +70,15 @@ impl<'a> Builder<'a> {
     pub(crate) fn argument(&mut self, number: i32, desc: &Desc, written: bool) -> Result<Tensor> {
         ensure!(!desc.is_zero(), self.name, "{} has no descriptor", text(arg::name(number)));
         self.program.arguments.push(Argument { number, desc: desc.clone(), written });
-        Ok(self.add(Place::Argument(self.program.arguments.len() - 1), desc.native()?.clone()))
+        let (argument, native) = (self.program.arguments.len() - 1, desc.native()?);
+        if !native.has_gaps() {
+            return Ok(self.add(Place::Argument(argument), native.clone()));
+        }
+        let (dense, temporary) = (native.compact(), self.program.temporary_starts.len());
+        let gather = Some(RawCopy::new(native, &dense)?);
+        let scatter = written.then(|| RawCopy::new(&dense, native)).transpose()?;
+        self.program.stand_ins.push(StandIn { argument, temporary, gather, scatter });
+        Ok(self.temporary(dense))
     }
 
     pub(crate) fn input(&mut self, number: i32, desc: &Desc) -> Result<Tensor> {
@@ -185,6 +193,12 @@ impl<'a> Builder<'a> {
         for (index, start) in program.temporary_starts.iter_mut().enumerate() {
             *start = program.temporary_bytes;
             program.temporary_bytes += size(Place::Temporary(index)).next_multiple_of(ALIGNMENT);
+        }
+        for stand_in in &mut program.stand_ins {
+            let mut inputs = program.steps.iter().flat_map(|step| &step.inputs);
+            if !inputs.any(|input| input.place == Place::Temporary(stand_in.temporary)) {
+                stand_in.gather = None;
+            }
         }
         for step in &program.steps {
             program.plan_bytes = program.plan_bytes.max(step.plan.scratch_size());

@@ -3,7 +3,7 @@
 //! C may pass one buffer as an input and as an output, which Rust's references cannot express. So
 //! each step compares addresses first. It then takes its in-place plan, or reads a copy of the input.
 
-use super::{ALIGNMENT, Operand, Place, Program, Step};
+use super::{ALIGNMENT, Operand, Place, Program, StandIn, Step};
 use crate::constants::arg;
 use oxidnn_primitives::{AlignedBytes, Buffer, BufferMut, Cpu, Result, ensure};
 use smallvec::SmallVec;
@@ -64,8 +64,8 @@ impl Region {
 
 impl Program {
     /// # Safety
-    /// There is an address for each argument. From there on, the span of its descriptor is readable,
-    /// and writable if it is written.
+    /// There is an address for each argument. From there on, the elements of its descriptor are
+    /// readable, and writable if it is written.
     pub(crate) unsafe fn run(&self, cpu: &Cpu, addresses: &[*mut u8]) -> Result<()> {
         let run_steps = |temporaries: *mut u8, mut scratch: Option<&mut [u8]>| {
             let locate = |operand: &Operand| Region {
@@ -79,9 +79,26 @@ impl Program {
                 },
                 len: operand.bytes,
             };
+            let ends = |stand_in: &StandIn| {
+                let dense = temporaries.wrapping_add(self.temporary_starts[stand_in.temporary]);
+                (addresses[stand_in.argument], dense)
+            };
+            for stand_in in &self.stand_ins {
+                if let (Some(gather), (argument, dense)) = (&stand_in.gather, ends(stand_in)) {
+                    // SAFETY: the caller vouches for the argument, and the temporary was made for it.
+                    unsafe { gather.run(cpu, argument, dense)? };
+                }
+            }
             // SAFETY: no operand is larger than its place, and no step writes a constant or an input.
             let run = |step: &Step| unsafe { step.run(cpu, locate, scratch.as_deref_mut()) };
-            self.steps.iter().try_for_each(run)
+            self.steps.iter().try_for_each(run)?;
+            for stand_in in &self.stand_ins {
+                if let (Some(scatter), (argument, dense)) = (&stand_in.scatter, ends(stand_in)) {
+                    // SAFETY: as above, and this argument is one that is written.
+                    unsafe { scatter.run(cpu, dense, argument)? };
+                }
+            }
+            Ok(())
         };
 
         if self.arguments.last().is_none_or(|last| last.number != arg::scratchpad) {

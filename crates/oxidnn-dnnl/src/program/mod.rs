@@ -9,7 +9,7 @@ pub(crate) use builder::{Builder, Tensor, Types};
 pub(crate) use tail::{Op, binary_op};
 
 use crate::desc::Desc;
-use oxidnn_primitives::{AlignedBytes, DataType, Plan};
+use oxidnn_primitives::{AlignedBytes, DataType, Plan, RawCopy};
 
 /// Temporaries begin on cache lines.
 const ALIGNMENT: usize = 64;
@@ -47,6 +47,17 @@ struct Step {
     outputs: Vec<Operand>,
 }
 
+/// An argument with gaps, such as a submemory, and the dense temporary that stands in for it in the
+/// steps. Other threads may be writing to the gaps.
+struct StandIn {
+    argument: usize,
+    temporary: usize,
+    /// Fills the temporary before the steps, if they read it.
+    gather: Option<RawCopy>,
+    /// Writes the argument after the steps.
+    scatter: Option<RawCopy>,
+}
+
 /// Steps that run one after another. No operand is larger than its place.
 #[derive(Default)]
 pub(crate) struct Program {
@@ -54,6 +65,7 @@ pub(crate) struct Program {
     /// The name of the implementation that does the main work.
     pub(crate) implementation: &'static str,
     steps: Vec<Step>,
+    stand_ins: Vec<StandIn>,
     constants: Vec<AlignedBytes>,
     /// Where each temporary begins in the scratch memory.
     temporary_starts: Vec<usize>,

@@ -3,9 +3,9 @@
 use super::backward::accumulate;
 use crate::tensor::history::History;
 use crate::{Layout, Operator, Output, Result, Tensor, compute};
-use oxidnn_primitives::ensure;
+use oxidnn_primitives::{Lock, LockGuard, ensure};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 /// A value that can change, with its gradient. Clones are handles to the same parameter.
 ///
@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// # Ok::<(), oxidnn_ops::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Parameter(Arc<Mutex<State>>);
+pub struct Parameter(Arc<Lock<State>>);
 
 struct State {
     value: Tensor,
@@ -45,7 +45,7 @@ impl State {
 impl Parameter {
     /// A parameter that starts with this value.
     pub fn new(value: Tensor) -> Self {
-        Parameter(Arc::new(Mutex::new(State {
+        Parameter(Arc::new(Lock::new(State {
             value: value.detach(),
             grad: None,
             version: 0,
@@ -60,8 +60,8 @@ impl Parameter {
         parameter
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> LockGuard<'_, State> {
+        self.0.lock()
     }
 
     /// Whether it gets no gradient.

@@ -3,7 +3,8 @@
 use crate::kernel::{Prepared, Request};
 use crate::{MemoryDesc, Operator, Result};
 use lru::LruCache;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use oxidnn_primitives::Lock;
+use std::sync::Arc;
 
 /// The operator, its inputs, its requests and the outputs that exist already. No address and no
 /// tensor value is part of it, and the engine is the cache's own.
@@ -22,24 +23,20 @@ struct Entries {
 
 pub(super) struct Cache {
     limit: usize,
-    entries: Mutex<Entries>,
+    entries: Lock<Entries>,
 }
 
 impl Cache {
     pub(super) fn new(limit: usize) -> Self {
-        Cache { limit, entries: Mutex::new(Entries { calls: LruCache::unbounded(), bytes: 0 }) }
+        Cache { limit, entries: Lock::new(Entries { calls: LruCache::unbounded(), bytes: 0 }) }
     }
 
     pub(super) fn limit(&self) -> usize {
         self.limit
     }
 
-    fn lock(&self) -> MutexGuard<'_, Entries> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(super) fn clear(&self) {
-        *self.lock() = Entries { calls: LruCache::unbounded(), bytes: 0 };
+        *self.entries.lock() = Entries { calls: LruCache::unbounded(), bytes: 0 };
     }
 
     /// The lock is not held while `prepare` runs, so a kernel may prepare other calls.
@@ -52,11 +49,11 @@ impl Cache {
         prepare: impl FnOnce() -> Result<Prepared>,
     ) -> Result<Arc<Prepared>> {
         let key = (op.to_shared(), inputs.to_vec(), requests.to_vec(), outputs.to_vec());
-        if let Some(prepared) = self.lock().calls.get(&key) {
+        if let Some(prepared) = self.entries.lock().calls.get(&key) {
             return Ok(prepared.clone());
         }
         let prepared = Arc::new(prepare()?);
-        let mut entries = self.lock();
+        let mut entries = self.entries.lock();
         entries.bytes += footprint(&prepared);
         entries.bytes -=
             entries.calls.put(key, prepared.clone()).map_or(0, |raced| footprint(&raced));

@@ -1,8 +1,7 @@
 //! Reusing the buffers of results, because a freshly mapped page is slow to touch.
 
 use crate::Result;
-use oxidnn_primitives::AlignedBytes;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use oxidnn_primitives::{AlignedBytes, Lock};
 
 /// The system's allocator reuses smaller ones well.
 const MIN_BYTES: usize = 64 << 10;
@@ -11,7 +10,7 @@ const MIN_BYTES: usize = 64 << 10;
 /// ever in use. Sizes peak at different times, so a training step of ResNet-18 needs 1.6 times that
 /// to touch no fresh page.
 #[derive(Default)]
-pub(crate) struct Recycler(Mutex<State>);
+pub(crate) struct Recycler(Lock<State>);
 
 #[derive(Default)]
 struct State {
@@ -22,16 +21,12 @@ struct State {
 }
 
 impl Recycler {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// At least `len` bytes with arbitrary contents.
     pub(crate) fn take(&self, len: usize) -> Result<AlignedBytes> {
         if len < MIN_BYTES {
             return AlignedBytes::zeroed(len);
         }
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         // The latest of the best fits is the likeliest to be in cache.
         let fits = (0..state.idle.len())
             .rev()
@@ -52,14 +47,14 @@ impl Recycler {
     /// Takes back what [`Recycler::take`] gave.
     pub(crate) fn give_back(&self, bytes: AlignedBytes) {
         if bytes.len() >= MIN_BYTES {
-            let mut state = self.lock();
+            let mut state = self.0.lock();
             state.in_use -= bytes.len();
             state.idle.push(bytes);
         }
     }
 
     pub(super) fn clear(&self) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         (state.idle, state.peak) = (Vec::new(), state.in_use);
     }
 }
@@ -81,7 +76,7 @@ mod tests {
         for times in 2..100 {
             recycler.give_back(recycler.take(times * MIN_BYTES).unwrap());
             assert!(
-                recycler.lock().idle.iter().map(|idle| idle.len()).sum::<usize>()
+                recycler.0.lock().idle.iter().map(|idle| idle.len()).sum::<usize>()
                     <= times * MIN_BYTES * 2
             );
         }

@@ -2,14 +2,15 @@
 
 use crate::autograd::Parameter;
 use crate::{Device, Error, Operator, Result, Tensor};
+use oxidnn_primitives::Lock;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub(crate) enum History {
     /// It is the value that the parameter had at this version.
     Read(Parameter, u64),
     /// It is an operator's result, with the backward pass of that call or the reason why there is none.
-    Computed(Mutex<Result<Vec<Step>>>),
+    Computed(Lock<Result<Vec<Step>>>),
 }
 
 /// A backward operator that waits for the gradient of a result.
@@ -34,7 +35,7 @@ impl History {
                 Err(Error::invalid("backward", reason))
             }
             History::Read(..) => Ok(Vec::new()),
-            History::Computed(steps) => match &*lock(steps) {
+            History::Computed(steps) => match &*steps.lock() {
                 Ok(steps) => {
                     Ok(steps.iter().flat_map(|step| &step.targets).flatten().cloned().collect())
                 }
@@ -47,20 +48,16 @@ impl History {
     pub(crate) fn take_steps(&self) -> Result<Vec<Step>> {
         let History::Computed(steps) = self else { return Ok(Vec::new()) };
         let reason = "an earlier backward pass has freed this history; run the forward pass again";
-        mem::replace(&mut *lock(steps), Err(Error::invalid("backward", reason)))
+        mem::replace(&mut *steps.lock(), Err(Error::invalid("backward", reason)))
     }
 
     fn release_into(&mut self, sources: &mut Vec<Arc<History>>) {
         if let History::Computed(steps) = self
-            && let Ok(steps) = &mut *lock(steps)
+            && let Ok(steps) = steps.get_mut()
         {
             sources.extend(steps.drain(..).flat_map(|step| step.targets).flatten());
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A loop, because dropping a long chain by recursion would overflow the stack.

@@ -124,7 +124,8 @@ impl Tensor {
     }
 
     /// A tensor with arbitrary contents, for a kernel to overwrite.
-    pub(crate) fn for_result(device: &Device, desc: &MemoryDesc) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn for_result(device: &Device, desc: &MemoryDesc) -> Result<Tensor> {
         Ok(Tensor::stored(
             device,
             desc,

@@ -2,11 +2,11 @@
 
 use crate::device::Recycler;
 use crate::{MemoryDesc, Result};
-use oxidnn_primitives::AlignedBytes;
+use oxidnn_primitives::{AlignedBytes, Lock};
 use std::mem;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 /// A few algorithms may each want their own form of some weights; more is a sign of churn.
 const MAX_PACKED_FORMS: usize = 4;
@@ -42,12 +42,12 @@ pub(super) struct Storage {
     bytes: Bytes,
     generation: u64,
     /// They live and die with these very contents, so they cannot go stale.
-    packed: Mutex<Vec<(Packing, Arc<Storage>)>>,
+    packed: Lock<Vec<(Packing, Arc<Storage>)>>,
 }
 
 impl Storage {
     fn new(bytes: Bytes) -> Self {
-        Storage { bytes, generation: next_generation(), packed: Mutex::default() }
+        Storage { bytes, generation: next_generation(), packed: Lock::default() }
     }
 
     pub(super) fn zeroed(len: usize) -> Result<Self> {
@@ -82,7 +82,7 @@ impl Storage {
     /// `None` if they are lent.
     pub(super) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         let Bytes::Own(bytes, _) = &mut self.bytes else { return None };
-        (self.generation, self.packed) = (next_generation(), Mutex::default());
+        (self.generation, self.packed) = (next_generation(), Lock::default());
         Some(bytes)
     }
 
@@ -91,7 +91,7 @@ impl Storage {
     }
 
     pub(super) fn drop_packed(&self) {
-        self.packed.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.packed.lock().clear();
     }
 
     /// The packed form, which is made at most once however many threads ask.
@@ -100,7 +100,7 @@ impl Storage {
         packing: Packing,
         pack: impl FnOnce() -> Result<Arc<Storage>>,
     ) -> Result<Arc<Storage>> {
-        let mut forms = self.packed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut forms = self.packed.lock();
         if let Some((_, form)) = forms.iter().find(|form| form.0 == packing) {
             return Ok(form.clone());
         }

@@ -4,8 +4,9 @@ use super::execute::execute;
 use super::history::{History, Step};
 use crate::kernel::{Gradient, Saved};
 use crate::{Error, MemoryDesc, Operator, Output, Result, Tensor};
+use oxidnn_primitives::Lock;
 use oxidnn_primitives::ensure;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Refuses a tensor with a history in a write in place.
 pub(crate) fn ensure_untracked(operation: &'static str, tensor: &Tensor) -> Result<()> {
@@ -44,7 +45,7 @@ pub(crate) fn track(
             gradients.into_iter().filter_map(step).collect::<Result<Vec<_>>>()
         });
         if !steps.as_ref().is_ok_and(Vec::is_empty) {
-            results[0].history = Some(Arc::new(History::Computed(Mutex::new(steps))));
+            results[0].history = Some(Arc::new(History::Computed(Lock::new(steps))));
         }
     }
 

@@ -6,8 +6,8 @@ use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
 use super::{Problem, STREAMED_VALUES};
 use crate::gemm::{
-    Ahead, Block, Blocking, Destination, Operands, Panels, Product, ROWS, Shape, TileRows,
-    even_part, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, Destination, Operands, Panels, Product, ROWS, Shape,
+    TileRows, even_part, multiply_block,
 };
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
@@ -33,6 +33,15 @@ struct Direct {
     overreads: bool,
     /// Whether the source and the result are prefetched.
     streamed: bool,
+}
+
+/// The part of the result that one task computes.
+struct Task {
+    phase: usize,
+    group: usize,
+    row_block: usize,
+    /// Within the group.
+    columns: Range<usize>,
 }
 
 /// What one execution multiplies.
@@ -156,11 +165,12 @@ impl Direct {
         self.blocking.scratch(rows).max(waiting)
     }
 
-    /// A task's phase, group, block of rows, and columns within the group. The phases of a block
-    /// follow each other, because their positions interleave.
-    fn task(&self, task: usize) -> (usize, usize, usize, Range<usize>) {
-        let [group, row_block, column_block] = self.blocking.task(task / self.phases.len());
-        (task % self.phases.len(), group, row_block, self.blocking.columns(column_block))
+    /// The phases of a block are consecutive tasks, because their positions interleave.
+    fn task(&self, task: usize) -> Task {
+        let BlockIndex { product: group, row_block, column_block } =
+            self.blocking.task(task / self.phases.len());
+        let columns = self.blocking.columns(column_block);
+        Task { phase: task % self.phases.len(), group, row_block, columns }
     }
 
     /// The part of a tensor of `len` values to prefetch during some rows of a phase: as much as
@@ -200,7 +210,7 @@ impl Direct {
         scratch: &mut [f32],
     ) {
         let problem = &self.problem;
-        let (phase_index, group, row_block, columns) = self.task(task);
+        let Task { phase: phase_index, group, row_block, columns } = self.task(task);
         let phase = tap_by_tap.unwrap_or(&self.phases[phase_index]);
         let rows = match self.patches {
             Some(patches) => patches.rows(row_block),
@@ -236,8 +246,7 @@ impl Direct {
 
         let offset = self.weights_offset(group, columns.start);
         let next_task = (task + 1 < self.blocking.tasks()).then(|| self.task(task + 1));
-        let next_offset =
-            next_task.map(|(_, group, _, columns)| self.weights_offset(group, columns.start));
+        let next_offset = next_task.map(|next| self.weights_offset(next.group, next.columns.start));
         let channels = group * problem.dst_channels + columns.start
             ..group * problem.dst_channels + columns.end;
         let dst_strides = dense_strides(problem.dst_size, problem.groups * problem.dst_channels);

@@ -167,8 +167,8 @@ impl<'a> Gather<'a> {
             .wrapping_add((0..AXES).fold(run.skip, along))
     }
 
-    /// Describes the next tile of `count` positions, and up to `most` in all that lie alike. A row
-    /// points at a run within the image, or at zeros; a run that all rows miss is left out.
+    /// Describes the next tile of `count` positions, and its repeats, up to `most` tiles in all. A
+    /// row points at a run within the image, or at zeros. A run that is padding for all rows is left out.
     #[inline]
     pub(super) fn next_tiles(
         &mut self,

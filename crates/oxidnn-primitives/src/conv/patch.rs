@@ -1,7 +1,7 @@
 //! A task's own copy of the source under its block: channels-last, with the padding written out.
 //!
-//! It turns a plain source while the data is in cache anyway. It also makes a whole line of the
-//! window contiguous, without which a layer with three channels would be all loop overhead.
+//! A row-major source is transposed during this copy, which spares a pass over memory. The copy also
+//! makes each line of the window contiguous, without which a layer with three channels would be all loop overhead.
 
 use super::Problem;
 use super::gather::{Image, Position, dense_strides};
@@ -27,8 +27,10 @@ pub(super) struct Patches {
     strip: usize,
     unit: usize,
     parts: usize,
-    /// The source's strides from image to image, channel to channel and position to position.
-    src_strides: [usize; 3],
+    /// In the source.
+    image_stride: usize,
+    channel_stride: usize,
+    position_stride: usize,
     pub(super) count: usize,
     pub(super) max_rows: usize,
     pub(super) max_len: usize,
@@ -66,16 +68,15 @@ impl Patches {
             }
         };
         let (parts, plane) = (strip.div_ceil(max_rows), problem.src_size.iter().product());
-        let src_strides = if channels_last {
-            [plane * channels, 1, channels]
-        } else {
-            [plane * channels, plane, 1]
-        };
+        let (channel_stride, position_stride) =
+            if channels_last { (1, channels) } else { (plane, 1) };
         Some(Patches {
             strip,
             unit,
             parts,
-            src_strides,
+            image_stride: plane * channels,
+            channel_stride,
+            position_stride,
             count: problem.batch * depth * height * width / strip * parts,
             max_rows,
             max_len,
@@ -105,7 +106,7 @@ impl Patches {
             phase.axes[axis].src_first + (first[1 + axis] * phase.axes[axis].src_step) as isize
         });
         let (channels, [depth, height, width]) = (problem.src_channels, problem.src_size);
-        let [image_stride, channel_stride, position_stride] = self.src_strides;
+        let Patches { image_stride, channel_stride, position_stride, .. } = *self;
         let mut strides = dense_strides(size, channels);
         let patch = &mut patch[..strides[0]];
         strides[0] = 0;

@@ -272,6 +272,16 @@ impl StridedCopy {
     ) {
         let (src, dst) =
             (src[..self.src_size].as_ptr(), dst.pointer(dst_start..dst_start + self.dst_size));
+        // SAFETY: both spans were checked, and the caller's promise is passed on.
+        unsafe { self.run_task_at(isa, task, src, dst) }
+    }
+
+    /// Runs one task, with each span beginning at an address. Gaps are neither read nor written.
+    ///
+    /// # Safety
+    /// The source's elements are readable and the destination's writable. Only this copy's other
+    /// tasks may access the latter meanwhile.
+    pub(crate) unsafe fn run_task_at(&self, isa: Isa, task: usize, src: *const u8, dst: *mut u8) {
         assert!(
             src.addr().is_multiple_of(self.from.size())
                 && dst.addr().is_multiple_of(self.to.size())
@@ -288,8 +298,8 @@ impl StridedCopy {
                 start: dst.wrapping_offset(dst_offset * self.to.size() as isize),
                 strides: [rows.dst, columns.dst],
             };
-            // SAFETY: the tiles cover just the descriptors' elements, whose spans and alignment were
-            // checked above. The destination is writable, so no two tiles share an element of it.
+            // SAFETY: the tiles cover just the descriptors' elements, for which the caller
+            // vouches. The destination is writable, so no two tiles share an element of it.
             unsafe {
                 if piece.tiles.filler {
                     move_tile(

@@ -9,7 +9,7 @@ mod tests;
 
 pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers};
 
-use crate::{Error, Isa, Result, ensure};
+use crate::{Error, ForkDelay, Isa, Result, ensure};
 #[cfg(target_os = "linux")]
 use affinity::with_process_cpus;
 use pool::SpinPool;
@@ -59,6 +59,7 @@ impl Cpu {
                 setting("OXIDNN_NUM_THREADS").as_deref(),
             )
         });
+        let _delay = ForkDelay::begin();
         SHARED.clone()
     }
 

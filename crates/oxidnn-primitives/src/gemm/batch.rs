@@ -1,5 +1,6 @@
 //! Several small products whose factors are already in cache, as Winograd's algorithm has them.
 
+use super::block::Loops;
 use super::microkernel::{self, Prefetch, Product, Segment, Tiles, ZEROS};
 use super::{Activation, Ahead, Panels};
 use crate::Isa;
@@ -16,7 +17,8 @@ pub(crate) struct Batch<'a> {
     pub(crate) left: &'a [f32],
     pub(crate) right: &'a [f32],
     /// From product to product, on the left and on the right.
-    pub(crate) strides: [usize; 2],
+    pub(crate) left_stride: usize,
+    pub(crate) right_stride: usize,
     /// From step to step, on the right.
     pub(crate) step_stride: usize,
     pub(crate) ahead: [Ahead; 2],
@@ -25,7 +27,7 @@ pub(crate) struct Batch<'a> {
 impl Batch<'_> {
     /// Writes the products to `sums`, whose rows are `row_stride` apart, or with `add` adds them.
     pub(crate) fn multiply(&self, isa: Isa, sums: &mut [f32], row_stride: usize, add: bool) {
-        let Batch { count, rows, steps, columns, strides: [left_stride, right_stride], .. } = *self;
+        let Batch { count, rows, steps, columns, left_stride, right_stride, .. } = *self;
         assert!(columns.is_multiple_of(isa.lanes()) && count * columns <= ZEROS.len());
         let left = self.left[..(rows * count - 1) * left_stride + steps].as_ptr();
         let sums = sums[..(rows - 1) * row_stride + count * columns].as_mut_ptr();
@@ -38,7 +40,9 @@ impl Batch<'_> {
             ahead: self.ahead,
         };
         let tiles = rows.div_ceil(microkernel::tile_rows(isa, columns));
-        let ahead = self.ahead.map(|ahead| ahead.schedule(&panels, [tiles, count, steps]));
+        let ahead = self
+            .ahead
+            .map(|ahead| ahead.schedule(&panels, Loops { tiles, panel_count: count, steps }));
         let (least_rows, longer_tiles) = (rows / tiles, rows % tiles);
         let left_rows = array::from_fn(|row| left.wrapping_add(row * count * left_stride));
         let segments = &[Segment { rows: left_rows, first_step: 0, steps }];
@@ -61,9 +65,11 @@ impl Batch<'_> {
                 src_shift: first_row * count * left_stride,
                 panels: &panels,
                 panel_width: columns,
-                extent: (count, 0),
+                whole_panels: count,
+                last_columns: 0,
                 ahead: ahead.map(|ahead| Prefetch { start: ahead.at(alike.start, 0), ..ahead }),
-                start: (ZEROS.as_ptr(), 0),
+                start: ZEROS.as_ptr(),
+                start_stride: 0,
                 // Adding afterwards rounds less than one long chain would.
                 residual: if add { dst } else { ptr::null() },
                 activation: Activation::None,

@@ -34,6 +34,14 @@ pub(crate) enum Ahead {
     Values(*const f32, usize),
 }
 
+/// The lengths of the three loops over which prefetches are spread.
+#[derive(Clone, Copy)]
+pub(super) struct Loops {
+    pub(super) tiles: usize,
+    pub(super) panel_count: usize,
+    pub(super) steps: usize,
+}
+
 impl Ahead {
     /// A range of the values at `start`, which may pass their end.
     pub(crate) fn range(start: *const f32, range: Range<usize>) -> Self {
@@ -51,11 +59,11 @@ impl Ahead {
         Ahead::range(start, len * index / parts..len * (index + 1) / parts)
     }
 
-    /// Shares it out evenly over the tiles, the panels and the steps.
+    /// Spreads the prefetches evenly over the tiles, the panels and the steps.
     pub(super) fn schedule(
         self,
         panels: &Panels,
-        [tiles, panel_count, steps]: [usize; 3],
+        Loops { tiles, panel_count, steps }: Loops,
     ) -> Prefetch {
         let rounds = (steps / UNROLL).max(1);
         match self {
@@ -96,8 +104,22 @@ pub(crate) struct TileRows {
     pub(crate) row_stride: Option<usize>,
     /// Whether a row of a segment may point at [`ZEROS`] to stand for padding. Then `repeats` is 1.
     pub(crate) padded: bool,
-    /// How many tiles lie alike, this one included, and from one to the next in the source and in the result.
+    /// How many evenly spaced tiles have this shape, this one included. The strides lead from one to
+    /// the next, in the source and in the result.
     pub(crate) repeats: usize,
+    pub(crate) src_stride: usize,
+    pub(crate) dst_stride: usize,
+}
+
+/// Some tiles whose rows are consecutive rows of a matrix.
+pub(crate) struct MatrixTiles {
+    pub(crate) tiles: usize,
+    /// Of each tile.
+    pub(crate) rows: usize,
+    pub(crate) steps: usize,
+    /// Where the first row's results begin.
+    pub(crate) dst_start: usize,
+    /// From row to row.
     pub(crate) src_stride: usize,
     pub(crate) dst_stride: usize,
 }
@@ -106,17 +128,10 @@ impl TileRows {
     /// A stretch with more segments would allocate.
     pub(crate) const MAX_SEGMENTS: usize = 64;
 
-    /// Describes `repeats` tiles of `count` rows of a matrix, which `values` begins with. Their
-    /// results begin at `dst_start`. The strides are from row to row.
-    pub(crate) fn set_matrix(
-        &mut self,
-        values: &[f32],
-        steps: usize,
-        [count, repeats]: [usize; 2],
-        dst_start: usize,
-        [src_stride, dst_stride]: [usize; 2],
-    ) {
-        let values = values[..(count * repeats - 1) * src_stride + steps].as_ptr();
+    /// Describes tiles of a matrix, whose first row `values` begins with.
+    pub(crate) fn set_matrix(&mut self, values: &[f32], matrix: MatrixTiles) {
+        let MatrixTiles { tiles, rows, steps, dst_start, src_stride, dst_stride } = matrix;
+        let values = values[..(rows * tiles - 1) * src_stride + steps].as_ptr();
         self.segments.clear();
         self.segments.push(Segment {
             rows: array::from_fn(|row| values.wrapping_add(row * src_stride)),
@@ -125,7 +140,7 @@ impl TileRows {
         });
         self.dst_offsets = array::from_fn(|row| dst_start + row * dst_stride);
         (self.repeats, self.src_stride, self.dst_stride) =
-            (repeats, count * src_stride, count * dst_stride);
+            (tiles, rows * src_stride, rows * dst_stride);
     }
 
     /// Joins segments that continue each other in the sum and in every row.
@@ -149,7 +164,7 @@ impl TileRows {
 pub(crate) unsafe trait Operands {
     /// Moves to the first row of a stretch of the sum. Gives its panels and its number of steps.
     fn begin(&mut self, stretch: usize) -> (Panels, usize);
-    /// Describes the next tile of `count` rows, and up to `most` in all that lie alike.
+    /// Describes the next tile of `count` rows, and its repeats, up to `most` tiles in all.
     fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows);
 }
 
@@ -192,12 +207,11 @@ pub(crate) unsafe fn multiply_block(
     // Near-equal tiles, because one with few rows is bound by latency.
     let tiles = block.rows.div_ceil(microkernel::tile_rows(isa, block.panel_width));
     let (least_rows, longer_tiles) = (block.rows / tiles, block.rows % tiles);
-    let extent = |columns: usize| (columns / block.panel_width, columns % block.panel_width);
     let mut rows = TileRows::default();
     for stretch in 0..block.stretches {
         let (panels, steps) = operands.begin(stretch);
         let last = stretch + 1 == block.stretches;
-        let loops = [tiles, width.div_ceil(block.panel_width), steps];
+        let loops = Loops { tiles, panel_count: width.div_ceil(block.panel_width), steps };
         let ahead = panels.ahead.map(|ahead| ahead.schedule(&panels, loops));
         let (mut done, mut first_row) = (0, 0);
         while done < tiles {
@@ -237,13 +251,11 @@ pub(crate) unsafe fn multiply_block(
                     src_shift: repeat * rows.src_stride,
                     panels: &panels,
                     panel_width: block.panel_width,
-                    extent: extent(width),
+                    whole_panels: width / block.panel_width,
+                    last_columns: width % block.panel_width,
                     ahead: ahead.map(|ahead| Prefetch { start: ahead.at(done, 0), ..ahead }),
-                    start: if stretch == 0 {
-                        (first_values.as_ptr(), 0)
-                    } else {
-                        (waiting_start, width)
-                    },
+                    start: if stretch == 0 { first_values.as_ptr() } else { waiting_start },
+                    start_stride: if stretch == 0 { 0 } else { width },
                     residual: ptr::null(),
                     activation: Activation::None,
                     dst: waiting_start,
@@ -254,7 +266,8 @@ pub(crate) unsafe fn multiply_block(
                     (tiles.residual, tiles.activation) =
                         (finish.residual.unwrap_or_default(), finish.activation);
                     (tiles.dst_offsets, tiles.dst_stride) = (&rows.dst_offsets, rows.dst_stride);
-                    tiles.extent = extent(columns);
+                    tiles.whole_panels = columns / block.panel_width;
+                    tiles.last_columns = columns % block.panel_width;
                     tiles.dst = destination.start_for(
                         &rows.dst_offsets[..count],
                         (at_once - 1) * rows.dst_stride + columns,

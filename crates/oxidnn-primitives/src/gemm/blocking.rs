@@ -64,6 +64,13 @@ pub(crate) struct Shape {
     pub(crate) copies: bool,
 }
 
+/// One block of one product.
+pub(crate) struct BlockIndex {
+    pub(crate) product: usize,
+    pub(crate) row_block: usize,
+    pub(crate) column_block: usize,
+}
+
 /// How each product is cut into blocks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Blocking {
@@ -146,17 +153,17 @@ impl Blocking {
         even_part(self.shape.columns, self.panel_width, self.column_blocks, column_block)
     }
 
-    /// A task's product, row block and column block. Neighbouring tasks go to one thread, so they
-    /// share the larger operand.
-    pub(crate) fn task(&self, task: usize) -> [usize; 3] {
+    /// A task's block. Neighbouring tasks go to one thread, so they are made to share the larger operand.
+    pub(crate) fn task(&self, task: usize) -> BlockIndex {
         let (blocks, count) = (self.row_blocks * self.column_blocks, self.shape.count);
         debug_assert!(task < blocks * count);
         let (product, block) = (task / blocks, task % blocks);
-        if self.shape.rows > self.shape.columns {
-            [product, block / self.column_blocks, block % self.column_blocks]
+        let (row_block, column_block) = if self.shape.rows > self.shape.columns {
+            (block / self.column_blocks, block % self.column_blocks)
         } else {
-            [product, block % self.row_blocks, block / self.row_blocks]
-        }
+            (block % self.row_blocks, block / self.row_blocks)
+        };
+        BlockIndex { product, row_block, column_block }
     }
 
     /// The scratch that [`super::multiply_block`] needs for blocks of up to `rows` rows.

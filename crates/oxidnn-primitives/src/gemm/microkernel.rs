@@ -51,8 +51,8 @@ pub(crate) struct Segment {
     pub(crate) steps: usize,
 }
 
-/// Rows that lie alike and evenly spaced, across the panels of a block. Pointers are to the first
-/// row and to the block's first column.
+/// Evenly spaced tiles of one shape, each to be multiplied by all panels of a block. Pointers are to
+/// the first row and to the block's first column.
 #[derive(Clone, Copy)]
 pub(super) struct Tiles<'a> {
     pub(super) product: Product,
@@ -71,12 +71,14 @@ pub(super) struct Tiles<'a> {
     pub(super) src_shift: usize,
     pub(super) panels: &'a super::Panels,
     pub(super) panel_width: usize,
-    /// The whole panels, and the columns of a narrower one after them. Only where [`is_wide`] may
-    /// those end within a vector.
-    pub(super) extent: (usize, usize),
+    pub(super) whole_panels: usize,
+    /// The columns of a narrower panel after the whole ones. Only where [`is_wide`] may they end
+    /// within a vector.
+    pub(super) last_columns: usize,
     pub(super) ahead: [Prefetch; 2],
     /// What the sums start from, and the distance between its rows.
-    pub(super) start: (*const f32, usize),
+    pub(super) start: *const f32,
+    pub(super) start_stride: usize,
     /// Added to the sums, unless null. Its rows lie as those of `dst`.
     pub(super) residual: *const f32,
     pub(super) activation: Activation,
@@ -85,7 +87,7 @@ pub(super) struct Tiles<'a> {
     pub(super) dst_stride: usize,
 }
 
-/// Memory to fetch meanwhile, with a share for each meeting of a tile and a panel. Distances are in bytes.
+/// Memory to fetch meanwhile, with a share for each pair of a tile and a panel. Distances are in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Prefetch {
     pub(super) start: *const f32,
@@ -125,7 +127,7 @@ pub(crate) fn are_finite<S: Simd>(vectors: &[F32<S>]) -> bool {
 /// All that they point at must be accessible, but for what is prefetched. Nothing else may access their part of `dst`.
 #[inline]
 pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
-    let (whole, rest) = tiles.extent;
+    let (whole, rest) = (tiles.whole_panels, tiles.last_columns);
     for (panels, width) in [(0..whole, tiles.panel_width), (whole..whole + rest.min(1), rest)] {
         if !panels.is_empty() {
             // SAFETY: the caller's promise is passed on.
@@ -191,7 +193,8 @@ unsafe fn register_tile<
                     fetch(simd, at.ahead[1], tiles.ahead[1].panel_stride);
                     // SAFETY: the caller vouches for `M` rows and `V` vectors of each tile and panel.
                     unsafe {
-                        let mut sums: [[_; V]; M] = first_values(simd, at.start, tiles.start.1);
+                        let mut sums: [[_; V]; M] =
+                            first_values(simd, at.start, tiles.start_stride);
                         if PER_COLUMN {
                             accumulate_per_column(simd, tiles, &at, &mut sums);
                         } else {
@@ -232,7 +235,7 @@ unsafe fn skip_padding<S: Simd>(simd: S, tile: &Tiles<'_>, width: usize, panel: 
             rows: 1,
             segments: &segments,
             padded: false,
-            start: (tile.start.0.wrapping_add(row * tile.start.1), 0),
+            start: tile.start.wrapping_add(row * tile.start_stride),
             dst_offsets: &[tile.dst_offsets[row]; ROWS],
             ..*tile
         };
@@ -256,7 +259,7 @@ impl Cursor {
     fn new(tiles: &Tiles<'_>, row: usize, tile: usize, panel: usize) -> Self {
         let (column, panel_offset) = (panel * tiles.panel_width, panel * tiles.panels.panel_stride);
         Cursor {
-            start: tiles.start.0.wrapping_add(row * tiles.start.1 + column),
+            start: tiles.start.wrapping_add(row * tiles.start_stride + column),
             panel: tiles.panels.start.wrapping_add(panel_offset),
             ahead: [tiles.ahead[0].at(tile, panel), tiles.ahead[1].at(tile, panel)],
             src_shift: tiles.src_shift + tile * tiles.src_stride + panel * tiles.src_panel_stride,

@@ -3,8 +3,8 @@
 use super::{Matrices, Problem};
 use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{
-    Ahead, Block, Blocking, Destination, MAX_DEPTH, Operands, Panels, Product, ROWS, Shape,
-    TileRows,
+    Ahead, Block, BlockIndex, Blocking, Destination, MAX_DEPTH, MatrixTiles, Operands, Panels,
+    Product, ROWS, Shape, TileRows,
 };
 use crate::gemm::{even_part, multiply_block, panel_width};
 use crate::memory::AxisList;
@@ -127,7 +127,7 @@ impl Tiled {
         scratch: &mut [f32],
     ) {
         let (problem, blocking) = (&self.problem, &self.blocking);
-        let [matrix, row_block, column_block] = blocking.task(task);
+        let BlockIndex { product: matrix, row_block, column_block } = blocking.task(task);
         let (rows, columns) = (
             even_part(problem.rows, ROWS, blocking.row_blocks, row_block),
             blocking.columns(column_block),
@@ -252,10 +252,14 @@ unsafe impl Operands for BlockOperands<'_> {
         let values = &self.src[self.row * strides[0] + self.steps.start..];
         tile.set_matrix(
             values,
-            self.steps.len(),
-            [count, most],
-            self.dst_start + self.row * strides[1],
-            strides,
+            MatrixTiles {
+                tiles: most,
+                rows: count,
+                steps: self.steps.len(),
+                dst_start: self.dst_start + self.row * strides[1],
+                src_stride: strides[0],
+                dst_stride: strides[1],
+            },
         );
         self.row += count * most;
     }

@@ -363,6 +363,18 @@ impl MemoryDesc {
         )
     }
 
+    /// Whether some axis steps past the end of all that lies inside it, as in a slice of columns.
+    #[doc(hidden)]
+    pub fn has_gaps(&self) -> bool {
+        let mut steps: SmallVec<[_; 6]> =
+            self.steps().map(|(count, stride)| (stride.unsigned_abs(), count)).collect();
+        steps.sort_unstable();
+        let join = |span, (stride, count): (usize, usize)| {
+            (stride <= span).then(|| span + (count - 1) * stride)
+        };
+        !self.is_empty() && steps.into_iter().try_fold(self.block_elements(), join).is_none()
+    }
+
     /// Whether each axis steps over all that lie inside it, so that no two elements share a place.
     pub fn is_writable(&self) -> bool {
         if self.is_any() || self.is_row_major() || self.is_channels_last() {

@@ -139,7 +139,7 @@ impl Executable {
     pub(super) fn scratch_size(&self) -> usize {
         match self.scratch_parts.iter().sum() {
             0 => 0,
-            size => size + CACHE_LINE,
+            size => size + CACHE_LINE - 1,
         }
     }
 

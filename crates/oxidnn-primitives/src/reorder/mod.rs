@@ -1,8 +1,11 @@
 //! Copying between layouts and element types.
 
+mod raw;
 mod reference;
 #[cfg(test)]
 mod tests;
+
+pub use raw::RawCopy;
 
 use crate::copy::{Conversion, StridedCopy};
 use crate::plan::{

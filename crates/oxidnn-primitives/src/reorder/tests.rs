@@ -164,3 +164,24 @@ fn errors_name_the_operation_and_the_values() {
         assert_eq!(result.unwrap_err().to_string(), format!("reorder: {reason}"));
     }
 }
+
+#[test]
+fn a_raw_copy_moves_the_elements_and_leaves_the_gaps() {
+    let cpu = &testing::cpus()[0];
+    let strided = |strides: &[isize]| MemoryDesc::strided(&[2, 3], DataType::F32, strides).unwrap();
+    for (strides, gaps) in [
+        ([3, 1], false),
+        ([-1, 2], false),
+        ([0, 1], false),
+        ([1, 1], false),
+        ([4, 1], true),
+        ([0, 2], true),
+    ] {
+        assert_eq!(strided(&strides).has_gaps(), gaps, "{strides:?}");
+    }
+    let (dense, mut spaced) = ([1f32, 2.0, 3.0, 4.0, 5.0, 6.0], [9f32; 7]);
+    let copy = crate::RawCopy::new(&strided(&[3, 1]), &strided(&[-4, 1])).unwrap();
+    // SAFETY: each array holds its descriptor's span.
+    unsafe { copy.run(cpu, dense.as_ptr().cast(), spaced.as_mut_ptr().cast()).unwrap() };
+    assert_eq!(spaced, [4.0, 5.0, 6.0, 9.0, 1.0, 2.0, 3.0]);
+}

@@ -11,7 +11,7 @@ pub(super) struct Geometry {
     pub(super) images: usize,
     pub(super) channels: usize,
     pub(super) stride: usize,
-    /// Whether it is the result that is strided over.
+    /// Whether it is a deconvolution at stride 2, whose result is larger than its source.
     pub(super) spreads: bool,
     /// Height and width.
     pub(super) src: [usize; 2],
@@ -64,7 +64,8 @@ impl Geometry {
         [self.src, self.dst].map(|[_, width]| width * self.channels)
     }
 
-    /// What the lines from `line` on add to those before them, in the source and in the result.
+    /// Prefetchers for the source and the result, from the first memory that the result's `line`
+    /// needs and the lines before it do not.
     pub(super) fn streams(
         &self,
         starts: [*const f32; 2],

@@ -19,8 +19,8 @@ pub(super) struct Block {
 #[derive(Clone, Copy)]
 pub(super) struct Target {
     pub(super) start: *mut f32,
-    /// From line to line, and from position to position.
-    pub(super) strides: [usize; 2],
+    pub(super) line_stride: usize,
+    pub(super) position_stride: usize,
     pub(super) activation: Activation,
 }
 
@@ -126,9 +126,9 @@ impl Sliding {
                 target.activation.apply(simd, &mut whole);
                 for (line, sum) in whole.into_iter().enumerate() {
                     // SAFETY: the caller vouches for this place.
-                    unsafe { sum.write(to.add(line * target.strides[0])) };
+                    unsafe { sum.write(to.add(line * target.line_stride)) };
                 }
-                to = to.wrapping_add(target.strides[1]);
+                to = to.wrapping_add(target.position_stride);
             }
 
             for line in &mut lines {

@@ -1,6 +1,6 @@
 //! Depthwise convolution with 3 × 3 filters, the commonest kind by far.
 //!
-//! One vector of channels slides along one or two lines with its nine weights at hand, and loads
+//! One vector of channels slides along one or two lines with its nine weights in registers, and loads
 //! each value of the source once. The microkernel serves any window, but loads three times as much.
 //! The gradients slide in the same way.
 
@@ -135,13 +135,15 @@ impl Sliding {
                 );
                 Target {
                     start: start.wrapping_add(offset(block.lines.start, block.positions.start)),
-                    strides: [width * channels, channels],
+                    line_stride: width * channels,
+                    position_stride: channels,
                     activation,
                 }
             }
             None => Target {
                 start: waiting.as_mut_ptr(),
-                strides: [line_len, block.channels.len()],
+                line_stride: line_len,
+                position_stride: block.channels.len(),
                 activation: Activation::None,
             },
         };

@@ -85,7 +85,7 @@ impl Sliding {
                 target.activation.apply(simd, &mut sum);
                 // SAFETY: the caller vouches for this place.
                 unsafe { sum[0].write(to) };
-                to = to.wrapping_add(target.strides[1]);
+                to = to.wrapping_add(target.position_stride);
             }
         }
         *streams = [src_ahead, dst_ahead];

@@ -1,5 +1,5 @@
-//! The weight gradient: one vector of channels slides along a line with its nine sums at hand.
-//! Those lie as `[vector][tap][lane]`.
+//! The weight gradient: one vector of channels slides along a line with its nine sums in
+//! registers. In memory they lie as `[vector][tap][lane]`.
 
 use super::MAX_SLIDE;
 use super::geometry::{Geometry, Stream};

@@ -7,8 +7,8 @@ use crate::conv::gather::{Gather, Image, position_of};
 use crate::conv::phase::Run;
 use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{
-    Ahead, Block, Blocking, Destination, Operands, Panels, Product, ROWS, Shape, TileRows,
-    even_part, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, Destination, MatrixTiles, Operands, Panels, Product, ROWS,
+    Shape, TileRows, even_part, multiply_block,
 };
 use crate::memory::{Dims, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
@@ -128,7 +128,7 @@ impl<'a> BlockOperands<'a> {
         gradients: &'a mut [f32],
         windows: &'a mut [f32],
     ) -> Self {
-        let ([product, row_block, column_block], shape, groups) =
+        let (BlockIndex { product, row_block, column_block }, shape, groups) =
             (blocking.task(task), blocking.shape, positions.problem.conv.groups);
         let (rows, columns) = (
             even_part(shape.rows, ROWS, blocking.row_blocks, row_block),
@@ -300,14 +300,11 @@ unsafe impl Operands for BlockOperands<'_> {
     }
 
     fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {
-        let strides = [GRADIENT_STRIDE, self.blocking.shape.columns];
-        tile.set_matrix(
-            &self.gradients[self.row * strides[0]..],
-            self.steps,
-            [count, most],
-            self.dst_start + self.row * strides[1],
-            strides,
-        );
+        let (src_stride, dst_stride) = (GRADIENT_STRIDE, self.blocking.shape.columns);
+        let (steps, dst_start) = (self.steps, self.dst_start + self.row * dst_stride);
+        let matrix =
+            MatrixTiles { tiles: most, rows: count, steps, dst_start, src_stride, dst_stride };
+        tile.set_matrix(&self.gradients[self.row * src_stride..], matrix);
         self.row += count * most;
     }
 }

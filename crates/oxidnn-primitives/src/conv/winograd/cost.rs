@@ -21,7 +21,7 @@ const TAP_CYCLES: f64 = 0.5;
 const FUSED_CYCLES: f64 = 3.5;
 /// Beginning and storing one vector of a chunk's sums.
 const CHUNK_CYCLES: f64 = 3.0;
-/// With fewer rows, the microkernel waits for its own results.
+/// With fewer rows, the microkernel is bound by the latency of its multiplications.
 const LEAST_ROWS: usize = 4;
 /// Finding the pixels of a tile and entering its transforms, for each panel.
 const TILE_CYCLES: f64 = 150.0;
@@ -69,6 +69,13 @@ pub(super) struct Blocks {
     column_blocks: usize,
 }
 
+/// The block that one task computes.
+pub(super) struct Task {
+    pub(super) product: usize,
+    pub(super) rows: Range<usize>,
+    pub(super) columns: Range<usize>,
+}
+
 impl Blocks {
     /// The chunks, which decide the order of the sums, depend on the shape alone.
     pub(super) fn new(isa: Isa, threads: usize, shape: Shape) -> Self {
@@ -84,7 +91,7 @@ impl Blocks {
             (width, depth.div_ceil(depth.div_ceil(longest)).next_multiple_of(LINE_VALUES))
         };
         let chunks = depth.div_ceil(chunk);
-        // Narrower panels make more tasks, but with one vector the microkernel would wait for itself.
+        // Narrower panels make more tasks, but one of a single vector would be bound by latency.
         let small_tasks = [shape.rows.div_ceil(LEAST_ROWS), shape.columns.div_ceil(panel_width)];
         let starved = small_tasks.into_iter().fold(shape.count, usize::saturating_mul) < threads;
         let panel_width = if starved { panel_width.min(2 * isa.lanes()) } else { panel_width };
@@ -112,24 +119,23 @@ impl Blocks {
         self.shape.count.saturating_mul(self.row_blocks * self.column_blocks)
     }
 
-    /// A task's product, rows and columns.
-    pub(super) fn task(&self, task: usize) -> (usize, Range<usize>, Range<usize>) {
+    pub(super) fn task(&self, task: usize) -> Task {
         let (rest, column_block) = (task / self.column_blocks, task % self.column_blocks);
-        (
-            rest / self.row_blocks,
-            even_part(
+        Task {
+            product: rest / self.row_blocks,
+            rows: even_part(
                 self.shape.rows,
                 self.shape.row_unit,
                 self.row_blocks,
                 rest % self.row_blocks,
             ),
-            even_part(
+            columns: even_part(
                 self.shape.columns,
                 self.extent.panel_width,
                 self.column_blocks,
                 column_block,
             ),
-        )
+        }
     }
 
     /// The time of the busiest thread.
@@ -140,8 +146,8 @@ impl Blocks {
         let per_column = depth as f64 * step_cycles(isa, rows, fused)
             + rows as f64 * (chunks as f64 * CHUNK_CYCLES + SUM_CYCLES);
         let per_plane = rows as f64 * vectors(depth) * SQUARE_CYCLES
-            + vectors(self.task(0).2.len()) * per_column;
-        let tiles = rows * (1 + self.task(0).2.len().div_ceil(self.extent.panel_width));
+            + vectors(self.task(0).columns.len()) * per_column;
+        let tiles = rows * (1 + self.task(0).columns.len().div_ceil(self.extent.panel_width));
         self.tasks().div_ceil(threads) as f64
             * ((points * points) as f64 * per_plane + tiles as f64 * TILE_CYCLES)
     }

@@ -2,9 +2,9 @@
 //! channels, and the columns are the result's.
 
 use super::TAPS;
-use super::cost::{Blocks, Shape};
+use super::cost::{Blocks, Shape, Task};
 use super::fallback::DirectTile;
-use super::planes::{Planes, shares, transform_square, transform_sums};
+use super::planes::{Extent, Planes, shares, transform_square, transform_sums};
 use super::screen::{Method, Windows, method_for};
 use super::tiles::{OUTSIDE, Pixels, Tiles, addresses};
 use super::transform::MAX_PLANES;
@@ -101,7 +101,8 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         scratch: &mut [f32],
     ) {
         let Problem { src_channels, dst_channels, .. } = self.problem;
-        let ((group, tiles, columns), extent) = (self.blocks.task(task), self.blocks.extent);
+        let (Task { product: group, rows: tiles, columns }, extent) =
+            (self.blocks.task(task), self.blocks.extent);
         let (src, weights) = (inputs.get::<f32>(0), inputs.get::<f32>(1));
         let (scratch, waiting) = scratch.split_at_mut(extent.scratch_len());
         let mut planes = Planes::<N>::new(isa, extent, tiles.len(), scratch);
@@ -117,7 +118,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         ));
 
         let (width, step_len) = (extent.panel_width, TAPS * extent.panel_width);
-        // The next task's activations arrive meanwhile: first its results' places, then its source.
+        // Meanwhile, prefetch for the next task: first the memory of its results, then its source.
         let [src_ahead, dst_ahead] = self.tiles.first_needed(tiles.end..tiles.end + tiles.len());
         let calls = columns.len().div_ceil(width) * extent.chunks;
         let mut activations = shares(destination.start_for(&[], 0), dst_ahead, calls / 2)
@@ -167,7 +168,6 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         methods: &mut [Method],
     ) {
         let extent = self.blocks.extent;
-        let strides = [extent.left_stride(), extent.chunk];
         for (row, tile) in tiles.enumerate() {
             let (pixels, mut largest) = (self.tiles.src_pixels::<N>(tile), simd.splat(0.0));
             for (chunk, channels) in extent.chunks_of(channels.clone()).enumerate() {
@@ -177,7 +177,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
                 );
                 // SAFETY: each address is of these channels, and each plane has room for a whole chunk.
                 largest = largest.at_least(unsafe {
-                    transform_channels::<S, N>(simd, &from, channels.len(), to, strides)
+                    transform_channels::<S, N>(simd, &from, channels.len(), to, &extent)
                 });
             }
             // Gradients are often sparse and far apart in size, and nothing needs their small ones exact.
@@ -315,8 +315,9 @@ unsafe fn transform_channels<S: Simd, const N: usize>(
     from: &[*const f32; MAX_PLANES],
     count: usize,
     to: *mut f32,
-    strides: [usize; 2],
+    extent: &Extent,
 ) -> F32<S> {
+    let (y_stride, x_stride) = (extent.left_stride(), extent.chunk);
     let (whole, mut largest) = (count / S::LANES * S::LANES, simd.splat(0.0));
     // SAFETY: the caller's promise is passed on.
     unsafe {
@@ -328,7 +329,7 @@ unsafe fn transform_channels<S: Simd, const N: usize>(
                     $channel,
                     $lanes,
                     #[inline(always)]
-                    |y, x, value| value.write(to.add(y * strides[0] + x * strides[1] + $channel)),
+                    |y, x, value| value.write(to.add(y * y_stride + x * x_stride + $channel)),
                 ))
             };
         }

@@ -26,21 +26,23 @@ pub(super) struct Extent {
 }
 
 impl Extent {
-    /// From one row of planes to the next, on the left. Whole pages would share the cache's sets.
+    /// From one row of planes to the next, on the left. The extra cache line keeps the rows from
+    /// being whole pages apart, at which they would compete for the same sets of the cache.
     pub(super) fn left_stride(&self) -> usize {
         self.rows * self.points * self.chunk + LINE_VALUES
     }
 
-    fn lens(&self) -> [usize; 3] {
-        [
-            self.chunks * self.points * self.left_stride(),
-            self.chunk * self.points * self.panel_width,
-            self.rows * self.points * self.points * self.panel_width,
-        ]
+    fn left_len(&self) -> usize {
+        self.chunks * self.points * self.left_stride()
+    }
+
+    fn right_len(&self) -> usize {
+        self.chunk * self.points * self.panel_width
     }
 
     pub(super) fn scratch_len(&self) -> usize {
-        self.lens().iter().sum()
+        let sums_len = self.rows * self.points * self.points * self.panel_width;
+        self.left_len() + self.right_len() + sums_len
     }
 
     /// The steps of each chunk of a sum.
@@ -79,9 +81,8 @@ pub(super) struct Planes<'a, const N: usize> {
 impl<'a, const N: usize> Planes<'a, N> {
     pub(super) fn new(isa: Isa, extent: Extent, rows: usize, scratch: &'a mut [f32]) -> Self {
         assert!(extent.points == N && rows <= extent.rows);
-        let [left_len, right_len, _] = extent.lens();
-        let (left, rest) = scratch.split_at_mut(left_len);
-        let (right, sums) = rest.split_at_mut(right_len);
+        let (left, rest) = scratch.split_at_mut(extent.left_len());
+        let (right, sums) = rest.split_at_mut(extent.right_len());
         if extent.fused {
             // The rows that fill a group are multiplied too, and stale values could be subnormal and slow.
             for planes in left.chunks_exact_mut(extent.left_stride()) {
@@ -125,7 +126,8 @@ impl<'a, const N: usize> Planes<'a, N> {
                 columns,
                 left: &self.left[(chunk * N + row) * extent.left_stride()..],
                 right: self.right,
-                strides: [extent.chunk, extent.panel_width],
+                left_stride: extent.chunk,
+                right_stride: extent.panel_width,
                 step_stride: N * extent.panel_width,
                 ahead: upcoming.map(|upcoming| upcoming.part(N, row)),
             };

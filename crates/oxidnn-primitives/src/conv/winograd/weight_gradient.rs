@@ -2,7 +2,7 @@
 //! columns are the result's channels.
 
 use super::TAPS;
-use super::cost::{Blocks, Shape};
+use super::cost::{Blocks, Shape, Task};
 use super::planes::{Planes, shares, transform_square, transform_sums};
 use super::tiles::{Tiles, addresses};
 use super::transform::MAX_PLANES;
@@ -102,7 +102,8 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
         scratch: &mut [f32],
     ) -> bool {
         let Problem { groups, src_channels, dst_channels, .. } = self.conv;
-        let ((product, rows, columns), extent) = (self.blocks.task(task), self.blocks.extent);
+        let (Task { product, rows, columns }, extent) =
+            (self.blocks.task(task), self.blocks.extent);
         let (part, group) =
             (even_part(self.tiles.len, 1, self.parts, product / groups), product % groups);
         let (isa, width) = (tensors.isa, extent.panel_width);
@@ -164,11 +165,7 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
                     weights.fill(0.0);
                 }
                 finite &= dispatch!(isa, |simd| store_weights(
-                    simd,
-                    &planes,
-                    [columns, width],
-                    weights,
-                    add
+                    simd, &planes, columns, width, weights, add
                 ));
             }
         }
@@ -268,7 +265,8 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
 fn store_weights<S: Simd, const N: usize>(
     simd: S,
     planes: &Planes<'_, N>,
-    [columns, width]: [usize; 2],
+    columns: usize,
+    width: usize,
     weights: &mut [f32],
     add: bool,
 ) -> bool {

@@ -1,6 +1,11 @@
 //! What the primitives' tests share: seeded cases, and the comparison with the reference.
 
-use crate::{Buffer, Cpu, DataType, Isa, Layout, Memory, MemoryDesc, Plan, Primitive, Request};
+mod guarded;
+
+use crate::{
+    Buffer, BufferMut, Cpu, DataType, Isa, Layout, Memory, MemoryDesc, Plan, Primitive, Request,
+};
+use guarded::{Edge, Guarded};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -128,7 +133,7 @@ pub(crate) fn assert_close(
 
 /// A comparison of a primitive's implementations on every instruction set.
 ///
-/// Outputs and scratch start as NaN. Each implementation must also give the same bits on one thread
+/// Outputs and scratch start as NaN, and all buffers border on an inaccessible page. Each implementation must also give the same bits on one thread
 /// and on three, and honour every request.
 #[derive(Clone)]
 pub(crate) struct Check {
@@ -257,12 +262,9 @@ impl Check {
                         (cpu, plan, index),
                     );
                 }
-                assert_close(
-                    &self.results(&serial, &alone, &[]).concat(),
-                    &got.concat(),
-                    0.0,
-                    ("one thread", cpu, plan),
-                );
+                for (index, on_one) in self.results(&serial, &alone, &[]).iter().enumerate() {
+                    assert_close(on_one, &got[index], 0.0, ("one thread", cpu, plan, index));
+                }
                 self.compare_requests(plan, cpu, &got);
             }
         }
@@ -353,19 +355,45 @@ impl Check {
         };
         let mut outputs: Vec<Memory> =
             plan.output_descs().iter().enumerate().map(prepare_output).collect();
-        let view = |index: usize| {
-            if requests.contains(&Request::InPlace(index)) {
-                Buffer::IN_PLACE
-            } else {
-                inputs[index].view()
-            }
-        };
-        let input_views: Vec<_> = (0..inputs.len()).map(view).collect();
-        let mut output_views: Vec<_> = outputs.iter_mut().map(Memory::view_mut).collect();
-        plan.run(cpu, &input_views, &mut output_views, Some(&mut vec![0xFF; plan.scratch_size()]))
-            .unwrap();
+        // The reference is slow, and is safe code.
+        if plan.implementation() != "reference" {
+            run_guarded(plan, cpu, requests, &inputs, &outputs, Edge::Start);
+        }
+        let written = run_guarded(plan, cpu, requests, &inputs, &outputs, Edge::End);
+        for (output, written) in outputs.iter_mut().zip(written) {
+            output.view_mut().into_bytes().copy_from_slice(&written);
+        }
         outputs.iter().map(|output| output.to_vec(cpu).unwrap()).collect()
     }
+}
+
+/// Executes the plan on copies of its arguments that touch an inaccessible page at `edge`, as its
+/// scratch memory does. Gives the copies of the outputs.
+fn run_guarded<P>(
+    plan: &Plan<P>,
+    cpu: &Cpu,
+    requests: &[Request],
+    inputs: &[Memory],
+    outputs: &[Memory],
+    edge: Edge,
+) -> Vec<Guarded> {
+    let guard = |memory: &Memory| Guarded::copy_of(memory.view().as_bytes(), edge);
+    let (read, mut written): (Vec<_>, Vec<_>) =
+        (inputs.iter().map(guard).collect(), outputs.iter().map(guard).collect());
+    let view = |index: usize| {
+        if requests.contains(&Request::InPlace(index)) {
+            Buffer::IN_PLACE
+        } else {
+            Buffer::from_bytes(inputs[index].desc().data_type(), &read[index]).unwrap()
+        }
+    };
+    let input_views: Vec<_> = (0..inputs.len()).map(view).collect();
+    let mut output_views: Vec<_> = (written.iter_mut().zip(outputs))
+        .map(|(bytes, output)| BufferMut::from_bytes(output.desc().data_type(), bytes).unwrap())
+        .collect();
+    let mut scratch = Guarded::copy_of(&vec![0xFF; plan.scratch_size()], edge);
+    plan.run(cpu, &input_views, &mut output_views, Some(&mut scratch)).unwrap();
+    written
 }
 
 /// What an output holds before a result is added to it.
