@@ -44,6 +44,7 @@ mod concat;
 mod conv;
 mod dropout;
 mod elementwise;
+mod gather;
 mod layer_norm;
 mod lrn;
 mod matmul;
@@ -52,13 +53,17 @@ mod reduction;
 mod reorder;
 mod resampling;
 mod softmax;
+mod top_k;
 mod update;
 
 pub use batch_norm::{BatchNorm, BatchNormBackward};
 pub use concat::Concat;
 pub use conv::{Conv, ConvAlgorithm};
 pub use dropout::{Dropout, DropoutBackward};
-pub use elementwise::{Binary, BinaryBackward, BinaryOp, Eltwise, Sum, Unary, UnaryBackward};
+pub use elementwise::{
+    Binary, BinaryBackward, BinaryOp, Eltwise, Evaluate, Formula, Sum, Unary, UnaryBackward,
+};
+pub use gather::Gather;
 pub use layer_norm::{LayerNorm, LayerNormBackward};
 pub use lrn::{Lrn, LrnBackward};
 pub use matmul::{InnerProduct, Matmul};
@@ -71,4 +76,5 @@ pub use reorder::Reorder;
 pub use resampling::{AxisPosition, AxisScale, ResizedAxis};
 pub use resampling::{Coordinates, Interpolation, NearestRounding, Resampling, ResamplingBackward};
 pub use softmax::{Softmax, SoftmaxBackward};
+pub use top_k::TopK;
 pub use update::{Update, UpdateRule};

@@ -141,6 +141,7 @@ fn execution_allocates_nothing() {
     }
     let cpu = &Cpu::new().unwrap().with_threads(1).unwrap();
     let image = &MemoryDesc::new(&[2, 12, 9, 9], DataType::Bf16, Layout::ChannelBlocks(8)).unwrap();
+    let whole = |dims: &[usize]| plain(dims).with_type(DataType::I32);
     let conv = |weights: &[usize]| Conv::new(image, &plain(weights)).padding([1, 1]);
     let mut plans = vec![
         erased(Matmul::new(image, image), cpu),
@@ -150,6 +151,11 @@ fn execution_allocates_nothing() {
         erased(Lrn::new(image, 3), cpu),
         erased(Softmax::new(image, 1), cpu),
         erased(Binary::new(BinaryOp::Mul, image, &plain(&[9])), cpu),
+        erased(Binary::new(BinaryOp::Add, &whole(&[3]), &whole(&[9, 1])), cpu),
+        erased(Evaluate::new(Formula::Sin, std::slice::from_ref(image)), cpu),
+        erased(Gather::new(image, &whole(&[5]), 1), cpu),
+        erased(TopK::new(image, 1, 3), cpu),
+        erased(Reduction::new(&whole(&[9, 9]), ReduceOp::Max, &[0]), cpu),
         erased(Concat::new(&vec![image.clone(); 20], 1), cpu),
         erased(Reduction::new(image, ReduceOp::Mean, &[0, 2]), cpu),
         erased(Resampling::new(image, [5, 12], Interpolation::Linear), cpu),

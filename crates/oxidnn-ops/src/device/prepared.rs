@@ -203,14 +203,6 @@ impl Prepared {
         Ok(self)
     }
 
-    /// The same kernel, with the axes of every argument in this order.
-    pub(crate) fn permuted(mut self, axes: &[usize]) -> Result<Self> {
-        for desc in self.inputs.iter_mut().chain(&mut self.outputs) {
-            *desc = desc.permute(axes)?;
-        }
-        Ok(self)
-    }
-
     /// The name of the implementation.
     pub fn implementation(&self) -> &'static str {
         self.implementation

@@ -1,10 +1,10 @@
 //! Operators that treat each element on its own.
 
 use super::backward::{HasBackward, hint, passed_on};
-use super::{Backward, BinaryOp, Builtin, Eltwise, exactly, wide, wide_arithmetic};
+use super::{Backward, BinaryOp, Eltwise, exactly};
 use crate::kernel::{Call, Gradient, Prepared, Saved};
-use crate::{DataType, MemoryDesc, Operator, Result};
-use oxidnn_primitives::{self as primitives, Primitive};
+use crate::{MemoryDesc, Operator, Result};
+use oxidnn_primitives as primitives;
 
 /// An activation, a clip or another function of one element.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -87,13 +87,6 @@ impl Binary {
             .fold(primitives::Binary::new(self.op, a, b), primitives::Binary::then))
     }
 
-    /// The type of the inputs, if they share one that the primitive does not take.
-    fn wide_type(&self, inputs: &[MemoryDesc]) -> Option<DataType> {
-        let [left, right] = inputs else { return None };
-        let own = left.data_type();
-        (own == right.data_type() && !own.computes_in_f32() && self.then.is_none()).then_some(own)
-    }
-
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
         let result = self.infer(inputs)?[0].any();
         let (mut gradients, mut others) = (Vec::new(), Vec::new());
@@ -118,31 +111,7 @@ impl Binary {
     }
 }
 
-impl Operator for Binary {
-    fn name(&self) -> &'static str {
-        "binary"
-    }
-
-    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
-        match self.wide_type(inputs) {
-            Some(data_type) => Ok(vec![wide::broadcast(self, inputs, data_type)?]),
-            None => self.describe(inputs)?.infer(),
-        }
-    }
-
-    fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
-        self.differentiate(inputs)
-    }
-}
-
-impl Builtin for Binary {
-    fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        match self.wide_type(call.inputs()) {
-            Some(_) => wide_arithmetic::binary(self.op, call),
-            None => call.primitive(&self.describe(call.inputs())?),
-        }
-    }
-}
+on_primitive!(Binary, "binary");
 
 impl HasBackward for Binary {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {

@@ -76,8 +76,6 @@ mod top_k;
 mod uniform;
 mod update;
 mod views;
-mod wide;
-mod wide_arithmetic;
 mod window;
 
 pub use backward::Backward;
@@ -89,15 +87,14 @@ pub use convert::{Cast, Convert};
 pub use cross_entropy::CrossEntropy;
 pub use dropout::Dropout;
 pub use elementwise::{Binary, Sum, Unary};
-pub use formula::Formula;
 pub use gather::Gather;
 pub use layer_norm::LayerNorm;
 pub use linear::Linear;
 pub use lrn::Lrn;
 pub use matmul::Matmul;
 pub use oxidnn_primitives::{
-    BinaryOp, Coordinates, Eltwise, Fused, Interpolation, NearestRounding, PoolKind, PoolRounding,
-    ReduceOp, Scalar, UpdateRule,
+    BinaryOp, Coordinates, Eltwise, Formula, Fused, Interpolation, NearestRounding, PoolKind,
+    PoolRounding, ReduceOp, Scalar, UpdateRule,
 };
 pub use pool::{Pool, PoolExtent};
 pub use reduce::Reduce;

@@ -8,7 +8,7 @@ mod tests;
 pub use backward::DropoutBackward;
 
 use crate::cpu::TASK_ELEMENTS;
-use crate::elementwise::engine::{Engine, Formula, Target, result_order, widen};
+use crate::elementwise::engine::{Engine, Target, TileFn, result_order};
 use crate::elementwise::lanes::map_lanes;
 use crate::elementwise::reference::broadcast_offset;
 use crate::elementwise::walk::Walk;
@@ -129,7 +129,7 @@ impl Describe for Dropout {
 }
 
 /// The first operand times `scale` where the second is not 0, and elsewhere 0.
-fn masked(scale: f32) -> impl Formula {
+fn masked(scale: f32) -> impl TileFn {
     move |isa, operands, dst| {
         let [values, mask] = operands.get([0, 1]);
         dispatch!(isa, |simd| {
@@ -143,8 +143,6 @@ fn plan_vector(dropout: &Dropout, call: &Call) -> Result<Choice, Decline> {
     let order = result_order(&call.inputs[..1], &call.outputs[0]);
     let [dst, mask] = [0, 1].map(|index| call.outputs[index].in_order(&order));
     let engine = Engine::new(&[call.inputs[0].clone(), mask.clone()], dst.dims(), &order);
-    // The engine wants a shared mask in `f32`.
-    let widened = if engine.inputs[1] == mask { 0 } else { mask.element_count() };
     let counters =
         Walk::new(&mask.row_major(), mask.dims(), &order).expect("row-major is walkable");
 
@@ -158,16 +156,11 @@ fn plan_vector(dropout: &Dropout, call: &Call) -> Result<Choice, Decline> {
             coin.toss_all(isa, &counters, task * TASK_ELEMENTS, mask);
         });
         let target = Target { bytes: args.output(0), data_type, request: args.request(0) };
-        let mask: &[u8] = if widened > 0 {
-            widen(isa, DataType::U8, mask, &mut args.scratch[..widened]);
-            bytemuck::cast_slice(args.scratch)
-        } else {
-            mask
-        };
+        let mask: &[u8] = mask;
         engine.run(isa, &mut args.workers, &|index| [src, mask][index], target, &formula);
     };
     let choice = Choice::new(kernel, inputs, vec![dst, mask]);
-    let choice = choice.shared_scratch(widened).thread_scratch(Engine::THREAD_SCRATCH);
+    let choice = choice.thread_scratch(Engine::THREAD_SCRATCH);
     Ok(if Engine::honours(call.requests[0], data_type, 1) {
         choice.honours_request(0)
     } else {

@@ -1,12 +1,16 @@
 //! A function of two tensors.
 
 use super::engine::Engine;
-use super::{BinaryOp, Eltwise, reference};
+use super::{BinaryOp, Eltwise, arithmetic, reference};
 use crate::memory::broadcast_dims;
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::{Buffer, BufferMut, Cpu, Layout, MemoryDesc, Plan, Request, Result};
 
-/// Applies a [`BinaryOp`] to two `f32`, `f16` or `bf16` tensors, which broadcast by NumPy's rules.
+/// Applies a [`BinaryOp`] to two tensors, which broadcast by NumPy's rules.
+///
+/// The arguments are any mix of `f32`, `f16` and `bf16`, or all of one other type, which takes no
+/// activation. Integers wrap around, their quotients round toward zero, and dividing one by 0 is
+/// an error.
 ///
 /// ```
 /// use oxidnn_primitives::{Binary, BinaryOp, Cpu, DataType, Eltwise, Layout, MemoryDesc};
@@ -95,20 +99,37 @@ impl Describe for Binary {
         let open = MemoryDesc::new(&dims, a.data_type(), Layout::Any)?;
         let dst = self.dst.as_ref().unwrap_or(&open);
         let signature = Signature::default().input("a", a).input("b", b).output("dst", dst);
-        Ok((
-            self.clone(),
-            signature.expect_dims(Self::NAME, "dst", &dims)?.floats_only(Self::NAME)?,
-        ))
+        let signature = signature.expect_dims(Self::NAME, "dst", &dims)?;
+        let signature = match self.activation {
+            Some(_) => signature.floats_only(Self::NAME)?,
+            None => signature.floats_or_one_type(Self::NAME)?,
+        };
+        Ok((self.clone(), signature))
     }
 }
 
 fn plan_vector(&Binary { op, activation, .. }: &Binary, call: &Call) -> Result<Choice, Decline> {
+    let own = call.inputs[0].data_type();
+    if !own.computes_in_f32() {
+        return Ok(Engine::typed_choice(call, Binary::NAME, arithmetic::kernel_for(op, own)));
+    }
     Ok(Engine::choice(call, 2, move |isa, operands, dst| {
         op.map(isa, operands.get([0, 1]), activation, dst);
     }))
 }
 
 fn plan_reference(&Binary { op, activation, .. }: &Binary, call: &Call) -> Result<Choice, Decline> {
+    let own = call.inputs[0].data_type();
+    if !own.is_float() {
+        return Ok(reference::map_wide(call, Binary::NAME, move |[a, b, _]| op.of_integers(a, b)));
+    }
+    if !own.computes_in_f32() {
+        return Ok(reference::map_wide(
+            call,
+            Binary::NAME,
+            move |[a, b, _]| Ok(op.reference(a, b)),
+        ));
+    }
     Ok(reference::map(call, move |input| {
         let result = op.reference(input(0), input(1));
         activation.map_or(result, |function| function.reference(result))

@@ -1,10 +1,11 @@
 //! The gradients of a function of two tensors.
 
 use super::binary_op::Side;
-use super::engine::{Engine, Operands, Target, dense_in, result_order};
+use super::engine::{Engine, Operands, Target, result_order};
 use super::gradient::Derivative;
 use super::lanes::Operand;
 use super::reference::broadcast_offset;
+use super::source::dense_in;
 use super::{Binary, BinaryOp, Eltwise};
 use crate::indices::Indices;
 use crate::memory::Dims;

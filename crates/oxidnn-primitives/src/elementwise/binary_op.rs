@@ -3,6 +3,7 @@
 use super::Eltwise;
 use super::eltwise::clamp;
 use super::lanes::{Operand, map_lanes};
+use super::typed::{DIVISION_BY_ZERO, Refusal};
 use crate::Isa;
 use oxidnn_simd::{F32, Simd, dispatch};
 
@@ -85,6 +86,21 @@ impl BinaryOp {
             BinaryOp::Prelu if a > 0.0 => a,
             BinaryOp::Prelu => a * b,
         }
+    }
+
+    /// The reference for integers.
+    pub(super) fn of_integers(self, a: i64, b: i64) -> Result<i64, Refusal> {
+        let [a, b] = [a, b].map(i128::from);
+        let exact = match self {
+            BinaryOp::Add => a + b,
+            BinaryOp::Sub => a - b,
+            BinaryOp::Div => a.checked_div(b).ok_or(DIVISION_BY_ZERO)?,
+            BinaryOp::Max => a.max(b),
+            BinaryOp::Min => a.min(b),
+            BinaryOp::Prelu if a > 0 => a,
+            BinaryOp::Mul | BinaryOp::Prelu => a * b,
+        };
+        Ok(exact as i64)
     }
 
     /// Writes each element of `diff_dst`, times the derivative by one side, to `terms`.

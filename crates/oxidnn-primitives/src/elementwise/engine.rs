@@ -1,41 +1,41 @@
-//! The loop nest behind every elementwise primitive.
+//! The loop nest behind every elementwise primitive, in every type.
 //!
-//! The result is dense, and is computed a tile at a time. A [`Formula`] sees each operand as a
-//! contiguous run or a repeated scalar, where it lies if possible. An operand whose runs are short
+//! The result is dense, and is computed a tile at a time. A kernel sees each operand as a contiguous
+//! run or a repeated scalar, where it lies if possible. An operand whose runs are short or have gaps
 //! is spread out in a buffer, and one of a narrow type is widened there.
 
 use super::BinaryOp;
 use super::lanes::Operand;
-use super::walk::Walk;
-use crate::copy::{Conversion, convert};
+use super::source::{BUFFER, Source, cast, tile_len};
+use super::typed::TypedKernel;
 use crate::cpu::{TASK_ELEMENTS, Workers};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
-use crate::{DataType, Isa, MemoryDesc, Request};
+use crate::{DataType, Error, Isa, MemoryDesc, Request};
 use bytemuck::{cast_slice, cast_slice_mut};
-use oxidnn_simd::{MAX_LANES, Simd, dispatch};
+use oxidnn_simd::MAX_LANES;
+use smallvec::SmallVec;
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::OnceLock;
 
-/// The most elements in a tile that passes through buffers, which then stay in the first cache.
-const TILE: usize = 2048;
 /// Up to this length, spreading runs out costs less than making each a tile of its own.
 const SHORT_RUN: usize = 512;
-/// Leaves room for a whole vector at the tile's end.
-const BUFFER: usize = TILE + MAX_LANES;
-/// The most operands that a formula may ask for at once.
+/// The most operands that a kernel may ask for at once.
 const SLOTS: usize = 3;
 
-/// Computes one tile of the result. After [`Operand::Dst`] it must not ask for that operand again.
-pub(crate) trait Formula: Fn(Isa, &mut Operands<'_>, &mut [f32]) + Send + Sync {}
+/// Computes one tile of the result in `f32`. After [`Operand::Dst`] it must not ask for that operand again.
+pub(crate) trait TileFn: Fn(Isa, &mut Operands<'_>, &mut [f32]) + Send + Sync {}
 
-impl<F: Fn(Isa, &mut Operands<'_>, &mut [f32]) + Send + Sync> Formula for F {}
+impl<F: Fn(Isa, &mut Operands<'_>, &mut [f32]) + Send + Sync> TileFn for F {}
 
 /// A planned pass over a dense result and the operands that broadcast to it.
 pub(crate) struct Engine {
     /// The operands as the engine wants them.
     pub(crate) inputs: Vec<MemoryDesc>,
-    walks: Vec<Walk>,
+    sources: SmallVec<[Source; SLOTS]>,
+    /// The type in which the kernel gives the result.
+    result: DataType,
     /// The most elements in a tile, if any operand passes through a buffer.
     buffered_tile: Option<usize>,
     /// No tile crosses a multiple of this.
@@ -52,56 +52,62 @@ pub(crate) struct Target<'a> {
 
 /// The order of axes for a result: that of `dst` if it has one, and else of the largest operand.
 pub(crate) fn result_order(operands: &[MemoryDesc], dst: &MemoryDesc) -> Dims {
+    if dst.rank() < 2 {
+        return (0..dst.rank()).collect();
+    }
     let stored = |desc: &&MemoryDesc| Reverse(desc.span().min(desc.element_count()));
     let leader = operands.iter().min_by_key(stored).filter(|_| dst.is_any()).unwrap_or(dst);
     let view = leader.compact().broadcast_to(dst.dims()).ok().flatten();
     view.expect("each operand broadcasts to the result").axis_order()
 }
 
-/// `desc` made dense, with its axes in the order of a result that may have more of them.
-pub(crate) fn dense_in(desc: &MemoryDesc, order: &[usize]) -> MemoryDesc {
-    let missing = order.len() - desc.rank();
-    desc.in_order(&order.iter().filter_map(|axis| axis.checked_sub(missing)).collect::<Dims>())
-}
-
 impl Engine {
-    /// The values of scratch that each thread needs.
-    pub(crate) const THREAD_SCRATCH: usize = (SLOTS + 1) * BUFFER;
+    /// The values of scratch that each thread needs: the operands, the result, and one to convert through.
+    pub(crate) const THREAD_SCRATCH: usize = (SLOTS + 2) * BUFFER;
 
-    /// Plans for a result of `dims` whose axes lie in `order`.
+    /// Plans a pass in `f32`, for a result of `dims` whose axes lie in `order`.
     pub(crate) fn new(operands: &[MemoryDesc], dims: &[usize], order: &[usize]) -> Engine {
-        let usable = |desc: MemoryDesc| {
-            let walk = Walk::new(&desc, dims, order)?;
-            let is_f32 = desc.data_type() == DataType::F32;
-            (walk.is_contiguous() || (is_f32 && walk.run().stride <= 1)).then_some((desc, walk))
-        };
-        let nearest_usable = |given: &MemoryDesc| {
-            let dense = dense_in(given, order);
-            let mut candidates = [given.clone(), dense.clone(), dense.f32()].into_iter();
-            candidates.find_map(usable).expect("dense f32 is usable")
-        };
-        let (inputs, walks): (Vec<_>, Vec<_>) = operands.iter().map(nearest_usable).unzip();
+        Engine::plan(operands, dims, order, None)
+    }
+
+    fn plan(
+        operands: &[MemoryDesc],
+        dims: &[usize],
+        order: &[usize],
+        typed: Option<&TypedKernel>,
+    ) -> Engine {
+        let (mut inputs, mut sources) = (Vec::with_capacity(operands.len()), SmallVec::new());
+        for (index, given) in operands.iter().enumerate() {
+            let lane = typed.map_or(DataType::F32, |kernel| kernel.operands[index]);
+            let (desc, source) = Source::new(given, lane, dims, order);
+            inputs.push(desc);
+            sources.push(source);
+        }
+        let result = typed.map_or(DataType::F32, |kernel| kernel.result);
+        let sizes = sources.iter().map(|own: &Source| own.lane.size().max(own.stored.size()));
+        let tile = tile_len(sizes.fold(result.size(), usize::max));
 
         // Runs are products of the innermost dimensions, so the shortest divides the others.
         let len = dims.iter().product();
-        let run = walks.iter().map(|walk| walk.run().count).min().unwrap_or(len);
+        let run = sources.iter().map(|source| source.walk.run().count).min().unwrap_or(len);
         let (buffered_tile, boundary) = if run <= SHORT_RUN && run < len {
             // With whole runs each tile spreads out alike, and with whole vectors it stays aligned.
             let aligned =
-                (1..=TILE / run).map(|runs| runs * run).rfind(|tile| tile % MAX_LANES == 0);
-            (Some(aligned.unwrap_or(TILE / run * run)), len)
+                (1..=tile / run).map(|runs| runs * run).rfind(|tile| tile % MAX_LANES == 0);
+            (Some(aligned.unwrap_or(tile / run * run)), len)
         } else {
-            (inputs.iter().any(|desc| desc.data_type() != DataType::F32).then_some(TILE), run)
+            let is_buffered = typed.is_some() || !sources.iter().all(Source::has_plain_runs);
+            (is_buffered.then_some(tile), run)
         };
-        Engine { inputs, walks, buffered_tile, boundary }
+        Engine { inputs, sources, result, buffered_tile, boundary }
     }
 
-    /// The implementation of a primitive whose only output is `formula` of its inputs. It is
-    /// computed in place only over the first `early_operands`, which the formula reads before it writes.
+    /// The implementation of a primitive whose only output is `kernel` of its inputs. It is
+    /// computed in place only over the first `early_operands`, which the kernel reads before it writes.
     pub(crate) fn choice(
         call: &Call,
         early_operands: usize,
-        formula: impl Formula + 'static,
+        kernel: impl TileFn + 'static,
     ) -> Choice {
         let order = result_order(&call.inputs, &call.outputs[0]);
         let dst = call.outputs[0].in_order(&order);
@@ -110,7 +116,7 @@ impl Engine {
         let kernel = move |mut args: Args<'_>| {
             let target = Target { bytes: args.output(0), data_type, request: args.request(0) };
             let inputs = args.inputs;
-            engine.run(args.isa, &mut args.workers, &|index| inputs.get(index), target, &formula);
+            engine.run(args.isa, &mut args.workers, &|index| inputs.get(index), target, &kernel);
         };
         let choice = Choice::new(kernel, inputs, vec![dst]).thread_scratch(Self::THREAD_SCRATCH);
         match Engine::honours(call.requests[0], data_type, early_operands) {
@@ -119,7 +125,35 @@ impl Engine {
         }
     }
 
-    /// Whether a pass can carry out `request` for a result of this type.
+    /// As [`Engine::choice`], for a kernel in other types. A refusal is an error of `operation`.
+    pub(super) fn typed_choice(call: &Call, operation: &'static str, typed: TypedKernel) -> Choice {
+        let order = result_order(&call.inputs, &call.outputs[0]);
+        let dst = call.outputs[0].in_order(&order);
+        let mut engine = Engine::plan(&call.inputs, dst.dims(), &order, Some(&typed));
+        let (inputs, data_type) = (std::mem::take(&mut engine.inputs), dst.data_type());
+        let kernel = move |mut args: Args<'_>| {
+            let target = Target { bytes: args.output(0), data_type, request: args.request(0) };
+            let (isa, inputs, refusal) = (args.isa, args.inputs, OnceLock::new());
+            let input = |index| inputs.get(index);
+            engine.run_tiles(isa, &mut args.workers, &input, target, &|operands, dst| {
+                if let Err(reason) = (typed.run)(isa, operands.tiles(dst), dst) {
+                    refusal.get_or_init(|| reason);
+                }
+            });
+            if let Some(&reason) = refusal.get() {
+                args.fail(Error::invalid(operation, reason));
+            }
+        };
+        let choice = Choice::new(kernel, inputs, vec![dst]).thread_scratch(Self::THREAD_SCRATCH);
+        match call.requests[0] {
+            Request::InPlace(index) if typed.operands[index] == typed.result => {
+                choice.honours_request(0)
+            }
+            _ => choice,
+        }
+    }
+
+    /// Whether a pass in `f32` can carry out `request` for a result of this type.
     pub(crate) fn honours(request: Request, data_type: DataType, early_operands: usize) -> bool {
         match request {
             Request::InPlace(operand) => operand < early_operands,
@@ -128,22 +162,37 @@ impl Engine {
         }
     }
 
-    /// Runs one pass. `input` gives each operand's bytes.
+    /// Runs one pass in `f32`. `input` gives each operand's bytes.
     pub(crate) fn run<'a>(
         &self,
         isa: Isa,
         workers: &mut Workers<'_>,
         input: &(dyn Fn(usize) -> &'a [u8] + Sync),
         target: Target<'_>,
-        formula: &dyn Formula,
+        kernel: &dyn TileFn,
+    ) {
+        self.run_tiles(isa, workers, input, target, &|operands, dst| {
+            kernel(isa, operands, cast_slice_mut(dst));
+        });
+    }
+
+    fn run_tiles<'a>(
+        &self,
+        isa: Isa,
+        workers: &mut Workers<'_>,
+        input: &(dyn Fn(usize) -> &'a [u8] + Sync),
+        target: Target<'_>,
+        kernel: &(dyn Fn(&mut Operands<'_>, &mut [u8]) + Sync),
     ) {
         let Target { bytes, data_type, request } = target;
-        let is_direct = data_type == DataType::F32 && request != Request::Add;
-        let tile = self.buffered_tile.unwrap_or(if is_direct { TASK_ELEMENTS } else { TILE });
+        let is_direct = data_type == self.result && request != Request::Add;
+        let unbuffered = if is_direct { TASK_ELEMENTS } else { tile_len(self.result.size()) };
+        let tile = self.buffered_tile.unwrap_or(unbuffered);
         let (task_len, size) = (TASK_ELEMENTS / tile * tile, data_type.size());
 
         workers.for_each_chunk(bytes, task_len * size, |task, mut rest, scratch| {
-            let (results, buffers) = scratch.split_at_mut(BUFFER);
+            let (results, scratch) = scratch.split_at_mut(BUFFER);
+            let (spare, buffers) = scratch.split_at_mut(BUFFER);
             let (input, mut start) = (&|index| input(index), task * task_len);
             let mut operands = Operands {
                 engine: self,
@@ -152,6 +201,7 @@ impl Engine {
                 request,
                 positions: 0..0,
                 buffers,
+                spare,
                 contents: [None; SLOTS],
             };
             while !rest.is_empty() {
@@ -160,28 +210,23 @@ impl Engine {
                 operands.positions = start..start + len;
                 start += len;
                 if is_direct {
-                    formula(isa, &mut operands, cast_slice_mut(dst));
+                    kernel(&mut operands, dst);
                     continue;
                 }
-                let results = &mut results[..len];
+                let results = &mut cast_slice_mut(results)[..len * self.result.size()];
                 if let Request::InPlace(_) = request {
-                    widen(isa, data_type, dst, results);
+                    cast(isa, data_type, dst, self.result, results);
                 }
-                formula(isa, &mut operands, results);
+                kernel(&mut operands, results);
                 if request == Request::Add {
-                    let terms = [Operand::Dst, Operand::Values(results)];
+                    let terms = [Operand::Dst, Operand::Values(cast_slice(results))];
                     BinaryOp::Add.map(isa, terms, None, cast_slice_mut(dst));
                 } else {
-                    let results = cast_slice(results);
-                    convert(isa, DataType::F32, results, data_type, dst, Conversion::Nearest);
+                    cast(isa, self.result, results, data_type, dst);
                 }
             }
         });
     }
-}
-
-pub(crate) fn widen(isa: Isa, data_type: DataType, src: &[u8], dst: &mut [f32]) {
-    convert(isa, data_type, src, DataType::F32, cast_slice_mut(dst), Conversion::Nearest);
 }
 
 /// The operands of the tile that is being computed.
@@ -192,12 +237,13 @@ pub(crate) struct Operands<'a> {
     request: Request,
     positions: Range<usize>,
     buffers: &'a mut [f32],
-    /// The operand, first offset and length of what each buffer holds, if a later tile may want it.
-    contents: [Option<[usize; 3]>; SLOTS],
+    spare: &'a mut [f32],
+    /// The operand and the pattern that each buffer holds, if a later tile may want it.
+    contents: [Option<(usize, [usize; 3])>; SLOTS],
 }
 
 impl Operands<'_> {
-    /// The operands with these indices.
+    /// The operands with these indices, in `f32`.
     pub(crate) fn get<const N: usize>(&mut self, indices: [usize; N]) -> [Operand<'_>; N] {
         const { assert!(N <= SLOTS) };
         let mut operands = [Operand::Dst; N];
@@ -206,68 +252,55 @@ impl Operands<'_> {
     }
 
     fn fetch<'b>(&'b mut self, indices: &[usize], operands: &mut [Operand<'b>]) {
-        let (positions, len) = (&self.positions, self.positions.len());
-        let slots = self.buffers.chunks_mut(BUFFER).zip(&mut self.contents);
-        for ((&index, operand), (buffer, contents)) in indices.iter().zip(operands).zip(slots) {
+        for (slot, (&index, operand)) in indices.iter().zip(&mut *operands).enumerate() {
             if self.request == Request::InPlace(index) {
                 continue;
             }
-            let (walk, bytes) = (&self.engine.walks[index], (self.input)(index));
-            let data_type = self.engine.inputs[index].data_type();
-            *operand = if data_type != DataType::F32 {
-                let size = data_type.size();
-                let narrow = &bytes[positions.start * size..positions.end * size];
-                widen(self.isa, data_type, narrow, &mut buffer[..len]);
-                *contents = None;
-                Operand::Values(buffer)
-            } else if walk.is_contiguous() {
-                Operand::Values(&cast_slice(bytes)[positions.start..])
-            } else if walk.is_within_one_run(positions) {
-                let values = &cast_slice(bytes)[walk.offset(positions.start)..];
-                match walk.run().stride {
-                    0 => Operand::Repeated(values[0]),
-                    _ => Operand::Values(values),
-                }
+            let (source, bytes) = (&self.engine.sources[index], (self.input)(index));
+            *operand = if let Some(values) = source.as_it_lies(bytes, &self.positions) {
+                Operand::Values(cast_slice(values))
+            } else if source.has_plain_runs() && source.walk.is_within_one_run(&self.positions) {
+                Operand::Repeated(cast_slice(bytes)[source.walk.offset(self.positions.start)])
             } else {
-                let wanted = walk
-                    .repeats_one_run(positions)
-                    .then(|| [index, walk.offset(positions.start), len]);
-                if wanted.is_none() || *contents != wanted {
-                    let (positions, values) = (positions.clone(), cast_slice(bytes));
-                    dispatch!(self.isa, |simd| spread(simd, walk, positions, values, buffer));
-                    *contents = wanted;
-                }
-                Operand::Values(buffer)
+                self.fill(slot, index);
+                Operand::Values(&[])
             };
         }
-    }
-}
-
-/// Copies the values at `positions` into `buffer`. Each run's last vector spills into the next's place.
-#[inline(always)]
-fn spread<S: Simd>(
-    simd: S,
-    walk: &Walk,
-    positions: Range<usize>,
-    values: &[f32],
-    buffer: &mut [f32],
-) {
-    let is_repeated = walk.run().stride == 0;
-    walk.for_each_run(
-        positions,
-        #[inline(always)]
-        |offset, places| {
-            let places = &mut buffer[places.start..][..places.len().next_multiple_of(S::LANES)];
-            let (vectors, first) = (places.chunks_exact_mut(S::LANES), simd.splat(values[offset]));
-            if is_repeated {
-                for lanes in vectors {
-                    first.store(lanes);
-                }
-            } else {
-                for (lanes, values) in vectors.zip(values[offset..].chunks(S::LANES)) {
-                    simd.load_partial(values).store(lanes);
-                }
+        for (operand, buffer) in operands.iter_mut().zip(self.buffers.chunks(BUFFER)) {
+            if let Operand::Values([]) = operand {
+                *operand = Operand::Values(buffer);
             }
-        },
-    );
+        }
+    }
+
+    /// The tile of each operand. `old` is what the result held, which is an operand if it is replaced.
+    fn tiles(&mut self, old: &[u8]) -> [&[u8]; SLOTS] {
+        let (sources, mut lying) = (&self.engine.sources, [None; SLOTS]);
+        for (index, source) in sources.iter().enumerate() {
+            if self.request == Request::InPlace(index) {
+                cast_slice_mut(&mut self.buffers[index * BUFFER..])[..old.len()]
+                    .copy_from_slice(old);
+                continue;
+            }
+            lying[index] = source.as_it_lies((self.input)(index), &self.positions);
+            if lying[index].is_none() {
+                self.fill(index, index);
+            }
+        }
+        std::array::from_fn(|index| {
+            let len = sources.get(index).map_or(0, |own| self.positions.len() * own.lane.size());
+            lying[index].unwrap_or(&cast_slice(&self.buffers[index * BUFFER..])[..len])
+        })
+    }
+
+    /// Brings an operand's tile into a buffer, unless an earlier tile left the same values there.
+    fn fill(&mut self, slot: usize, index: usize) {
+        let source = &self.engine.sources[index];
+        let wanted = source.walk.repeating_pattern(&self.positions).map(|pattern| (index, pattern));
+        if wanted.is_none() || self.contents[slot] != wanted {
+            let buffer = &mut self.buffers[slot * BUFFER..][..BUFFER];
+            source.fill(self.isa, (self.input)(index), self.positions.clone(), buffer, self.spare);
+            self.contents[slot] = wanted;
+        }
+    }
 }

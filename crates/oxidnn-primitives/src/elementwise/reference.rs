@@ -1,7 +1,11 @@
 //! Elementwise primitives, one element at a time.
 
+use super::source::cast;
+use super::typed::{Number, Refusal};
 use crate::indices::Indices;
 use crate::plan::{Args, Call, Choice};
+use crate::{DataType, Error, Isa, MemoryDesc};
+use bytemuck::{bytes_of, bytes_of_mut};
 
 /// Where the element that broadcasts to `index` lies in a row-major tensor of `dims`.
 pub(crate) fn broadcast_offset(dims: &[usize], index: &[usize]) -> usize {
@@ -24,4 +28,41 @@ pub(crate) fn map(
         }
     };
     Choice::plain_f32(kernel, call)
+}
+
+/// As [`map`], in `i64` or `f64`, for up to three inputs of any types.
+pub(super) fn map_wide<N: Number>(
+    call: &Call,
+    operation: &'static str,
+    formula: impl Fn([N; 3]) -> Result<N, Refusal> + Send + Sync + 'static,
+) -> Choice {
+    let inputs = Vec::from_iter(call.inputs.iter().map(MemoryDesc::row_major));
+    let output = call.outputs[0].row_major();
+    let (srcs, dst) = (inputs.clone(), output.clone());
+    let kernel = move |mut args: Args<'_>| {
+        let results = args.output(0);
+        for (at, index) in Indices::new(dst.dims()).enumerate() {
+            let mut values = [N::ZERO; 3];
+            for (input, (value, src)) in values.iter_mut().zip(&srcs).enumerate() {
+                let offset = broadcast_offset(src.dims(), &index);
+                *value = read(args.isa, src.data_type(), args.input(input), offset);
+            }
+            match formula(values) {
+                Ok(result) => write(args.isa, dst.data_type(), results, at, result),
+                Err(reason) => return args.fail(Error::invalid(operation, reason)),
+            }
+        }
+    };
+    Choice::new(kernel, inputs, vec![output])
+}
+
+/// One element of any type.
+pub(crate) fn read<N: Number>(isa: Isa, stored: DataType, bytes: &[u8], at: usize) -> N {
+    let (mut value, size) = (N::ZERO, stored.size());
+    cast(isa, stored, &bytes[at * size..][..size], N::TYPE, bytes_of_mut(&mut value));
+    value
+}
+
+pub(crate) fn write<N: Number>(isa: Isa, stored: DataType, bytes: &mut [u8], at: usize, value: N) {
+    cast(isa, N::TYPE, bytes_of(&value), stored, &mut bytes[at * stored.size()..][..stored.size()]);
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 #[derive(Clone, Copy)]
 pub(crate) struct Loop {
     pub(crate) count: usize,
-    pub(crate) stride: usize,
+    pub(crate) stride: isize,
 }
 
 /// The fewest loops that visit a tensor's elements in a given order of its axes. A *position*
@@ -16,23 +16,32 @@ pub(crate) struct Loop {
 pub(crate) struct Walk {
     /// Innermost first. There are at least two.
     loops: SmallVec<[Loop; 4]>,
+    origin: usize,
 }
 
 impl Walk {
-    /// Walks `desc`, broadcast to `dims`, with the axes in `order`, outermost first. That needs
-    /// plain strides, none of them negative.
+    /// Walks `desc`, broadcast to `dims`, with the axes in `order`, outermost first. An axis that
+    /// `order` lacks stays at index 0. That needs plain strides.
     pub(crate) fn new(desc: &MemoryDesc, dims: &[usize], order: &[usize]) -> Option<Walk> {
-        let view = desc.broadcast_to(dims).ok()??;
+        let (strides, missing) = (desc.strides()?, dims.len() - desc.rank());
         let mut loops = SmallVec::<[Loop; 4]>::new();
         for &axis in order.iter().rev().filter(|&&axis| dims[axis] > 1) {
-            let (count, stride) = (dims[axis], usize::try_from(view.strides()?[axis]).ok()?);
+            let own = axis.checked_sub(missing).filter(|&own| desc.dims()[own] > 1);
+            let (count, stride) = (dims[axis], own.map_or(0, |own| strides[own]));
             match loops.last_mut() {
-                Some(inner) if inner.count * inner.stride == stride => inner.count *= count,
+                Some(inner) if inner.count as isize * inner.stride == stride => {
+                    inner.count *= count
+                }
                 _ => loops.push(Loop { count, stride }),
             }
         }
         loops.resize(loops.len().max(2), Loop { count: 1, stride: 1 });
-        Some(Walk { loops })
+        Some(Walk { loops, origin: desc.origin() })
+    }
+
+    /// The offset of position 0.
+    pub(crate) fn origin(&self) -> usize {
+        self.origin
     }
 
     /// The innermost loop.
@@ -40,15 +49,25 @@ impl Walk {
         self.loops[0]
     }
 
-    /// Whether each offset equals its position.
+    /// Whether all the elements are neighbours, in order.
     pub(super) fn is_contiguous(&self) -> bool {
         self.loops[0].stride == 1 && self.loops[1].count == 1
     }
 
-    pub(super) fn offset(&self, mut position: usize) -> usize {
-        let mut offset = 0;
+    /// Whether a run steps over elements that an outer loop visits.
+    pub(super) fn is_transposed(&self) -> bool {
+        let finer = 1..self.run().stride.unsigned_abs();
+        self.loops.iter().any(|own| own.count > 1 && finer.contains(&own.stride.unsigned_abs()))
+    }
+
+    #[inline]
+    pub(crate) fn offset(&self, mut position: usize) -> usize {
+        let mut offset = self.origin;
         for step in &self.loops {
-            offset += position % step.count * step.stride;
+            if position < step.count {
+                return offset.wrapping_add_signed(position as isize * step.stride);
+            }
+            offset = offset.wrapping_add_signed((position % step.count) as isize * step.stride);
             position /= step.count;
         }
         offset
@@ -58,10 +77,46 @@ impl Walk {
         positions.start % self.loops[0].count + positions.len() <= self.loops[0].count
     }
 
-    /// Whether the positions go over the same run again and again.
-    pub(super) fn repeats_one_run(&self, positions: &Range<usize>) -> bool {
-        let block = self.loops[0].count * self.loops[1].count;
-        self.loops[1].stride == 0 && positions.start % block + positions.len() <= block
+    /// If the positions go over one value or one run again and again: a key that is equal only for
+    /// positions with the same values.
+    pub(super) fn repeating_pattern(&self, positions: &Range<usize>) -> Option<[usize; 3]> {
+        let (run, next) = (self.loops[0], self.loops[1]);
+        let (block, phase) = match (run.stride, next.stride) {
+            (0, _) => (run.count, 0),
+            (_, 0) => (run.count * next.count, positions.start % run.count),
+            _ => return None,
+        };
+        let repeats = positions.start % block + positions.len() <= block;
+        repeats.then(|| [self.offset(positions.start), phase, positions.len()])
+    }
+
+    /// Copies the values at `positions`, each `shift` further on, to the start of `dst`.
+    #[inline]
+    pub(crate) fn copy<T: Copy>(
+        &self,
+        values: &[T],
+        shift: isize,
+        positions: Range<usize>,
+        dst: &mut [T],
+    ) {
+        if self.is_contiguous() {
+            let (first, len) =
+                ((self.origin + positions.start).wrapping_add_signed(shift), positions.len());
+            return dst[..len].copy_from_slice(&values[first..][..len]);
+        }
+        let stride = self.run().stride;
+        self.for_each_run(positions, |offset, places| {
+            let (first, places) = (offset.wrapping_add_signed(shift), &mut dst[places]);
+            match stride {
+                0 => places.fill(values[first]),
+                1 => places.copy_from_slice(&values[first..][..places.len()]),
+                _ => {
+                    for (step, place) in (0..).zip(places) {
+                        *place = values[first.wrapping_add_signed(step * stride)];
+                    }
+                }
+            }
+        });
     }
 
     /// Cuts the positions into runs, and calls `visit` with the first offset of each and with its
@@ -80,10 +135,10 @@ impl Walk {
             while at < block_end {
                 let end = block_end.min(at + run.count - skipped);
                 visit(
-                    run_offset + skipped * run.stride,
+                    run_offset.wrapping_add_signed(skipped as isize * run.stride),
                     at - positions.start..end - positions.start,
                 );
-                (at, skipped, run_offset) = (end, 0, run_offset + next.stride);
+                (at, skipped, run_offset) = (end, 0, run_offset.wrapping_add_signed(next.stride));
             }
         }
     }

@@ -115,6 +115,13 @@ impl Signature {
         Ok(self)
     }
 
+    /// As [`Signature::floats_only`], but also takes arguments that all have one other type.
+    pub(crate) fn floats_or_one_type(self, operation: &'static str) -> Result<Self> {
+        let first = self.input_desc(0).data_type();
+        let is_one = self.inputs.iter().chain(&self.outputs).all(|own| own.1.data_type() == first);
+        if is_one { Ok(self) } else { self.floats_only(operation) }
+    }
+
     /// Refuses arguments whose types `f32` arithmetic does not serve.
     pub(crate) fn floats_only(self, operation: &'static str) -> Result<Self> {
         if let Some((role, desc)) = self.find(|_, desc| !desc.data_type().computes_in_f32()) {
@@ -304,6 +311,11 @@ impl<'a> Args<'a> {
     pub(crate) fn output<T: Pod>(&mut self, index: usize) -> &'a mut [T] {
         let bytes = mem::take(&mut self.outputs[index]);
         if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+    }
+
+    /// Refuses the data. The outputs may be left partly written.
+    pub(crate) fn fail(self, error: crate::Error) {
+        *self.outcome = Err(error);
     }
 
     /// What the kernel must do with an output: `Write`, unless it said that it honours the call's

@@ -1,4 +1,4 @@
-//! The kernels of one stage of a reduction.
+//! The kernels of one stage of a reduction in `f32`.
 
 use super::ReduceOp;
 use crate::cpu::TASK_ELEMENTS;
@@ -128,16 +128,16 @@ impl Fold {
 #[derive(Clone, Copy)]
 pub(super) enum Finish {
     Nothing,
-    Divide(f32),
+    Divide(usize),
     SquareRoot,
 }
 
 /// One pass, which makes `outer` × `chunks` × `inner` results of its lines.
 pub(super) struct Stage {
-    lines: Lines,
+    pub(super) lines: Lines,
     /// The values that make one result, but for the last of a line.
-    chunk: usize,
-    fold: Fold,
+    pub(super) chunk: usize,
+    pub(super) fold: Fold,
     pub(super) finish: Finish,
 }
 
@@ -155,7 +155,7 @@ impl Stage {
         Stage { lines, chunk, fold, finish: Finish::Nothing }
     }
 
-    fn chunks(&self) -> usize {
+    pub(super) fn chunks(&self) -> usize {
         self.lines.len.div_ceil(self.chunk)
     }
 
@@ -198,7 +198,7 @@ impl Stage {
             for (results, totals) in results.zip(totals.chunks_exact(S::LANES)) {
                 let result = match self.finish {
                     Finish::Nothing => simd.load(totals),
-                    Finish::Divide(divisor) => simd.load(totals) / divisor,
+                    Finish::Divide(divisor) => simd.load(totals) / divisor as f32,
                     Finish::SquareRoot => simd.load(totals).sqrt(),
                 };
                 if add { result + simd.load_partial(results) } else { result }

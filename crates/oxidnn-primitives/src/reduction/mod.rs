@@ -7,15 +7,18 @@ mod reference;
 mod spread;
 #[cfg(test)]
 mod tests;
+mod typed;
 
 pub use backward::ReductionBackward;
 pub(crate) use reducer::Reducer;
 
+use crate::elementwise::typed::Number;
 use crate::memory::Dims;
 use crate::plan::{
     Args, Call, Choice, Decline, Describe, Implementation, Signature, forward_methods,
 };
-use crate::{Layout, MemoryDesc, Request, Result, ensure};
+use crate::{DataType, Layout, MemoryDesc, Request, Result, ensure};
+use bytemuck::cast_slice_mut;
 
 /// How a [`Reduction`] makes one value of many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,7 +52,9 @@ impl ReduceOp {
 /// Reduces a set of axes to length 1.
 ///
 /// Sums are formed in blocks, so long ones stay accurate. A NaN among the values gives NaN.
-/// Takes `f32`, `f16` and `bf16`, and computes in `f32`.
+/// It computes in `f32` for `f32`, `f16` and `bf16`, which may be mixed. With any other type, the
+/// result has that type too: integers wrap around and round toward zero, and the greatest of no
+/// integers is the least of the type.
 ///
 /// ```
 /// use oxidnn_primitives::{Cpu, DataType, Layout, MemoryDesc, ReduceOp, Reduction};
@@ -116,12 +121,17 @@ impl Describe for Reduction {
             Signature::default().input("src", src).output("dst", self.dst.as_ref().unwrap_or(&any));
         Ok((
             self.clone(),
-            signature.expect_dims(Self::NAME, "dst", any.dims())?.floats_only(Self::NAME)?,
+            signature.expect_dims(Self::NAME, "dst", any.dims())?.floats_or_one_type(Self::NAME)?,
         ))
     }
 }
 
 fn plan_tree(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
+    match call.inputs[0].data_type() {
+        DataType::F64 => return Ok(plan_typed::<f64>(reduction, call)),
+        own if !own.is_float() => return Ok(plan_typed::<i64>(reduction, call)),
+        _ => {}
+    }
     let src = call.inputs[0].compact().f32();
     let dst = call.outputs[0].in_order(&src.axis_order()).f32();
     let reducer = Reducer::new(&src, reduction.op, &reduction.axes);
@@ -132,4 +142,18 @@ fn plan_tree(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
     };
     let choice = Choice::new(kernel, vec![src], vec![dst]).shared_scratch(scratch);
     Ok(if call.requests[0] == Request::Add { choice.honours_request(0) } else { choice })
+}
+
+fn plan_typed<N: Number>(reduction: &Reduction, call: &Call) -> Choice {
+    let src = call.inputs[0].compact();
+    let (dst, stored) = (call.outputs[0].in_order(&src.axis_order()), src.data_type());
+    let reducer = Reducer::new(&src, reduction.op, &reduction.axes);
+    let scratch = reducer.scratch_len() * size_of::<N>() / size_of::<f32>();
+    let kernel = move |mut args: Args<'_>| {
+        let (src, dst) = (args.input(0), args.output(0));
+        let parts = if scratch == 0 { &mut [] } else { cast_slice_mut(args.scratch) };
+        reducer.run_typed::<N>(args.isa, &mut args.workers, (stored, src), dst, parts);
+    };
+    let choice = Choice::new(kernel, vec![src], vec![dst]);
+    choice.shared_scratch(scratch).thread_scratch(typed::THREAD_SCRATCH)
 }

@@ -6,9 +6,12 @@
 
 use super::ReduceOp;
 use super::fold::{COLUMNS, Finish, Fold, Stage};
+use super::typed;
 use crate::cpu::Workers;
+use crate::elementwise::typed::Number;
 use crate::lines::Lines;
-use crate::{Isa, MemoryDesc};
+use crate::{DataType, Isa, MemoryDesc};
+use bytemuck::cast_slice_mut;
 use oxidnn_simd::dispatch;
 
 /// Neighbours in memory that are all reduced or all kept, taken as one axis.
@@ -38,7 +41,7 @@ fn widened(lines: Lines) -> Lines {
     Lines { len: lines.len / rows, inner: lines.inner * rows, ..lines }
 }
 
-/// A planned reduction of `f32` slices, which other kernels can run as a step of their own.
+/// A planned reduction, which other kernels can run as a step of their own.
 pub(crate) struct Reducer {
     stages: Vec<Stage>,
 }
@@ -65,7 +68,7 @@ impl Reducer {
             .pop()
             .unwrap_or_else(|| Stage::new(Lines::new(&[src.element_count()], 0..0), fold));
         last.finish = match op {
-            ReduceOp::Mean => Finish::Divide((src.element_count() / last.results()) as f32),
+            ReduceOp::Mean => Finish::Divide(src.element_count() / last.results()),
             ReduceOp::L2 => Finish::SquareRoot,
             _ => Finish::Nothing,
         };
@@ -73,7 +76,7 @@ impl Reducer {
         Reducer { stages }
     }
 
-    /// The `f32` values of shared scratch that [`Reducer::run`] needs.
+    /// The partial results that a run keeps in shared scratch.
     pub(crate) fn scratch_len(&self) -> usize {
         self.stages.iter().rev().skip(1).map(Stage::results).sum()
     }
@@ -83,9 +86,9 @@ impl Reducer {
         &self,
         isa: Isa,
         workers: &mut Workers<'_>,
-        mut src: &'a [f32],
+        src: &'a [f32],
         dst: &mut [f32],
-        mut scratch: &'a mut [f32],
+        scratch: &'a mut [f32],
         add: bool,
     ) {
         let mut run_stage = |stage: &Stage, src: &[f32], dst: &mut [f32], add: bool| {
@@ -94,12 +97,48 @@ impl Reducer {
                 dispatch!(isa, |simd| stage.run(simd, src, task * per_task, dst, add));
             });
         };
+        let (last, parts) = self.run_earlier(scratch, |stage, before, parts| {
+            run_stage(stage, before.unwrap_or(src), parts, false);
+        });
+        run_stage(last, parts.unwrap_or(src), dst, add);
+    }
+
+    /// As [`Reducer::run`], for a source and results of the type `stored`, with arithmetic in `N`.
+    pub(super) fn run_typed<N: Number>(
+        &self,
+        isa: Isa,
+        workers: &mut Workers<'_>,
+        (stored, src): (DataType, &[u8]),
+        dst: &mut [u8],
+        scratch: &mut [N],
+    ) {
+        let mut run_stage = |stage: &Stage, before: Option<&[N]>, to: DataType, dst: &mut [u8]| {
+            let src = before.map_or((stored, src), |parts| (N::TYPE, bytemuck::cast_slice(parts)));
+            let per_task = stage.results_per_task();
+            workers.for_each_chunk(dst, per_task * to.size(), |task, dst, scratch| {
+                typed::run::<N>(stage, isa, src, task * per_task, (to, dst), scratch);
+            });
+        };
+        let (last, parts) = self.run_earlier(scratch, |stage, before, parts| {
+            run_stage(stage, before, N::TYPE, cast_slice_mut(parts));
+        });
+        run_stage(last, parts, stored, dst);
+    }
+
+    /// Runs every stage but the last, each on the results of the one before, if there is one.
+    /// Gives the last stage, and the results that it reads.
+    fn run_earlier<'a, T>(
+        &self,
+        mut scratch: &'a mut [T],
+        mut run_stage: impl FnMut(&Stage, Option<&[T]>, &mut [T]),
+    ) -> (&Stage, Option<&'a [T]>) {
         let (last, earlier) = self.stages.split_last().expect("there is always a stage");
+        let mut before = None;
         for stage in earlier {
             let (parts, rest) = scratch.split_at_mut(stage.results());
-            run_stage(stage, src, parts, false);
-            (src, scratch) = (parts, rest);
+            run_stage(stage, before, parts);
+            (before, scratch) = (Some(&*parts), rest);
         }
-        run_stage(last, src, dst, add);
+        (last, before)
     }
 }

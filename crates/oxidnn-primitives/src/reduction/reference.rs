@@ -1,6 +1,8 @@
 //! Reduction, one element at a time.
 
 use super::{ReduceOp, Reduction, ReductionBackward};
+use crate::DataType;
+use crate::elementwise::reference::{read, write};
 use crate::indices::Indices;
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline};
@@ -38,15 +40,43 @@ fn reduce(op: ReduceOp, values: impl Iterator<Item = f64>) -> f64 {
     }
 }
 
+fn reduce_integers(op: ReduceOp, own: DataType, values: impl Iterator<Item = i64> + Clone) -> i64 {
+    let [least, greatest] = match own {
+        DataType::I64 => [i64::MIN, i64::MAX],
+        DataType::I32 => [i32::MIN, i32::MAX].map(i64::from),
+        DataType::I8 => [i8::MIN, i8::MAX].map(i64::from),
+        DataType::U8 => [0, u8::MAX.into()],
+        _ => [0, 1],
+    };
+    let sum = |term: fn(i64) -> i64| values.clone().map(term).fold(0, i64::wrapping_add);
+    match op {
+        ReduceOp::Sum => sum(|x| x),
+        ReduceOp::Mean => sum(|x| x).checked_div(sum(|_| 1)).unwrap_or(0),
+        ReduceOp::Max => values.max().unwrap_or(least),
+        ReduceOp::Min => values.min().unwrap_or(greatest),
+        ReduceOp::Product => values.fold(1, i64::wrapping_mul),
+        ReduceOp::L1 => sum(i64::wrapping_abs),
+        ReduceOp::L2 => (sum(|x| x.wrapping_mul(x)) as f64).sqrt() as i64,
+        ReduceOp::SumOfSquares => sum(|x| x.wrapping_mul(x)),
+    }
+}
+
 pub(super) fn forward(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
-    let reduction = reduction.clone();
+    let (reduction, src, dst) =
+        (reduction.clone(), call.inputs[0].row_major(), call.outputs[0].row_major());
+    let (op, from, to) = (reduction.op, src.data_type(), dst.data_type());
     let kernel = move |mut args: Args<'_>| {
-        let (src, dst) = (args.input::<f32>(0), args.output::<f32>(0));
-        for (result, group) in dst.iter_mut().zip(groups(&reduction)) {
-            *result = reduce(reduction.op, group.map(|at| src[at].into())) as f32;
+        let (isa, src, dst) = (args.isa, args.input(0), args.output(0));
+        for (place, group) in groups(&reduction).enumerate() {
+            if from.is_float() {
+                write(isa, to, dst, place, reduce(op, group.map(|at| read(isa, from, src, at))));
+            } else {
+                let values = group.map(|at| read(isa, from, src, at));
+                write(isa, to, dst, place, reduce_integers(op, from, values));
+            }
         }
     };
-    Ok(Choice::plain_f32(kernel, call))
+    Ok(Choice::new(kernel, vec![src], vec![dst]))
 }
 
 pub(super) fn backward(gradient: &ReductionBackward, call: &Call) -> Result<Choice, Decline> {

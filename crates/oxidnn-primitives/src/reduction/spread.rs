@@ -1,14 +1,14 @@
 //! The gradient of a reduction, as elementwise passes that broadcast each result over its values.
 
 use super::{ReduceOp, Reducer, ReductionBackward};
-use crate::elementwise::engine::{Engine, Formula, Operands, Target};
+use crate::elementwise::engine::{Engine, Operands, Target, TileFn};
 use crate::elementwise::lanes::map_lanes;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{DataType, Isa, Request};
 use bytemuck::{cast_slice, cast_slice_mut};
 use oxidnn_simd::{F32, Simd, dispatch};
 
-/// A [`Formula`] of the operands with these indices.
+/// A [`TileFn`] of the operands with these indices.
 macro_rules! formula {
     (|$($name:ident = $index:literal),+| $body:expr) => {
         move |isa: Isa, operands: &mut Operands<'_>, dst: &mut [f32]| {
@@ -76,7 +76,7 @@ fn plan_with_totals(gradient: &ReductionBackward, call: &Call) -> Choice {
         let workers = &mut workers;
         // Until the last pass, `diff_src` holds the terms that are to be reduced.
         let pass =
-            |workers: &mut _, [first, last]: [&[f32]; 2], to: &mut [f32], formula: &dyn Formula| {
+            |workers: &mut _, [first, last]: [&[f32]; 2], to: &mut [f32], formula: &dyn TileFn| {
                 let target = Target {
                     bytes: cast_slice_mut(to),
                     data_type: DataType::F32,

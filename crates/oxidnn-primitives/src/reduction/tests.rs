@@ -1,7 +1,7 @@
 use crate::ReduceOp::{self, *};
 use crate::lines::testing::tensors;
 use crate::testing::{self, Check, plain};
-use crate::{Primitive, Reduction, ReductionBackward};
+use crate::{DataType, Primitive, Reduction, ReductionBackward};
 use proptest::{prelude::*, sample::select};
 
 const OPS: [ReduceOp; 8] = [Sum, Mean, Max, Min, Product, L1, L2, SumOfSquares];
@@ -48,6 +48,22 @@ fn matches_the_reference() {
 }
 
 #[test]
+fn other_types_match_the_reference() {
+    use DataType::*;
+    let types = select(&[F64, I64, I32, I8, U8, Bool]);
+    let cases = (tensors(0), types, select(&OPS), any::<[bool; 5]>());
+    testing::for_all(200, cases, |(src, own, op, reduced)| {
+        let axes = Vec::from_iter((0..src.rank()).filter(|&axis| reduced[axis]));
+        let check = Check::within(if own == F64 { 1e-13 } else { 0.0 });
+        check.against_reference(&Reduction::new(&src.with_type(own), op, &axes));
+    });
+    for op in [Max, Min] {
+        let reduction = Reduction::new(&plain(&[67, 2]).with_type(F64), op, &[0]);
+        Check::exact().input(0, &[1.0, 2.0, f64::NAN]).gives(&reduction, &[&[f64::NAN]]);
+    }
+}
+
+#[test]
 fn large_problems_are_cut_into_stages_and_tasks() {
     let cases: [(&[usize], &[usize]); 8] = [
         (&[5, 4097], &[1]),
@@ -62,6 +78,13 @@ fn large_problems_are_cut_into_stages_and_tasks() {
     for (dims, axes) in cases {
         for op in [Sum, Max, SumOfSquares] {
             Check::exact().against_reference(&Reduction::new(&plain(dims), op, axes));
+        }
+        for (op, own) in [(Mean, DataType::I32), (L2, DataType::F64), (Sum, DataType::I64)] {
+            Check::exact().against_reference(&Reduction::new(
+                &plain(dims).with_type(own),
+                op,
+                axes,
+            ));
         }
     }
 }

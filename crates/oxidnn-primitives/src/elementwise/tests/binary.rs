@@ -1,4 +1,4 @@
-use super::{any_float, shapes};
+use super::{any_float, broadcasting_to, shapes};
 use crate::BinaryOp::{self, *};
 use crate::testing::{self, Check, cpus, plain};
 use crate::{Binary, BinaryBackward, Eltwise, MemoryDesc, Plan, Primitive, Request, Sum};
@@ -6,16 +6,10 @@ use proptest::{collection::vec, option, prelude::*, sample::select};
 
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
-const OPS: &[BinaryOp] = &[Add, Sub, Mul, Div, Max, Min, Prelu];
+pub(super) const OPS: &[BinaryOp] = &[Add, Sub, Mul, Div, Max, Min, Prelu];
 
-/// An operand that broadcasts to `dims`: perhaps with unit axes, or with fewer axes.
 fn operand(dims: &[usize]) -> impl Strategy<Value = MemoryDesc> + use<> {
-    let full = dims.to_vec();
-    (vec(prop::bool::weighted(0.7), dims.len()), 0..6usize).prop_flat_map(move |(kept, kind)| {
-        let dims = full.iter().zip(kept).map(|(&size, kept)| if kept { size } else { 1 });
-        let dims: Vec<usize> = dims.skip(usize::from(kind == 0)).collect();
-        any_float(&dims)
-    })
+    broadcasting_to(dims).prop_flat_map(|dims| any_float(&dims))
 }
 
 fn binaries() -> impl Strategy<Value = Binary> {

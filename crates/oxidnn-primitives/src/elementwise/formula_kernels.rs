@@ -1,0 +1,163 @@
+//! The kernels of each [`Formula`].
+
+use super::formula::{Formula, float_modulo, integer_power};
+use super::typed::{Refusal, Run, TypedKernel, divide, kernel, lane_type, map, zip, zip_each};
+use crate::{DataType, Isa};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use oxidnn_simd::dispatch;
+use std::f64::consts::FRAC_1_PI;
+
+/// The kernel for inputs of these types, which `formula` takes.
+pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
+    use DataType::{Bool, F32, F64, I32, I64};
+    use Formula::*;
+    let (first, lane) = (types[0], lane_type(types[0]));
+    let on_floats = types.iter().any(|own| own.is_float());
+    // Bits need no widening.
+    let bitwise = |run| kernel(first, first, run);
+    let rounding = |run| kernel(F32, F32, run);
+    match (formula, lane) {
+        (Equal | NotEqual | Less | LessOrEqual, F32) => kernel(F32, Bool, compare::<f32>(formula)),
+        (Equal | NotEqual | Less | LessOrEqual, F64) => kernel(F64, Bool, compare::<f64>(formula)),
+        (Equal | NotEqual | Less | LessOrEqual, I64) => kernel(I64, Bool, compare::<i64>(formula)),
+        (Equal | NotEqual | Less | LessOrEqual, _) => kernel(I32, Bool, compare::<i32>(formula)),
+        (And, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a & b)),
+        (Or, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a | b)),
+        (Xor, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a ^ b)),
+        (Select, _) => {
+            let run = match types[1].size() {
+                1 => select::<u8>,
+                2 => select::<u16>,
+                4 => select::<u32>,
+                _ => select::<u64>,
+            };
+            TypedKernel { operands: [Bool, types[1], types[1]], result: types[1], run }
+        }
+        (Pow, F32 | F64) => kernel(F64, F64, |_, tiles, dst| zip_each(tiles, dst, f64::powf)),
+        (Pow, _) if on_floats => {
+            kernel(F64, I64, |_, tiles, dst| zip_each(tiles, dst, |a: f64, b| a.powf(b) as i64))
+        }
+        (Pow, _) => kernel(I64, I64, |_, tiles, dst| zip_each(tiles, dst, integer_power)),
+        (Modulo, F32 | F64) => kernel(F64, F64, |_, tiles, dst| zip_each(tiles, dst, float_modulo)),
+        (Modulo, _) => kernel(I64, I64, |_, tiles, dst| {
+            divide(tiles, dst, |a: i64, b| match a.wrapping_rem(b) {
+                rest if rest != 0 && (rest ^ b) < 0 => rest + b,
+                rest => rest,
+            })
+        }),
+        (Remainder, F32 | F64) => {
+            kernel(F64, F64, |_, tiles, dst| zip_each(tiles, dst, |a: f64, b| a % b))
+        }
+        (Remainder, _) => kernel(I64, I64, |_, tiles, dst| divide(tiles, dst, i64::wrapping_rem)),
+        (Sign, I32 | I64) => kernel(I64, I64, |isa, tiles, dst| map(isa, tiles, dst, i64::signum)),
+        (Sign, F32) => rounding(|isa, tiles, dst| {
+            map(isa, tiles, dst, |x: f32| if x == 0.0 { x } else { x.signum() })
+        }),
+        (Floor, F32) => rounding(|isa, tiles, dst| map(isa, tiles, dst, f32::floor)),
+        (Ceil, F32) => rounding(|isa, tiles, dst| map(isa, tiles, dst, f32::ceil)),
+        (Round, F32) => rounding(|isa, tiles, dst| map(isa, tiles, dst, f32::round_ties_even)),
+        (Sin, F32) => kernel(F32, F32, |isa, [x, ..], dst| wave(isa, x, dst, false)),
+        (Cos, F32) => kernel(F32, F32, |isa, [x, ..], dst| wave(isa, x, dst, true)),
+        _ => kernel(F64, F64, each_in_f64(formula)),
+    }
+}
+
+fn compare<T: Pod + PartialOrd>(formula: Formula) -> Run {
+    fn equal<T: Pod + PartialOrd>(
+        isa: Isa,
+        tiles: [&[u8]; 3],
+        dst: &mut [u8],
+        wanted: bool,
+    ) -> Result<(), Refusal> {
+        zip(isa, tiles, dst, move |a: T, b| u8::from((a == b) == wanted))
+    }
+    match formula {
+        Formula::Equal => |isa, tiles, dst| equal::<T>(isa, tiles, dst, true),
+        Formula::NotEqual => |isa, tiles, dst| equal::<T>(isa, tiles, dst, false),
+        Formula::Less => |isa, tiles, dst| zip(isa, tiles, dst, |a: T, b| u8::from(a < b)),
+        _ => |isa, tiles, dst| zip(isa, tiles, dst, |a: T, b| u8::from(a <= b)),
+    }
+}
+
+fn select<T>(isa: Isa, [truths, yes, no]: [&[u8]; 3], dst: &mut [u8]) -> Result<(), Refusal>
+where
+    T: Pod + From<bool> + std::ops::BitXor<Output = T> + std::ops::Mul<Output = T>,
+{
+    let (yes, no, dst): (&[T], &[T], &mut [T]) =
+        (cast_slice(yes), cast_slice(no), cast_slice_mut(dst));
+    // An `if` would become a choice between two addresses, and then a gather.
+    dispatch!(isa, |_simd| for (((dst, &truth), &yes), &no) in
+        dst.iter_mut().zip(truths).zip(yes).zip(no)
+    {
+        *dst = no ^ ((yes ^ no) * T::from(truth != 0));
+    });
+    Ok(())
+}
+
+/// A function of one float that is left to the standard library.
+fn each_in_f64(formula: Formula) -> Run {
+    fn each(formula: Formula, [src, ..]: [&[u8]; 3], dst: &mut [u8]) -> Result<(), Refusal> {
+        let function = formula.of_one().expect("the formula takes one input");
+        for (dst, &x) in cast_slice_mut::<_, f64>(dst).iter_mut().zip(cast_slice(src)) {
+            *dst = function(x);
+        }
+        Ok(())
+    }
+    macro_rules! one_each {
+        ($($name:ident)*) => {
+            match formula {
+                $(Formula::$name => |_, tiles, dst| each(Formula::$name, tiles, dst),)*
+                _ => unreachable!("{formula:?} takes several inputs"),
+            }
+        };
+    }
+    one_each!(Sign Floor Ceil Round Sqrt Exp Ln ExpM1 Ln1p Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh)
+}
+
+/// π/2 in two parts. The first has 31 bits, so its product with a whole number below 2²² is exact.
+const HALF_PI: [f64; 2] = [1.570_796_326_734_125_6, 6.077_100_506_506_192e-11];
+/// Up to this size, an angle has fewer than 2²² quarter turns.
+const MAX_ANGLE: f32 = 6.5e6;
+/// Adding this to a small number rounds it to a whole one, which then lies in the low bits.
+const ROUNDER: f64 = 6_755_399_441_055_744.0;
+/// The Taylor series of `sin(r) / r` in `r²`, highest power first. Within ±π/2 it is good to 2e-16.
+const SINE: [f64; 10] = {
+    let (mut terms, mut power) = ([1.0; 10], 1);
+    while power < 10 {
+        terms[9 - power] = -terms[10 - power] / (2 * power * (2 * power + 1)) as f64;
+        power += 1;
+    }
+    terms
+};
+
+/// The sine or cosine of `f32` angles. It is found in `f64`, because the angles of rotary
+/// embeddings are large, and taking whole turns from them in `f32` would leave few good bits.
+fn wave(isa: Isa, src: &[u8], dst: &mut [u8], is_cosine: bool) -> Result<(), Refusal> {
+    let shift = if is_cosine { 0.5 } else { 0.0 };
+    map(
+        isa,
+        [src, &[], &[]],
+        dst,
+        #[inline(always)]
+        move |x: f32| {
+            // x + shift·π = r + k·π, whose sine is that of r, negated if k is odd.
+            let rounded = f64::from(x) * FRAC_1_PI + shift + ROUNDER;
+            let quarters = 2.0 * (rounded - ROUNDER - shift);
+            let r = f64::from(x) - quarters * HALF_PI[0] - quarters * HALF_PI[1];
+            let mut series = SINE[0];
+            for term in &SINE[1..] {
+                series = series * (r * r) + term;
+            }
+            f64::from_bits((r * series).to_bits() ^ (rounded.to_bits() << 63)) as f32
+        },
+    )?;
+    let angles: &[f32] = cast_slice(src);
+    if angles.iter().fold(false, |found, x| found | (x.abs() > MAX_ANGLE)) {
+        let function = if is_cosine { f64::cos } else { f64::sin };
+        let pairs = cast_slice_mut::<_, f32>(dst).iter_mut().zip(angles);
+        for (dst, &x) in pairs.filter(|(_, x)| x.abs() > MAX_ANGLE) {
+            *dst = function(x.into()) as f32;
+        }
+    }
+    Ok(())
+}
