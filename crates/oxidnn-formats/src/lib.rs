@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod half;
 mod load;
 pub mod mxnet;
 pub mod onnx;

@@ -1,31 +1,39 @@
-//! Whole networks, optimised for the shapes that they are given.
+//! Whole networks: optimised once, and bound to sizes on each call.
 //!
-//! A network is a function over tensors, and a [`Model`] holds one: your own, or the one that an
-//! ONNX file or an MXNet checkpoint spells out. The first time that it sees a set of input shapes,
-//! the model
+//! A [`Network`] is a list of layers, each a function that applies operators to tensors. It comes
+//! from a model's file, of which this crate knows nothing. An [`Executor`] runs it:
 //!
-//! 1. runs the function on placeholders, which records a flat graph and folds shape arithmetic;
-//! 2. rewrites the graph, folding batch norm into weights and fusing residuals and activations;
-//! 3. prepares a kernel for each node, in the layouts that the kernels prefer;
-//! 4. places all intermediate results in one block of memory.
+//! 1. On the first call it *traces* the layers into a graph of operators. A layer that needs an
+//!    open size, such as a reshape to the length of a sentence, stays a function in that graph.
+//! 2. The *passes* fold batch norm into weights, and fuse residuals and activations.
+//! 3. For each new set of sizes it *binds* the graph: it evaluates the shape arithmetic, prepares
+//!    the kernels whose inputs have changed, and places the intermediate results in one arena.
+//! 4. It runs the binding's steps.
 //!
-//! Later calls with those shapes only run the kernels. Packed weights are shared between shapes and
-//! between threads.
+//! A layer whose result's size depends on values ends a *segment*. The layers after it have a
+//! graph of their own, which is bound when that result exists.
 
 #![forbid(unsafe_code)]
 
+mod binding;
+mod constant;
 mod error;
+mod executor;
+mod expansion;
 mod graph;
-mod model;
 mod network;
 mod passes;
 mod port;
-mod program;
+mod profile;
+mod segment;
+mod trace;
 
 pub use error::{Error, Result};
-pub use model::{Model, StepProfile};
-pub use network::{Layer, Network, Slot, Translation};
+pub use executor::Executor;
+pub use expansion::Translation;
+pub use network::{Action, Block, Layer, Loop, Network, Sequence, Slot};
 pub use port::Port;
+pub use profile::StepProfile;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,30 +1,62 @@
-//! One block of a device's memory, in which the caller places tensors.
+//! Memory in which the caller places tensors: one block for those that come and go, and tensors of
+//! their own for those that are handed on.
 
 use crate::kernel::{Buffer, BufferMut, Prepared};
-use crate::operators::Convert;
 use crate::{Device, Error, MemoryDesc, Result, Tensor};
 use oxidnn_primitives::{AlignedBytes, ensure};
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::slice;
 
 const NAME: &str = "arena";
 
-/// Memory for a sequence of prepared calls, whose caller decides where each result goes.
+/// One block of a device's memory, for the intermediate results of a sequence of prepared calls.
+#[derive(Debug, Default)]
+pub struct Arena(AlignedBytes);
+
+/// The memory of one such sequence: an arena, and the tensors that receive its results.
 #[derive(Debug)]
-pub struct Arena {
-    device: Device,
-    bytes: AlignedBytes,
+pub struct Frame<'a> {
+    device: &'a Device,
+    /// The arena is the first.
+    regions: Vec<&'a mut [u8]>,
 }
 
-/// Where an input of a call in an [`Arena`] lies.
+/// A byte of a [`Frame`].
 #[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
+pub struct Address {
+    region: usize,
+    offset: usize,
+}
+
+impl Address {
+    /// This byte of the arena.
+    pub fn in_arena(offset: usize) -> Address {
+        Address { region: 0, offset }
+    }
+
+    /// The first byte of the result with this index.
+    pub fn in_result(index: usize) -> Address {
+        Address { region: index + 1, offset: 0 }
+    }
+
+    /// The index of the result that holds it, unless the arena does.
+    pub fn result(self) -> Option<usize> {
+        self.region.checked_sub(1)
+    }
+
+    /// This many bytes further on.
+    pub fn after(self, bytes: usize) -> Address {
+        Address { offset: self.offset + bytes, ..self }
+    }
+}
+
+/// Where an input of a call in a [`Frame`] lies.
+#[derive(Clone, Copy, Debug)]
 pub enum Source<'a> {
     /// In a tensor's buffer, from this byte on.
     Tensor(&'a Tensor, usize),
-    /// In the arena, from this byte on.
-    Arena(usize),
+    /// In the frame.
+    Frame(Address),
     /// In the output that replaces it.
     InPlace,
 }
@@ -37,80 +69,102 @@ impl Arena {
     pub fn new(device: &Device, bytes: usize) -> Result<Arena> {
         let limit = device.size_limit();
         ensure!(bytes <= limit, NAME, "{bytes} bytes are above the device's limit of {limit}");
-        Ok(Arena { device: device.clone(), bytes: AlignedBytes::zeroed(bytes)? })
+        AlignedBytes::zeroed(bytes).map(Arena)
     }
 
     /// The bytes that it holds.
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.0.len()
     }
 
-    /// Runs a call whose outputs begin at these offsets. They may overlap no input and no other
+    /// A tensor to receive a result.
+    ///
+    /// Its memory is not kept for reuse. Buffers that waited for results of changing sizes would
+    /// split the heap, and raise the peak by more than their own size.
+    pub fn result(device: &Device, desc: &MemoryDesc) -> Result<Tensor> {
+        Tensor::zeroed(device, desc)
+    }
+
+    /// The frame of this arena and of tensors from [`Arena::result`].
+    pub fn frame<'a>(
+        &'a mut self,
+        device: &'a Device,
+        results: &'a mut [Tensor],
+    ) -> Result<Frame<'a>> {
+        let results = results.iter_mut().map(|result| Ok(result.buffer_mut()?.into_bytes()));
+        let regions = [Ok(&mut self.0[..])].into_iter().chain(results).collect::<Result<_>>()?;
+        Ok(Frame { device, regions })
+    }
+}
+
+impl Frame<'_> {
+    /// Runs a call whose outputs begin at these addresses. They may overlap no input and no other
     /// output. The arguments must lie as the call wants them.
-    pub fn run(&mut self, call: &Prepared, inputs: &[Source<'_>], outputs: &[usize]) -> Result<()> {
+    pub fn run(
+        &mut self,
+        call: &Prepared,
+        inputs: &[Source<'_>],
+        outputs: &[Address],
+    ) -> Result<()> {
         let counts = [inputs.len(), outputs.len()];
         ensure!(
             counts == [call.inputs().len(), call.outputs().len()],
             NAME,
             "{counts:?} inputs and outputs do not fit {call:?}"
         );
-        let mut free: SmallVec<[(usize, &mut [u8]); 4]> =
-            SmallVec::from_iter([(0, &mut self.bytes[..])]);
+        let read = inputs.iter().filter_map(|source| match source {
+            Source::Frame(address) => Some(address),
+            _ => None,
+        });
+        let mut used: SmallVec<[usize; 8]> = read.chain(outputs).map(|own| own.region).collect();
+        used.sort_unstable();
+        used.dedup();
+        let (mut regions, mut next) = (self.regions.iter_mut(), 0);
+        let mut free: SmallVec<[(Address, &mut [u8]); 6]> = SmallVec::new();
+        for region in used {
+            let bytes = regions.nth(region - next);
+            free.extend(bytes.map(|bytes| (Address { region, offset: 0 }, &mut **bytes)));
+            next = region + 1;
+        }
+
         let mut written: SmallVec<[BufferMut<'_>; 4]> = SmallVec::new();
-        for (&offset, desc) in outputs.iter().zip(call.outputs()) {
-            let (part, range) = locate(&free, offset, desc)?;
+        for (&address, desc) in outputs.iter().zip(call.outputs()) {
+            let (part, range) = locate(&free, address, desc)?;
             let (start, bytes) = free.swap_remove(part);
             let (before, rest) = bytes.split_at_mut(range.start);
             let (output, after) = rest.split_at_mut(range.len());
-            free.extend([(start, before), (start + range.end, after)]);
+            free.extend([(start, before), (start.after(range.end), after)]);
             written.push(BufferMut::from_bytes(desc.data_type(), output)?);
         }
         let mut buffers: SmallVec<[Buffer<'_>; 8]> = SmallVec::new();
         for (source, desc) in inputs.iter().zip(call.inputs()) {
             buffers.push(match *source {
                 Source::Tensor(tensor, offset) => tensor.buffer_from(offset)?,
-                Source::Arena(offset) => {
-                    let (part, range) = locate(&free, offset, desc)?;
+                Source::Frame(address) => {
+                    let (part, range) = locate(&free, address, desc)?;
                     Buffer::from_bytes(desc.data_type(), &free[part].1[range])?
                 }
                 Source::InPlace => Buffer::IN_PLACE,
             });
         }
-        call.run(&self.device, &buffers, &mut written)
-    }
-
-    /// Copies out what lies at `offset`, as a row-major tensor.
-    ///
-    /// Its memory is not kept for reuse. Buffers that waited for results of changing sizes would
-    /// split the heap, and raise the peak by more than their own size.
-    pub fn read(&self, offset: usize, desc: &MemoryDesc) -> Result<Tensor> {
-        let (_, range) = locate(&[(0, &self.bytes[..])], offset, desc)?;
-        let values = Buffer::from_bytes(desc.data_type(), &self.bytes[range])?;
-        let copy = Convert::new(&desc.row_major());
-        let copy = self.device.prepare(&copy, slice::from_ref(desc), &[], &[])?;
-        let mut tensor = Tensor::zeros(desc.dims(), desc.data_type())?.to(&self.device)?;
-        copy.run(&self.device, &[values], &mut [tensor.buffer_mut()?])?;
-        Ok(tensor)
+        call.run(self.device, &buffers, &mut written)
     }
 }
 
-/// Which of some `(offset, bytes)` holds a tensor, and where in it.
+/// Which of some parts of a frame holds a tensor, and where in it.
 fn locate(
-    parts: &[(usize, impl AsRef<[u8]>)],
-    offset: usize,
+    parts: &[(Address, &mut [u8])],
+    address: Address,
     desc: &MemoryDesc,
 ) -> Result<(usize, Range<usize>)> {
-    let within = |(index, (start, bytes)): (usize, &(usize, _))| {
+    let size = desc.size_in_bytes();
+    let within = |(index, (start, bytes)): (usize, &(Address, &mut [u8]))| {
         // An empty tensor is nowhere, and so in nobody's way.
-        let begin = if desc.is_empty() { 0 } else { offset.checked_sub(*start)? };
-        let range = begin..begin.checked_add(desc.size_in_bytes())?;
-        (range.end <= AsRef::<[u8]>::as_ref(bytes).len()).then_some((index, range))
+        let begin = if size == 0 { 0 } else { address.offset.checked_sub(start.offset)? };
+        let range = begin..begin.checked_add(size)?;
+        (start.region == address.region && range.end <= bytes.len()).then_some((index, range))
     };
-    let found = parts.iter().enumerate().find_map(within);
-    found.ok_or_else(|| {
-        Error::invalid(
-            NAME,
-            format!("{desc} at byte {offset} overlaps an output or passes the end"),
-        )
+    parts.iter().enumerate().find_map(within).ok_or_else(|| {
+        Error::invalid(NAME, format!("{desc} at {address:?} overlaps an output or passes the end"))
     })
 }

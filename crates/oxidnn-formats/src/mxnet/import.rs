@@ -4,11 +4,13 @@ use super::malformed;
 use super::operators::{Context, Op};
 use super::params::{self, Arrays, tensors};
 use super::symbol::{Entry, Node, Symbol};
+use crate::half::{conversion, is_half, widened};
 use crate::refuse_lfs_pointer;
 use crate::{Error, Imported, Port, Result, Summary};
-use oxidnn_graph::{Layer, Network, Slot, Translation};
+use oxidnn_graph::{Action, Block, Layer, Network, Slot, Translation};
 use oxidnn_ops::{DataType, Device};
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 /// Operators whose second input is a label, which inference does not read.
 const WITH_LABEL: [&str; 4] =
@@ -86,24 +88,31 @@ impl Checkpoint {
             }
             let first_type = node.inputs.first().map(|first| types[first.node]);
             types[position] = op.result_type().or(first_type).unwrap_or(DataType::F32);
-            layers.push(Layer {
-                name: node.name.as_str().into(),
-                translation: translate(op, self.read[position].clone()),
-                inputs: node.inputs.iter().map(|input| Some(slots[input])).collect(),
-                outputs: self.outputs(position).map(|output| Some(slots[&output])).collect(),
-            });
+            let inputs = node.inputs.iter().map(|input| Some(slots[input])).collect();
+            let outputs = self.outputs(position).map(|output| Some(slots[&output])).collect();
+            let (kind, action) =
+                (op.name(), Action::Apply(translate(op, self.read[position].clone())));
+            layers.push(Layer::new(&*node.name, kind, action, inputs, outputs));
         }
 
         let mut constants = vec![None; slots.len()];
+        let heads = self.symbol.heads.iter();
+        let mut output_slots = Vec::from_iter(heads.clone().map(|head| slots[head]));
+        for (slot, head) in output_slots.iter_mut().zip(heads.clone()) {
+            if is_half(types[head.node]) {
+                layers.push(conversion("output", *slot, constants.len(), types[head.node]));
+                *slot = constants.len();
+                constants.push(None);
+            }
+        }
         let names = stored.iter().map(|(_, node)| &*node.name);
         for (constant, tensor) in constants[inputs.len()..].iter_mut().zip(tensors(&arrays, names))
         {
             let tensor = tensor?.to(device)?;
             *constant = Some(tensor.cast(for_arithmetic(tensor.data_type()))?);
         }
-        let heads = self.symbol.heads.iter();
-        let network =
-            Network::new(constants, layers, heads.clone().map(|head| slots[head]).collect())?;
+        let block = Block::new((0..inputs.len()).collect(), layers, output_slots);
+        let network = Network::new(constants, block)?;
         let summary = Summary::new("MXNet", operators.iter().map(|(_, node)| &*node.op), &network);
         // A symbol binds to inputs of any shape, whichever it declares.
         let inputs = inputs.iter().map(|&(position, node)| Port::new(&node.name, types[position]));
@@ -159,17 +168,15 @@ fn declared_type(variable: &Node) -> DataType {
     code.and_then(params::data_type).map_or(DataType::F32, for_arithmetic)
 }
 
-/// The function that gives these outputs of `op`.
+/// The function that gives these outputs of `op`. A cast to `f16` rounds, and stays in `f32`.
 fn translate(op: Op, wanted: BTreeSet<usize>) -> Translation {
-    Box::new(move |inputs| {
+    Arc::new(move |inputs| {
         let mut inputs = Vec::from_iter(inputs.iter().flatten().map(|&input| input.clone()));
         let outputs = op.apply(&mut inputs, &Context::new())?;
         let output = |&number: &usize| {
             let lacking = || format!("output {number} is read, but it has {}", outputs.len());
-            outputs
-                .get(number)
-                .cloned()
-                .ok_or_else(|| oxidnn_ops::Error::invalid(op.name(), lacking()))
+            let lacking = || oxidnn_ops::Error::invalid(op.name(), lacking());
+            widened(outputs.get(number).ok_or_else(lacking)?)
         };
         wanted.iter().map(output).collect()
     })

@@ -12,28 +12,33 @@
 //! | Comparison and logic | Equal, Less, LessOrEqual, Greater, GreaterOrEqual, IsNaN, IsInf, And, Or, Xor, Not, BitwiseAnd, BitwiseOr, BitwiseXor, BitwiseNot, Where |
 //! | Reductions | ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare, ReduceLogSum, ReduceLogSumExp, ArgMax, ArgMin, CumSum, TopK |
 //! | Resampling | Resize, Upsample |
-//! | Data movement | Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Concat, Split, Slice, Gather, GatherElements, GatherND, ScatterND, Expand, Tile, Trilu, Pad, DepthToSpace, SpaceToDepth, Cast, CastLike, Identity, Dropout |
+//! | Data movement | Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Concat, Split, Slice, Gather, GatherElements, GatherND, ScatterND, NonZero, Expand, Tile, Trilu, Pad, DepthToSpace, SpaceToDepth, Cast, CastLike, Identity, Dropout |
 //! | Constants | Constant, ConstantOfShape, Range, Shape, Size |
+//! | Control flow | If, Loop, Scan |
 //!
 //! Data movement, comparison, logic, arithmetic and reductions take every
 //! [`DataType`](oxidnn_ops::DataType) that ONNX gives them, and so do Gemm and MatMul. Convolution,
-//! pooling, normalisation, Erf and the curved activations take `f32`, `f16` and `bf16`. A model with
-//! other operators gets one error that lists them all, and an attribute that is not implemented is
+//! pooling, normalisation, Erf and the curved activations take `f32`, `f16` and `bf16`. A model's own
+//! functions are inlined. A model whose outputs need other operators gets one error that lists them all, and an attribute that is not implemented is
 //! refused.
 //!
 //! External data is read from regular files within the model's folder or, if the model is a link as
 //! in a hub's cache, within the folder that it leads to.
 
+mod control;
 mod hub_cache;
 mod import;
 mod node;
 mod operators;
 mod outline;
 mod proto;
+mod prune;
+mod resolve;
 mod source;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod translate;
 
 use crate::refuse_lfs_pointer;
 use crate::{Error, Imported, Result};
@@ -46,6 +51,12 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Cursor;
 use std::path::Path;
+
+/// The most names, nodes and attributes. Decoding makes about a hundred bytes of each, which may
+/// take two in the file. The largest real graphs have a few hundred thousand.
+const MAX_ITEMS: usize = 1 << 22;
+/// The most subgraphs and calls of functions around a node. They are followed by recursion.
+const MAX_NESTING: usize = 30;
 
 /// Reads a serialised `TensorProto`, such as the `.pb` files of a model's test data.
 ///
@@ -86,6 +97,10 @@ fn decode<M: Message + Default>(bytes: impl Buf) -> Result<M> {
 
 fn corrupt(error: &dyn Display) -> Error {
     malformed(format!("it is cut short, corrupt or not ONNX ({error})"))
+}
+
+fn too_deep() -> String {
+    format!("its subgraphs and functions are nested more than {MAX_NESTING} deep")
 }
 
 fn malformed(reason: impl Into<String>) -> Error {

@@ -1,33 +1,43 @@
 //! What a translator sees of a node.
 
-use super::operators;
-use super::proto::{AttributeProto, AttributeType, NodeProto, TensorProto};
-use super::source::Source;
+use super::proto::{AttributeProto, AttributeType, TensorProto};
+use super::resolve::Resolved;
+use crate::half::is_half;
 pub(super) use oxidnn_graph::Translation;
 use oxidnn_ops::{DataType, Device, Error, Result, Tensor, internal};
 use std::array;
 use std::fmt::Debug;
+use std::sync::Arc;
 
 /// Lists of axes, sizes and indices are short, but a broadcast constant can claim to be any length.
 const MAX_LIST_LEN: usize = 1 << 20;
 /// The most values that are worked out one by one, as for Range or the weights of a cubic Resize.
 const MAX_TABLE_LEN: usize = 1 << 24;
 
+/// Gives a stored tensor, and the type in which it was stored.
+type ReadTensor<'a> = &'a mut dyn FnMut(&TensorProto) -> Result<(Tensor, DataType)>;
+
 /// A node that is being translated. Reading an attribute takes it, and any that are left are refused.
 pub(super) struct Node<'a> {
     pub(super) op: Op,
     pub(super) opset: i64,
     pub(super) device: &'a Device,
-    proto: &'a NodeProto,
-    attributes: Vec<&'a AttributeProto>,
-    read_tensor: &'a mut dyn FnMut(&TensorProto) -> Result<Tensor>,
+    resolved: &'a Resolved<'a>,
+    attributes: Vec<(&'a str, &'a AttributeProto)>,
+    read_tensor: ReadTensor<'a>,
+    /// For each input, its type in the file if that is `f16` or `bf16`. It is `f32` here.
+    input_half_types: Vec<Option<DataType>>,
+    /// The same for the first `half_outputs` outputs. It is the first input's unless a translator
+    /// says otherwise, and means nothing for a tensor that does not hold floats.
+    pub(super) half_type: Option<DataType>,
+    pub(super) half_outputs: usize,
     /// How many outputs there are, up to the last that something reads.
     pub(super) outputs_read: usize,
 }
 
 /// An operator's name, which makes its errors and checks its arguments.
 #[derive(Clone, Copy)]
-pub(super) struct Op(&'static str);
+pub(super) struct Op(pub(super) &'static str);
 
 impl Op {
     pub(super) fn invalid(self, reason: impl Into<String>) -> Error {
@@ -103,37 +113,57 @@ impl MovedInts {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn translate(
-        proto: &NodeProto,
+    pub(super) fn new(
+        op: Op,
+        resolved: &'a Resolved<'a>,
         opset: i64,
-        outputs_read: usize,
-        device: &Device,
-        source: &mut Source<'_>,
-    ) -> Result<Translation> {
-        let (name, translator) = operators::find(&proto.op_type)
-            .ok_or_else(|| Error::unsupported("ONNX operator", &proto.op_type))?;
-        let attributes = proto.attribute.iter().collect();
-        let read_tensor = &mut |tensor: &TensorProto| tensor.to_tensor(source);
-        let mut node =
-            Node { op: Op(name), opset, device, proto, attributes, read_tensor, outputs_read };
-        let translation = translator(&mut node)?;
-        match node.attributes.first() {
-            Some(AttributeProto { name, .. }) => {
-                Err(node.op.unsupported(format!("it has the attribute {name:?}, in opset {opset}")))
-            }
-            None => Ok(translation),
+        input_half_types: Vec<Option<DataType>>,
+        device: &'a Device,
+        read_tensor: ReadTensor<'a>,
+    ) -> Self {
+        Node {
+            op,
+            opset,
+            device,
+            resolved,
+            attributes: resolved.attributes.clone(),
+            read_tensor,
+            half_type: input_half_types.first().copied().flatten(),
+            input_half_types,
+            half_outputs: usize::MAX,
+            outputs_read: resolved
+                .outputs
+                .iter()
+                .rposition(Option::is_some)
+                .map_or(0, |last| last + 1),
         }
+    }
+
+    pub(super) fn refuse_other_attributes(&self) -> Result<()> {
+        let Some((name, _)) = self.attributes.first() else { return Ok(()) };
+        Err(self.op.unsupported(format!("it has the attribute {name:?}, in opset {}", self.opset)))
+    }
+
+    /// Says that the outputs have the type of this input, and not that of the first.
+    pub(super) fn typed_like(&mut self, input: usize) -> &mut Self {
+        self.half_type = self.input_half_types.get(input).copied().flatten();
+        self
     }
 
     /// How many outputs the file names, read or not.
     pub(super) fn output_count(&self) -> usize {
-        self.proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+        self.resolved
+            .proto
+            .output
+            .iter()
+            .rposition(|name| !name.is_empty())
+            .map_or(0, |last| last + 1)
     }
 
     fn take(&mut self, name: &str, kind: AttributeType) -> Result<Option<&'a AttributeProto>> {
-        let position = self.attributes.iter().position(|attribute| attribute.name == name);
-        match position.map(|position| self.attributes.remove(position)) {
-            Some(attribute) if attribute.r#type != kind as i32 => Err(self
+        let position = self.attributes.iter().position(|(own, _)| *own == name);
+        match position.map(|position| self.attributes.remove(position).1) {
+            Some(attribute) if !attribute.is(kind) => Err(self
                 .op
                 .invalid(format!("the attribute {name:?} should be of the type {kind:?}"))),
             attribute => Ok(attribute),
@@ -187,10 +217,13 @@ impl<'a> Node<'a> {
         Ok(self.long(name)?.is_some_and(|value| value != 0))
     }
 
+    /// A tensor, whose type becomes the outputs'.
     pub(super) fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
         let proto =
-            self.take(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_ref());
-        proto.map(|proto| (self.read_tensor)(proto)?.to(self.device)).transpose()
+            self.take(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_deref());
+        let (tensor, stored) = proto.map(&mut *self.read_tensor).transpose()?.unzip();
+        self.half_type = stored.filter(|&stored| is_half(stored));
+        Ok(tensor)
     }
 
     /// The meaning of a string, of which the first of `choices` is the default.
@@ -222,9 +255,9 @@ impl<'a> Node<'a> {
     }
 
     pub(super) fn check_inputs(&self, required: usize, optional: usize) -> Result<()> {
-        let inputs = &self.proto.input;
-        let present = inputs.iter().take_while(|name| !name.is_empty()).count();
-        if present >= required && inputs.len() <= required + optional {
+        let (slots, inputs) = (&self.resolved.inputs, &self.resolved.proto.input);
+        let present = slots.iter().take_while(|slot| slot.is_some()).count();
+        if present >= required && slots.len() <= required + optional {
             return Ok(());
         }
         Err(self.op.invalid(format!(
@@ -265,7 +298,7 @@ impl<'a> Node<'a> {
     ) -> Result<Translation> {
         self.check_outputs(most)?;
         self.check_inputs(REQUIRED, OPTIONAL)?;
-        Ok(Box::new(move |inputs| {
+        Ok(Arc::new(move |inputs| {
             let required = array::from_fn(|index| inputs[index].expect("the node names it"));
             function(required, array::from_fn(|index| *inputs.get(REQUIRED + index)?))
         }))
@@ -277,8 +310,8 @@ impl<'a> Node<'a> {
         function: impl Fn(&Tensor, &[&Tensor]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Translation> {
         self.check_outputs(1)?;
-        self.check_inputs(self.proto.input.len().max(1), 0)?;
-        Ok(Box::new(move |inputs| {
+        self.check_inputs(self.resolved.inputs.len().max(1), 0)?;
+        Ok(Arc::new(move |inputs| {
             let inputs: Vec<&Tensor> = inputs.iter().flatten().copied().collect();
             Ok(vec![function(inputs[0], &inputs[1..])?])
         }))

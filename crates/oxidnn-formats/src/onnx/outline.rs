@@ -4,21 +4,20 @@
 //! a varint, 8 or 4 bytes, or a length and that many bytes.
 
 use super::proto::PARTS_FIELD;
+use super::{MAX_ITEMS, MAX_NESTING, too_deep};
 use std::io::{self, BufReader, Read, Seek};
 
 /// Shorter data is not worth a read of its own.
 const MAX_INLINE_BYTES: u64 = 1024;
-/// Decoding makes about a hundred bytes of each name, node or attribute, which may take two in the
-/// file. The largest real graphs have a few hundred thousand.
-const MAX_ITEMS: usize = 1 << 22;
 const WITH_LENGTH: u64 = 2;
 /// A varint may be longer than it need be, which leaves room for a length that is known later.
 const VARINT_BYTES: usize = 9;
 
-/// The messages that can hold a tensor. None holds its own kind, which bounds the recursion.
+/// The messages that can hold a tensor.
 #[derive(Clone, Copy, PartialEq)]
 enum Message {
     Model,
+    Function,
     Graph,
     Node,
     Attribute,
@@ -28,8 +27,9 @@ enum Message {
 impl Message {
     fn in_field(self, number: u64) -> Option<Message> {
         match (self, number) {
-            (Message::Model, 7) => Some(Message::Graph),
-            (Message::Graph, 1) => Some(Message::Node),
+            (Message::Model, 25) => Some(Message::Function),
+            (Message::Model, 7) | (Message::Attribute, 6) => Some(Message::Graph),
+            (Message::Graph, 1) | (Message::Function, 7) => Some(Message::Node),
             (Message::Node, 5) => Some(Message::Attribute),
             (Message::Graph | Message::Attribute, 5) => Some(Message::Tensor),
             _ => None,
@@ -46,12 +46,15 @@ struct Walk<R> {
     file: BufReader<R>,
     position: u64,
     items: usize,
+    /// The subgraphs around the position.
+    depth: usize,
     outline: Vec<u8>,
 }
 
 /// A `ModelProto` in which long runs of elements have given way to [`PARTS_FIELD`].
 pub(super) fn read(file: impl Read + Seek, len: u64) -> io::Result<Vec<u8>> {
-    let mut walk = Walk { file: BufReader::new(file), position: 0, items: 0, outline: Vec::new() };
+    let mut walk =
+        Walk { file: BufReader::new(file), position: 0, items: 0, depth: 0, outline: Vec::new() };
     walk.message(Message::Model, len)?;
     Ok(walk.outline)
 }
@@ -92,7 +95,13 @@ impl<R: Read + Seek> Walk<R> {
             self.write([key]);
             let start = self.outline.len() + VARINT_BYTES;
             self.outline.resize(start, 0);
+            let is_subgraph = (message, inner) == (Message::Attribute, Message::Graph);
+            self.depth += usize::from(is_subgraph);
+            if self.depth > MAX_NESTING {
+                return Err(io::Error::other(too_deep()));
+            }
             self.message(inner, self.position + len)?;
+            self.depth -= usize::from(is_subgraph);
             let len = (self.outline.len() - start) as u64;
             for (index, byte) in self.outline[start - VARINT_BYTES..start].iter_mut().enumerate() {
                 let more = if index + 1 < VARINT_BYTES { 0x80 } else { 0 };

@@ -247,9 +247,9 @@ impl Recorder for Names {
         op: &dyn Operator,
         _: &[&Tensor],
         outputs: &[MemoryDesc],
-    ) -> Result<Vec<usize>> {
+    ) -> Result<std::ops::Range<usize>> {
         self.0.lock().unwrap().push(op.name());
-        Ok(vec![0; outputs.len()])
+        Ok(0..outputs.len())
     }
 }
 

@@ -1,79 +1,38 @@
-//! A flat graph of operators, for one set of input shapes.
+//! A flat graph of operators, which serves inputs of any sizes.
+//!
+//! Its types and ranks are fixed. Its dimensions are those of the call that traced it, and so only
+//! an example: a pass may use them to judge what is worth doing, but its result must hold at all
+//! sizes.
 
-mod constant;
-mod trace;
+mod finish;
+mod node;
 
-pub(crate) use constant::{Constant, ConstantKey};
-pub(crate) use trace::{Function, trace};
+pub(crate) use node::{Deferred, Node, Operand, Role, ValueId, Work, is_rearrangement, rearranges};
 
 use oxidnn_ops::{MemoryDesc, Operator};
 use std::mem;
 use std::sync::Arc;
 
-/// The number of a tensor that depends on the graph's inputs, which have the first numbers.
-pub(crate) type ValueId = usize;
-
-/// What a node reads.
-#[derive(Clone, Debug)]
-pub(crate) enum Operand {
-    Value(ValueId),
-    Constant(Constant),
-}
-
-impl Operand {
-    pub(crate) fn value(&self) -> Option<ValueId> {
-        match self {
-            Operand::Value(value) => Some(*value),
-            Operand::Constant(_) => None,
-        }
-    }
-
-    pub(crate) fn constant(&self) -> Option<&Constant> {
-        match self {
-            Operand::Value(_) => None,
-            Operand::Constant(constant) => Some(constant),
-        }
-    }
-}
-
-/// One use of an operator. Its inputs have passed [`Operator::infer`].
-#[derive(Clone, Debug)]
-pub(crate) struct Node {
-    pub(crate) layer: Arc<str>,
-    pub(crate) op: Arc<dyn Operator>,
-    pub(crate) inputs: Vec<Operand>,
-    pub(crate) outputs: Vec<ValueId>,
-}
-
-#[derive(Debug)]
 struct Value {
     /// Its layout is `any`.
     desc: MemoryDesc,
     /// The position of its node, unless it is an input.
     producer: Option<usize>,
-    /// How many inputs of nodes, and outputs of the graph, it is.
+    /// How many inputs of steps, and outputs of the graph, it is.
     readers: usize,
 }
 
 /// Nodes in an order in which they can run.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Graph {
     values: Vec<Value>,
-    /// A node that is removed leaves a gap, so that the others keep their positions.
-    nodes: Vec<Option<Node>>,
-    outputs: Vec<Operand>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<Operand>,
+    /// One more than the greatest [`Node::class`].
+    pub(crate) class_count: usize,
 }
 
 impl Graph {
-    /// Leaves only the values and the outputs.
-    pub(crate) fn take_nodes(&mut self) -> impl Iterator<Item = Node> + use<> {
-        mem::take(&mut self.nodes).into_iter().flatten()
-    }
-
-    pub(crate) fn outputs(&self) -> &[Operand] {
-        &self.outputs
-    }
-
     pub(crate) fn value_count(&self) -> usize {
         self.values.len()
     }
@@ -82,24 +41,61 @@ impl Graph {
         self.values[value].readers
     }
 
-    /// The dimensions and the type.
+    /// The type, and the dimensions when the graph was traced.
+    pub(crate) fn example(&self, value: ValueId) -> &MemoryDesc {
+        &self.values[value].desc
+    }
+
+    /// The same for a constant too.
     pub(crate) fn desc<'a>(&'a self, operand: &'a Operand) -> &'a MemoryDesc {
         match operand {
-            Operand::Value(value) => &self.values[*value].desc,
+            Operand::Value(value) => self.example(*value),
             Operand::Constant(constant) => constant.desc(),
         }
     }
 
-    /// The node whose first output this is.
-    pub(crate) fn producer(&self, operand: &Operand) -> Option<&Node> {
-        let value = operand.value()?;
-        self.nodes[self.values[value].producer?].as_ref().filter(|node| node.outputs[0] == value)
+    /// The position of the node that gives a value, unless that is an input.
+    pub(crate) fn position(&self, value: ValueId) -> Option<usize> {
+        self.values[value].producer
     }
 
-    /// The node that gives only this, if nothing else reads it.
+    /// The step whose first output this is.
+    pub(crate) fn producer(&self, operand: &Operand) -> Option<&Node> {
+        let value = operand.value()?;
+        let node = &self.nodes[self.position(value)?];
+        (node.role == Role::Step && node.outputs[0] == value).then_some(node)
+    }
+
+    /// The step that gives only this, if nothing else reads it.
     pub(crate) fn private_producer(&self, operand: &Operand) -> Option<&Node> {
         self.producer(operand)
             .filter(|node| node.outputs.len() == 1 && self.readers(node.outputs[0]) == 1)
+    }
+
+    pub(crate) fn add_value(&mut self, desc: &MemoryDesc) -> ValueId {
+        self.values.push(Value { desc: desc.any(), producer: None, readers: 0 });
+        self.values.len() - 1
+    }
+
+    pub(crate) fn push(&mut self, node: Node) {
+        node.outputs.iter().for_each(|&value| self.values[value].producer = Some(self.nodes.len()));
+        self.nodes.push(node);
+    }
+
+    /// Ends the tracing. Steps on which no output depends are left with [`Role::Sizes`].
+    pub(crate) fn set_outputs(&mut self, outputs: Vec<Operand>) {
+        outputs.iter().filter_map(Operand::value).for_each(|value| self.values[value].readers += 1);
+        self.outputs = outputs;
+        for node in self.nodes.iter_mut().rev() {
+            if node.role == Role::Step && is_unread(node, &self.values) {
+                node.role = Role::Sizes;
+            }
+            node.reads().for_each(|value| self.values[value].readers += 1);
+        }
+    }
+
+    fn infer(&self, op: &dyn Operator, inputs: &[Operand]) -> Option<Vec<MemoryDesc>> {
+        op.infer(&Vec::from_iter(inputs.iter().map(|input| self.desc(input).clone()))).ok()
     }
 
     /// A node that can stand for `old`, if `op` takes `inputs` and gives results like those of `old`.
@@ -110,15 +106,26 @@ impl Graph {
         op: Arc<dyn Operator>,
         inputs: Vec<Operand>,
     ) -> Option<Node> {
-        let descs: Vec<MemoryDesc> = inputs.iter().map(|input| self.desc(input).clone()).collect();
-        let wanted = old.outputs.iter().map(|&value| self.values[value].desc.clone());
-        let fits = op.infer(&descs).ok()?.iter().map(MemoryDesc::any).eq(wanted);
-        fits.then(|| Node { layer: layer.clone(), op, inputs, outputs: old.outputs.clone() })
+        let wanted = old.outputs.iter().map(|&value| self.example(value).clone());
+        let fits = self.infer(&*op, &inputs)?.iter().map(MemoryDesc::any).eq(wanted);
+        fits.then(|| Node::new(layer, Work::Operator(op), inputs, old.outputs.clone()))
     }
 
-    /// Offers each node in turn to `rule`, and puts any [`Graph::substitute`] in its place. A rule
+    /// As [`Graph::substitute`], for an operator that does the work of `node` and of its private
+    /// `producer` at some sizes only. It must refuse all others, and the two then run apart.
+    pub(crate) fn fuse(
+        &self,
+        [producer, node]: [&Node; 2],
+        op: Arc<dyn Operator>,
+        inputs: Vec<Operand>,
+    ) -> Option<Node> {
+        let fused = self.substitute(node, &producer.layer, op, inputs)?;
+        Some(Node { parts: Some(Arc::new([producer.clone(), node.clone()])), ..fused })
+    }
+
+    /// Offers each step in turn to `rule`, and puts any [`Graph::substitute`] in its place. A rule
     /// so starts from the last node of its pattern, where everything that the pattern reads exists.
-    /// The pattern's other nodes go once nothing reads them.
+    /// The pattern's other nodes stop being steps once nothing reads them.
     pub(crate) fn rewrite(&mut self, rule: impl Fn(&Graph, &Node) -> Option<Node>) {
         self.expand(|graph, node| rule(graph, node));
     }
@@ -126,16 +133,15 @@ impl Graph {
     /// As [`Graph::rewrite`], for a rule that may also [`Graph::insert`] nodes before its own.
     pub(crate) fn expand(&mut self, rule: impl Fn(&mut Graph, &Node) -> Option<Node>) {
         let nodes = Vec::with_capacity(self.nodes.len());
-        for old in mem::replace(&mut self.nodes, nodes).into_iter().flatten() {
+        for old in mem::replace(&mut self.nodes, nodes) {
             let before = self.nodes.len();
-            if let Some(new) = rule(self, &old) {
-                self.add_readers(&new.inputs);
-                self.push(new);
-                self.release(vec![old]);
+            if let Some(new) = (old.role == Role::Step).then(|| rule(self, &old)).flatten() {
+                self.push_step(new);
+                self.release(&old);
             } else {
-                let unused = self.nodes.drain(before..).flatten().collect::<Vec<_>>();
-                let reads = unused.iter().flat_map(|node| &node.inputs).filter_map(Operand::value);
-                reads.for_each(|value| self.values[value].readers -= 1);
+                for unused in self.nodes.split_off(before) {
+                    unused.reads().for_each(|value| self.values[value].readers -= 1);
+                }
                 self.push(old);
             }
         }
@@ -148,59 +154,45 @@ impl Graph {
         op: impl Operator,
         inputs: Vec<Operand>,
     ) -> Option<Operand> {
-        self.insert_shared(layer, Arc::new(op), inputs)
-    }
-
-    pub(crate) fn insert_shared(
-        &mut self,
-        layer: &Arc<str>,
-        op: Arc<dyn Operator>,
-        inputs: Vec<Operand>,
-    ) -> Option<Operand> {
-        let descs: Vec<MemoryDesc> = inputs.iter().map(|input| self.desc(input).clone()).collect();
-        let output = self.add_value(op.infer(&descs).ok()?.first()?);
-        self.add_readers(&inputs);
-        self.push(Node { layer: layer.clone(), op, inputs, outputs: vec![output] });
+        let output = self.infer(&op, &inputs)?.into_iter().next()?;
+        let output = self.add_value(&output);
+        self.push_step(Node::new(layer, Work::Operator(Arc::new(op)), inputs, vec![output]));
         Some(Operand::Value(output))
     }
 
-    fn add_value(&mut self, desc: &MemoryDesc) -> ValueId {
-        self.values.push(Value { desc: desc.any(), producer: None, readers: 0 });
-        self.values.len() - 1
+    /// Appends a node like `original`, on other inputs of the same sizes, and gives its only output.
+    pub(crate) fn insert_like(
+        &mut self,
+        original: &Node,
+        work: Work,
+        inputs: Vec<Operand>,
+    ) -> Operand {
+        let output = self.add_value(&self.example(original.outputs[0]).clone());
+        self.push_step(Node::new(&original.layer, work, inputs, vec![output]));
+        Operand::Value(output)
     }
 
-    fn push(&mut self, node: Node) {
-        node.outputs.iter().for_each(|&value| self.values[value].producer = Some(self.nodes.len()));
-        self.nodes.push(Some(node));
+    fn push_step(&mut self, node: Node) {
+        node.reads().for_each(|value| self.values[value].readers += 1);
+        self.push(node);
     }
 
-    /// Removes the nodes on which no output depends.
-    pub(crate) fn remove_unread(&mut self) {
-        let unread = (0..self.nodes.len()).filter_map(|position| self.take_if_unread(position));
-        let unread = unread.collect();
-        self.release(unread);
-    }
-
-    fn add_readers(&mut self, operands: &[Operand]) {
-        operands
-            .iter()
-            .filter_map(Operand::value)
-            .for_each(|value| self.values[value].readers += 1);
-    }
-
-    fn take_if_unread(&mut self, position: usize) -> Option<Node> {
-        let values = &self.values;
-        self.nodes[position].take_if(|node| node.outputs.iter().all(|&at| values[at].readers == 0))
-    }
-
-    /// Forgets the reads of removed nodes, and removes whatever only they read.
-    fn release(&mut self, mut removed: Vec<Node>) {
-        while let Some(node) = removed.pop() {
-            for value in node.inputs.iter().filter_map(Operand::value) {
-                self.values[value].readers -= 1;
-                let producer = self.values[value].producer;
-                removed.extend(producer.and_then(|position| self.take_if_unread(position)));
+    /// Forgets the reads of a removed node. Whatever only it read stops being a step.
+    fn release(&mut self, removed: &Node) {
+        let mut reads = Vec::from_iter(removed.reads());
+        while let Some(value) = reads.pop() {
+            self.values[value].readers -= 1;
+            if let Some(position) = self.position(value)
+                && is_unread(&self.nodes[position], &self.values)
+                && self.nodes[position].role == Role::Step
+            {
+                reads.extend(self.nodes[position].reads());
+                self.nodes[position].role = Role::Sizes;
             }
         }
     }
+}
+
+fn is_unread(node: &Node, values: &[Value]) -> bool {
+    node.outputs.iter().all(|&value| values[value].readers == 0)
 }

@@ -22,9 +22,14 @@ const X: Cubic = [0.0, 1.0, 0.0, 0.0];
 const SQRT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
 /// The activation that is `x * (scale * function(argument) + shift)`.
-fn gated(function: Eltwise, argument: Cubic, [scale, shift]: [f32; 2]) -> Option<Eltwise> {
+fn gated(
+    function: Eltwise,
+    argument: Cubic,
+    [scale, shift]: [f32; 2],
+    tolerance: f32,
+) -> Option<Eltwise> {
     let close = |got: &[f32], wanted: &[f32]| {
-        got.iter().zip(wanted).all(|(got, wanted)| (got - wanted).abs() <= TOLERANCE * wanted.abs())
+        got.iter().zip(wanted).all(|(got, wanted)| (got - wanted).abs() <= tolerance * wanted.abs())
     };
     let (activation, wanted_argument, wanted_affine) = match function {
         Eltwise::Sigmoid => (Eltwise::Silu, X, [1.0, 0.0]),
@@ -50,14 +55,20 @@ pub(super) fn recognise(graph: &Graph, node: &Node) -> Option<Node> {
         None => (node, 1.0),
     };
     product.operands_of(BinaryOp::Mul)?;
+    // A coefficient is a product of three constants at most.
+    let tolerance = TOLERANCE + 3.0 * node.constant_error;
     product.operand_orders().find_map(|[left, right]| {
         let (gate, scale, shift) = without_affine_steps(graph, right);
         let (function, argument) = graph.producer(gate)?.as_unary()?;
         let scaled_left = graph.producer(left).and_then(scaling);
         [(left, 1.0)].into_iter().chain(scaled_left).find_map(|(x, factor)| {
             let affine = [scale, shift].map(|constant| constant * factor * outer_factor);
-            let activation =
-                gated(function, polynomial(graph, argument, x.value()?, MAX_DEPTH)?, affine)?;
+            let activation = gated(
+                function,
+                polynomial(graph, argument, x.value()?, MAX_DEPTH)?,
+                affine,
+                tolerance,
+            )?;
             graph.substitute(node, &node.layer, Arc::new(Unary::new(activation)), vec![x.clone()])
         })
     })

@@ -1,10 +1,12 @@
 //! Saving passes over large tensors, by letting a small operand broadcast.
 
-use crate::graph::{Constant, Graph, Node, Operand};
+use crate::constant::Constant;
+use crate::graph::{Deferred, Graph, Node, Operand, Work};
 use oxidnn_ops::ops::{
     Binary, BinaryOp, Coordinates, Interpolation, NearestRounding, Reshape, Resize,
 };
-use oxidnn_ops::{DataType, Tensor};
+use oxidnn_ops::{DataType, MemoryDesc, Operator, Result, Tensor};
+use std::slice;
 use std::sync::Arc;
 
 /// `x + x * gate` is `x * (gate + 1)`, as in a residual squeeze-and-excitation block.
@@ -28,32 +30,39 @@ pub(super) fn gated_residual(graph: &mut Graph, node: &Node) -> Option<Node> {
 
 /// Arithmetic with a tensor whose elements are each repeated, as in a feature pyramid, reads the
 /// small tensor: every spatial axis is split in two, and it broadcasts along the inner halves.
-pub(super) fn repeated_operand(graph: &mut Graph, node: &Node) -> Option<Node> {
-    let binary = node.op.downcast_ref::<Binary>()?;
-    let dims = graph.desc(&node.inputs[0]).dims().to_vec();
-    let repeating = |side: usize| {
+pub(super) fn repeated_operand(graph: &Graph, node: &Node) -> Option<Node> {
+    let binary = node.op::<Binary>()?.clone();
+    let (side, resize, small) = (0..2).find_map(|side| {
         let producer = graph.private_producer(&node.inputs[side])?;
-        let small = &producer.inputs[0];
-        let factors = whole_factors(producer.op.downcast_ref()?, graph.desc(small).dims())?;
-        Some((side, small.clone(), factors))
+        let (resize, small) = (producer.op::<Resize>()?.clone(), &producer.inputs[0]);
+        whole_factors(&resize, graph.desc(small), graph.desc(&node.inputs[1 - side]).dims())?;
+        Some((side, resize, small.clone()))
+    })?;
+    let combine = move |small: &Tensor, large: &Tensor| -> Result<Tensor> {
+        let apply = |resized: &Tensor, other: &Tensor| match side {
+            0 => resized.apply(binary.clone(), &[other]),
+            _ => other.apply(binary.clone(), &[resized]),
+        };
+        let dims = large.dims();
+        let Some(factors) = whole_factors(&resize, small.desc(), dims) else {
+            return apply(&small.apply(resize.clone(), &[])?, large);
+        };
+        let split = |tensor: &Tensor, inner: fn(usize) -> usize| {
+            let space =
+                dims[2..].iter().zip(&factors).flat_map(|(size, &by)| [size / by, inner(by)]);
+            let split = Vec::from_iter(dims[..2].iter().copied().chain(space));
+            tensor.apply(Reshape::exactly(&split), &[])
+        };
+        apply(&split(small, |_| 1)?, &split(large, |by| by)?)?.apply(Reshape::exactly(dims), &[])
     };
-    let (side, small, factors) = (0..2).find_map(repeating)?;
-    if graph.desc(&node.inputs[1]).dims() != dims {
-        return None;
-    }
-    let split = |inner: fn(usize) -> usize| {
-        let space = dims[2..].iter().zip(&factors).flat_map(|(size, &by)| [size / by, inner(by)]);
-        Reshape::exactly(&Vec::from_iter(dims[..2].iter().copied().chain(space)))
-    };
-    let mut operands =
-        vec![graph.insert(&node.layer, split(|by| by), vec![node.inputs[1 - side].clone()])?];
-    operands.insert(side, graph.insert(&node.layer, split(|_| 1), vec![small])?);
-    let result = graph.insert(&node.layer, binary.clone(), operands)?;
-    graph.substitute(node, &node.layer, Arc::new(Reshape::exactly(&dims)), vec![result])
+    let work = Deferred::of(move |[small, large]| combine(small, large));
+    let inputs = vec![small, node.inputs[1 - side].clone()];
+    Some(Node::new(&node.layer, Work::Deferred(work.into()), inputs, node.outputs.clone()))
 }
 
-/// How many times each element is repeated along each spatial axis, if that is all `resize` does.
-fn whole_factors(resize: &Resize, dims: &[usize]) -> Option<Vec<usize>> {
+/// How many times each element is repeated along each spatial axis, if that is all `resize` does,
+/// and if it gives `dims`.
+fn whole_factors(resize: &Resize, small: &MemoryDesc, dims: &[usize]) -> Option<Vec<usize>> {
     use {Coordinates::*, NearestRounding::*};
     let Interpolation::Nearest(rounding) = resize.interpolation else { return None };
     let ((Asymmetric, Floor) | (HalfPixel | PytorchHalfPixel, HalfDown | HalfUp)) =
@@ -65,5 +74,7 @@ fn whole_factors(resize: &Resize, dims: &[usize]) -> Option<Vec<usize>> {
         let factor = to.checked_div(from).filter(|&factor| factor > 0 && factor * from == to)?;
         resize.scales.get(axis).is_none_or(|scale| scale.0 == factor as f32).then_some(factor)
     };
-    resize.size_for(dims).iter().zip(&dims[2..]).enumerate().map(factor).collect()
+    let resized = resize.infer(slice::from_ref(small)).ok()?;
+    let sizes = resized[0].dims()[2..].iter().zip(&small.dims()[2..]);
+    (resized[0].dims() == dims).then(|| sizes.enumerate().map(factor).collect())?
 }

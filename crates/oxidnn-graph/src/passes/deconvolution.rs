@@ -1,9 +1,10 @@
 //! Filling the vectors of a deconvolution with few channels, as at the end of a segmentation network.
 
 use super::fold::Parameters;
-use crate::graph::{Constant, Graph, Node};
+use crate::constant::Constant;
+use crate::graph::{Deferred, Graph, Node, Work};
 use oxidnn_ops::ops::{Broadcast, Conv, Reshape, Transpose};
-use std::sync::Arc;
+use oxidnn_ops::{Result, Tensor};
 
 /// With fewer channels, a row of the result does not fill a vector.
 const NARROW_CHANNELS: usize = 8;
@@ -11,14 +12,13 @@ const NARROW_CHANNELS: usize = 8;
 /// Where the filters tile the result, each tap is a channel of a pointwise convolution, and those
 /// channels are then spread over space.
 pub(super) fn into_pointwise(graph: &mut Graph, node: &Node) -> Option<Node> {
-    let conv = node.op.downcast_ref::<Conv>().filter(|conv| conv.transposed.is_some())?;
+    let conv = node.op::<Conv>().filter(|conv| conv.transposed.is_some())?;
     let Parameters { weights, bias } = Parameters::of(node).filter(|_| conv.fused.is_empty())?;
     let (&[inputs, channels], kernel) = weights.desc().dims().split_first_chunk()?;
-    let src = graph.desc(&node.inputs[0]).dims().to_vec();
-    let (begin, end) = conv.window.pads(&src[2..], kernel);
+    let (begin, end) = conv.window.padding.amounts()?;
     let tiles = conv.window.stride == kernel
         && conv.window.dilation.iter().all(|&dilation| dilation == 1)
-        && begin.iter().chain(&end).chain(conv.transposed.iter().flatten()).all(|&pad| pad == 0);
+        && begin.iter().chain(end).chain(conv.transposed.iter().flatten()).all(|&pad| pad == 0);
     let (axes, taps) = (kernel.len(), kernel.iter().product::<usize>());
     if !tiles || conv.groups > 1 || channels >= NARROW_CHANNELS {
         return None;
@@ -36,13 +36,18 @@ pub(super) fn into_pointwise(graph: &mut Graph, node: &Node) -> Option<Node> {
         },
     };
     let deep = graph.insert(&node.layer, Conv::new(), pointwise.after(&node.inputs[0]))?;
-    let split = Reshape::exactly(&[&src[..1], kernel, &[channels], &src[2..]].concat());
-    let split = graph.insert(&node.layer, split, vec![deep])?;
+    let kernel = kernel.to_vec();
+    let work = Deferred::of(move |[deep]| spread(deep, &kernel, channels));
+    Some(Node::new(&node.layer, Work::Deferred(work.into()), vec![deep], node.outputs.clone()))
+}
+
+/// From `[batch, taps * channels, space...]` to `[batch, channels, space * kernel...]`.
+fn spread(deep: &Tensor, kernel: &[usize], channels: usize) -> Result<Tensor> {
+    let (batch, space, axes) = (deep.dims()[0], &deep.dims()[2..], kernel.len());
+    let split = Reshape::exactly(&[&[batch], kernel, &[channels], space].concat());
     let interleaved =
         [0, axes + 1].into_iter().chain((1..=axes).flat_map(|tap| [tap + axes + 1, tap]));
-    let spread =
-        graph.insert(&node.layer, Transpose::new(Vec::from_iter(interleaved)), vec![split])?;
-    let sizes = src[2..].iter().zip(kernel).map(|(size, taps)| size * taps);
-    let dims = Vec::from_iter([src[0], channels].into_iter().chain(sizes));
-    graph.substitute(node, &node.layer, Arc::new(Reshape::exactly(&dims)), vec![spread])
+    let sizes = space.iter().zip(kernel).map(|(size, taps)| size * taps);
+    let joined = Reshape::exactly(&Vec::from_iter([batch, channels].into_iter().chain(sizes)));
+    deep.apply(split, &[])?.transpose(Vec::from_iter(interleaved))?.apply(joined, &[])
 }

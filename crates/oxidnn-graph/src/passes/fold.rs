@@ -1,7 +1,8 @@
 //! Folding batch norm, and arithmetic with a constant for each channel, into weights and biases.
 
 use super::Product;
-use crate::graph::{Constant, Graph, Node, Operand};
+use crate::constant::Constant;
+use crate::graph::{Graph, Node, Operand};
 use oxidnn_ops::Tensor;
 use oxidnn_ops::ops::{BatchNorm, Binary, BinaryOp, Eltwise, Fused, Unary};
 
@@ -76,7 +77,8 @@ struct Steps<'a> {
 pub(super) fn into_weights(graph: &Graph, node: &Node) -> Option<Node> {
     node.inputs.iter().take(2).find_map(|result| {
         let producer = graph.private_producer(result)?;
-        let product = Product::of(&*producer.op).filter(|product| product.fused().is_empty())?;
+        let product =
+            Product::of(&**producer.operator()?).filter(|product| product.fused().is_empty())?;
         let (mut parameters, dims) = (Parameters::of(producer)?, graph.desc(result).dims());
         let steps = steps(node, result, dims, product.channel_axis(dims.len()))?;
 
@@ -96,7 +98,7 @@ pub(super) fn into_weights(graph: &Graph, node: &Node) -> Option<Node> {
 fn steps<'a>(node: &'a Node, result: &Operand, dims: &[usize], axis: usize) -> Option<Steps<'a>> {
     use BinaryOp::{Add, Div, Mul, Sub};
     let per_channel = |constant: &Constant| constant.along(dims, axis..axis + 1);
-    if let Some(norm) = node.op.downcast_ref::<BatchNorm>() {
+    if let Some(norm) = node.op::<BatchNorm>() {
         let own_axis = norm.axis.rem_euclid(dims.len() as isize) as usize;
         if norm.training || own_axis != axis || node.inputs[0].value() != result.value() {
             return None;

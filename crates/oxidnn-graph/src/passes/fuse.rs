@@ -12,7 +12,7 @@ pub(super) fn into_producer(graph: &Graph, node: &Node) -> Option<Node> {
         let op = extended(producer, step.map(|(op, _)| op), activation)?;
         let inputs = producer.inputs.iter().chain(step.map(|(_, operand)| operand));
         // The operator itself refuses too many steps, and operands that broadcast in other ways.
-        graph.substitute(node, &producer.layer, op, inputs.cloned().collect())
+        graph.fuse([producer, node], op, inputs.cloned().collect())
     };
     if let Some((function, result)) = node.as_unary() {
         return fuse(result, None, Some(function));
@@ -28,11 +28,11 @@ fn extended(
     binary: Option<BinaryOp>,
     activation: Option<Eltwise>,
 ) -> Option<Arc<dyn Operator>> {
-    if let Some(product) = Product::of(&*producer.op) {
+    if let Some(product) = Product::of(&**producer.operator()?) {
         let steps = binary.map(Fused::Binary).into_iter().chain(activation.map(Fused::Unary));
         return Some(product.then(steps));
     }
-    if let Some(norm) = producer.op.downcast_ref::<BatchNorm>() {
+    if let Some(norm) = producer.op::<BatchNorm>() {
         let fits = norm.activation.is_none()
             && matches!(binary, None | Some(BinaryOp::Add))
             && matches!(activation, None | Some(Eltwise::Relu | Eltwise::Relu6));

@@ -35,20 +35,20 @@ pub(super) fn recognise(graph: &Graph, node: &Node) -> Option<Node> {
 pub(super) fn absorb_scale_and_shift(graph: &Graph, node: &Node) -> Option<Node> {
     node.operand_orders().find_map(|[normalised, parameter]| {
         let producer = graph.private_producer(normalised)?;
-        let norm = producer.op.downcast_ref::<LayerNorm>()?;
+        let norm = producer.op::<LayerNorm>()?;
         node.operands_of(*[BinaryOp::Mul, BinaryOp::Add].get(producer.inputs.len() - 1)?)?;
         let dims = graph.desc(normalised).dims();
         let [first, last] = norm.axes.map(|axis| axis.rem_euclid(dims.len() as isize) as usize);
         let mut inputs = producer.inputs.clone();
         inputs.push(Operand::Constant(parameter.constant()?.along(dims, first..last + 1)?));
-        graph.substitute(node, &producer.layer, producer.op.clone(), inputs)
+        graph.fuse([producer, node], producer.operator()?.clone(), inputs)
     })
 }
 
 /// What `operand` is the mean of, and along which run of axes.
 fn mean<'a>(graph: &'a Graph, operand: &Operand) -> Option<(&'a Operand, Range<usize>)> {
     let node = graph.producer(operand)?;
-    let reduce = node.op.downcast_ref::<Reduce>().filter(|reduce| reduce.op == ReduceOp::Mean)?;
+    let reduce = node.op::<Reduce>().filter(|reduce| reduce.op == ReduceOp::Mean)?;
     let rank = graph.desc(operand).rank() as isize;
     let mut axes = Vec::from_iter(reduce.axes.iter().map(|axis| axis.rem_euclid(rank) as usize));
     axes.sort_unstable();

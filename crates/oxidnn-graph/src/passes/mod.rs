@@ -18,7 +18,6 @@ use crate::graph::Graph;
 
 /// Spelled-out functions are recognised before folding and fusing can take their parts.
 pub(crate) fn optimise(graph: &mut Graph) {
-    graph.remove_unread();
     graph.rewrite(activations::recognise);
     graph.rewrite(layer_norm::recognise);
     graph.rewrite(layer_norm::absorb_scale_and_shift);
@@ -26,9 +25,9 @@ pub(crate) fn optimise(graph: &mut Graph) {
     graph.rewrite(padding::into_convolution);
     graph.rewrite(fold::into_weights);
     graph.expand(attention::scale_into_projection);
-    graph.expand(attention::mask_into_bias);
+    graph.rewrite(attention::mask_into_bias);
     graph.expand(deconvolution::into_pointwise);
     graph.expand(broadcast::gated_residual);
     graph.rewrite(fuse::into_producer);
-    graph.expand(broadcast::repeated_operand);
+    graph.rewrite(broadcast::repeated_operand);
 }

@@ -14,15 +14,15 @@ pub(super) struct ScalarAffine<'a> {
 impl Node {
     /// The function, and what it is applied to.
     pub(super) fn as_unary(&self) -> Option<(Eltwise, &Operand)> {
-        self.op.downcast_ref::<Unary>().map(|unary| (unary.function, &self.inputs[0]))
+        self.op::<Unary>().map(|unary| (unary.function, &self.inputs[0]))
     }
 
     /// The function of two inputs, with any activation that follows it.
     pub(super) fn as_binary(&self) -> Option<(BinaryOp, Option<Eltwise>)> {
-        if self.op.downcast_ref::<Sum>().is_some() && self.inputs.len() == 2 {
+        if self.op::<Sum>().is_some() && self.inputs.len() == 2 {
             return Some((BinaryOp::Add, None));
         }
-        self.op.downcast_ref::<Binary>().map(|binary| (binary.op, binary.then))
+        self.op::<Binary>().map(|binary| (binary.op, binary.then))
     }
 
     /// The left and the right input of a node that is `op` and nothing more.

@@ -27,11 +27,6 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// How many of the last inputs belong to fused steps.
-    pub(crate) fn operand_count(self) -> usize {
-        self.fused().iter().filter(|step| matches!(step, Fused::Binary(_))).count()
-    }
-
     /// The operator with more fused steps.
     pub(super) fn then(self, steps: impl IntoIterator<Item = Fused>) -> Arc<dyn Operator> {
         let steps = steps.into_iter();

@@ -6,6 +6,9 @@ use crate::{Layout, Operator, Output, Result, Tensor, compute};
 use oxidnn_primitives::{Lock, LockGuard, ensure};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+static CHANGES: AtomicU64 = AtomicU64::new(0);
 
 /// A value that can change, with its gradient. Clones are handles to the same parameter.
 ///
@@ -30,6 +33,11 @@ struct State {
 }
 
 impl State {
+    fn note_change(&mut self) {
+        self.version += 1;
+        CHANGES.fetch_add(1, Ordering::Release);
+    }
+
     fn ensure_fits(&self, role: &str, tensor: &Tensor) -> Result<()> {
         let (own, given) = (self.value.desc(), tensor.desc());
         ensure!(own.any() == given.any(), "parameter", "{given} cannot be the {role} of {own}");
@@ -113,11 +121,18 @@ impl Parameter {
         self.lock().version
     }
 
+    /// How many times any parameter of the process has changed. What was computed from parameters
+    /// is up to date while this stays the same.
+    #[doc(hidden)]
+    pub fn change_count() -> u64 {
+        CHANGES.load(Ordering::Acquire)
+    }
+
     /// Replaces the value by one of the same dimensions and type.
     pub fn set(&self, value: Tensor) -> Result<()> {
         let mut state = self.lock();
         state.ensure_fits("value", &value)?;
-        state.version += 1;
+        state.note_change();
         state.value = value.detach();
         Ok(())
     }
@@ -139,7 +154,7 @@ impl Parameter {
         let mut outputs: Vec<_> =
             values.map(|(index, value)| Output::InPlace(index, value)).collect();
         compute(op, others, &mut outputs)?;
-        states.iter_mut().for_each(|state| state.version += 1);
+        states.iter_mut().for_each(|state| state.note_change());
         Ok(())
     }
 }

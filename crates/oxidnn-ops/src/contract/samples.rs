@@ -190,6 +190,9 @@ fn windows(table: &mut Table) {
 fn movements(table: &mut Table) {
     table.call(Concat::new(1), &[IMAGE, &[2, 0, 2, 3], &[2, 2, 2, 3]]);
     table.call(Concat::new(-1), &[IMAGE]);
+    for amounts in [[2, 1], [0, 3]] {
+        table.call(crate::operators::Pad { axis: 2, amounts }, &[IMAGE]).with(&[], &[0.5f32]);
+    }
     table.call(Reshape::new([6, -1]), &[IMAGE]);
     table.call(Flatten::new(1), &[IMAGE]);
     table.call(Transpose::new([2, 3, 0, 1]), &[IMAGE]);

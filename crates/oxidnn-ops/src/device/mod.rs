@@ -101,9 +101,20 @@ impl Device {
         requests: &[Request],
         outputs: &[Option<MemoryDesc>],
     ) -> Result<Arc<Prepared>> {
-        self.0.cache.get_or_prepare(op, inputs, requests, outputs, || {
-            self.registry().prepare(&Query { op, device: self, inputs, requests, outputs })
-        })
+        let prepare = || self.prepare_anew(op, inputs, requests, outputs);
+        self.0.cache.get_or_prepare(op, inputs, requests, outputs, prepare)
+    }
+
+    /// [`Device::prepare`] without the cache, for a caller that keeps the result itself.
+    #[doc(hidden)]
+    pub fn prepare_anew(
+        &self,
+        op: &dyn Operator,
+        inputs: &[MemoryDesc],
+        requests: &[Request],
+        outputs: &[Option<MemoryDesc>],
+    ) -> Result<Prepared> {
+        self.registry().prepare(&Query { op, device: self, inputs, requests, outputs })
     }
 
     pub(crate) fn recycler(&self) -> &Arc<Recycler> {

@@ -8,6 +8,7 @@ use crate::{Error, MemoryDesc, Result};
 use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// An operation with its attributes. It has no state, and its kernels are in a
@@ -21,6 +22,13 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
 
     /// Checks the inputs and gives each output's dimensions and type. Layouts play no part.
     fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>>;
+
+    /// Of a call with this many inputs, those that the first output may replace: each of their
+    /// elements is needed only for the output's element in the same place. A model then writes over
+    /// one that nothing reads afterwards, with [`Request::InPlace`](crate::kernel::Request::InPlace).
+    fn in_place_inputs(&self, _count: usize) -> Range<usize> {
+        0..0
+    }
 
     /// What runs in this operator's place when gradients are needed, if that is another: the same
     /// computation, with further outputs for the backward pass to read.

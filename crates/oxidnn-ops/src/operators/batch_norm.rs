@@ -94,7 +94,13 @@ impl BatchNorm {
     }
 }
 
-on_primitive!(BatchNorm, "batch norm");
+on_primitive!(
+    BatchNorm,
+    "batch norm",
+    fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
+        0..count
+    }
+);
 
 impl HasBackward for BatchNorm {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {

@@ -97,7 +97,13 @@ impl Conv {
     }
 }
 
-on_primitive!(Conv, "convolution");
+on_primitive!(
+    Conv,
+    "convolution",
+    fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
+        super::fusion::operand_inputs(&self.fused, count)
+    }
+);
 
 impl HasBackward for Conv {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {

@@ -43,7 +43,13 @@ impl Unary {
     }
 }
 
-on_primitive!(Unary, "unary");
+on_primitive!(
+    Unary,
+    "unary",
+    fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
+        0..count
+    }
+);
 
 impl HasBackward for Unary {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
@@ -111,7 +117,13 @@ impl Binary {
     }
 }
 
-on_primitive!(Binary, "binary");
+on_primitive!(
+    Binary,
+    "binary",
+    fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
+        0..count
+    }
+);
 
 impl HasBackward for Binary {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
@@ -141,4 +153,10 @@ impl Sum {
     }
 }
 
-on_primitive!(Sum, "sum");
+on_primitive!(
+    Sum,
+    "sum",
+    fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
+        0..count
+    }
+);

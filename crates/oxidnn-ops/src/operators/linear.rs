@@ -60,6 +60,10 @@ impl Operator for Linear {
         "linear"
     }
 
+    fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
+        super::fusion::operand_inputs(&self.fused, count)
+    }
+
     fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
         self.describe(inputs)?.infer()
     }

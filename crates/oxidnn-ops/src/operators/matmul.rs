@@ -41,7 +41,13 @@ impl Matmul {
     }
 }
 
-on_primitive!(Matmul, "matmul");
+on_primitive!(
+    Matmul,
+    "matmul",
+    fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
+        super::fusion::operand_inputs(&self.fused, count)
+    }
+);
 
 impl HasBackward for Matmul {
     fn prepare_backward(&self, backward: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {

@@ -65,6 +65,7 @@ mod layer_norm;
 mod linear;
 mod lrn;
 mod matmul;
+mod pad;
 mod pool;
 mod product;
 mod reduce;
@@ -96,6 +97,7 @@ pub use oxidnn_primitives::{
     BinaryOp, Coordinates, Eltwise, Formula, Fused, Interpolation, NearestRounding, PoolKind,
     PoolRounding, ReduceOp, Scalar, UpdateRule,
 };
+pub use pad::Pad;
 pub use pool::{Pool, PoolExtent};
 pub use reduce::Reduce;
 pub use resize::Resize;
@@ -153,6 +155,7 @@ pub(crate) fn register(registry: &mut Registry) {
         Linear + Backward,
         Lrn + Backward,
         Matmul + Backward,
+        Pad,
         Pool + Backward,
         Reduce + Backward,
         Reshape,
@@ -181,7 +184,7 @@ fn exactly<'a, const N: usize>(
 }
 
 /// The index of an axis of `input`, where a negative one counts from the end.
-pub(crate) fn resolve_axis(op: &dyn Operator, axis: isize, input: &MemoryDesc) -> Result<usize> {
+fn resolve_axis(op: &dyn Operator, axis: isize, input: &MemoryDesc) -> Result<usize> {
     crate::axes::from_either_end(axis, input.rank())
         .ok_or_else(|| Error::invalid(op.name(), format!("{input} has no axis {axis}")))
 }

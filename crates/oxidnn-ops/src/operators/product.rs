@@ -6,6 +6,15 @@ use crate::{Error, MemoryDesc, Operator, Result};
 use oxidnn_primitives::PostOp;
 use std::hash::Hash;
 
+/// Which of a product's `count` inputs belong to its fused steps.
+pub(super) fn operand_inputs(fused: &[Fused], count: usize) -> std::ops::Range<usize> {
+    count.saturating_sub(operand_count(fused))..count
+}
+
+fn operand_count(fused: &[Fused]) -> usize {
+    fused.iter().filter(|step| matches!(step, Fused::Binary(_))).count()
+}
+
 /// The inputs of a product, by role.
 pub(super) struct ProductInputs<'a> {
     pub(super) src: &'a MemoryDesc,
@@ -21,8 +30,8 @@ impl<'a> ProductInputs<'a> {
         inputs: &'a [MemoryDesc],
         fused: &'a [Fused],
     ) -> Result<Self> {
-        let operand_count = fused.iter().filter(|step| matches!(step, Fused::Binary(_))).count();
-        let (own, operands) = inputs.split_at(inputs.len().saturating_sub(operand_count));
+        let (own, operands) = inputs.split_at(operand_inputs(fused, inputs.len()).start);
+        let operand_count = operand_count(fused);
         let ([src, weights] | [src, weights, _]) = own else {
             return Err(Error::invalid(
                 op.name(),

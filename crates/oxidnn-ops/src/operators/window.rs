@@ -15,6 +15,18 @@ pub enum Padding {
     SameLower,
 }
 
+impl Padding {
+    /// The amounts before and after each axis, unless they depend on its size. Empty stands for none.
+    #[doc(hidden)]
+    pub fn amounts(&self) -> Option<(&[usize], &[usize])> {
+        match self {
+            Padding::Valid => Some((&[], &[])),
+            Padding::Explicit(begin, end) => Some((begin, end)),
+            Padding::SameUpper | Padding::SameLower => None,
+        }
+    }
+}
+
 /// The same amount at both ends of each axis.
 impl<const N: usize> From<[usize; N]> for Padding {
     fn from(both_ends: [usize; N]) -> Self {

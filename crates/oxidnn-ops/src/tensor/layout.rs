@@ -20,37 +20,47 @@ impl Tensor {
         }
     }
 
-    /// This tensor as a kernel wants it. A blocked form, as of packed weights, is kept with the
-    /// storage until that is written.
+    /// This tensor as a kernel wants it. A blocked form, as of packed weights, is kept.
     pub(crate) fn converted(
         &self,
         device: &Device,
         wanted: &MemoryDesc,
     ) -> Result<Cow<'_, Tensor>> {
-        let (storage, offset) = self.storage()?;
-        if self.desc == *wanted {
-            return Ok(Cow::Borrowed(self));
-        }
-        let Some(from) = self.desc.reshape(wanted.dims())? else {
-            let plain =
-                Tensor::copy_of(device, self.buffer_from(0)?, &self.desc, &self.desc.row_major())?;
-            return Ok(Cow::Owned(plain.converted(device, wanted)?.into_owned()));
-        };
-        let copy = || Tensor::copy_of(device, self.buffer_from(0)?, &from, wanted);
-        Ok(Cow::Owned(if from == *wanted {
-            self.view(wanted, 0)?
-        } else if wanted.strides().is_some() {
-            copy()?
+        self.storage()?;
+        Ok(if self.desc == *wanted {
+            Cow::Borrowed(self)
+        } else if wanted.strides().is_none() {
+            Cow::Owned(self.kept_as(device, wanted)?)
         } else {
-            let packing = Packing { offset, from: from.clone(), to: wanted.clone() };
-            let packed = storage.packed(packing, || Ok(copy()?.storage()?.0.clone()))?;
-            Tensor {
-                desc: wanted.clone(),
-                device: device.clone(),
-                content: Content::Stored(packed, 0),
-                history: None,
-            }
-        }))
+            Cow::Owned(self.viewed_as(wanted)?.map_or_else(|| self.copied_as(device, wanted), Ok)?)
+        })
+    }
+
+    /// This tensor as a kernel wants it. Any copy is kept with the storage, until that is written.
+    #[doc(hidden)]
+    pub fn kept_as(&self, device: &Device, wanted: &MemoryDesc) -> Result<Tensor> {
+        if let Some(view) = self.viewed_as(wanted)? {
+            return Ok(view);
+        }
+        let (storage, offset) = self.storage()?;
+        let packing = Packing { offset, from: self.desc.clone(), to: wanted.clone() };
+        let copy = || Ok(self.copied_as(device, wanted)?.storage()?.0.clone());
+        let content = Content::Stored(storage.packed(packing, copy)?, 0);
+        Ok(Tensor { desc: wanted.clone(), device: device.clone(), content, history: None })
+    }
+
+    fn viewed_as(&self, wanted: &MemoryDesc) -> Result<Option<Tensor>> {
+        let lies_so = self.desc.reshape(wanted.dims())?.is_some_and(|own| own == *wanted);
+        lies_so.then(|| self.view(wanted, 0)).transpose()
+    }
+
+    fn copied_as(&self, device: &Device, wanted: &MemoryDesc) -> Result<Tensor> {
+        let values = self.buffer_from(0)?;
+        if let Some(from) = self.desc.reshape(wanted.dims())? {
+            return Tensor::copy_of(device, values, &from, wanted);
+        }
+        let plain = Tensor::copy_of(device, values, &self.desc, &self.desc.row_major())?;
+        plain.viewed_as(wanted)?.map_or_else(|| plain.copied_as(device, wanted), Ok)
     }
 
     /// Frees the blocked forms. Weights in training change before those would serve again, and

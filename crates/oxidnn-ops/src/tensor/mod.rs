@@ -14,7 +14,7 @@ pub use compute::compute;
 pub use execute::Output;
 pub use methods::{Border, OfOneTensor, along_axis};
 pub use mutation::TensorMut;
-pub use placeholder::Recorder;
+pub use placeholder::{Recorder, check_sizes};
 pub use storage::Version;
 
 use crate::kernel::{Buffer, BufferMut};
@@ -115,7 +115,11 @@ impl Tensor {
     /// All zeros, in row-major order.
     pub fn zeros(dims: &[usize], data_type: DataType) -> Result<Tensor> {
         let desc = MemoryDesc::new(dims, data_type, Layout::RowMajor)?;
-        Ok(Tensor::stored(&Device::cpu()?, &desc, Storage::zeroed(desc.size_in_bytes())?))
+        Tensor::zeroed(&Device::cpu()?, &desc)
+    }
+
+    pub(crate) fn zeroed(device: &Device, desc: &MemoryDesc) -> Result<Tensor> {
+        Ok(Tensor::stored(device, desc, Storage::zeroed(desc.size_in_bytes())?))
     }
 
     /// `value` everywhere, in row-major order.
@@ -144,7 +148,12 @@ impl Tensor {
 
     /// The size of each axis.
     pub fn dims(&self) -> &[usize] {
-        self.desc.dims()
+        self.desc().dims()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.desc.rank()
     }
 
     /// The element type.
@@ -154,6 +163,9 @@ impl Tensor {
 
     /// The dimensions, the type and the present layout.
     pub fn desc(&self) -> &MemoryDesc {
+        if let Some((recorder, number)) = self.recorder() {
+            recorder.note_sizes_read(number);
+        }
         &self.desc
     }
 
@@ -194,6 +206,8 @@ impl Tensor {
 
     /// The only value. `T` must be the element type.
     pub fn item<T: Element>(&self) -> Result<T> {
+        // A placeholder's sizes may be open, so the lack of its values counts before their number.
+        self.storage()?;
         ensure!(self.desc.element_count() == 1, NAME, "{} is not a single value", self.desc);
         Ok(self.to_vec()?[0])
     }
@@ -217,8 +231,8 @@ impl Tensor {
     fn storage(&self) -> Result<(&Arc<Storage>, usize)> {
         match &self.content {
             Content::Stored(storage, offset) => Ok((storage, *offset)),
-            Content::Placeholder(recorder, _) => {
-                recorder.note_read();
+            Content::Placeholder(recorder, number) => {
+                recorder.note_values_read(*number);
                 Err(Error::unsupported(
                     NAME,
                     format!("{} is a placeholder, whose values are not known yet", self.desc),
@@ -247,7 +261,8 @@ impl Tensor {
     }
 
     /// Another look at the same storage, from `skip` bytes into this tensor's buffer.
-    pub(crate) fn view(&self, desc: &MemoryDesc, skip: usize) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn view(&self, desc: &MemoryDesc, skip: usize) -> Result<Tensor> {
         let (storage, offset) = self.storage()?;
         ensure!(
             skip + desc.size_in_bytes() <= self.desc.size_in_bytes(),

@@ -3,6 +3,9 @@
 use super::{Content, Tensor};
 use crate::{Device, MemoryDesc, Operator, Result};
 use oxidnn_primitives::ensure;
+use smallvec::SmallVec;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Receives each operator that is applied to its placeholders.
@@ -16,10 +19,13 @@ pub trait Recorder: Send + Sync {
         op: &dyn Operator,
         inputs: &[&Tensor],
         outputs: &[MemoryDesc],
-    ) -> Result<Vec<usize>>;
+    ) -> Result<Range<usize>>;
+
+    /// Notes that someone looked at a placeholder's dimensions.
+    fn note_sizes_read(&self, _number: usize) {}
 
     /// Notes that someone asked for a placeholder's values, and got an error.
-    fn note_read(&self) {}
+    fn note_values_read(&self, _number: usize) {}
 }
 
 impl Tensor {
@@ -46,7 +52,13 @@ impl Tensor {
         self.recorder().map(|(_, number)| number)
     }
 
-    fn recorder(&self) -> Option<(&Arc<dyn Recorder>, usize)> {
+    /// Whether it is a placeholder of this recorder.
+    #[doc(hidden)]
+    pub fn is_recorded_by(&self, recorder: &dyn Recorder) -> bool {
+        self.recorder().is_some_and(|(own, _)| std::ptr::addr_eq(Arc::as_ptr(own), recorder))
+    }
+
+    pub(super) fn recorder(&self) -> Option<(&Arc<dyn Recorder>, usize)> {
         match &self.content {
             Content::Placeholder(recorder, number) => Some((recorder, *number)),
             Content::Stored(..) => None,
@@ -64,8 +76,9 @@ impl Tensor {
                 op.name(),
                 "its inputs belong to different graphs"
             );
-            let outputs =
-                op.infer(&inputs.iter().map(|input| input.desc.any()).collect::<Vec<_>>())?;
+            let outputs = op.infer(
+                &inputs.iter().map(|input| input.desc.any()).collect::<SmallVec<[_; 2]>>(),
+            )?;
             let numbers = recorder.record(op, inputs, &outputs)?;
             Ok(outputs
                 .iter()
@@ -74,5 +87,47 @@ impl Tensor {
                 .collect())
         };
         Some({ record }())
+    }
+}
+
+/// Judges the sizes of tensors, and names the operation in its error.
+type Rule = fn(&'static str, &[MemoryDesc]) -> Result<()>;
+
+/// Applies a rule to the sizes of `tensors`. On placeholders, that does not count as looking at
+/// their dimensions: it becomes a node without outputs, which checks each later set of sizes too.
+pub fn check_sizes(op: &'static str, tensors: &[&Tensor], rule: Rule) -> Result<()> {
+    match Tensor::record(&SizeCheck { op, rule }, tensors) {
+        Some(recorded) => recorded.map(drop),
+        None => rule(op, &Vec::from_iter(tensors.iter().map(|tensor| tensor.desc.any()))),
+    }
+}
+
+#[derive(Clone, Debug)]
+struct SizeCheck {
+    op: &'static str,
+    rule: Rule,
+}
+
+impl Operator for SizeCheck {
+    fn name(&self) -> &'static str {
+        self.op
+    }
+
+    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
+        (self.rule)(self.op, inputs).map(|()| Vec::new())
+    }
+}
+
+impl PartialEq for SizeCheck {
+    fn eq(&self, other: &Self) -> bool {
+        self.op == other.op && std::ptr::fn_addr_eq(self.rule, other.rule)
+    }
+}
+
+impl Eq for SizeCheck {}
+
+impl Hash for SizeCheck {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.op.hash(state);
     }
 }

@@ -3,6 +3,7 @@
 use super::Model;
 use crate::{Device, Result};
 use oxidnn_formats::{self as formats, Imported};
+use oxidnn_graph::Executor;
 use std::path::Path;
 
 impl Model {
@@ -47,7 +48,7 @@ impl Model {
         Imported { inputs, outputs, network, summary }: Imported,
         device: &Device,
     ) -> Model {
-        let executor = oxidnn_graph::Model::imported(device, network);
+        let executor = Executor::of_network(device, network, &inputs);
         Model { inputs, outputs, summary: Some(summary), executor }
     }
 }

@@ -3,12 +3,14 @@
 mod files;
 
 use crate::{Device, Error, Port, Result, StepProfile, Summary, Tensor};
+use oxidnn_graph::Executor;
 use std::fmt;
 
 /// A network that is ready for inference, on inputs of any shapes and from any number of threads.
 ///
-/// The first call packs the weights, and the first with each new set of shapes plans for them.
-/// Memory depends on the largest shapes and on how many calls run at once.
+/// The first call optimises the network and packs its weights. Each new set of shapes then only
+/// prepares the layers that it changes. Memory depends on the shapes of the recent calls, and on
+/// how many run at once.
 ///
 /// ```
 /// use oxidnn::{DataType, Device, Model, Port, Tensor, ops::Conv};
@@ -28,7 +30,7 @@ pub struct Model {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     summary: Option<Summary>,
-    executor: oxidnn_graph::Model,
+    executor: Executor,
 }
 
 impl Model {
@@ -39,14 +41,15 @@ impl Model {
     /// run as it stands on each call instead. Tensors that it captures are packed once, but those
     /// that it computes from them alone are made anew for each set of shapes.
     ///
-    /// The function must do the same on every call. The model keeps the weights that it has seen, so
-    /// make a new one after changing any.
+    /// Each call uses the present values of the [`Parameter`](crate::autograd::Parameter)s that the
+    /// function reads: after any has changed, the function is traced again, and the weights that
+    /// differ are packed again. Apart from those, it must do the same on every call.
     pub fn from_fn(
         device: &Device,
         inputs: Vec<Port>,
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Model {
-        let executor = oxidnn_graph::Model::from_fn(device, function);
+        let executor = Executor::of_function(device, function);
         Model { inputs, outputs: Vec::new(), summary: None, executor }
     }
 

@@ -244,10 +244,10 @@ fn zeros_around_an_input_become_the_convolution_s_padding() {
         conv(&x.pad(2, [0, 1], border)?.pad(3, [2, 1], border)?)
     }
     assert_eq!(steps(|x| padded(x, 0.0)), ["convolution"]);
-    assert_eq!(steps(|x| padded(x, 1.0))[0], "concat");
+    assert_eq!(steps(|x| padded(x, 1.0))[0], "pad");
     assert_eq!(
         steps(|x| conv(&x.pad(0, [1, 0], Border::Constant(&scalar(0.0)))?)),
-        ["concat", "convolution"]
+        ["pad", "convolution"]
     );
 }
 

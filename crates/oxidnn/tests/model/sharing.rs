@@ -1,6 +1,7 @@
 //! One model for many shapes and many threads.
 
 use crate::{assert_close, noise};
+use oxidnn::autograd::Parameter;
 use oxidnn::kernel::{Backend, Key, Registry};
 use oxidnn::mxnet::{Context, Op};
 use oxidnn::ops::{BatchNorm, Binary, Conv, Convert, Eltwise, Unary};
@@ -113,4 +114,28 @@ fn many_threads_share_one_model_and_its_weights() {
         }
     });
     assert_eq!(count.load(Relaxed), 3);
+}
+
+#[test]
+fn every_shape_uses_the_present_values_of_the_parameters() {
+    let (device, count) = watching_weights();
+    let (weights, gain) =
+        (Parameter::new(noise(&FILTERS, 1)), Parameter::new(noise(&[24, 1, 1], 2)));
+    let function = {
+        let (weights, gain) = (weights.clone(), gain.clone());
+        move |x: &Tensor| x.apply(Conv::new(), &[&weights.value()])?.relu()?.mul(&gain.value())
+    };
+    let model = model_of(&device, function.clone());
+    let packings_at = |widths: &[usize]| {
+        for &width in widths {
+            let x = noise(&[1, 24, 7, width], 3);
+            assert_close(&model.run(&[&x]).unwrap()[0], &function(&x).unwrap());
+        }
+        count.swap(0, Relaxed)
+    };
+    assert_eq!(packings_at(&[4]), 1);
+    weights.set(noise(&FILTERS, 4)).unwrap();
+    assert_eq!(packings_at(&[4, 5]), 1);
+    gain.update(Unary::new(Eltwise::Exp), &[]).unwrap();
+    assert_eq!(packings_at(&[6, 5, 4]), 0);
 }

@@ -1,6 +1,7 @@
 //! Arithmetic on pairs of arrays, with scalars, and along axes.
 
 use super::{Attributes, Function, function};
+use oxidnn_ops::internal::check_sizes;
 use oxidnn_ops::ops::{Binary, BinaryOp, Eltwise, Reduce, ReduceOp, Reshape, Sum};
 use oxidnn_ops::{Result, Tensor};
 use oxidnn_primitives::ensure;
@@ -16,7 +17,11 @@ pub(super) fn add_n(attributes: &mut Attributes) -> Result<Function> {
 pub(super) fn elementwise(op: BinaryOp) -> Result<Function> {
     function(move |inputs| {
         let [left, right] = inputs.exactly()?;
-        ensure!(left.dims() == right.dims(), inputs.op, "{left:?} and {right:?} differ in shape");
+        check_sizes(inputs.op, &[left, right], |op, sizes| {
+            let [left, right] = [sizes[0].dims(), sizes[1].dims()];
+            ensure!(left == right, op, "{left:?} and {right:?} differ in shape");
+            Ok(())
+        })?;
         left.apply(Binary::new(op), &[right])
     })
 }
@@ -59,16 +64,17 @@ pub(super) fn reduce(attributes: &mut Attributes, op: ReduceOp) -> Result<Functi
     let (keeps, excludes) = (attributes.or("keepdims", false)?, attributes.or("exclude", false)?);
     function(move |inputs| {
         let [data] = inputs.exactly()?;
-        let (named, all) = (inputs.axes(&named, data)?, 0..data.dims().len());
+        let (named, all) = (inputs.axes(&named, data)?, 0..data.rank());
         let (reduced, kept): (Vec<_>, Vec<_>) =
             all.partition(|axis| named.is_empty() || named.contains(axis) != excludes);
         let reduced = Vec::from_iter(reduced.into_iter().map(usize::cast_signed));
         let result = data.apply(Reduce::new(op, reduced), &[])?;
-        match (keeps, Vec::from_iter(kept.iter().map(|&axis| data.dims()[axis]))) {
-            (true, _) => Ok(result),
+        let dims = || Vec::from_iter(kept.iter().map(|&axis| data.dims()[axis]));
+        match keeps {
+            true => Ok(result),
             // MXNet has no array without axes.
-            (false, dims) if dims.is_empty() => result.reshape([1]),
-            (false, dims) => result.apply(Reshape::exactly(&dims), &[]),
+            false if kept.is_empty() => result.reshape([1]),
+            false => result.apply(Reshape::exactly(&dims()), &[]),
         }
     })
 }

@@ -26,7 +26,7 @@ pub(super) fn pad(attributes: &mut Attributes) -> Result<Function> {
     let value = Tensor::from_slice(&[], &[attributes.or("constant_value", 0f64)?])?;
     function(move |inputs| {
         let [data] = inputs.exactly()?;
-        let fits = widths.len() == 2 * data.dims().len();
+        let fits = widths.len() == 2 * data.rank();
         ensure!(fits, inputs.op, "pad_width {widths:?} should be two for each axis of {data:?}");
         (0..).zip(widths.as_chunks().0).try_fold(data.clone(), |data, (axis, &amounts)| {
             data.pad(axis, amounts, mode.unwrap_or(Border::Constant(&value)))

@@ -135,7 +135,7 @@ impl Inputs<'_> {
     }
 
     fn axes(&self, axes: &[isize], data: &Tensor) -> Result<Vec<usize>> {
-        axes.iter().map(|&axis| self.axis(axis, data.dims().len())).collect()
+        axes.iter().map(|&axis| self.axis(axis, data.rank())).collect()
     }
 
     fn invalid(&self, reason: impl Into<String>) -> Error {

@@ -64,7 +64,7 @@ pub(super) fn l2_normalisation(attributes: &mut Attributes) -> Result<Function> 
     let (first, end) = attributes.choice("mode", &modes)?.unwrap_or(modes[0].1);
     function(move |inputs| {
         let [data] = inputs.exactly()?;
-        let axes = Vec::from_iter(first..end.unwrap_or(data.dims().len().cast_signed()));
+        let axes = Vec::from_iter(first..end.unwrap_or(data.rank().cast_signed()));
         let squares = data.apply(Reduce::new(ReduceOp::SumOfSquares, axes), &[])?;
         data.div(&deviation(&squares, epsilon)?)
     })
@@ -149,11 +149,12 @@ pub(super) fn softmax_output(attributes: &mut Attributes) -> Result<Function> {
     function(move |inputs| {
         let has_label = inputs.context.training || inputs.tensors.len() > 1;
         let (data, labels) = inputs.variadic(Some(1 + usize::from(has_label)))?;
-        let (dims, rank) = (data.dims(), data.dims().len());
+        let rank = data.rank();
         ensure!(rank >= 2, inputs.op, "the data {data:?} should have two axes or more");
         if rank == 2 && !inputs.context.training {
             return data.softmax(1);
         }
+        let dims = data.dims();
         let classes = match (multi_output, preserve_shape) {
             (true, _) => 1..2,
             (false, true) => rank - 1..rank,

@@ -18,7 +18,7 @@ pub(super) fn fully_connected(attributes: &mut Attributes) -> Result<Function> {
         let weights = parameters[0];
         let fits = weights.dims().first() == Some(&hidden);
         ensure!(fits, inputs.op, "the weights {weights:?} should have num_hidden = {hidden} rows");
-        if data.dims().len() == 1 && !op.flatten {
+        if data.rank() == 1 && !op.flatten {
             return data.reshape([1, -1])?.apply(op.clone(), &parameters)?.reshape([-1]);
         }
         data.apply(op.clone(), &parameters)
@@ -51,10 +51,12 @@ impl Filters {
     /// Applies `conv`, and checks that the weights were those that the attributes describe.
     fn apply(&self, conv: Conv, inputs: &Inputs<'_>) -> Result<Tensor> {
         let (data, parameters) = factors(inputs, self.no_bias)?;
+        let (groups, is_transposed) = (conv.groups, conv.transposed.is_some());
         let (result, weights) = (data.apply(conv, &parameters)?, parameters[0]);
+        let channels = if is_transposed { groups * weights.dims()[1] } else { weights.dims()[0] };
         let Filters { kernel, count, .. } = self;
         ensure!(
-            weights.dims()[2..] == *kernel && result.dims()[1] == *count,
+            weights.dims()[2..] == *kernel && channels == *count,
             inputs.op,
             "the weights {weights:?} do not fit kernel = {kernel:?} and num_filter = {count}"
         );

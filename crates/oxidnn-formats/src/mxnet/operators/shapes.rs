@@ -95,7 +95,7 @@ pub(super) fn transpose(attributes: &mut Attributes) -> Result<Function> {
     let axes: Vec<isize> = attributes.or("axes", Vec::new())?;
     function(move |inputs| {
         let [data] = inputs.exactly()?;
-        let reversed = (0..data.dims().len()).rev();
+        let reversed = (0..data.rank()).rev();
         data.transpose(if axes.is_empty() {
             reversed.collect()
         } else {
@@ -108,7 +108,7 @@ pub(super) fn swap_axes(attributes: &mut Attributes) -> Result<Function> {
     let pair = [attributes.or("dim1", 0)?, attributes.or("dim2", 0)?];
     function(move |inputs| {
         let [data] = inputs.exactly()?;
-        let (pair, mut axes) = (inputs.axes(&pair, data)?, Vec::from_iter(0..data.dims().len()));
+        let (pair, mut axes) = (inputs.axes(&pair, data)?, Vec::from_iter(0..data.rank()));
         axes.swap(pair[0], pair[1]);
         data.transpose(axes)
     })

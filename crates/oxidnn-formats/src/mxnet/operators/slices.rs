@@ -48,7 +48,7 @@ pub(super) fn slice(attributes: &mut Attributes) -> Result<Function> {
     ensure!(!step.contains(&Some(0)), attributes.op, "a step is 0");
     function(move |inputs| {
         let ([data], count) = (inputs.exactly()?, begin.len());
-        ensure!(count <= data.dims().len(), inputs.op, "{data:?} has fewer than {count} axes");
+        ensure!(count <= data.rank(), inputs.op, "{data:?} has fewer than {count} axes");
         (0..count).try_fold(data.clone(), |data, axis| {
             cut(
                 &data,
@@ -65,7 +65,7 @@ pub(super) fn slice_axis(attributes: &mut Attributes) -> Result<Function> {
     let end = attributes.optional("end")?;
     function(move |inputs| {
         let [data] = inputs.exactly()?;
-        let axis = inputs.axis(axis, data.dims().len())?;
+        let axis = inputs.axis(axis, data.rank())?;
         let size = data.dims()[axis].cast_signed();
         let [begin, end] =
             [begin, end.unwrap_or(size)].map(|index| if index < 0 { index + size } else { index });
@@ -79,10 +79,10 @@ pub(super) fn slice_like(attributes: &mut Attributes) -> Result<Function> {
     let named: Vec<isize> = attributes.or("axes", Vec::new())?;
     function(move |inputs| {
         let [data, like] = inputs.exactly()?;
-        let all = 0..data.dims().len();
+        let all = 0..data.rank();
         let axes = if named.is_empty() { all.collect() } else { inputs.axes(&named, data)? };
         axes.into_iter().try_fold(data.clone(), |data, axis| {
-            ensure!(axis < like.dims().len(), inputs.op, "{like:?} has no axis {axis}");
+            ensure!(axis < like.rank(), inputs.op, "{like:?} has no axis {axis}");
             part(&data, axis, 0, like.dims()[axis])
         })
     })
@@ -94,9 +94,9 @@ pub(super) fn crop(attributes: &mut Attributes) -> Result<Function> {
     let (size, is_centred) = (attributes.or("h_w", [0; 2])?, attributes.or("center_crop", false)?);
     function(move |inputs| {
         let (data, like) = inputs.variadic(num_args)?;
-        let size = match (data.dims().len(), &like[..]) {
+        let size = match (data.rank(), &like[..]) {
             (4, []) => &size,
-            (4, [like]) if like.dims().len() == 4 => &like.dims()[2..],
+            (4, [like]) if like.rank() == 4 => &like.dims()[2..],
             _ => return Err(inputs.invalid("it takes images, and perhaps others for their size")),
         };
         ensure!(!size.contains(&0), inputs.op, "the size {size:?} is empty");
@@ -114,7 +114,7 @@ pub(super) fn split(attributes: &mut Attributes) -> Result<Function> {
     ensure!(is_in_range, attributes.op, "num_outputs {count} should be from 1 to {MAX_PARTS}");
     Ok(Arc::new(move |inputs: Inputs<'_>| {
         let [data] = inputs.exactly()?;
-        let (axis, mut dims) = (inputs.axis(axis, data.dims().len())?, data.dims().to_vec());
+        let (axis, mut dims) = (inputs.axis(axis, data.rank())?, data.dims().to_vec());
         let size = dims.remove(axis);
         let (len, fits) = (size / count, if squeezes { size == count } else { size % count == 0 });
         ensure!(fits, inputs.op, "axis {axis} of {data:?} does not give {count} such parts");

@@ -85,7 +85,7 @@ pub(super) fn bilinear_resize(attributes: &mut Attributes) -> Result<Function> {
     };
     function(move |inputs| {
         let images = inputs.counted(1 + usize::from(is_like))?;
-        let are_images = images.iter().all(|image| image.dims().len() == 4);
+        let are_images = images.iter().all(|image| image.rank() == 4);
         ensure!(are_images, inputs.op, "{images:?} should have four axes");
         let size = [0, 1].map(|side| match scales[side] {
             _ if is_like => images[1].dims()[2 + side],
@@ -126,7 +126,7 @@ pub(super) fn up_sampling(attributes: &mut Attributes) -> Result<Function> {
 /// Repeats each element by the whole factor that reaches `size`.
 fn repeat(inputs: &Inputs<'_>, image: &Tensor, size: &[usize]) -> Result<Tensor> {
     let divides = |(own, wanted): (&usize, &usize)| wanted.is_multiple_of(*own);
-    let fits = image.dims().len() == 4 && image.dims()[2..].iter().zip(size).all(divides);
+    let fits = image.rank() == 4 && image.dims()[2..].iter().zip(size).all(divides);
     ensure!(fits, inputs.op, "{image:?} should be images whose size divides {size:?}");
     let nearest = Resize::new(size, Interpolation::Nearest(NearestRounding::Floor));
     image.apply(nearest.coordinates(Coordinates::Asymmetric), &[])

@@ -1,7 +1,7 @@
 //! Activations, Clip and Dropout.
 
 use super::arithmetic::{binary, fold, scaled, unary};
-use super::{Node, Table, Translation, in_f32, in_floats, scalar, scalar_like};
+use super::{Node, Table, Translation, in_floats, scalar, scalar_like};
 use oxidnn_ops::ops::{BinaryOp, Clip, Eltwise, Formula};
 use oxidnn_ops::{DataType, Result, Tensor};
 
@@ -45,14 +45,14 @@ fn celu(node: &mut Node<'_>) -> Result<Translation> {
         return Err(node.refuse("alpha", &alpha));
     }
     node.compute(move |[x], []| {
-        in_f32(x, |x| scaled(&scaled(x, alpha.recip())?.map(Eltwise::Elu { alpha: 1.0 })?, alpha))
+        scaled(&scaled(x, alpha.recip())?.map(Eltwise::Elu { alpha: 1.0 })?, alpha)
     })
 }
 
 fn selu(node: &mut Node<'_>) -> Result<Translation> {
     let alpha = node.float("alpha")?.unwrap_or(1.673_263_2);
     let gamma = node.float("gamma")?.unwrap_or(1.050_701);
-    node.compute(move |[x], []| in_f32(x, |x| scaled(&x.map(Eltwise::Elu { alpha })?, gamma)))
+    node.compute(move |[x], []| scaled(&x.map(Eltwise::Elu { alpha })?, gamma))
 }
 
 fn gelu(node: &mut Node<'_>) -> Result<Eltwise> {
@@ -61,7 +61,7 @@ fn gelu(node: &mut Node<'_>) -> Result<Eltwise> {
 
 fn geglu(node: &mut Node<'_>) -> Result<Translation> {
     let function = gelu(node)?;
-    node.compute(move |[gate, value], []| in_f32(gate, |gate| gate.map(function)?.mul(value)))
+    node.compute(move |[gate, value], []| gate.map(function)?.mul(value))
 }
 
 fn hard_sigmoid(node: &mut Node<'_>) -> Result<Translation> {
@@ -75,12 +75,12 @@ fn self_gated(x: &Tensor, alpha: f32) -> Result<Tensor> {
 
 fn swish(node: &mut Node<'_>) -> Result<Translation> {
     let alpha = node.float("alpha")?.unwrap_or(1.0);
-    node.compute(move |[x], []| in_f32(x, |x| self_gated(x, alpha)))
+    node.compute(move |[x], []| self_gated(x, alpha))
 }
 
 fn swiglu(node: &mut Node<'_>) -> Result<Translation> {
     let alpha = node.float("alpha")?.unwrap_or(1.0);
-    node.compute(move |[gate, value], []| in_f32(gate, |gate| self_gated(gate, alpha)?.mul(value)))
+    node.compute(move |[gate, value], []| self_gated(gate, alpha)?.mul(value))
 }
 
 /// `yes` where `left < right`, and `no` elsewhere.

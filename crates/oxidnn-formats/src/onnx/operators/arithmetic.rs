@@ -1,6 +1,7 @@
 //! Arithmetic, comparisons, logic and casts.
 
-use super::{Node, Table, Translation, in_f32, in_floats, scalar_like};
+use super::{Node, Table, Translation, in_floats, scalar_like};
+use crate::half::{is_half, widened};
 use crate::onnx::tensor::data_type;
 use oxidnn_ops::ops::{Binary, BinaryOp, Eltwise, Formula, Sum};
 use oxidnn_ops::{DataType, Result, Tensor};
@@ -59,7 +60,7 @@ pub(super) const OPERATORS: Table = &[
     ("Sub", |node| binary(node, BinaryOp::Sub)),
     ("Sum", |node| node.compute_variadic(sum)),
     ("Tan", |node| of_one(node, Formula::Tan)),
-    ("Where", |node| node.compute(|[choice, a, b], []| choice.apply(Formula::Select, &[a, b]))),
+    ("Where", select),
     ("Xor", |node| of_two(node, Formula::Xor)),
 ];
 
@@ -116,19 +117,19 @@ pub(super) fn fold(op: BinaryOp, first: &Tensor, others: &[&Tensor]) -> Result<T
 }
 
 fn sum(first: &Tensor, others: &[&Tensor]) -> Result<Tensor> {
-    let are_alike = others.iter().all(|other| other.dims() == first.dims());
-    if others.len() > 1 && are_alike && first.data_type().computes_in_f32() {
+    let are_alike = || others.iter().all(|other| other.dims() == first.dims());
+    if others.len() > 1 && are_alike() && first.data_type().computes_in_f32() {
         return first.apply(Sum::new(), others);
     }
     fold(BinaryOp::Add, first, others)
 }
 
 fn mean(first: &Tensor, others: &[&Tensor]) -> Result<Tensor> {
-    in_f32(first, |first| {
-        let others = others.iter().map(|other| other.cast(first.data_type()));
-        let others: Vec<Tensor> = others.collect::<Result<_>>()?;
-        sum(first, &Vec::from_iter(&others))?.div(&scalar_like(first, others.len() as i64 + 1)?)
-    })
+    sum(first, others)?.div(&scalar_like(first, others.len() as i64 + 1)?)
+}
+
+fn select(node: &mut Node<'_>) -> Result<Translation> {
+    node.typed_like(1).compute(|[choice, a, b], []| choice.apply(Formula::Select, &[a, b]))
 }
 
 fn modulo(node: &mut Node<'_>) -> Result<Translation> {
@@ -159,7 +160,7 @@ fn power(x: &Tensor, exponents: &Tensor) -> Result<Tensor> {
     let is_simple = x.data_type().computes_in_f32()
         && exponents.placeholder_number().is_none()
         && exponents.desc().element_count() == 1
-        && exponents.dims().len() <= x.dims().len();
+        && exponents.rank() <= x.rank();
     let exponent = if is_simple { exponents.cast(DataType::F32)?.item()? } else { f32::NAN };
     let power = match exponent.abs() {
         0.5 => x.map(Eltwise::Sqrt)?,
@@ -175,12 +176,23 @@ fn power(x: &Tensor, exponents: &Tensor) -> Result<Tensor> {
 fn cast(node: &mut Node<'_>) -> Result<Translation> {
     let to = data_type(node.required("to", Node::long)?)?;
     ignore_8_bit_float_rules(node)?;
-    node.compute(move |[x], []| x.cast(to))
+    let from = std::mem::replace(&mut node.half_type, is_half(to).then_some(to));
+    node.compute(move |[x], []| converted(x, from, to))
 }
 
 fn cast_like(node: &mut Node<'_>) -> Result<Translation> {
     ignore_8_bit_float_rules(node)?;
-    node.compute(|[x, example], []| x.cast(example.data_type()))
+    let (from, half_type) = (node.half_type, node.typed_like(1).half_type);
+    node.compute(move |[x, example], []| {
+        let held = example.data_type();
+        converted(x, from, half_type.filter(|_| held == DataType::F32).unwrap_or(held))
+    })
+}
+
+/// A cast to a half type rounds, and stays in `f32`. One that changes no type does nothing.
+fn converted(x: &Tensor, from_half_type: Option<DataType>, to: DataType) -> Result<Tensor> {
+    let changes_nothing = x.data_type() == DataType::F32 && from_half_type == Some(to);
+    if changes_nothing { Ok(x.clone()) } else { widened(&x.cast(to)?) }
 }
 
 fn ignore_8_bit_float_rules(node: &mut Node<'_>) -> Result<()> {

@@ -66,7 +66,7 @@ fn range(node: &mut Node<'_>) -> Result<Translation> {
 fn shape(node: &mut Node<'_>) -> Result<Translation> {
     let bounds = [node.int("start")?.unwrap_or(0), node.int("end")?.unwrap_or(isize::MAX)];
     node.compute(move |[x], []| {
-        let [start, end] = bounds.map(|bound| clamp_index(bound, x.dims().len()));
+        let [start, end] = bounds.map(|bound| clamp_index(bound, x.rank()));
         let dims = x.dims().get(start..end).unwrap_or_default();
         vector(dims.iter().map(|&size| size as i64).collect())?.to(x.device())
     })

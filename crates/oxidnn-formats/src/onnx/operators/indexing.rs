@@ -1,12 +1,16 @@
-//! Operators that address single values or rows. Each is a Gather from the flattened data.
+//! Operators that address single values or rows. Those that pick are each a Gather from the flattened data.
 
 use super::{Node, Table, Translation, along_axis, counting, reshaped, scalar};
 use crate::onnx::node::Op;
 use oxidnn_ops::ops::{Concat, Gather};
 use oxidnn_ops::{Device, Result, Tensor};
 
-pub(super) const OPERATORS: Table =
-    &[("GatherElements", gather_elements), ("GatherND", gather_nd), ("ScatterND", scatter_nd)];
+pub(super) const OPERATORS: Table = &[
+    ("GatherElements", gather_elements),
+    ("GatherND", gather_nd),
+    ("NonZero", |node| node.compute(|[x], []| x.nonzero())),
+    ("ScatterND", scatter_nd),
+];
 
 /// Row-major positions within `dims`, from the indices along each axis. Where those are `None`,
 /// they count along the same axis of `result`.
@@ -36,8 +40,8 @@ fn positions(
 fn gather_elements(node: &mut Node<'_>) -> Result<Translation> {
     let (op, axis) = (node.op, node.int("axis")?.unwrap_or(0));
     node.compute(move |[x, indices], []| {
-        let (axis, result) = (op.axis(axis, x.dims().len())?, indices.dims());
-        if result.len() != x.dims().len() {
+        let (axis, result) = (op.axis(axis, x.rank())?, indices.dims());
+        if result.len() != x.rank() {
             return Err(op.invalid(format!("{x:?} and {indices:?} should have equally many axes")));
         }
         let along = |own| Ok((own == axis).then(|| indices.clone()));

@@ -1,5 +1,9 @@
 //! The table of operators. A translator reads a node's attributes once, when the model is loaded,
 //! and gives the function that applies our operators to the node's inputs.
+//!
+//! If that function looks at an input's `dims` or `desc` while they are open, it runs again for each
+//! new set of sizes, and the passes cannot see into it. So one that should fuse uses only `rank`,
+//! `data_type` and `check_sizes`. If it reads an input's values, it may end a segment.
 
 mod activations;
 mod arithmetic;
@@ -41,7 +45,7 @@ pub(super) fn find(op_type: &str) -> Option<(&'static str, Translator)> {
     FAMILIES.iter().copied().flatten().copied().find(|(name, _)| *name == op_type)
 }
 
-/// Records nothing if the dimensions are the tensor's own, so that fusion reaches across.
+/// It looks at the sizes. It records nothing if the dimensions are the tensor's own, so that fusion reaches across.
 fn reshaped(tensor: &Tensor, dims: &[usize]) -> Result<Tensor> {
     if tensor.dims() == dims {
         Ok(tensor.clone())
@@ -64,16 +68,10 @@ fn counting(op: Op, len: usize, device: &Device) -> Result<Tensor> {
     Tensor::from_slice(&[len], &Vec::from_iter(0..op.table_len(len)? as i64))?.to(device)
 }
 
-/// Widens 16-bit floats around a function of several steps, so that only its result is rounded.
-fn in_f32(x: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    let wide = if x.data_type().computes_in_f32() { DataType::F32 } else { x.data_type() };
-    function(&x.cast(wide)?)?.cast(x.data_type())
-}
-
-/// As [`in_f32`], and integers become `f64`.
+/// Applies a function that needs fractions. Integers become `f64` for it.
 fn in_floats(x: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     match x.data_type() {
-        own if own.is_float() => in_f32(x, function),
+        own if own.is_float() => function(x),
         own => function(&x.cast(DataType::F64)?)?.cast(own),
     }
 }
@@ -86,7 +84,7 @@ fn on_rows(
     let (op, spans_rest) = (node.op, node.opset < 13);
     let axis = node.int("axis")?.unwrap_or(if spans_rest { 1 } else { -1 });
     node.compute(move |[x], []| {
-        let rank = x.dims().len();
+        let rank = x.rank();
         if !spans_rest || op.axis(axis, rank)? == rank - 1 {
             return function(x, axis);
         }

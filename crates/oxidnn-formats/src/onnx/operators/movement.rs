@@ -39,7 +39,7 @@ fn flatten(node: &mut Node<'_>) -> Result<Translation> {
 fn squeeze(node: &mut Node<'_>) -> Result<Translation> {
     let (op, axes) = (node.op, node.moved_ints("axes", 13)?);
     node.compute(move |[x], [axes_input]| {
-        let (dims, all) = (x.dims(), 0..x.dims().len());
+        let (dims, all) = (x.dims(), 0..x.rank());
         let removed = match axes.get(axes_input)? {
             Some(axes) if !axes.is_empty() => op.axes(&axes, dims.len())?,
             _ => all.clone().filter(|&axis| dims[axis] == 1).collect(),
@@ -58,8 +58,7 @@ fn unsqueeze(node: &mut Node<'_>) -> Result<Translation> {
     let (op, axes) = (node.op, node.moved_ints("axes", 13)?);
     node.compute(move |[x], [axes_input]| {
         let axes = axes.get(axes_input)?.ok_or_else(|| op.invalid("it has no axes"))?;
-        let (mut dims, mut added) =
-            (x.dims().to_vec(), op.axes(&axes, x.dims().len() + axes.len())?);
+        let (mut dims, mut added) = (x.dims().to_vec(), op.axes(&axes, x.rank() + axes.len())?);
         added.sort_unstable();
         added.into_iter().for_each(|axis| dims.insert(axis, 1));
         reshaped(x, &dims)
@@ -69,7 +68,7 @@ fn unsqueeze(node: &mut Node<'_>) -> Result<Translation> {
 fn transpose(node: &mut Node<'_>) -> Result<Translation> {
     let order = node.sizes("perm")?;
     node.compute(move |[x], []| {
-        x.transpose(order.clone().unwrap_or_else(|| (0..x.dims().len()).rev().collect()))
+        x.transpose(order.clone().unwrap_or_else(|| (0..x.rank()).rev().collect()))
     })
 }
 
@@ -78,7 +77,7 @@ fn expand(node: &mut Node<'_>) -> Result<Translation> {
     let op = node.op;
     node.compute(move |[x, shape], []| {
         let shape = op.sizes("the shape", &op.ints(shape)?)?;
-        let mut dims = [vec![1; x.dims().len().saturating_sub(shape.len())], shape].concat();
+        let mut dims = [vec![1; x.rank().saturating_sub(shape.len())], shape].concat();
         for (size, &own) in dims.iter_mut().rev().zip(x.dims().iter().rev()) {
             *size = if *size == 1 { own } else { *size };
         }
@@ -98,7 +97,7 @@ fn split(node: &mut Node<'_>) -> Result<Translation> {
         return Err(op.invalid(format!("num_outputs is {stated}, but it has {count} outputs")));
     }
     node.compute_all(count, move |[x], [lengths_input]| {
-        let size = x.dims()[op.axis(axis, x.dims().len())?];
+        let size = x.dims()[op.axis(axis, x.rank())?];
         let lengths = match lengths.get(lengths_input)? {
             Some(lengths) => op.sizes("split", &lengths)?,
             // With `num_outputs`, the last part may be shorter.
@@ -143,7 +142,7 @@ fn sliced(
     steps: Option<Vec<isize>>,
 ) -> Result<Tensor> {
     let count = starts.len();
-    let axes = op.axes(&axes.unwrap_or_else(|| (0..count as isize).collect()), x.dims().len())?;
+    let axes = op.axes(&axes.unwrap_or_else(|| (0..count as isize).collect()), x.rank())?;
     let steps = steps.unwrap_or_else(|| vec![1; count]);
     if [ends.len(), axes.len(), steps.len()] != [count; 3] || steps.contains(&0) {
         return Err(op.invalid(format!(

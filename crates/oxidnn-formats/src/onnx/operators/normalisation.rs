@@ -1,6 +1,6 @@
 //! Normalisation and softmax.
 
-use super::{Node, Table, Translation, along_axis, in_f32, on_rows, reshaped, scalar};
+use super::{Node, Table, Translation, along_axis, on_rows, reshaped, scalar};
 use oxidnn_ops::ops::{BatchNorm, Eltwise, Formula, LayerNorm, Lrn, Reduce, ReduceOp, Softmax};
 use oxidnn_ops::{Result, Tensor, compute};
 
@@ -47,6 +47,7 @@ fn layer_norm(node: &mut Node<'_>) -> Result<Translation> {
     node.only_default("stash_type", 1)?;
     let (axes, epsilon) = ([node.int("axis")?.unwrap_or(-1), -1], epsilon(node)?);
     let norm = LayerNorm::new().axes(axes).epsilon(epsilon).statistics(node.outputs_read > 1);
+    node.half_outputs = 1;
     node.compute_all(3, move |[x, scale], [shift]| {
         let mut outputs = compute(&norm, &[x], &mut [])?;
         outputs[0] = scale_and_shift(&outputs[0], scale, shift)?;
@@ -64,20 +65,17 @@ fn deviation(variance: &Tensor, epsilon: f32) -> Result<Tensor> {
 fn rms_norm(node: &mut Node<'_>) -> Result<Translation> {
     node.only_default("stash_type", 1)?;
     let (op, axis, epsilon) = (node.op, node.int("axis")?.unwrap_or(-1), epsilon(node)?);
-    node.compute(move |[x, scale], []| {
-        let rank = x.dims().len();
+    node.typed_like(1).compute(move |[x, scale], []| {
+        let rank = x.rank();
         let axes = Vec::from_iter(op.axis(axis, rank)? as isize..rank as isize);
-        let normalised = in_f32(x, |x| {
-            let squares = x.map(Eltwise::Square)?.apply(Reduce::new(ReduceOp::Mean, axes), &[])?;
-            x.div(&deviation(&squares, epsilon)?)
-        })?;
-        normalised.cast(scale.data_type())?.mul(scale)
+        let squares = x.map(Eltwise::Square)?.apply(Reduce::new(ReduceOp::Mean, axes), &[])?;
+        x.div(&deviation(&squares, epsilon)?)?.cast(scale.data_type())?.mul(scale)
     })
 }
 
 fn instance_norm(node: &mut Node<'_>) -> Result<Translation> {
     let epsilon = epsilon(node)?;
-    node.compute(move |[x, scale, shift], []| in_f32(x, |x| x.instance_norm(scale, shift, epsilon)))
+    node.compute(move |[x, scale, shift], []| x.instance_norm(scale, shift, epsilon))
 }
 
 fn group_norm(node: &mut Node<'_>) -> Result<Translation> {
@@ -92,15 +90,13 @@ fn group_norm(node: &mut Node<'_>) -> Result<Translation> {
             }
             _ => return Err(op.invalid(format!("{x:?} does not fall into {groups} groups"))),
         };
-        in_f32(x, |x| {
-            let grouped = reshaped(x, &split)?;
-            if scales_groups {
-                return reshaped(&grouped.instance_norm(scale, shift, epsilon)?, x.dims());
-            }
-            let normalised = reshaped(&grouped.apply(norm.clone(), &[])?, x.dims())?;
-            let [scale, shift] = [scale, shift].map(|vector| along_axis(vector, 1, x.dims().len()));
-            scale_and_shift(&normalised, &scale?, Some(&shift?))
-        })
+        let grouped = reshaped(x, &split)?;
+        if scales_groups {
+            return reshaped(&grouped.instance_norm(scale, shift, epsilon)?, x.dims());
+        }
+        let normalised = reshaped(&grouped.apply(norm.clone(), &[])?, x.dims())?;
+        let [scale, shift] = [scale, shift].map(|vector| along_axis(vector, 1, x.rank()));
+        scale_and_shift(&normalised, &scale?, Some(&shift?))
     })
 }
 
@@ -113,11 +109,9 @@ fn lp_norm(node: &mut Node<'_>) -> Result<Translation> {
         power => return Err(node.refuse("p", &power)),
     };
     node.compute(move |[x], []| {
-        in_f32(x, |x| {
-            let length = x.apply(Reduce::new(norm, [axis]), &[])?;
-            let is_zero = length.apply(Formula::Equal, &[&scalar(0f32)?])?;
-            x.div(&is_zero.apply(Formula::Select, &[&scalar(1f32)?, &length])?)
-        })
+        let length = x.apply(Reduce::new(norm, [axis]), &[])?;
+        let is_zero = length.apply(Formula::Equal, &[&scalar(0f32)?])?;
+        x.div(&is_zero.apply(Formula::Select, &[&scalar(1f32)?, &length])?)
     })
 }
 

@@ -2,8 +2,10 @@
 
 use super::arithmetic::scaled;
 use super::{Node, Table, Translation, reshaped};
+use oxidnn_ops::internal::check_sizes;
 use oxidnn_ops::ops::{Linear, Reduce, ReduceOp};
 use oxidnn_ops::{Result, Tensor};
+use oxidnn_primitives::ensure;
 
 pub(super) const OPERATORS: Table =
     &[("Gemm", gemm), ("MatMul", |node| node.compute(|[a, b], []| matmul(a, b)))];
@@ -13,7 +15,7 @@ fn gemm(node: &mut Node<'_>) -> Result<Translation> {
     let (op, transpose_a, transpose_b) = (node.op, node.flag("transA")?, node.flag("transB")?);
     let takes_any_rank = node.opset >= 29;
     node.compute(move |[a, b], [c]| {
-        if b.dims().len() != 2 || (a.dims().len() != 2 && !takes_any_rank) {
+        if b.rank() != 2 || (a.rank() != 2 && !takes_any_rank) {
             return Err(op.invalid(format!(
                 "{:?} and {:?} should be matrices",
                 a.dims(),
@@ -23,27 +25,27 @@ fn gemm(node: &mut Node<'_>) -> Result<Translation> {
         let a = transposed_if(transpose_a, a)?;
         // A model can put the packed form in the place of weights, but not in that of their view.
         let is_weights = b.placeholder_number().is_none() && b.data_type().computes_in_f32();
-        let product = match transpose_b && is_weights && a.dims().len() > 1 {
+        let product = match transpose_b && is_weights && a.rank() > 1 {
             true => a.apply(Linear::new(), &[b])?,
             false => matmul(&a, &transposed_if(transpose_b, b)?)?,
         };
         let product = scaled(&product, alpha)?;
         let Some(c) = c.filter(|_| beta != 0.0) else { return Ok(product) };
-        let sum = product.add(&scaled(c, beta)?)?;
-        if sum.dims() != product.dims() {
-            return Err(op.invalid(format!(
-                "C is {:?}, which does not fill {:?}",
-                c.dims(),
-                product.dims()
-            )));
-        }
-        Ok(sum)
+        check_sizes("Gemm", &[c, &product], |op, sizes| {
+            let (c, product) = (sizes[0].dims(), sizes[1].dims());
+            let mut pairs = c.iter().rev().zip(product.iter().rev());
+            let fills =
+                c.len() <= product.len() && pairs.all(|(own, size)| *own == 1 || own == size);
+            ensure!(fills, op, "C is {c:?}, which does not fill {product:?}");
+            Ok(())
+        })?;
+        product.add(&scaled(c, beta)?)
     })
 }
 
 /// Swaps the last two axes, if there are two.
 fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
-    match factor.dims().len() {
+    match factor.rank() {
         rank @ 2.. if wanted => {
             factor.transpose(Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))
         }
@@ -53,6 +55,9 @@ fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
 
 /// A vector is a row on the left and a column on the right, and the result lacks that axis.
 fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    if a.rank().min(b.rank()) >= 2 && a.data_type().computes_in_f32() {
+        return a.matmul(b);
+    }
     let (product, axis_from_end) = match (a.dims(), b.dims()) {
         (_, &[len]) => (matmul(a, &reshaped(b, &[len, 1])?)?, 1),
         (&[len], _) => (matmul(&reshaped(a, &[1, len])?, b)?, 2),

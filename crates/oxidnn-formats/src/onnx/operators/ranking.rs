@@ -37,7 +37,7 @@ fn arg_extreme(node: &mut Node<'_>, least: bool) -> Result<Translation> {
     let (keep_dims, last_wins) =
         (node.long("keepdims")? != Some(0), node.flag("select_last_index")?);
     node.compute(move |[x], []| {
-        let position = op.axis(axis, x.dims().len())?;
+        let position = op.axis(axis, x.rank())?;
         let indices = match x.dims()[position] {
             len @ 1.. if last_wins => {
                 let backwards = x.apply(Slice::new(axis, len - 1, len).step(-1), &[])?;
@@ -57,7 +57,7 @@ fn arg_extreme(node: &mut Node<'_>, least: bool) -> Result<Translation> {
 fn hardmax(node: &mut Node<'_>) -> Result<Translation> {
     let op = node.op;
     on_rows(node, move |x, axis| {
-        let (rank, position) = (x.dims().len(), op.axis(axis, x.dims().len())?);
+        let (rank, position) = (x.rank(), op.axis(axis, x.rank())?);
         let indices = along_axis(&counting(op, x.dims()[position], x.device())?, position, rank)?;
         index_of_first(x, axis, false)?.apply(Formula::Equal, &[&indices])?.cast(x.data_type())
     })

@@ -22,7 +22,7 @@ fn gather(node: &mut Node<'_>) -> Result<Translation> {
         if indices.placeholder_number().is_some() || indices.desc().element_count() != 1 {
             return x.apply(Gather::new(axis), &[indices]);
         }
-        let (before, rest) = x.dims().split_at(op.axis(axis, x.dims().len())?);
+        let (before, rest) = x.dims().split_at(op.axis(axis, x.rank())?);
         let (index, size) = (op.ints(indices)?[0], rest[0]);
         let start = from_either_end(index, size)
             .ok_or_else(|| op.invalid(format!("index {index} is outside an axis of {size}")))?;
@@ -34,7 +34,7 @@ fn tile(node: &mut Node<'_>) -> Result<Translation> {
     let op = node.op;
     node.compute(move |[x, repeats], []| {
         let repeats = op.sizes("repeats", &op.ints(repeats)?)?;
-        if repeats.len() != x.dims().len() {
+        if repeats.len() != x.rank() {
             return Err(
                 op.invalid(format!("{repeats:?} should have a value for each axis of {x:?}"))
             );
@@ -71,8 +71,8 @@ fn pad(node: &mut Node<'_>) -> Result<Translation> {
         let pads = pads.get(pads_input)?.ok_or_else(|| op.invalid("it has no pads"))?;
         let value = value.filter(|value| !value.desc().is_empty()).unwrap_or(&default);
         let axes = match axes {
-            Some(axes) => op.axes(&op.ints(axes)?, x.dims().len())?,
-            None => (0..x.dims().len()).collect(),
+            Some(axes) => op.axes(&op.ints(axes)?, x.rank())?,
+            None => (0..x.rank()).collect(),
         };
         if pads.len() != 2 * axes.len() {
             return Err(
@@ -94,11 +94,14 @@ fn pad_or_crop(
     amounts: [isize; 2],
     border: Border<'_>,
 ) -> Result<Tensor> {
-    let (size, [start, cut]) = (x.dims()[axis], amounts.map(|amount| amount.min(0).unsigned_abs()));
     let added @ [before, after] = amounts.map(|amount| amount.max(0).unsigned_abs());
+    let [start, cut] = amounts.map(|amount| amount.min(0).unsigned_abs());
+    if [start, cut] == [0, 0] {
+        return x.pad(axis as isize, added, border);
+    }
+    let size = x.dims()[axis];
     let longer = size.saturating_add(before).saturating_add(after);
     match (start.saturating_add(cut), axis as isize) {
-        (0, axis) => x.pad(axis, added, border),
         (removed, axis) if removed <= size => {
             x.slice(axis, start..size - cut)?.pad(axis, added, border)
         }

@@ -1,7 +1,7 @@
 //! The Reduce family, and running sums.
 
 use super::arithmetic::{fold, mapped};
-use super::{Node, Table, Translation, in_f32, in_floats, reshaped, scalar_like};
+use super::{Node, Table, Translation, in_floats, reshaped, scalar_like};
 use oxidnn_ops::ops::{BinaryOp, Border, Eltwise, Reduce, ReduceOp};
 use oxidnn_ops::{DataType, Result, Tensor};
 
@@ -49,12 +49,15 @@ fn reduction(
     let (keep_dims, empty_means_none) =
         (node.long("keepdims")? != Some(0), node.flag("noop_with_empty_axes")?);
     node.compute(move |[x], [axes_input]| {
-        let (rank, mut axes) = (x.dims().len(), axes.get(axes_input)?.unwrap_or_default());
+        let (rank, mut axes) = (x.rank(), axes.get(axes_input)?.unwrap_or_default());
         if axes.is_empty() && !empty_means_none {
             axes.extend(0..rank as isize);
         }
         let (reduced, result) = (op.axes(&axes, rank)?, reduce(x, &axes)?);
-        let kept = (0..rank).filter(|axis| keep_dims || !reduced.contains(axis));
+        if keep_dims {
+            return Ok(result);
+        }
+        let kept = (0..rank).filter(|axis| !reduced.contains(axis));
         reshaped(&result, &Vec::from_iter(kept.map(|axis| result.dims()[axis])))
     })
 }
@@ -66,15 +69,13 @@ fn running_sum(node: &mut Node<'_>) -> Result<Translation> {
         let [axis] = op.ints(axis)?[..] else {
             return Err(op.invalid(format!("the axis is {axis:?}, but should be one value")));
         };
-        let (len, zero) = (x.dims()[op.axis(axis, x.dims().len())?], scalar_like(x, 0)?);
+        let (len, zero) = (x.dims()[op.axis(axis, x.rank())?], scalar_like(x, 0)?);
         let shifted = |x: &Tensor, by: usize| {
             let (kept, added) = if reverse { (by..len, [0, by]) } else { (0..len - by, [by, 0]) };
             x.slice(axis, kept)?.pad(axis, added, Border::Constant(&zero))
         };
-        in_f32(x, |x| {
-            let first = if exclusive && len > 0 { shifted(x, 1)? } else { x.clone() };
-            let mut spans = (0..usize::BITS).map(|power| 1 << power).take_while(|&span| span < len);
-            spans.try_fold(first, |sums, span| sums.add(&shifted(&sums, span)?))
-        })
+        let first = if exclusive && len > 0 { shifted(x, 1)? } else { x.clone() };
+        let mut spans = (0..usize::BITS).map(|power| 1 << power).take_while(|&span| span < len);
+        spans.try_fold(first, |sums, span| sums.add(&shifted(&sums, span)?))
     })
 }

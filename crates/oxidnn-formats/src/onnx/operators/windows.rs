@@ -41,10 +41,10 @@ fn window(node: &mut Node<'_>) -> Result<Window> {
     Ok(window)
 }
 
-/// `adapt` completes the operator once the dimensions of the data and the weights are known.
+/// `adapt` completes the operator for the data and the dimensions of the weights.
 fn convolution(
     node: &mut Node<'_>,
-    adapt: impl Fn(Conv, &[usize], &[usize]) -> Result<Conv> + Send + Sync + 'static,
+    adapt: impl Fn(Conv, &Tensor, &[usize]) -> Result<Conv> + Send + Sync + 'static,
 ) -> Result<Translation> {
     let (op, kernel) = (node.op, node.sizes("kernel_shape")?);
     let mut conv = Conv::new().groups(node.size("group")?.unwrap_or(1));
@@ -57,7 +57,7 @@ fn convolution(
             );
         }
         let others: Vec<&Tensor> = [weights].into_iter().chain(bias).collect();
-        x.apply(adapt(conv.clone(), x.dims(), filter)?, &others)
+        x.apply(adapt(conv.clone(), x, filter)?, &others)
     })
 }
 
@@ -73,7 +73,7 @@ fn conv_transpose(node: &mut Node<'_>) -> Result<Translation> {
         if output_shape.is_none() && !is_same {
             return Ok(conv.transposed(&output_padding[..]));
         }
-        let [sizes, kernel] = [data, filter].map(|dims| dims.get(2..).unwrap_or_default());
+        let [sizes, kernel] = [data.dims(), filter].map(|dims| dims.get(2..).unwrap_or_default());
         padded_to(op, conv, sizes, kernel, &output_padding, output_shape.as_deref())
     })
 }

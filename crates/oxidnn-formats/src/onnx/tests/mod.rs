@@ -1,8 +1,12 @@
 //! Small ONNX files, built here.
 
+mod control;
 mod external;
 mod files;
+mod functions;
+mod half;
 mod indexing;
+mod open_sizes;
 mod operators;
 mod resize;
 mod selection;
@@ -28,6 +32,7 @@ enum Value {
 struct File {
     opset: i64,
     graph: GraphProto,
+    functions: Vec<FunctionProto>,
 }
 
 fn declare(name: &str) -> ValueInfoProto {
@@ -35,11 +40,31 @@ fn declare(name: &str) -> ValueInfoProto {
     ValueInfoProto { name: name.into(), r#type: Some(TypeProto { tensor_type }) }
 }
 
+fn code(data_type: DataType) -> i32 {
+    DATA_TYPES.iter().find(|known| known.1 == data_type).unwrap().0
+}
+
+/// The operators of a model's steps on these inputs, but for reorders.
+fn steps(model: &Model, inputs: &[&Tensor]) -> Vec<String> {
+    let profile = model.profile(inputs).unwrap();
+    profile.iter().map(|step| step.operator().to_owned()).filter(|name| name != "reorder").collect()
+}
+
+/// The dimensions and the values of each output.
+fn results(model: &Model, inputs: &[&Tensor]) -> Vec<(Vec<usize>, Vec<f32>)> {
+    let values = |y: &Tensor| (y.dims().to_vec(), y.cast(DataType::F32).unwrap().to_vec().unwrap());
+    model.run(inputs).unwrap().iter().map(values).collect()
+}
+
+fn scalar<T: oxidnn_ops::Element>(value: T) -> Tensor {
+    Tensor::from_slice(&[], &[value]).unwrap()
+}
+
 fn serialise(name: &str, tensor: &Tensor) -> TensorProto {
     TensorProto {
         name: name.into(),
         dims: tensor.dims().iter().map(|&size| size as i64).collect(),
-        data_type: DATA_TYPES.iter().find(|known| known.1 == tensor.data_type()).unwrap().0,
+        data_type: code(tensor.data_type()),
         raw_data: tensor.to_bytes().unwrap().into(),
         ..TensorProto::default()
     }
@@ -62,6 +87,7 @@ impl File {
     fn new(opset: i64) -> File {
         File {
             opset,
+            functions: Vec::new(),
             graph: GraphProto {
                 input: vec![declare("x")],
                 output: vec![declare("y")],
@@ -126,8 +152,31 @@ impl File {
     /// Casts `x` to this type before the first node reads it.
     fn on(mut self, data_type: DataType) -> File {
         self.graph.node[0].input[0] = "typed".into();
-        let code = DATA_TYPES.iter().find(|known| known.1 == data_type).unwrap().0;
-        self.node("Cast", "x", "typed", &[("to", Value::Int(code.into()))])
+        self.node("Cast", "x", "typed", &[("to", Value::Int(code(data_type).into()))])
+    }
+
+    /// Declares other inputs and outputs.
+    fn ports(mut self, inputs: &str, outputs: &str) -> File {
+        let ports = |names: &str| names.split_terminator(',').map(declare).collect();
+        (self.graph.input, self.graph.output) = (ports(inputs), ports(outputs));
+        self
+    }
+
+    /// Gives the input or output with this name another type.
+    fn typed(mut self, name: &str, data_type: DataType) -> File {
+        let ports = self.graph.input.iter_mut().chain(&mut self.graph.output);
+        for port in ports.filter(|port| port.name == name) {
+            port.r#type.as_mut().unwrap().tensor_type.as_mut().unwrap().elem_type = code(data_type);
+        }
+        self
+    }
+
+    /// Gives the last node an attribute that is the graph of `file`.
+    fn subgraph(mut self, name: &str, file: File) -> File {
+        let (name, g, r#type) = (name.into(), Some(file.graph.into()), AttributeType::Graph as i32);
+        let attribute = AttributeProto { name, g, r#type, ..AttributeProto::default() };
+        self.graph.node.last_mut().unwrap().attribute.push(attribute);
+        self
     }
 
     fn edit(mut self, change: impl FnOnce(&mut GraphProto)) -> File {
@@ -139,7 +188,8 @@ impl File {
         let import =
             |(domain, version): (&str, _)| OperatorSetIdProto { domain: domain.into(), version };
         let opset_import = [("com.example.unused", 1), ("", self.opset)].map(import).into();
-        ModelProto { graph: Some(self.graph.clone()), opset_import }.encode_to_vec()
+        let functions = self.functions.clone();
+        ModelProto { graph: Some(self.graph.clone()), opset_import, functions }.encode_to_vec()
     }
 
     fn load(&self) -> Result<Model> {

@@ -4,6 +4,7 @@ use super::views::along_axis;
 use crate::operators::{
     Binary, BinaryOp, Cast, Eltwise, LayerNorm, Matmul, Reduce, ReduceOp, Softmax, Sum, Unary,
 };
+use crate::tensor::check_sizes;
 use crate::{DataType, Operator, Result, Tensor};
 use oxidnn_primitives::ensure;
 
@@ -25,14 +26,13 @@ impl Tensor {
 
     /// [`BinaryOp::Prelu`] with one slope for each index of axis 1, or one for all.
     pub fn prelu(&self, slopes: &Tensor) -> Result<Tensor> {
-        let (rank, count) = (self.dims().len(), slopes.desc().element_count());
-        let channels = self.dims().get(1).or(self.dims().first());
-        let fits = count == 1 || Some(&count) == channels;
-        ensure!(
-            fits,
-            "PReLU",
-            "{slopes:?} should be one slope, or one for each channel of {self:?}"
-        );
+        check_sizes("PReLU", &[self, slopes], |op, sizes| {
+            let ([data, slopes], count) = ([&sizes[0], &sizes[1]], sizes[1].element_count());
+            let fits = count == 1 || Some(&count) == data.dims().get(1).or(data.dims().first());
+            ensure!(fits, op, "{slopes} should be one slope, or one for each channel of {data}");
+            Ok(())
+        })?;
+        let rank = self.rank();
         let dims = [vec![-1], vec![1; rank.saturating_sub(2)]].concat();
         self.apply(Binary::new(BinaryOp::Prelu), &[&slopes.reshape(&dims[..dims.len().min(rank)])?])
     }
@@ -70,7 +70,7 @@ impl Tensor {
 
     /// Combines all the values into a tensor without axes.
     pub fn reduce_all(&self, op: ReduceOp) -> Result<Tensor> {
-        self.apply(Reduce::new(op, Vec::from_iter(0..self.dims().len() as isize)), &[])?.reshape([])
+        self.apply(Reduce::new(op, Vec::from_iter(0..self.rank() as isize)), &[])?.reshape([])
     }
 
     /// The [`Softmax`] along an axis.
@@ -94,7 +94,7 @@ impl Tensor {
         let per_channel = |vector: &Tensor| {
             let fits = vector.desc().element_count() == self.dims()[1];
             ensure!(fits, "instance norm", "{vector:?} should match the channels of {self:?}");
-            along_axis(vector, 1, self.dims().len())
+            along_axis(vector, 1, self.rank())
         };
         normalised.mul(&per_channel(scale)?)?.add(&per_channel(shift)?)
     }

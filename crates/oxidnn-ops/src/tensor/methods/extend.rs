@@ -1,6 +1,7 @@
 //! Making an axis longer. These only join and copy views, and so take every type and have gradients.
 
-use crate::operators::{Concat, Reshape, Slice, resolve_axis};
+use crate::axes::resolve_axis;
+use crate::operators::{Concat, Pad, Reshape, Slice};
 use crate::{Result, Tensor};
 use oxidnn_primitives::ensure;
 
@@ -30,11 +31,19 @@ impl Tensor {
     /// ```
     pub fn pad(&self, axis: isize, amounts: [usize; 2], border: Border<'_>) -> Result<Tensor> {
         let (concat, [before, after]) = (Concat::new(axis), amounts);
-        let position = resolve_axis(&concat, axis, self.desc())?;
-        let size = self.dims()[position];
+        let position = resolve_axis("pad", axis, self.rank())?;
         if amounts == [0, 0] {
             return Ok(self.clone());
         }
+        let own_value =
+            |value: &Tensor| value.reshape([])?.cast(self.data_type())?.to(self.device());
+        // A value that needs a gradient is joined on like any other border.
+        if let Border::Constant(value) = border
+            && !value.is_tracked()
+        {
+            return self.apply(Pad { axis: position, amounts }, &[&own_value(value)?]);
+        }
+        let size = self.dims()[position];
         let has_values = size > 0 || matches!(border, Border::Constant(_));
         ensure!(has_values, "pad", "axis {position} of {self:?} has no values to repeat");
         let repeated = |values: Tensor, len| {
@@ -45,7 +54,7 @@ impl Tensor {
         let backwards = |start, len| self.apply(Slice::new(axis, start, len).step(-1), &[]);
         let [first, last] = match border {
             Border::Constant(value) => {
-                let value = value.reshape([])?.cast(self.data_type())?.to(self.device())?;
+                let value = own_value(value)?;
                 [repeated(value.clone(), before)?, repeated(value, after)?]
             }
             Border::Edge => [
@@ -80,7 +89,7 @@ impl Tensor {
 
     /// Joins this many copies along one axis.
     pub fn tile(&self, axis: isize, times: usize) -> Result<Tensor> {
-        let axis = resolve_axis(&Concat::new(axis), axis, self.desc())?;
+        let axis = resolve_axis("tile", axis, self.rank())?;
         if times == 1 {
             return Ok(self.clone());
         }

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod extend;
+mod nonzero;
 mod random;
 mod views;
 

@@ -1,6 +1,7 @@
 //! Methods whose result shares the tensor's storage.
 
-use crate::operators::{Broadcast, Flatten, Reshape, Slice, Transpose, resolve_axis};
+use crate::axes::resolve_axis;
+use crate::operators::{Broadcast, Flatten, Reshape, Slice, Transpose};
 use crate::{Error, Result, Tensor};
 use std::ops::Range;
 
@@ -23,9 +24,11 @@ impl Tensor {
     /// The view in which one axis has moved, and the others keep their order. From -1 to 1, it
     /// turns `[batch, space..., channels]` into the order that operators take.
     pub fn move_axis(&self, from: isize, to: isize) -> Result<Tensor> {
-        let mut op = Transpose::new(Vec::from_iter(0..self.dims().len()));
-        let (from, to) =
-            (resolve_axis(&op, from, self.desc())?, resolve_axis(&op, to, self.desc())?);
+        let mut op = Transpose::new(Vec::from_iter(0..self.rank()));
+        let (from, to) = (
+            resolve_axis("transpose", from, self.rank())?,
+            resolve_axis("transpose", to, self.rank())?,
+        );
         if from == to {
             return Ok(self.clone());
         }

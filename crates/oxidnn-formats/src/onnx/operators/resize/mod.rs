@@ -60,7 +60,7 @@ impl Axis {
 fn upsample(node: &mut Node<'_>) -> Result<Translation> {
     let (op, linear) = (node.op, node.choice("mode", &[("nearest", false), ("linear", true)])?);
     node.compute(move |[x, scales], []| {
-        let rank = x.dims().len();
+        let rank = x.rank();
         let scales = read_scales(op, rank, &Vec::from_iter(0..rank), scales)?;
         // These opsets leave the rounding open. This is ONNX Runtime's: up where an axis shrinks.
         let passes = [(NearestRounding::Floor, false), (NearestRounding::Ceil, true)];
@@ -88,7 +88,7 @@ fn resize(node: &mut Node<'_>) -> Result<Translation> {
     node.compute(move |[x], inputs: [_; 3]| {
         let [region, scales, sizes] = inputs.map(|own| own.filter(|own| !own.desc().is_empty()));
         let region = region.filter(|_| matches!(settings.mapping, Mapping::Crop(_)));
-        let rank = x.dims().len();
+        let rank = x.rank();
         let listed =
             listed.as_ref().map_or_else(|| Ok((0..rank).collect()), |own| op.axes(own, rank))?;
         let mut axes = match (scales, sizes) {

@@ -124,7 +124,7 @@ impl Settings {
                 sources.map(|source| if total == 0.0 { 0.0 } else { weight(source) / total }),
             );
         }
-        let mut dims = vec![1; x.dims().len() - position + 1];
+        let mut dims = vec![1; x.rank() - position + 1];
         dims[..2].copy_from_slice(&[centres.len(), taps]);
         let weights = Tensor::from_slice(&dims, &weights)?.cast(x.data_type())?;
         let sources =

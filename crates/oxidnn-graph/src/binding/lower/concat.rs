@@ -1,25 +1,29 @@
 //! Letting the steps before a concatenation write their parts of it.
 
-use super::{Lowering, Target, is_as_good};
-use crate::graph::Node;
-use crate::program::{BufferId, Home, Place};
+use super::{Context, Lowering, Places, Target, is_as_good};
+use crate::binding::memo::{Descs, Destination};
+use crate::binding::{BufferId, Home, Place};
 use oxidnn_ops::kernel::Prepared;
 use oxidnn_ops::ops::Concat;
-use oxidnn_ops::{MemoryDesc, Result};
+use oxidnn_ops::{MemoryDesc, Operator, Result};
+use smallvec::SmallVec;
+use std::slice;
 use std::sync::Arc;
 
 impl Lowering<'_> {
-    /// Gives the place of the result, which lies as `whole`, if `node` is a concatenation of which
-    /// some step can write its part at no cost. The other parts are copied.
+    /// Gives the place of the result, if `op` is a concatenation of which some step can write its
+    /// part at no cost. The other parts are copied.
     pub(super) fn join_in_place(
         &mut self,
-        node: &Node,
-        inputs: &[Place],
-        whole: &MemoryDesc,
+        context: Context<'_>,
+        op: &dyn Operator,
+        inputs: &Places<'_>,
+        apart: &Prepared,
     ) -> Result<Option<Place>> {
-        let Some(concat) = node.op.downcast_ref::<Concat>() else { return Ok(None) };
+        let Some(concat) = op.downcast_ref::<Concat>() else { return Ok(None) };
+        let whole = &apart.outputs()[0];
         let axis = concat.axis.rem_euclid(whole.rank() as isize) as usize;
-        let (mut parts, mut start) = (Vec::new(), 0);
+        let (mut parts, mut start) = (SmallVec::<[_; 2]>::new(), 0);
         for input in inputs {
             let len = input.desc.dims()[axis];
             let Some((part, skip)) = whole.slice(axis, start, len, 1)? else { return Ok(None) };
@@ -35,12 +39,12 @@ impl Lowering<'_> {
             if let Some((buffer, prepared)) = writer {
                 self.consume(input);
                 let own = &mut self.buffers[buffer];
-                (own.lifetime.bytes, own.made_from) = (0, None);
+                (own.lifetime.bytes, own.made_by) = (0, None);
                 let step = &mut self.steps[own.lifetime.first_step];
                 (step.prepared, step.outputs[0]) = (prepared, (host, offset));
             } else {
                 let target = Target { buffer: host, offset, replaces: None };
-                self.copy_to(&node.layer, input.clone(), &part, Some(target))?;
+                self.copy_to(context, input, &part, Some(target))?;
             }
         }
         let lifetime = &mut self.buffers[host].lifetime;
@@ -49,16 +53,24 @@ impl Lowering<'_> {
     }
 
     /// The buffer of an input that nothing else reads, and its step prepared to write as `part`.
-    fn redirected(&self, input: &Place, part: &MemoryDesc) -> Option<(BufferId, Arc<Prepared>)> {
+    fn redirected(
+        &mut self,
+        input: &Place,
+        part: &MemoryDesc,
+    ) -> Option<(BufferId, Arc<Prepared>)> {
         let Home::Buffer(id) = input.home else { return None };
         let buffer = &self.buffers[id];
         let step = &self.steps[buffer.lifetime.first_step];
         let is_private = buffer.pending_reads == 1
             && buffer.lifetime.last_step == buffer.lifetime.first_step
             && input.offset == 0
-            && step.prepared.outputs() == [input.desc.clone()];
-        let given = buffer.made_from.as_ref().filter(|_| is_private)?;
-        let prepared = self.device.prepare(&*step.op, given, &[], &[Some(part.clone())]).ok()?;
-        is_as_good(&prepared, &step.prepared).then_some((id, prepared))
+            && step.prepared.outputs() == slice::from_ref(&input.desc);
+        let (class, attempt) = buffer.made_by.as_ref().filter(|_| is_private)?;
+        let given: Descs<'_> = attempt.inputs.iter().collect();
+        let destination = Destination { layout: Some(part), in_place: None };
+        let moved = self.memo.prepare(self.device, *class, &step.op, &given, destination);
+        let moved =
+            moved.prepared.as_ref().ok().filter(|moved| is_as_good(moved, &step.prepared))?;
+        Some((id, moved.clone()))
     }
 }

@@ -1,12 +1,12 @@
 //! Where a run spends its time.
 
+use crate::binding::Step;
 use crate::passes::Product;
-use crate::program::Step;
 use oxidnn_ops::ops::{BatchNorm, Binary, Fused, Unary};
 use oxidnn_ops::{MemoryDesc, Operator};
 use std::time::Duration;
 
-/// One step of one run, from [`Model::profile`](crate::Model::profile).
+/// One step of one run, from `Model::profile`.
 #[derive(Clone, Debug)]
 pub struct StepProfile {
     layer: String,
@@ -18,7 +18,7 @@ pub struct StepProfile {
 }
 
 impl StepProfile {
-    pub(super) fn new(step: &Step, time: Duration) -> Self {
+    pub(crate) fn new(step: &Step, time: Duration) -> Self {
         StepProfile {
             layer: step.layer.to_string(),
             operator: describe(&*step.op),
@@ -29,11 +29,11 @@ impl StepProfile {
         }
     }
 
-    /// The one step of a model that has no graph.
-    pub(super) fn eager(output: &MemoryDesc, time: Duration) -> Self {
+    /// A step that is part of no graph.
+    pub(crate) fn eager(layer: &str, operator: &str, output: &MemoryDesc, time: Duration) -> Self {
         StepProfile {
-            layer: "model".into(),
-            operator: "function".into(),
+            layer: layer.into(),
+            operator: operator.into(),
             implementation: "eager",
             output: output.clone(),
             time,

@@ -2,6 +2,7 @@
 
 use oxidnn_ops::internal::Arena;
 use oxidnn_ops::{Error, Result};
+use smallvec::SmallVec;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -41,7 +42,7 @@ pub(super) fn place(buffers: &[Lifetime]) -> Result<(Vec<usize>, usize)> {
     let mut live: Vec<(Range<usize>, usize)> = Vec::new();
     let mut recent = VecDeque::new();
     for buffer in buffers {
-        let mut dead: Vec<_> =
+        let mut dead: SmallVec<[_; 8]> =
             live.extract_if(.., |(_, last_step)| *last_step < buffer.first_step).collect();
         dead.sort_by_key(|&(_, last_step)| last_step);
         dead.into_iter().for_each(|(freed, _)| recent.push_front(freed));
@@ -92,4 +93,45 @@ fn peak_bytes(buffers: &[Lifetime]) -> usize {
 fn warmth(range: Range<usize>, recent: &VecDeque<Range<usize>>) -> usize {
     let shared = |dead: &Range<usize>| (dead.start.max(range.start)..dead.end.min(range.end)).len();
     recent.iter().enumerate().map(|(age, dead)| shared(dead) >> age).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn the_memory_that_was_read_last_is_written_next() {
+        let lifetime = |first_step, last_step| Lifetime { bytes: 640, first_step, last_step };
+        for (lasts, warmest) in [([3, 4, 5], 1), ([4, 3, 5], 0)] {
+            let mut buffers = Vec::from_iter((0..3).map(|index| lifetime(index, lasts[index])));
+            buffers.push(lifetime(5, 5));
+            let (offsets, size) = place(&buffers).unwrap();
+            assert_eq!((offsets[3], size), (offsets[warmest], 3 * 640));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn buffers_that_live_together_lie_apart(requests in vec((0..2000usize, 0..8usize), 0..40)) {
+            let lifetime = |(index, &(bytes, steps))| Lifetime { bytes, first_step: index / 2, last_step: index / 2 + steps };
+            let buffers: Vec<Lifetime> = requests.iter().enumerate().map(lifetime).collect();
+            let (offsets, size) = place(&buffers).unwrap();
+            for (index, (buffer, &offset)) in buffers.iter().zip(&offsets).enumerate() {
+                prop_assert!(offset.is_multiple_of(Arena::ALIGNMENT) && offset + buffer.bytes <= size);
+                for (earlier, &start) in buffers[..index].iter().zip(&offsets) {
+                    let shared = start.max(offset)..(start + earlier.bytes).min(offset + buffer.bytes);
+                    prop_assert!(shared.is_empty() || earlier.last_step < buffer.first_step);
+                }
+            }
+        }
+    }
 }

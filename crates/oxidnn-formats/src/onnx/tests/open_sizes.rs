@@ -1,0 +1,131 @@
+//! One graph for all sizes.
+
+use super::Value::{Int, Ints, Text};
+use super::*;
+use oxidnn_ops::kernel::{Backend, Key, Registry};
+use oxidnn_ops::ops::{Matmul, Softmax};
+use oxidnn_ops::{Error, Operator};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Runs one model on each set of shapes in turn, which must give what a new model gives. Returns
+/// the steps for each.
+#[track_caller]
+fn in_turn<const N: usize>(file: &File, shapes: &[[&[usize]; N]]) -> Vec<String> {
+    let model = file.load().unwrap();
+    let steps = shapes.iter().map(|shapes| {
+        let inputs = shapes.map(counting);
+        let inputs = inputs.each_ref();
+        assert_eq!(results(&model, &inputs), results(&file.load().unwrap(), &inputs), "{shapes:?}");
+        steps(&model, &inputs).join(" ")
+    });
+    steps.collect()
+}
+
+fn convolution(file: File, input: &str, output: &str) -> File {
+    file.constant("w", &counting(&[2, 2, 1])).node("Conv", &format!("{input},w"), output, &[])
+}
+
+#[test]
+fn a_fused_step_comes_apart_where_its_operand_broadcasts_otherwise() {
+    let file = convolution(File::new(17).ports("x,z", "y"), "x", "c");
+    let file = file.node("Add", "c,z", "s", &[]).node("Relu", "s", "y", &[]);
+    let shapes: [[&[usize]; 2]; 4] =
+        [[&[1, 2, 3]; 2], [&[1, 2, 1], &[1, 2, 4]], [&[2, 2, 3], &[2, 1, 3]], [&[2, 2, 5]; 2]];
+    let (fused, apart) = ("convolution+add+relu", "convolution add relu");
+    assert_eq!(in_turn(&file, &shapes), [fused, apart, apart, fused]);
+}
+
+#[test]
+fn a_mask_is_a_bias_only_while_it_has_one_value_for_each_column() {
+    let file = File::new(17).ports("x,mask", "y").node("MatMul", "x,x", "p", &[]);
+    let file = file.node("Add", "p,mask", "y", &[]);
+    let shapes: [[&[usize]; 2]; 3] =
+        [[&[1, 3, 3], &[1, 1, 3]], [&[2, 2, 2], &[2, 1, 1]], [&[2, 4, 4], &[1, 1, 4]]];
+    assert_eq!(in_turn(&file, &shapes), ["matmul", "matmul add", "matmul"]);
+}
+
+#[test]
+fn looking_at_a_shape_does_not_stop_fusion() {
+    let file = convolution(File::new(17), "x", "c").node("Shape", "c", "shape", &[]);
+    let file = file.node("Relu", "c", "r", &[]).node("Flatten", "r", "f", &[]);
+    let file = file.node("Reshape", "f,shape", "y", &[]);
+    assert_eq!(in_turn(&file, &[[&[1, 2, 3]], [&[3, 2, 5]]]), ["convolution+relu"; 2]);
+}
+
+#[test]
+fn padding_scales_and_repetition_are_folded_for_all_sizes() {
+    let padded = File::new(17).constant("pads", &ints(&[0, 0, 1, 0, 0, 2]));
+    let padded = convolution(padded.node("Pad", "x,pads", "p", &[]), "p", "y");
+    assert_eq!(in_turn(&padded, &[[&[1, 2, 3]], [&[3, 2, 5]]]), ["convolution"; 2]);
+
+    let scores = File::new(17).constant("w", &counting(&[2, 2])).constant("two", &scalar(2f32));
+    let scores = scores.constant("shape", &ints(&[0, -1, 2])).node("MatMul", "x,w", "k", &[]);
+    let scores = scores.node("Reshape", "k,shape", "heads", &[]);
+    let scores = scores.node("Transpose", "heads", "t", &[("perm", Ints(&[0, 2, 1]))]);
+    let scores = scores.node("MatMul", "x,t", "p", &[]).node("Div", "p,two", "y", &[]);
+    assert_eq!(in_turn(&scores, &[[&[1, 3, 2]], [&[2, 5, 2]]]), ["matmul matmul"; 2]);
+
+    let pyramid = File::new(17).ports("x,z", "y").constant("by", &floats(&[3], &[1.0, 1.0, 2.0]));
+    let modes =
+        [("coordinate_transformation_mode", Text("asymmetric")), ("nearest_mode", Text("floor"))];
+    let pyramid = pyramid.node("Resize", "x,,by", "r", &modes).node("Sub", "z,r", "y", &[]);
+    let shapes: [[&[usize]; 2]; 3] =
+        [[&[1, 2, 3], &[1, 2, 6]], [&[2, 2, 4], &[2, 2, 8]], [&[1, 2, 3], &[1, 2, 1]]];
+    assert_eq!(in_turn(&pyramid, &shapes), ["sub", "sub", "resize sub"]);
+}
+
+#[test]
+fn a_rank_that_depends_on_the_sizes_gets_a_graph_of_its_own() {
+    let file = File::new(17).node("Squeeze", "x", "s", &[]).node("Transpose", "s", "y", &[]);
+    in_turn(&file, &[[&[2, 3, 4]], [&[2, 1, 4]], [&[1, 1, 1]], [&[3, 2, 2]], [&[4, 2]]]);
+}
+
+#[test]
+fn checks_of_sizes_hold_for_later_calls_too() {
+    let file = File::new(17).ports("x,c", "y").constant("w", &counting(&[2, 2]));
+    let model = file.node("Gemm", "x,w,c", "y", &[]).load().unwrap();
+    assert_eq!(steps(&model, &[&counting(&[3, 2]), &counting(&[3, 2])]), ["matmul+add"]);
+    let error = model.run(&[&counting(&[1, 2]), &counting(&[3, 2])]).unwrap_err();
+    assert!(error.to_string().contains("does not fill [1, 2]"), "{error}");
+}
+
+#[test]
+fn a_new_shape_prepares_only_the_steps_that_it_changes_and_those_once_for_all_layers() {
+    fn watch<Watched: Operator>(registry: &mut Registry) -> Arc<AtomicUsize> {
+        let count = Arc::new(AtomicUsize::new(0));
+        let counter = count.clone();
+        registry.register(Key::new(Backend::Cpu), move |op: &Watched, _| {
+            counter.fetch_add(1, Relaxed);
+            Err(Error::unsupported(op.name(), "this kernel only watches"))
+        });
+        count
+    }
+    let mut registry = Registry::builtin();
+    let counts = [watch::<Matmul>(&mut registry), watch::<Softmax>(&mut registry)];
+    let device = Device::cpu().unwrap().with_registry(registry).with_cache_limit(0);
+
+    let file = File::new(17).ports("x,past", "y").constant("w", &counting(&[2, 2]));
+    let file =
+        file.node("MatMul", "x,w", "p", &[]).node("Concat", "past,p", "s0", &[("axis", Int(0))]);
+    let layer =
+        |file: File, at| file.node("Softmax", &format!("s{at}"), &format!("s{}", at + 1), &[]);
+    let file = (0..5).fold(file, layer).node("Identity", "s5", "y", &[]).node("Neg", "p", "n", &[]);
+    let model = Model::from_onnx_bytes(&file.ports("x,past", "y,n").bytes(), &device).unwrap();
+    let prepared = [3, 4, 5, 4].map(|past| {
+        model.run(&[&counting(&[1, 2]), &counting(&[past, 2])]).unwrap();
+        counts.each_ref().map(|count| count.swap(0, Relaxed))
+    });
+    assert_eq!(prepared, [[1, 1], [0, 1], [0, 1], [0, 0]]);
+}
+
+#[test]
+fn a_shape_that_is_an_input_is_read_anew_on_each_call() {
+    let file = File::new(17).ports("x,shape", "y").typed("shape", DataType::I64);
+    let model =
+        file.node("Reshape", "x,shape", "r", &[]).node("Softmax", "r", "y", &[]).load().unwrap();
+    for shape in [&[2, 3][..], &[3, 2], &[6], &[2, 3]] {
+        let y = model.run(&[&counting(&[6]), &ints(shape)]).unwrap().remove(0);
+        assert!(y.dims().iter().map(|&size| size as i64).eq(shape.iter().copied()));
+    }
+}

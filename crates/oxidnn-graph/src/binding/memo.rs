@@ -1,0 +1,143 @@
+//! What binding has worked out before, so that only what has changed is worked out again.
+//!
+//! Each class of nodes has a few recent entries. A node so finds its own work for the last sizes,
+//! or that of its twin in an earlier layer for these, without any hashing.
+
+use crate::expansion::{Argument, Expansion, Term};
+use crate::graph::Graph;
+use oxidnn_ops::kernel::{Prepared, Request};
+use oxidnn_ops::{Device, MemoryDesc, Operator, Result, Tensor};
+use smallvec::SmallVec;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// One node may prepare its operator apart, in place and into a concatenation, and convert inputs.
+const MAX_CALLS: usize = 6;
+const MAX_EXPANSIONS: usize = 2;
+/// A larger tensor, such as a mask, is made anew, so that it goes when its binding does.
+const MAX_KEPT_BYTES: usize = 4 << 10;
+
+/// Where the first output of a call must go.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Destination<'a> {
+    pub(super) layout: Option<&'a MemoryDesc>,
+    /// The input that it replaces.
+    pub(super) in_place: Option<usize>,
+}
+
+/// A call, and what preparing it gave.
+pub(super) struct Attempt {
+    op: Arc<dyn Operator>,
+    pub(super) inputs: Vec<MemoryDesc>,
+    layout: Option<Box<MemoryDesc>>,
+    in_place: Option<usize>,
+    pub(super) prepared: Result<Arc<Prepared>>,
+}
+
+/// An argument of a deferred function, unless it is the same for the whole class.
+enum Seen {
+    Known(Arc<Tensor>),
+    Sizes(MemoryDesc),
+}
+
+/// The latest first.
+#[derive(Default)]
+struct Class {
+    calls: VecDeque<Arc<Attempt>>,
+    expansions: VecDeque<(Vec<Seen>, Arc<Expansion>)>,
+}
+
+pub(crate) struct Memo(Vec<Class>);
+
+impl Memo {
+    /// The last class is for converting the graph's outputs.
+    pub(crate) fn new(graph: &Graph) -> Memo {
+        Memo((0..=graph.class_count).map(|_| Class::default()).collect())
+    }
+
+    pub(super) fn prepare(
+        &mut self,
+        device: &Device,
+        class: usize,
+        op: &Arc<dyn Operator>,
+        inputs: &[&MemoryDesc],
+        Destination { layout, in_place }: Destination<'_>,
+    ) -> Arc<Attempt> {
+        let calls = &mut self.0[class].calls;
+        let known = calls.iter().find(|call| {
+            call.in_place == in_place
+                && call.inputs.iter().eq(inputs.iter().copied())
+                && call.layout.as_deref() == layout
+                && (Arc::ptr_eq(&call.op, op) || *call.op == **op)
+        });
+        if let Some(known) = known {
+            return known.clone();
+        }
+        calls.truncate(MAX_CALLS - 1);
+        let inputs = Vec::from_iter(inputs.iter().copied().cloned());
+        let (request, output) = (in_place.map(Request::InPlace), layout.cloned().map(Some));
+        let prepared = device.prepare_anew(&**op, &inputs, request.as_slice(), output.as_slice());
+        let (layout, prepared) = (output.flatten().map(Box::new), prepared.map(Arc::new));
+        calls.push_front(Arc::new(Attempt { op: op.clone(), inputs, layout, in_place, prepared }));
+        calls[0].clone()
+    }
+
+    /// The expansion for `arguments`, of which `varying` are not constants. `expand` makes a new one.
+    pub(super) fn expansion(
+        &mut self,
+        class: usize,
+        varying: &[&Argument<'_>],
+        expand: impl FnOnce() -> Result<Option<Expansion>>,
+    ) -> Result<Option<Arc<Expansion>>> {
+        let expansions = &mut self.0[class].expansions;
+        let is_same = |seen: &[Seen]| seen.iter().zip(varying).all(|(seen, own)| seen.is(own));
+        if let Some((_, known)) = expansions.iter().find(|(seen, _)| is_same(seen)) {
+            return Ok(Some(known.clone()));
+        }
+        let Some(expansion) = expand()?.map(Arc::new) else { return Ok(None) };
+        let terms = expansion.applications.iter().flat_map(|application| &application.inputs);
+        let holds_little = terms.chain(&expansion.outputs).all(|term| match term {
+            Term::Tensor(tensor) => is_small(tensor),
+            Term::Number(_) => true,
+        });
+        if let Some(seen) = varying.iter().map(|own| Seen::of(own)).collect::<Option<_>>()
+            && holds_little
+        {
+            expansions.truncate(MAX_EXPANSIONS - 1);
+            expansions.push_front((seen, expansion.clone()));
+        }
+        Ok(Some(expansion))
+    }
+}
+
+fn is_small(tensor: &Tensor) -> bool {
+    tensor.desc().size_in_bytes() <= MAX_KEPT_BYTES
+}
+
+impl Seen {
+    fn of(argument: &Argument<'_>) -> Option<Seen> {
+        match argument {
+            Argument::Tensor(tensor) => is_small(tensor).then(|| Seen::Known(tensor.clone())),
+            Argument::Placeholder { desc, .. } => Some(Seen::Sizes(desc.any())),
+            Argument::Absent => None,
+        }
+    }
+
+    fn is(&self, argument: &Argument<'_>) -> bool {
+        match (self, argument) {
+            (Seen::Known(seen), Argument::Tensor(own)) => {
+                let bytes =
+                    [seen, own].map(|tensor| tensor.buffer_from(0).map(|all| all.as_bytes()));
+                Arc::ptr_eq(seen, own)
+                    || (seen.desc() == own.desc() && matches!(bytes, [Ok(a), Ok(b)] if a == b))
+            }
+            (Seen::Sizes(seen), Argument::Placeholder { desc, .. }) => {
+                (seen.dims(), seen.data_type()) == (desc.dims(), desc.data_type())
+            }
+            _ => false,
+        }
+    }
+}
+
+/// The descriptors of a call's inputs, without copies.
+pub(super) type Descs<'a> = SmallVec<[&'a MemoryDesc; 8]>;

@@ -1,0 +1,116 @@
+//! A graph bound to one set of sizes: its kernels are prepared, and its results have their places.
+
+mod binder;
+mod lower;
+mod memo;
+mod placement;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use binder::Binder;
+pub(crate) use memo::Memo;
+
+use crate::{Error, Result};
+use oxidnn_ops::internal::{Address, Arena, Source};
+use oxidnn_ops::kernel::Prepared;
+use oxidnn_ops::{Device, MemoryDesc, Operator, Tensor};
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// The number of a stretch of memory. A result and its views share one, and so does any result
+/// that replaces it in place.
+type BufferId = usize;
+
+/// The memory that holds a tensor.
+#[derive(Clone, Debug)]
+enum Home {
+    Input(usize),
+    Constant(Arc<Tensor>),
+    Buffer(BufferId),
+}
+
+/// Where a tensor lies while a binding runs.
+#[derive(Clone, Debug)]
+struct Place {
+    home: Home,
+    /// In bytes, from the beginning of its home.
+    offset: usize,
+    desc: MemoryDesc,
+}
+
+/// One run of a kernel.
+pub(crate) struct Step {
+    pub(crate) layer: Arc<str>,
+    pub(crate) op: Arc<dyn Operator>,
+    pub(crate) prepared: Arc<Prepared>,
+    /// Each with the offset within its home.
+    inputs: SmallVec<[(Home, usize); 4]>,
+    /// The input that the first output replaces.
+    in_place: Option<usize>,
+    outputs: SmallVec<[(BufferId, usize); 1]>,
+}
+
+/// It never changes, so many threads can run it at once, each in an arena of its own.
+pub(crate) struct Binding {
+    steps: Vec<Step>,
+    /// Where each buffer begins: in the arena, or in one of `results`.
+    addresses: Vec<Address>,
+    arena_size: usize,
+    /// The tensors that each call allocates, and that steps write, because outputs lie in them.
+    results: Vec<MemoryDesc>,
+    outputs: Vec<Place>,
+}
+
+impl Binding {
+    pub(crate) fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub(crate) fn arena_size(&self) -> usize {
+        self.arena_size
+    }
+
+    /// Gives the outputs, and appends the time of each step to `times`.
+    pub(crate) fn run(
+        &self,
+        device: &Device,
+        arena: &mut Arena,
+        inputs: &[&Tensor],
+        mut times: Option<&mut Vec<Duration>>,
+    ) -> Result<Vec<Tensor>> {
+        let results = self.results.iter().map(|desc| Arena::result(device, desc));
+        let mut results: Vec<Tensor> = results.collect::<Result<_, _>>()?;
+        let mut frame = arena.frame(device, &mut results)?;
+        for step in &self.steps {
+            let start = times.is_some().then(Instant::now);
+            let sources =
+                step.inputs.iter().enumerate().map(|(index, (home, offset))| match home {
+                    _ if step.in_place == Some(index) => Source::InPlace,
+                    Home::Input(input) => Source::Tensor(inputs[*input], *offset),
+                    Home::Constant(tensor) => Source::Tensor(tensor, *offset),
+                    Home::Buffer(buffer) => Source::Frame(self.addresses[*buffer].after(*offset)),
+                });
+            let outputs =
+                step.outputs.iter().map(|&(buffer, offset)| self.addresses[buffer].after(offset));
+            let (sources, outputs): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
+                (sources.collect(), outputs.collect());
+            frame.run(&step.prepared, &sources, &outputs).map_err(Error::in_layer(&step.layer))?;
+            if let (Some(times), Some(start)) = (&mut times, start) {
+                times.push(start.elapsed());
+            }
+        }
+        drop(frame);
+        let output = |Place { home, offset, desc }: &Place| {
+            let whole = match home {
+                Home::Input(input) => inputs[*input],
+                Home::Constant(tensor) => tensor,
+                Home::Buffer(buffer) => {
+                    &results[self.addresses[*buffer].result().expect("an output lies in a result")]
+                }
+            };
+            Ok(whole.view(desc, *offset)?.to(device)?)
+        };
+        self.outputs.iter().map(output).collect()
+    }
+}

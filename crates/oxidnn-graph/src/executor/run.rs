@@ -1,0 +1,142 @@
+//! One call of a model: its segments, and the layers between them.
+
+use super::arenas::Lease;
+use crate::binding::Binding;
+use crate::network::{Action, Block, Layer, Network, Slot};
+use crate::segment::{Segment, Shared};
+use crate::trace::{Source, Tensors, Trace, Tracer};
+use crate::{Error, Result, StepProfile, lock};
+use oxidnn_ops::Tensor;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+/// Each branch that a graph takes in may double the number of graphs. Past this many, branches
+/// run between segments.
+const MAX_GRAPHS_WITH_BRANCHES: usize = 4;
+
+/// A network, and the graphs that have been made of it.
+pub(super) struct Segments {
+    pub(super) network: Network,
+    /// The inputs whose sizes never change.
+    pub(super) fixed: BTreeSet<Slot>,
+    /// By block, and by the position of the first layer.
+    pub(super) by_start: Mutex<HashMap<(usize, usize), Arc<Segment>>>,
+}
+
+pub(super) struct Run<'a> {
+    pub(super) shared: &'a Shared,
+    pub(super) lease: Lease,
+    pub(super) tensors: Tensors,
+    pub(super) profile: Option<Vec<StepProfile>>,
+    /// The tensors are another model's placeholders, so the layers become part of its graph.
+    pub(super) is_recorded: bool,
+}
+
+impl Run<'_> {
+    /// Gives the outputs of a graph on the call's tensors.
+    pub(super) fn binding(&mut self, trace: &Trace, binding: &Binding) -> Result<Vec<Tensor>> {
+        let inputs = Vec::from_iter(trace.inputs.iter().map(|input| &self.tensors[&input.slot]));
+        let (device, mut times) = (&self.shared.device, self.profile.as_ref().map(|_| Vec::new()));
+        let arena = self.lease.arena(device, binding.arena_size())?;
+        let outputs = binding.run(device, arena, &inputs, times.as_mut())?;
+        if let (Some(profile), Some(times)) = (&mut self.profile, times) {
+            let steps = binding.steps().iter().zip(times);
+            profile.extend(steps.map(|(step, time)| StepProfile::new(step, time)));
+        }
+        Ok(outputs)
+    }
+
+    /// Runs what has no graph, as one step of the profile.
+    pub(super) fn as_one_step(
+        &mut self,
+        [layer, operator]: [&str; 2],
+        work: impl FnOnce(&mut Self) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let Some(mut profile) = self.profile.take() else { return work(self) };
+        let start = Instant::now();
+        let outputs = work(self)?;
+        let step =
+            |first: &Tensor| StepProfile::eager(layer, operator, first.desc(), start.elapsed());
+        profile.extend(outputs.first().map(step));
+        self.profile = Some(profile);
+        Ok(outputs)
+    }
+
+    pub(super) fn block(
+        &mut self,
+        segments: &Segments,
+        block: &Block,
+        inputs: impl IntoIterator<Item = Tensor>,
+    ) -> Result<Vec<Tensor>> {
+        self.tensors.extend(block.inputs.iter().copied().zip(inputs));
+        let mut position = 0;
+        while position < block.layers.len() {
+            if !self.is_recorded {
+                position = self.segment(segments, block, position)?;
+            }
+            if let Some(layer) = block.layers.get(position) {
+                let outputs = self.layer(segments, layer)?;
+                let named = layer.outputs.iter().zip(outputs);
+                self.tensors.extend(named.filter_map(|(&slot, output)| Some((slot?, output))));
+                position += 1;
+                self.release(block, layer.reads(), position);
+            }
+        }
+        let outputs = block.outputs.iter().map(|&slot| self.tensor(segments, slot));
+        outputs.collect()
+    }
+
+    /// Runs the layers from `start` on that make one graph, and gives the position after them.
+    fn segment(&mut self, segments: &Segments, block: &Block, start: usize) -> Result<usize> {
+        let segment = lock(&segments.by_start).entry((block.id, start)).or_default().clone();
+        let Segments { network, fixed, .. } = segments;
+        let is_last =
+            |trace: &Trace| block.id == network.block.id && trace.end == block.layers.len();
+        let (trace, binding) = segment.bind(self.shared, &self.tensors, is_last, |graphs| {
+            let source =
+                Source { network, fixed, takes_branches: graphs < MAX_GRAPHS_WITH_BRANCHES };
+            Tracer::new(&self.shared.device, &self.tensors).segment(source, block, start)
+        })?;
+        let outputs = self.binding(&trace, &binding)?;
+        self.release(block, trace.inputs.iter().map(|input| input.slot), trace.end);
+        self.tensors.extend(trace.outputs.iter().copied().zip(outputs));
+        Ok(trace.end)
+    }
+
+    fn release(&mut self, block: &Block, slots: impl Iterator<Item = Slot>, position: usize) {
+        for slot in slots.filter(|&slot| block.is_done_with(slot, position)) {
+            self.tensors.remove(&slot);
+        }
+    }
+
+    fn tensor(&self, segments: &Segments, slot: Slot) -> Result<Tensor> {
+        let device = &self.shared.device;
+        Ok(match &segments.network.constants[slot] {
+            Some(constant) => constant.evaluate(device)?.to(device)?,
+            None => self.tensors[&slot].to(device)?,
+        })
+    }
+
+    /// Runs a layer on its own.
+    fn layer(&mut self, segments: &Segments, layer: &Layer) -> Result<Vec<Tensor>> {
+        let inputs = layer.inputs.iter().map(|slot| slot.map(|own| self.tensor(segments, own)));
+        let inputs: Vec<Option<Tensor>> = inputs.map(Option::transpose).collect::<Result<_>>()?;
+        let names = [&*layer.name, layer.kind];
+        match &layer.action {
+            Action::Apply(translation) => self.as_one_step(names, |_| {
+                let inputs = Vec::from_iter(inputs.iter().map(Option::as_ref));
+                translation(&inputs).map_err(Error::in_layer(&layer.name))
+            }),
+            Action::If(branches) => {
+                let condition = inputs[0].as_ref().expect("a branch has a condition");
+                let holds: bool = condition.item().map_err(Error::in_layer(&layer.name))?;
+                self.block(segments, &branches[usize::from(!holds)], [])
+            }
+            Action::Loop(repeated) => self.as_one_step(names, |run| {
+                repeated
+                    .run(&layer.name, inputs, |inputs| run.block(segments, &repeated.body, inputs))
+            }),
+        }
+    }
+}

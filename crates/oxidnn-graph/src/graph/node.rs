@@ -1,0 +1,160 @@
+//! The nodes of a graph.
+
+use crate::Translation;
+use crate::constant::Constant;
+use crate::expansion::{Expansion, Term};
+use oxidnn_ops::ops::{Reshape, Transpose};
+use oxidnn_ops::{Operator, Result, Tensor};
+use std::sync::Arc;
+
+/// The number of a tensor that depends on the graph's inputs.
+pub(crate) type ValueId = usize;
+
+/// What a node reads.
+#[derive(Clone, Debug)]
+pub(crate) enum Operand {
+    Value(ValueId),
+    Constant(Constant),
+}
+
+impl Operand {
+    pub(crate) fn value(&self) -> Option<ValueId> {
+        match self {
+            Operand::Value(value) => Some(*value),
+            Operand::Constant(_) => None,
+        }
+    }
+
+    pub(crate) fn constant(&self) -> Option<&Constant> {
+        match self {
+            Operand::Value(_) => None,
+            Operand::Constant(constant) => Some(constant),
+        }
+    }
+}
+
+/// What a node does.
+#[derive(Clone)]
+pub(crate) enum Work {
+    /// It is the same at all sizes.
+    Operator(Arc<dyn Operator>),
+    Deferred(Arc<Deferred>),
+    /// The graph holds only while the node's input, a `bool`, has this value.
+    Expect(bool),
+}
+
+/// A function that needs open sizes to choose its operators, and so runs again for each binding.
+#[derive(Clone)]
+pub(crate) struct Deferred {
+    pub(crate) translation: Translation,
+    /// For each of the function's inputs, whether it is given. Those that are are the node's.
+    pub(crate) is_given: Vec<bool>,
+    /// As [`Layer::signature`](crate::Layer::signature).
+    pub(crate) signature: Option<usize>,
+    /// When it was traced, it only reshaped and transposed its first input.
+    pub(crate) rearranged: bool,
+    /// A pass relies on that, so the graph holds only while it stays so.
+    pub(crate) must_rearrange: bool,
+}
+
+impl Deferred {
+    /// A function of this many inputs, which is like no other.
+    pub(crate) fn new(inputs: usize, translation: Translation) -> Deferred {
+        let is_given = vec![true; inputs];
+        Deferred {
+            translation,
+            is_given,
+            signature: None,
+            rearranged: false,
+            must_rearrange: false,
+        }
+    }
+
+    /// The same for a function with one output.
+    pub(crate) fn of<const N: usize>(
+        function: impl Fn([&Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Deferred {
+        let translation = move |inputs: &[Option<&Tensor>]| {
+            Ok(vec![function(std::array::from_fn(|at| inputs[at].expect("each input is given")))?])
+        };
+        Deferred::new(N, Arc::new(translation))
+    }
+}
+
+/// Whether the operator moves the elements of its one input, and changes none.
+pub(crate) fn is_rearrangement(op: &dyn Operator) -> bool {
+    op.downcast_ref::<Reshape>().is_some() || op.downcast_ref::<Transpose>().is_some()
+}
+
+/// Whether the one output is the first argument, rearranged.
+pub(crate) fn rearranges(expansion: &Expansion) -> bool {
+    let last = expansion.applications.iter().try_fold(0, |last, application| {
+        let follows = matches!(application.inputs[..], [Term::Number(input)] if input == last);
+        (follows && is_rearrangement(&*application.op)).then_some(application.outputs.start)
+    });
+    matches!(expansion.outputs[..], [Term::Number(output)] if Some(output) == last)
+}
+
+/// When a node's work is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// On each call.
+    Step,
+    /// When the graph is bound, because its values follow from sizes. That is shape arithmetic.
+    Known,
+    /// Never. Only the sizes of its results are worked out, or those of its inputs checked.
+    Sizes,
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub(crate) layer: Arc<str>,
+    pub(crate) work: Work,
+    pub(crate) role: Role,
+    pub(crate) inputs: Vec<Operand>,
+    pub(crate) outputs: Vec<ValueId>,
+    /// As [`Layer::constant_error`](crate::Layer::constant_error).
+    pub(crate) constant_error: f32,
+    /// The two nodes that were fused into it. They run in its place at sizes that it refuses.
+    pub(crate) parts: Option<Arc<[Node; 2]>>,
+    /// Nodes that did the same on the same sizes when they were traced have the same number, and
+    /// share what binding works out for them.
+    pub(crate) class: usize,
+}
+
+impl Node {
+    pub(crate) fn new(
+        layer: &Arc<str>,
+        work: Work,
+        inputs: Vec<Operand>,
+        outputs: Vec<ValueId>,
+    ) -> Node {
+        Node {
+            layer: layer.clone(),
+            work,
+            role: Role::Step,
+            inputs,
+            outputs,
+            constant_error: 0.0,
+            parts: None,
+            class: 0,
+        }
+    }
+
+    pub(crate) fn operator(&self) -> Option<&Arc<dyn Operator>> {
+        match &self.work {
+            Work::Operator(op) => Some(op),
+            _ => None,
+        }
+    }
+
+    /// Its operator, if that is a `T`.
+    pub(crate) fn op<T: Operator>(&self) -> Option<&T> {
+        self.operator()?.downcast_ref()
+    }
+
+    /// The values whose elements it reads on each call.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = ValueId> {
+        self.inputs.iter().filter(|_| self.role == Role::Step).filter_map(Operand::value)
+    }
+}

@@ -1,0 +1,189 @@
+//! A network as its file spells it out: layers, and the constants that they read.
+
+mod folding;
+
+use crate::constant::Constant;
+use crate::{Result, Translation};
+use oxidnn_ops::Tensor;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+/// The number of a named tensor. All the blocks of a network share one series of numbers.
+pub type Slot = usize;
+
+/// One node of a file.
+pub struct Layer {
+    /// The name in errors and profiles.
+    pub name: Arc<str>,
+    /// The name of its operator in the file.
+    pub kind: &'static str,
+    /// What it does.
+    pub action: Action,
+    /// `None` stands for an input that is left out.
+    pub inputs: Vec<Option<Slot>>,
+    /// What its blocks read of the blocks around it.
+    pub captured: Vec<Slot>,
+    /// `None` stands for an output that nothing reads.
+    pub outputs: Vec<Option<Slot>>,
+    /// Layers with the same number compute the same function, so one can reuse another's work.
+    pub signature: Option<usize>,
+    /// The relative error with which the file stores its constants, if that is more than `f32`'s.
+    pub constant_error: f32,
+}
+
+/// What a [`Layer`] does.
+pub enum Action {
+    /// It applies operators.
+    Apply(Translation),
+    /// Its one input is a `bool`. It gives the outputs of the first block if that is true, and
+    /// else those of the second.
+    If(Box<[Block; 2]>),
+    /// It runs a block again and again.
+    Loop(Box<Loop>),
+}
+
+/// A block that runs again and again, with a state that passes from each round to the next.
+///
+/// | | First, if `is_counted` | Then | Last |
+/// | --- | --- | --- | --- |
+/// | The layer's inputs | The most rounds, and whether to start; either may be left out | The first state | Those that are `sliced` |
+/// | The body's inputs | The round's number, and `true` | The state | One slice of each |
+/// | The body's outputs | Whether to go on | The next state | One part of each that is `stacked` |
+/// | The layer's outputs | | The last state | Those that are `stacked` |
+#[derive(Debug)]
+pub struct Loop {
+    /// One round.
+    pub body: Block,
+    /// A count and a condition end it. If not, it runs once for each slice.
+    pub is_counted: bool,
+    /// How the inputs are cut.
+    pub sliced: Vec<Sequence>,
+    /// How the outputs are joined, each with a part like those of the body, for when none runs.
+    pub stacked: Vec<(Sequence, Tensor)>,
+}
+
+/// How the rounds of a [`Loop`] lie in a tensor.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sequence {
+    /// The axis that has an index for each round. A negative one counts from the end.
+    pub axis: isize,
+    /// The first round has the last index.
+    pub is_reversed: bool,
+}
+
+/// Layers in an order in which they can run: a whole network, a branch, or the body of a loop.
+#[derive(Debug)]
+pub struct Block {
+    pub(crate) inputs: Vec<Slot>,
+    pub(crate) layers: Vec<Layer>,
+    pub(crate) outputs: Vec<Slot>,
+    /// Tells it from the network's other blocks.
+    pub(crate) id: usize,
+    /// For each slot that it defines, the position of the last layer that reads it.
+    last_reads: HashMap<Slot, usize>,
+}
+
+impl Block {
+    /// Layers that compute `outputs` from `inputs`, constants, and slots of the blocks around.
+    pub fn new(inputs: Vec<Slot>, layers: Vec<Layer>, outputs: Vec<Slot>) -> Block {
+        Block { inputs, layers, outputs, id: 0, last_reads: HashMap::new() }
+    }
+
+    /// Whether it defines the slot, and nothing from `position` on needs that.
+    pub(crate) fn is_done_with(&self, slot: Slot, position: usize) -> bool {
+        self.last_reads.get(&slot).is_some_and(|&last| last < position)
+    }
+
+    /// Numbers it and the blocks within it, and finds their last reads.
+    fn finish(&mut self, next_id: &mut usize) {
+        (self.id, *next_id) = (*next_id, *next_id + 1);
+        self.last_reads.extend(self.inputs.iter().map(|&slot| (slot, 0)));
+        for (position, layer) in self.layers.iter_mut().enumerate() {
+            layer.blocks_mut().iter_mut().for_each(|block| block.finish(next_id));
+            for slot in layer.reads() {
+                self.last_reads.entry(slot).and_modify(|last| *last = position);
+            }
+            self.last_reads.extend(layer.outputs.iter().flatten().map(|&slot| (slot, position)));
+        }
+        for &slot in &self.outputs {
+            self.last_reads.entry(slot).and_modify(|last| *last = usize::MAX);
+        }
+    }
+}
+
+impl Layer {
+    /// A layer that captures nothing, and that is like no other.
+    pub fn new(
+        name: impl Into<Arc<str>>,
+        kind: &'static str,
+        action: Action,
+        inputs: Vec<Option<Slot>>,
+        outputs: Vec<Option<Slot>>,
+    ) -> Layer {
+        Layer {
+            name: name.into(),
+            kind,
+            action,
+            inputs,
+            captured: Vec::new(),
+            outputs,
+            signature: None,
+            constant_error: 0.0,
+        }
+    }
+
+    pub(crate) fn reads(&self) -> impl Iterator<Item = Slot> {
+        self.inputs.iter().flatten().chain(&self.captured).copied()
+    }
+
+    fn blocks_mut(&mut self) -> &mut [Block] {
+        match &mut self.action {
+            Action::Apply(_) => &mut [],
+            Action::If(branches) => &mut branches[..],
+            Action::Loop(repeated) => std::slice::from_mut(&mut repeated.body),
+        }
+    }
+}
+
+/// A file's layers, with the constants that they read.
+#[derive(Debug)]
+pub struct Network {
+    pub(crate) block: Block,
+    /// By slot.
+    pub(crate) constants: Vec<Option<Constant>>,
+}
+
+impl Network {
+    /// `constants` has an entry for each slot. The layers that read only constants run now, and
+    /// leave constants.
+    pub fn new(mut constants: Vec<Option<Tensor>>, mut block: Block) -> Result<Network> {
+        folding::fold(&mut block, &mut constants)?;
+        block.finish(&mut 0);
+        let constants = constants.into_iter().map(|own| own.map(Constant::new).transpose());
+        Ok(Network { block, constants: constants.collect::<Result<_, _>>()? })
+    }
+
+    /// How many floats the constants hold.
+    pub fn parameter_count(&self) -> usize {
+        let descs = self.constants.iter().flatten().map(Constant::desc);
+        let floats = descs.filter(|desc| desc.data_type().is_float());
+        floats.map(|desc| desc.element_count()).fold(0, usize::saturating_add)
+    }
+}
+
+impl fmt::Debug for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {:?} -> {:?}", self.name, self.inputs, self.outputs)
+    }
+}
+
+impl fmt::Debug for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Action::Apply(_) => f.write_str("Apply"),
+            Action::If(branches) => branches.fmt(f),
+            Action::Loop(repeated) => repeated.fmt(f),
+        }
+    }
+}
