@@ -5,9 +5,10 @@
 
 use crate::constants::{
     accumulation_mode, data_type, fpmath_mode, quantization_mode, rounding_mode, scratchpad_mode,
+    text,
 };
 use crate::desc::native_type;
-use crate::ffi::{Array, Out, Status, destroy, guard, need, supported, text};
+use crate::ffi::{Array, Out, Status, destroy, guard, need, supported};
 use crate::post_ops::PostOps;
 use oxidnn_primitives::{DataType, Result, ensure};
 use std::collections::BTreeMap;

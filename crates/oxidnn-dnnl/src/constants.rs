@@ -177,3 +177,8 @@ constants! {
         last = 875,
     }
 }
+
+/// A constant's name for a message.
+pub(crate) fn text(name: Option<&'static std::ffi::CStr>) -> &'static str {
+    name.and_then(|name| name.to_str().ok()).unwrap_or("unknown")
+}

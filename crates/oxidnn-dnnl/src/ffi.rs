@@ -7,7 +7,7 @@
 use crate::constants::status;
 use crate::verbose;
 use oxidnn_primitives::{Error, Result, ensure};
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::panic::{self, AssertUnwindSafe};
 use std::{ptr, slice};
 
@@ -119,9 +119,4 @@ impl<T> Array<T> {
             Err(_) => Err(Error::invalid("call", "an array's length is negative")),
         }
     }
-}
-
-/// A constant's name for a message.
-pub(crate) fn text(name: Option<&'static CStr>) -> &'static str {
-    name.and_then(|name| name.to_str().ok()).unwrap_or("unknown")
 }

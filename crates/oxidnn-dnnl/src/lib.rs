@@ -7,8 +7,10 @@
 
 #![expect(non_upper_case_globals, reason = "constants are spelt as in C, where case matters")]
 
+mod algorithms;
 mod attributes;
 mod constants;
+mod cpu;
 mod desc;
 mod engine;
 mod ffi;

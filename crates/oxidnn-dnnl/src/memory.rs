@@ -1,8 +1,8 @@
 //! Memory objects: a descriptor and a buffer, which is ours or the caller's.
 
 use crate::constants::format_kind;
+use crate::cpu::engine;
 use crate::desc::Desc;
-use crate::engine::engine;
 use crate::ffi::{Array, Out, Status, destroy, guard, need};
 use oxidnn_primitives::{AlignedBytes, Cpu, Result, ensure};
 use std::ptr;

@@ -1,13 +1,12 @@
 //! Weights and other constants. What a pass computes from them is an expression, which is
 //! evaluated when a kernel first needs it.
 
-use crate::lock;
-use oxidnn_ops::internal::Version;
+use oxidnn_ops::internal::{Lock, Version};
 use oxidnn_ops::ops::{Broadcast, Cast, Reshape};
 use oxidnn_ops::{DataType, Device, Error, MemoryDesc, Operator, Result, Tensor, compute};
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 /// Tensors up to this size are known by their values, because a function makes its scalars and
 /// shapes anew on each call.
@@ -33,7 +32,7 @@ struct Inner {
     /// An operator and its inputs, unless the values were stored.
     expression: Option<(Arc<dyn Operator>, Vec<Constant>)>,
     /// The values in one layout, with whose storage any others are kept. An expression has none at first.
-    values: Mutex<Option<Held>>,
+    values: Lock<Option<Held>>,
     uniform: Option<f32>,
     /// Its layout is `any`.
     desc: MemoryDesc,
@@ -71,7 +70,7 @@ impl Constant {
         Ok(Constant(Arc::new(Inner {
             key: key.into(),
             expression: None,
-            values: Mutex::new(Some(Held { tensor: Arc::new(tensor), is_used: false })),
+            values: Lock::new(Some(Held { tensor: Arc::new(tensor), is_used: false })),
             uniform,
             offered: Constant::offer(&desc),
             desc,
@@ -98,7 +97,7 @@ impl Constant {
 
     /// The values, if they need no evaluating.
     pub(crate) fn stored(&self) -> Option<Arc<Tensor>> {
-        let values = self.0.expression.is_none().then(|| lock(&self.0.values))?;
+        let values = self.0.expression.is_none().then(|| self.0.values.lock())?;
         Some(values.as_ref()?.tensor.clone())
     }
 
@@ -127,7 +126,7 @@ impl Constant {
         let (desc, op) = (op.infer(&descs).ok()?.first()?.any(), op.to_shared());
         let keys = inputs.iter().map(|input| input.key().clone()).collect();
         let key = ConstantKey::Applied(op.clone(), keys).into();
-        let (expression, values) = (Some((op, inputs)), Mutex::default());
+        let (expression, values) = (Some((op, inputs)), Lock::default());
         let offered = Constant::offer(&desc);
         Some(Constant(Arc::new(Inner {
             key,
@@ -183,7 +182,7 @@ impl Constant {
     /// The first form that is wanted takes the place of the original, which frees that. Only stored
     /// weights whose packed form could not serve in their place, or is mostly filler, stay beside it.
     pub(crate) fn as_wanted(&self, device: &Device, wanted: &MemoryDesc) -> Result<Arc<Tensor>> {
-        let mut values = lock(&self.0.values);
+        let mut values = self.0.values.lock();
         let Some(Held { tensor, is_used }) = &mut *values else {
             let tensor = Arc::new(self.evaluate(device)?.kept_as(device, wanted)?);
             *values = Some(Held { tensor: tensor.clone(), is_used: true });

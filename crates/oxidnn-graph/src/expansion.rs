@@ -1,12 +1,11 @@
 //! Finding out which operators a function applies, by running it on placeholders.
 
-use crate::lock;
-use oxidnn_ops::internal::Recorder;
+use oxidnn_ops::internal::{Lock, Recorder};
 use oxidnn_ops::{Device, Error, MemoryDesc, Operator, Result, Tensor};
 use smallvec::SmallVec;
 use std::mem;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Computes a layer's outputs from its inputs, of which those that are left out are `None`.
 pub type Translation = Arc<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + Send + Sync>;
@@ -82,7 +81,7 @@ impl Expansion {
         let open = arguments.iter().enumerate().filter(|(_, own)| is_open(own));
         let log = Arc::new(Log {
             open: ArgumentSet(open.fold(0, |set, (index, _)| set | ArgumentSet::of(index).0)),
-            state: Mutex::new(State {
+            state: Lock::new(State {
                 expansion: Expansion { argument_count: arguments.len(), ..Expansion::default() },
                 read: None,
             }),
@@ -101,7 +100,7 @@ impl Expansion {
         });
         let outputs = function(&inputs.collect::<SmallVec<[_; 8]>>());
 
-        let State { expansion, read } = mem::take(&mut *lock(&log.state));
+        let State { expansion, read } = mem::take(&mut *log.state.lock());
         if let Some(sources) = read {
             return Ok(Outcome::NeedsValues(sources));
         }
@@ -140,7 +139,7 @@ impl Expansion {
 
 struct Log {
     open: ArgumentSet,
-    state: Mutex<State>,
+    state: Lock<State>,
 }
 
 #[derive(Default)]
@@ -156,7 +155,7 @@ impl Recorder for Log {
         inputs: &[&Tensor],
         outputs: &[MemoryDesc],
     ) -> Result<Range<usize>> {
-        let expansion = &mut lock(&self.state).expansion;
+        let expansion = &mut self.state.lock().expansion;
         let numbers = inputs.iter().filter_map(|input| input.placeholder_number());
         let sources = ArgumentSet(numbers.fold(0, |set, number| set | expansion.sources(number).0));
         let term = |&input: &&Tensor| match input.placeholder_number() {
@@ -175,13 +174,13 @@ impl Recorder for Log {
 
     fn note_sizes_read(&self, number: usize) {
         if self.open.0 != 0 {
-            let expansion = &mut lock(&self.state).expansion;
+            let expansion = &mut self.state.lock().expansion;
             expansion.depends_on_sizes |= expansion.sources(number).0 & self.open.0 != 0;
         }
     }
 
     fn note_values_read(&self, number: usize) {
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.state.lock();
         state.read.get_or_insert_default().0 |= state.expansion.sources(number).0;
     }
 }

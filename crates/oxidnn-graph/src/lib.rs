@@ -34,10 +34,3 @@ pub use expansion::Translation;
 pub use network::{Action, Block, Layer, Loop, Network, Sequence, Slot};
 pub use port::Port;
 pub use profile::StepProfile;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Everything behind this crate's locks is valid between any two statements, so poison means nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -6,9 +6,10 @@
 use crate::binding::{Binder, Binding, Memo};
 use crate::constant::SharedConstants;
 use crate::trace::{Input, MAX_KNOWN_ELEMENTS, Tensors, Trace};
-use crate::{Result, lock, passes};
+use crate::{Result, passes};
+use oxidnn_ops::internal::Lock;
 use oxidnn_ops::{Device, MemoryDesc, Tensor};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// The least recently used go first. Neither holds weights of its own.
 const MAX_GRAPHS: usize = 8;
@@ -21,13 +22,13 @@ pub(crate) struct Shared {
     pub(crate) device: Device,
     /// Like `device`, with buffers of its own, so that what packing needs for a moment is not kept.
     pub(crate) packer: Device,
-    pub(crate) constants: Mutex<SharedConstants>,
+    pub(crate) constants: Lock<SharedConstants>,
 }
 
 impl Shared {
     pub(crate) fn new(device: &Device) -> Shared {
         let packer = device.with_cache_limit(PACKER_CACHE_BYTES);
-        Shared { device: device.clone(), packer, constants: Mutex::default() }
+        Shared { device: device.clone(), packer, constants: Lock::default() }
     }
 }
 
@@ -43,7 +44,7 @@ struct Variant {
 
 /// It is locked while it is traced or bound, so that threads wait for weights that another is packing.
 #[derive(Default)]
-pub(crate) struct Segment(Mutex<Vec<Variant>>);
+pub(crate) struct Segment(Lock<Vec<Variant>>);
 
 impl Segment {
     /// A graph and its binding for these tensors. `trace` makes a graph if none serves, and is told
@@ -55,7 +56,7 @@ impl Segment {
         is_last: impl Fn(&Trace) -> bool,
         trace: impl FnOnce(usize) -> Result<Trace>,
     ) -> Result<(Arc<Trace>, Arc<Binding>)> {
-        let mut variants = lock(&self.0);
+        let mut variants = self.0.lock();
         let mut found = variants
             .iter_mut()
             .enumerate()
@@ -83,7 +84,7 @@ impl Segment {
 
     /// Drops the bindings that need more than `bytes`, and with them their large tables and masks.
     pub(crate) fn forget_larger_than(&self, bytes: usize) {
-        for variant in lock(&self.0).iter_mut() {
+        for variant in self.0.lock().iter_mut() {
             variant.bindings.retain(|(_, binding)| binding.arena_size() <= bytes);
         }
     }
@@ -96,7 +97,7 @@ fn inconsistent() -> oxidnn_ops::Error {
 impl Variant {
     fn new(mut trace: Trace, shared: &Shared) -> Variant {
         passes::optimise(&mut trace.graph);
-        trace.graph.finish(&mut lock(&shared.constants));
+        trace.graph.finish(&mut shared.constants.lock());
         Variant { memo: Memo::new(&trace.graph), trace: Arc::new(trace), bindings: Vec::new() }
     }
 

@@ -50,4 +50,5 @@ pub mod internal {
     pub use crate::axes::{from_either_end, resolve_axis};
     pub use crate::operators::{Normalisation, Pad, SoftmaxOutput, Uniform};
     pub use crate::tensor::{OfOneTensor, Recorder, Version, along_axis, check_sizes};
+    pub use oxidnn_primitives::Lock;
 }

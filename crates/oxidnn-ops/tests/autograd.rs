@@ -245,3 +245,73 @@ fn backward_runs_where_forward_ran_and_an_error_loses_no_gradient() {
     assert_refused(vector(&[2.0]).mul(&square).unwrap().backward(), "out of order");
     assert_eq!(grad(&x), [1.0]);
 }
+
+/// Gives `2x`, `x²` and `x + 1`. Its gradient names the first two alone.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct ThreeResults;
+
+impl Operator for ThreeResults {
+    fn name(&self) -> &'static str {
+        "three results"
+    }
+
+    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
+        Ok(vec![inputs[0].any(); 3])
+    }
+
+    fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+        Ok(vec![Backward::gradient_of_outputs(
+            "slope",
+            self,
+            inputs,
+            [0, 1],
+            [Saved::Input(0)],
+            [0],
+        )])
+    }
+}
+
+fn device_with_three_results() -> Result<Device> {
+    let (mut registry, plain) = (Registry::builtin(), Key::new(Backend::Plain));
+    registry.register(plain, |_: &ThreeResults, call: &Call<'_>| {
+        call.plain(|inputs, outputs| {
+            let functions: [fn(f32) -> f32; 3] = [|x| 2.0 * x, |x| x * x, |x| x + 1.0];
+            for (output, function) in outputs.iter_mut().zip(functions) {
+                output.reborrow().into_slice()?[0] = function(inputs[0].as_slice()?[0]);
+            }
+            Ok(())
+        })
+    });
+    registry.register(plain, |_: &Backward<ThreeResults>, call: &Call<'_>| {
+        call.plain(|inputs, outputs| {
+            let value = |index: usize| inputs[index].as_slice::<f32>().map(|own| own[0]);
+            outputs[0].reborrow().into_slice()?[0] = 2.0 * value(0)? + 2.0 * value(2)? * value(1)?;
+            Ok(())
+        })
+    });
+    Ok(Device::cpu()?.with_registry(registry))
+}
+
+#[test]
+fn every_output_that_a_gradient_names_has_one() -> Result<()> {
+    let x = Parameter::new(vector(&[3.0]).to(&device_with_three_results()?)?);
+    for (used, slope) in [(&[0][..], 2.0), (&[1], 6.0), (&[1, 0, 1, 2], 14.0)] {
+        let results = compute(&ThreeResults, &[&x.tracked()], &mut [])?;
+        assert_eq!(Vec::from_iter(results.iter().map(Tensor::is_tracked)), [true, true, false]);
+        let first = results[used[0]].clone();
+        used[1..].iter().try_fold(first, |sum, &index| sum.add(&results[index]))?.backward()?;
+        assert_eq!(x.take_grad().unwrap().to_vec::<f32>()?, [slope]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_long_chain_of_second_outputs_is_followed_and_dropped_without_recursion() -> Result<()> {
+    let x = Parameter::new(vector(&[0.0]).to(&device_with_three_results()?)?);
+    let square = |value: Tensor, _| Ok(compute(&ThreeResults, &[&value], &mut [])?.remove(1));
+    let chain = || -> Result<Tensor> { (0..20_000).try_fold(x.tracked(), square) };
+    drop(chain()?);
+    chain()?.backward()?;
+    assert_eq!(grad(&x), [0.0]);
+    Ok(())
+}

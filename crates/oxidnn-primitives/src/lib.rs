@@ -40,6 +40,7 @@ pub use scalar::Scalar;
 
 // One folder for each primitive.
 mod batch_norm;
+mod binary_backward;
 mod concat;
 mod conv;
 mod dropout;
@@ -57,12 +58,11 @@ mod top_k;
 mod update;
 
 pub use batch_norm::{BatchNorm, BatchNormBackward};
+pub use binary_backward::BinaryBackward;
 pub use concat::Concat;
 pub use conv::{Conv, ConvAlgorithm};
 pub use dropout::{Dropout, DropoutBackward};
-pub use elementwise::{
-    Binary, BinaryBackward, BinaryOp, Eltwise, Evaluate, Formula, Sum, Unary, UnaryBackward,
-};
+pub use elementwise::{Binary, BinaryOp, Eltwise, Evaluate, Formula, Sum, Unary, UnaryBackward};
 pub use gather::Gather;
 pub use layer_norm::{LayerNorm, LayerNormBackward};
 pub use lrn::{Lrn, LrnBackward};

@@ -1,5 +1,6 @@
 //! Image classifiers as timm and transformers save them, in a folder or on the hub.
 
+mod absent;
 mod classes;
 #[cfg(feature = "hub")]
 mod hub;

@@ -1,22 +1,12 @@
 //! Where a model's files are.
 
+use super::absent::Absent;
 #[cfg(feature = "hub")]
 use super::hub;
 use super::json::Document;
 use crate::files;
 use anyhow::{Result, bail, ensure};
-use std::fmt;
 use std::path::{Path, PathBuf};
-
-/// The error for a file that a model does not have.
-#[derive(Debug)]
-pub(super) struct Absent(pub(super) String);
-
-impl fmt::Display for Absent {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
 
 pub(super) enum Source {
     Folder(PathBuf),

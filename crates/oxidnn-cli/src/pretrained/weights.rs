@@ -1,6 +1,7 @@
 //! A model's weights, in one safetensors file or in shards that an index lists.
 
-use super::source::{Absent, Source};
+use super::absent::Absent;
+use super::source::Source;
 use anyhow::{Context, Result, ensure};
 use oxidnn::nn::Weights;
 use serde::Deserialize;

@@ -1,8 +1,8 @@
 //! Descriptors from format tags and from strides.
 
 use super::{Desc, MAX_RANK, NAME, ZERO, c_dims, native_type, sizes};
-use crate::constants::format_tag;
-use crate::ffi::{Array, Out, Status, destroy, guard, need, text};
+use crate::constants::{format_tag, text};
+use crate::ffi::{Array, Out, Status, destroy, guard, need};
 use oxidnn_primitives::{Error, Layout, MemoryDesc, Result, ensure};
 
 pub(super) fn read_dims(rank: i32, dims: &Array<i64>) -> Result<Vec<usize>> {

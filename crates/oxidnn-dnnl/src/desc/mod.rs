@@ -4,8 +4,8 @@ mod create;
 mod query;
 mod views;
 
-use crate::constants::{data_type, format_kind};
-use crate::ffi::{supported, text};
+use crate::constants::{data_type, format_kind, text};
+use crate::ffi::supported;
 use oxidnn_primitives::{DataType, Error, MemoryDesc, Result};
 use std::cmp::Reverse;
 use std::fmt;

@@ -1,8 +1,8 @@
 //! Questions about a descriptor.
 
 use super::{Desc, NAME, ZERO, native_type, type_code};
-use crate::constants::{data_type, format_kind, query, sparse_encoding};
-use crate::ffi::{Answer, Out, Status, guard, need, text};
+use crate::constants::{data_type, format_kind, query, sparse_encoding, text};
+use crate::ffi::{Answer, Out, Status, guard, need};
 use oxidnn_primitives::{Error, Result, ensure};
 use std::ffi::c_void;
 

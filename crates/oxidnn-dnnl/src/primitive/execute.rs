@@ -1,12 +1,11 @@
 //! Executing a primitive on memory objects.
 
-use super::Handle;
-use crate::constants::arg;
+use super::{Handle, log};
+use crate::constants::{arg, text};
 use crate::engine::Stream;
-use crate::ffi::{Array, Status, guard, need, text};
+use crate::ffi::{Array, Status, guard, need};
 use crate::memory::Memory;
 use crate::program::Argument;
-use crate::verbose;
 use oxidnn_primitives::{Error, Result, ensure};
 use smallvec::SmallVec;
 use std::ptr;
@@ -53,6 +52,6 @@ extern "C" fn dnnl_primitive_execute(
         let addresses: SmallVec<[_; 16]> =
             arguments.map(|argument| address(argument, given)).collect::<Result<_>>()?;
         // SAFETY: a memory's buffer is as large as its descriptor says, which covers the argument.
-        verbose::execution(primitive, || unsafe { primitive.program.run(cpu, &addresses) })
+        log::execution(primitive, || unsafe { primitive.program.run(cpu, &addresses) })
     })
 }

@@ -1,18 +1,18 @@
 //! Primitive descriptors, and primitives, which are the same thing once planning is done.
 
 mod execute;
+mod log;
 mod query;
 
 pub(crate) use query::Fact;
 
 use crate::attributes::Attributes;
-use crate::constants::{arg, primitive_kind, prop_kind, status};
+use crate::constants::{arg, primitive_kind, prop_kind, status, text};
+use crate::cpu::engine;
 use crate::desc::Desc;
-use crate::engine::engine;
-use crate::ffi::{Out, Status, destroy, guard, need, text};
+use crate::ffi::{Out, Status, destroy, guard, need};
 use crate::program::{Builder, Program, Tensor, Types};
-use crate::verbose;
-use oxidnn_primitives::{Cpu, Error, Result, ensure};
+use oxidnn_primitives::{Cpu, Result, ensure};
 use std::ffi::CString;
 use std::sync::Arc;
 use std::time::Instant;
@@ -116,7 +116,7 @@ impl Primitive {
         let implementation = CString::new(implementation).unwrap_or_default();
         let primitive =
             Primitive { context, program, implementation, attributes, translate, skipped };
-        verbose::created(&primitive, started);
+        log::created(&primitive, started);
         Ok(Arc::new(primitive))
     }
 }
@@ -195,9 +195,4 @@ extern "C" fn dnnl_primitive_get_primitive_desc<'a>(
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_primitive_destroy(handle: Option<Box<Handle>>) -> Status {
     destroy(handle)
-}
-
-/// The error for an algorithm of another primitive.
-pub(crate) fn foreign_algorithm(operation: &'static str, algorithm: i32) -> Error {
-    Error::invalid(operation, format!("{algorithm:#x} is not one of its algorithms"))
 }

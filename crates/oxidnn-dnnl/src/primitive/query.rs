@@ -2,8 +2,8 @@
 
 use super::{Handle, Primitive};
 use crate::constants::{arg, primitive_kind, prop_kind, query};
+use crate::cpu::engine;
 use crate::desc::{Desc, Dims, ZERO};
-use crate::engine::engine;
 use crate::ffi::{Answer, Out, Status, guard, need};
 use oxidnn_primitives::{Error, Result};
 use std::ffi::c_void;

@@ -1,7 +1,7 @@
 //! Binary operations, and PReLU, which to oxidnn is one of them.
 
 use super::prelude::*;
-use crate::program::binary_op;
+use crate::algorithms::binary_op;
 use oxidnn_primitives::{Binary, BinaryOp};
 
 /// The right operand follows the left one's layout, where they have the same shape.

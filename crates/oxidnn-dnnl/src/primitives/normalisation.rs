@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::constants::normalization_flags::{name, use_scale, use_shift};
-use crate::ffi::text;
+use crate::constants::text;
 
 const NAME: &str = "normalisation";
 

@@ -10,7 +10,7 @@ use oxidnn_primitives::{
 const MAX_FUSED: usize = 13;
 
 /// The methods that oxidnn's three products have alike.
-pub(super) trait Product: Primitive {
+pub(super) trait ProductDescriptor: Primitive {
     fn finished(self, bias: bool, post_ops: Vec<PostOp>, dst: &MemoryDesc) -> Self;
 
     fn gradients(
@@ -21,7 +21,7 @@ pub(super) trait Product: Primitive {
 
 macro_rules! products {
     ($($product:ty),*) => {$(
-        impl Product for $product {
+        impl ProductDescriptor for $product {
             fn finished(self, bias: bool, post_ops: Vec<PostOp>, dst: &MemoryDesc) -> Self {
                 let biased = if bias { self.bias() } else { self };
                 post_ops.into_iter().fold(biased, Self::then).dst(dst)
@@ -104,7 +104,7 @@ impl Tensors {
     pub(super) fn forward(
         self,
         program: &mut Builder<'_>,
-        product: impl Product,
+        product: impl ProductDescriptor,
         mut ops: Vec<Op>,
     ) -> Result<()> {
         let Tensors { src, weights, bias, dst, channel_axis } = self;
@@ -142,7 +142,7 @@ impl Tensors {
     }
 
     /// Appends whichever pass of `product` the context names.
-    pub(super) fn translate<P: Product>(
+    pub(super) fn translate<P: ProductDescriptor>(
         self,
         program: &mut Builder<'_>,
         context: &Context,

@@ -2,8 +2,8 @@
 
 use super::prelude::*;
 use super::product::Tensors;
+use crate::cpu::engine;
 use crate::desc::sizes;
-use crate::engine::engine;
 use crate::ffi::guard;
 use crate::program::{Program, Types};
 use oxidnn_primitives::{Eltwise, Error, Matmul};

@@ -1,14 +1,14 @@
 //! Declaring a program's tensors, and settling their layouts.
 
-use super::{ALIGNMENT, Argument, Place, Program, StandIn};
+use super::{ALIGNMENT, Argument, Home, Program, StandIn};
 use crate::attributes::Attributes;
-use crate::constants::{arg, format_kind, scratchpad_mode};
+use crate::constants::{arg, format_kind, scratchpad_mode, text};
 use crate::desc::Desc;
-use crate::ffi::{supported, text};
+use crate::ffi::supported;
 use oxidnn_primitives::{AlignedBytes, Cpu, DataType, Layout, MemoryDesc, RawCopy, Result, ensure};
 use std::ops::Index;
 
-/// A place, seen through a descriptor. Indexing the builder gives that descriptor.
+/// A home, seen through a descriptor. Indexing the builder gives that descriptor.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Tensor(usize);
 
@@ -33,8 +33,8 @@ pub(crate) struct Builder<'a> {
     /// How many implementations of the main step to pass over.
     pub(super) skip: usize,
     pub(super) program: Program,
-    /// The first that has a place is the one that the place is made for.
-    tensors: Vec<(Place, MemoryDesc)>,
+    /// The first that has a home is the one that the home is made for.
+    tensors: Vec<(Home, MemoryDesc)>,
 }
 
 impl Index<Tensor> for Builder<'_> {
@@ -57,12 +57,12 @@ impl<'a> Builder<'a> {
         Builder { cpu, name, types, attributes, skip, program, tensors }
     }
 
-    fn add(&mut self, place: Place, desc: MemoryDesc) -> Tensor {
-        self.tensors.push((place, desc));
+    fn add(&mut self, home: Home, desc: MemoryDesc) -> Tensor {
+        self.tensors.push((home, desc));
         Tensor(self.tensors.len() - 1)
     }
 
-    pub(super) fn place(&self, tensor: Tensor) -> Place {
+    pub(super) fn home(&self, tensor: Tensor) -> Home {
         self.tensors[tensor.0].0
     }
 
@@ -72,7 +72,7 @@ impl<'a> Builder<'a> {
         self.program.arguments.push(Argument { number, desc: desc.clone(), written });
         let (argument, native) = (self.program.arguments.len() - 1, desc.native()?);
         if !native.has_gaps() {
-            return Ok(self.add(Place::Argument(argument), native.clone()));
+            return Ok(self.add(Home::Argument(argument), native.clone()));
         }
         let (dense, temporary) = (native.compact(), self.program.temporary_starts.len());
         let gather = Some(RawCopy::new(native, &dense)?);
@@ -95,7 +95,7 @@ impl<'a> Builder<'a> {
     pub(crate) fn output_if(&mut self, wanted: bool, number: i32, desc: &Desc) -> Result<Tensor> {
         match wanted {
             true => self.output(number, desc),
-            false => Ok(self.add(Place::Nowhere, desc.native()?.any())),
+            false => Ok(self.add(Home::Nowhere, desc.native()?.any())),
         }
     }
 
@@ -105,7 +105,7 @@ impl<'a> Builder<'a> {
     }
 
     pub(crate) fn is_wanted(&self, output: Tensor) -> bool {
-        self.place(output) != Place::Nowhere
+        self.home(output) != Home::Nowhere
     }
 
     pub(super) fn check_type(&self, tensor: Tensor, types: Types) -> Result<Tensor> {
@@ -122,7 +122,7 @@ impl<'a> Builder<'a> {
 
     pub(crate) fn temporary(&mut self, desc: MemoryDesc) -> Tensor {
         self.program.temporary_starts.push(0);
-        self.add(Place::Temporary(self.program.temporary_starts.len() - 1), desc)
+        self.add(Home::Temporary(self.program.temporary_starts.len() - 1), desc)
     }
 
     /// A dense `f32` temporary with the dimensions and the order of axes of `pattern`.
@@ -137,12 +137,12 @@ impl<'a> Builder<'a> {
         let mut bytes = AlignedBytes::zeroed(desc.size_in_bytes())?;
         bytemuck::cast_slice_mut(&mut bytes).fill(value);
         self.program.constants.push(bytes);
-        Ok(self.add(Place::Constant(self.program.constants.len() - 1), desc))
+        Ok(self.add(Home::Constant(self.program.constants.len() - 1), desc))
     }
 
     /// The same memory under another descriptor.
     pub(crate) fn view(&mut self, tensor: Tensor, desc: MemoryDesc) -> Tensor {
-        self.add(self.place(tensor), desc)
+        self.add(self.home(tensor), desc)
     }
 
     /// The same elements with unit axes added or removed. An open layout becomes row-major.
@@ -178,32 +178,32 @@ impl<'a> Builder<'a> {
         supported!(self.skip == 0, self.name, "a further implementation");
 
         let program = &mut self.program;
-        let settled = |place| {
-            let desc = &self.tensors.iter().find(|tensor| tensor.0 == place)?.1;
+        let settled = |home| {
+            let desc = &self.tensors.iter().find(|tensor| tensor.0 == home)?.1;
             Some(if desc.is_any() { desc.row_major() } else { desc.clone() })
         };
-        let size = |place| settled(place).map_or(0, |desc| desc.size_in_bytes());
+        let size = |home| settled(home).map_or(0, |desc| desc.size_in_bytes());
         for (index, argument) in program.arguments.iter_mut().enumerate() {
             if argument.desc.format_kind() == format_kind::any
-                && let Some(desc) = settled(Place::Argument(index))
+                && let Some(desc) = settled(Home::Argument(index))
             {
                 argument.desc = desc.into();
             }
         }
         for (index, start) in program.temporary_starts.iter_mut().enumerate() {
             *start = program.temporary_bytes;
-            program.temporary_bytes += size(Place::Temporary(index)).next_multiple_of(ALIGNMENT);
+            program.temporary_bytes += size(Home::Temporary(index)).next_multiple_of(ALIGNMENT);
         }
         for stand_in in &mut program.stand_ins {
             let mut inputs = program.steps.iter().flat_map(|step| &step.inputs);
-            if !inputs.any(|input| input.place == Place::Temporary(stand_in.temporary)) {
+            if !inputs.any(|input| input.home == Home::Temporary(stand_in.temporary)) {
                 stand_in.gather = None;
             }
         }
         for step in &program.steps {
             program.plan_bytes = program.plan_bytes.max(step.plan.scratch_size());
             for operand in step.inputs.iter().chain(&step.outputs) {
-                assert!(operand.bytes <= size(operand.place), "a view is larger than its place");
+                assert!(operand.bytes <= size(operand.home), "a view is larger than its home");
             }
         }
 

@@ -3,7 +3,7 @@
 //! C may pass one buffer as an input and as an output, which Rust's references cannot express. So
 //! each step compares addresses first. It then takes its in-place plan, or reads a copy of the input.
 
-use super::{ALIGNMENT, Operand, Place, Program, StandIn, Step};
+use super::{ALIGNMENT, Home, Operand, Program, StandIn, Step};
 use crate::constants::arg;
 use oxidnn_primitives::{AlignedBytes, Buffer, BufferMut, Cpu, Result, ensure};
 use smallvec::SmallVec;
@@ -69,13 +69,13 @@ impl Program {
     pub(crate) unsafe fn run(&self, cpu: &Cpu, addresses: &[*mut u8]) -> Result<()> {
         let run_steps = |temporaries: *mut u8, mut scratch: Option<&mut [u8]>| {
             let locate = |operand: &Operand| Region {
-                start: match operand.place {
-                    Place::Argument(index) => addresses[index],
-                    Place::Temporary(index) => {
+                start: match operand.home {
+                    Home::Argument(index) => addresses[index],
+                    Home::Temporary(index) => {
                         temporaries.wrapping_add(self.temporary_starts[index])
                     }
-                    Place::Constant(index) => self.constants[index].as_ptr().cast_mut(),
-                    Place::Nowhere => ptr::null_mut(),
+                    Home::Constant(index) => self.constants[index].as_ptr().cast_mut(),
+                    Home::Nowhere => ptr::null_mut(),
                 },
                 len: operand.bytes,
             };
@@ -89,7 +89,7 @@ impl Program {
                     unsafe { gather.run(cpu, argument, dense)? };
                 }
             }
-            // SAFETY: no operand is larger than its place, and no step writes a constant or an input.
+            // SAFETY: no operand is larger than its home, and no step writes a constant or an input.
             let run = |step: &Step| unsafe { step.run(cpu, locate, scratch.as_deref_mut()) };
             self.steps.iter().try_for_each(run)?;
             for stand_in in &self.stand_ins {

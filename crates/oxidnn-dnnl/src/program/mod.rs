@@ -1,4 +1,4 @@
-//! What one of oneDNN's primitives becomes: oxidnn's plans, and the places that they read and write.
+//! What one of oneDNN's primitives becomes: oxidnn's plans, and the homes that they read and write.
 
 mod builder;
 mod execute;
@@ -6,7 +6,7 @@ mod steps;
 mod tail;
 
 pub(crate) use builder::{Builder, Tensor, Types};
-pub(crate) use tail::{Op, binary_op};
+pub(crate) use tail::Op;
 
 use crate::desc::Desc;
 use oxidnn_primitives::{AlignedBytes, DataType, Plan, RawCopy};
@@ -22,9 +22,9 @@ pub(crate) struct Argument {
     pub(crate) written: bool,
 }
 
-/// Where a tensor lies, as an index into the program's list of such places.
+/// The memory that holds a tensor, as an index into the program's list of that kind.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Home {
     Argument(usize),
     Temporary(usize),
     Constant(usize),
@@ -34,7 +34,7 @@ enum Place {
 
 /// One buffer of a plan.
 struct Operand {
-    place: Place,
+    home: Home,
     bytes: usize,
     data_type: DataType,
 }
@@ -58,7 +58,7 @@ struct StandIn {
     scatter: Option<RawCopy>,
 }
 
-/// Steps that run one after another. No operand is larger than its place.
+/// Steps that run one after another. No operand is larger than its home.
 #[derive(Default)]
 pub(crate) struct Program {
     pub(crate) arguments: Vec<Argument>,

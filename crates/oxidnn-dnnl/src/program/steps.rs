@@ -1,6 +1,6 @@
 //! Planning a program's steps.
 
-use super::{Builder, Operand, Place, Step, Tensor};
+use super::{Builder, Home, Operand, Step, Tensor};
 use crate::constants::arg;
 use crate::desc::Desc;
 use oxidnn_primitives::{DataType, MemoryDesc, Plan, Primitive, Reorder, Request, Result};
@@ -112,10 +112,10 @@ impl Builder<'_> {
 
         // oneDNN lets the first input be the result, except in products.
         let may_be_result = |input: &Operand| {
-            let outer = |operand: &Operand| matches!(operand.place, Place::Argument(_));
+            let outer = |operand: &Operand| matches!(operand.home, Home::Argument(_));
             plan.flops() == 0 && outer(input) && outer(&written[0])
         };
-        let replaced = read.iter().position(|input| input.place == written[0].place);
+        let replaced = read.iter().position(|input| input.home == written[0].home);
         let replaced = replaced.or(may_be_result(&read[0]).then_some(0));
         let in_place = replaced.filter(|&input| plan.input_descs()[input] == *plan.dst_desc());
         let in_place = in_place.and_then(|input| {
@@ -135,6 +135,6 @@ impl Builder<'_> {
 
     fn operand_of(&self, tensor: Tensor, desc: &MemoryDesc) -> Operand {
         let bytes = if self.is_wanted(tensor) { desc.size_in_bytes() } else { 0 };
-        Operand { place: self.place(tensor), bytes, data_type: desc.data_type() }
+        Operand { home: self.home(tensor), bytes, data_type: desc.data_type() }
     }
 }

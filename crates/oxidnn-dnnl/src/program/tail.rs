@@ -1,15 +1,13 @@
 //! Scales and post-ops, as elementwise steps before and after the main one.
 
 use super::{Builder, Tensor, Types};
-use crate::constants::{alg_kind, arg, data_type};
+use crate::algorithms::{binary_op, eltwise_functions};
+use crate::constants::{arg, data_type};
 use crate::desc::{Desc, type_code};
-use crate::ffi::{supported, text};
+use crate::ffi::supported;
 use crate::post_ops::PostOp;
-use crate::primitive::foreign_algorithm;
-use crate::primitives::eltwise;
 use oxidnn_primitives::{
-    Binary, BinaryOp, DataType, Eltwise, Error, Layout, MemoryDesc, Primitive, Result, Sum, Unary,
-    ensure,
+    Binary, BinaryOp, DataType, Eltwise, Layout, MemoryDesc, Primitive, Result, Sum, Unary, ensure,
 };
 
 /// A change to each element of a result.
@@ -35,21 +33,6 @@ impl Op {
             _ => Some(Op::AddScaled(scale, operand)),
         }
     }
-}
-
-pub(crate) fn binary_op(algorithm: i32) -> Result<BinaryOp> {
-    Ok(match algorithm {
-        alg_kind::binary_add => BinaryOp::Add,
-        alg_kind::binary_sub => BinaryOp::Sub,
-        alg_kind::binary_mul => BinaryOp::Mul,
-        alg_kind::binary_div => BinaryOp::Div,
-        alg_kind::binary_max => BinaryOp::Max,
-        alg_kind::binary_min => BinaryOp::Min,
-        alg_kind::binary_ge..=alg_kind::binary_select => {
-            return Err(Error::unsupported("binary", text(alg_kind::name(algorithm))));
-        }
-        _ => return Err(foreign_algorithm("binary", algorithm)),
-    })
 }
 
 impl Builder<'_> {
@@ -93,7 +76,7 @@ impl Builder<'_> {
             match *post_op {
                 PostOp::Eltwise { algorithm, alpha, beta } => {
                     ops.extend(
-                        eltwise::functions(algorithm, alpha, beta)?.into_iter().map(Op::Eltwise),
+                        eltwise_functions(algorithm, alpha, beta)?.into_iter().map(Op::Eltwise),
                     );
                 }
                 PostOp::Sum { scale, zero_point, data_type } => {

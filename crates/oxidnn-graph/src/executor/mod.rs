@@ -6,12 +6,13 @@ mod run;
 
 use crate::segment::{Segment, Shared};
 use crate::trace::Tracer;
-use crate::{Network, Port, Result, StepProfile, lock};
+use crate::{Network, Port, Result, StepProfile};
 use arenas::Arenas;
 use oxidnn_ops::autograd::Parameter;
+use oxidnn_ops::internal::Lock;
 use oxidnn_ops::{Device, Layout, Tensor};
 use run::{Run, Segments};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, mem};
 
 type Function = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
@@ -19,14 +20,14 @@ type Function = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 enum Body {
     Network(Segments),
     /// With its graphs, and the [`Parameter::change_count`] at which they were traced.
-    Function(Box<Function>, Mutex<(u64, Arc<Segment>)>),
+    Function(Box<Function>, Lock<(u64, Arc<Segment>)>),
 }
 
 /// A network or a function that is ready to run, on inputs of any sizes and from many threads.
 pub struct Executor {
     body: Body,
     shared: Shared,
-    arenas: Mutex<Arenas>,
+    arenas: Lock<Arenas>,
 }
 
 impl Executor {
@@ -35,10 +36,7 @@ impl Executor {
         let is_fixed = |port: &Port| port.dims().is_some_and(|dims| !dims.contains(&None));
         let slots = network.block.inputs.iter().zip(inputs);
         let fixed = slots.filter(|(_, port)| is_fixed(port)).map(|(&slot, _)| slot).collect();
-        Executor::new(
-            device,
-            Body::Network(Segments { network, fixed, by_start: Mutex::default() }),
-        )
+        Executor::new(device, Body::Network(Segments { network, fixed, by_start: Lock::default() }))
     }
 
     /// Runs `function`, which is traced for each set of dimensions, and again after a
@@ -47,11 +45,11 @@ impl Executor {
         device: &Device,
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Executor {
-        Executor::new(device, Body::Function(Box::new(function), Mutex::default()))
+        Executor::new(device, Body::Function(Box::new(function), Lock::default()))
     }
 
     fn new(device: &Device, body: Body) -> Executor {
-        Executor { body, shared: Shared::new(device), arenas: Mutex::default() }
+        Executor { body, shared: Shared::new(device), arenas: Lock::default() }
     }
 
     /// Computes the outputs, which are row-major.
@@ -70,7 +68,7 @@ impl Executor {
         profile: Option<Vec<StepProfile>>,
     ) -> Result<(Vec<Tensor>, Option<Vec<StepProfile>>)> {
         let is_recorded = inputs.iter().any(|input| input.placeholder_number().is_some());
-        let lease = lock(&self.arenas).lend();
+        let lease = self.arenas.lock().lend();
         let mut run =
             Run { shared: &self.shared, lease, tensors: Default::default(), profile, is_recorded };
         let inputs = inputs.iter().map(|input| input.detach().to(&self.shared.device));
@@ -79,7 +77,7 @@ impl Executor {
             Body::Network(segments) => run.block(segments, &segments.network.block, inputs),
             Body::Function(function, graphs) => run_function(&mut run, function, graphs, &inputs),
         };
-        let released = lock(&self.arenas).take_back(run.lease);
+        let released = self.arenas.lock().take_back(run.lease);
         if let Some(limit) = released {
             self.release_larger_than(limit);
         }
@@ -94,8 +92,8 @@ impl Executor {
     /// Frees what else a large call has left behind.
     fn release_larger_than(&self, bytes: usize) {
         let segments = match &self.body {
-            Body::Network(segments) => lock(&segments.by_start).values().cloned().collect(),
-            Body::Function(_, graphs) => vec![lock(graphs).1.clone()],
+            Body::Network(segments) => segments.by_start.lock().values().cloned().collect(),
+            Body::Function(_, graphs) => vec![graphs.lock().1.clone()],
         };
         segments.iter().for_each(|segment| segment.forget_larger_than(bytes));
         self.shared.packer.release_memory();
@@ -106,13 +104,13 @@ impl Executor {
 fn run_function(
     run: &mut Run<'_>,
     function: &Function,
-    graphs: &Mutex<(u64, Arc<Segment>)>,
+    graphs: &Lock<(u64, Arc<Segment>)>,
     inputs: &[Tensor],
 ) -> Result<Vec<Tensor>> {
     if !run.is_recorded {
         // The old graphs live until the new one is made, so that unchanged weights stay packed.
         let (segment, _old) = {
-            let (mut graphs, changes) = (lock(graphs), Parameter::change_count());
+            let (mut graphs, changes) = (graphs.lock(), Parameter::change_count());
             let old = (graphs.0 != changes)
                 .then(|| mem::replace(&mut *graphs, (changes, Arc::default())));
             (graphs.1.clone(), old)

@@ -5,10 +5,11 @@ use crate::binding::Binding;
 use crate::network::{Action, Block, Layer, Network, Slot};
 use crate::segment::{Segment, Shared};
 use crate::trace::{Source, Tensors, Trace, Tracer};
-use crate::{Error, Result, StepProfile, lock};
+use crate::{Error, Result, StepProfile};
 use oxidnn_ops::Tensor;
+use oxidnn_ops::internal::Lock;
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Instant;
 
 /// Each branch that a graph takes in may double the number of graphs. Past this many, branches
@@ -21,7 +22,7 @@ pub(super) struct Segments {
     /// The inputs whose sizes never change.
     pub(super) fixed: BTreeSet<Slot>,
     /// By block, and by the position of the first layer.
-    pub(super) by_start: Mutex<HashMap<(usize, usize), Arc<Segment>>>,
+    pub(super) by_start: Lock<HashMap<(usize, usize), Arc<Segment>>>,
 }
 
 pub(super) struct Run<'a> {
@@ -89,7 +90,7 @@ impl Run<'_> {
 
     /// Runs the layers from `start` on that make one graph, and gives the position after them.
     fn segment(&mut self, segments: &Segments, block: &Block, start: usize) -> Result<usize> {
-        let segment = lock(&segments.by_start).entry((block.id, start)).or_default().clone();
+        let segment = segments.by_start.lock().entry((block.id, start)).or_default().clone();
         let Segments { network, fixed, .. } = segments;
         let is_last =
             |trace: &Trace| block.id == network.block.id && trace.end == block.layers.len();

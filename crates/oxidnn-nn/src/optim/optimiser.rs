@@ -1,10 +1,10 @@
 //! Moving parameters against their gradients.
 
-use super::rules::ensure_size;
 use crate::nn::Parameters;
 use oxidnn_ops::autograd::Parameter;
 use oxidnn_ops::ops::{Update, UpdateRule};
 use oxidnn_ops::{DataType, Result, Tensor};
+use oxidnn_primitives::ensure;
 
 /// Parameters, with what a rule remembers of their earlier gradients. [`Sgd::build`](super::Sgd::build)
 /// and [`AdamW::build`](super::AdamW::build) make one.
@@ -100,4 +100,10 @@ impl Optimiser {
             )
         })
     }
+}
+
+pub(super) fn ensure_size(role: &str, value: f64) -> Result<()> {
+    let is_size = value.is_finite() && value >= 0.0;
+    ensure!(is_size, "optimiser", "the {role} {value} should be finite and not negative");
+    Ok(())
 }

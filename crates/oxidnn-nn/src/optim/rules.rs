@@ -1,6 +1,6 @@
 //! The settings of each kind of optimiser.
 
-use super::Optimiser;
+use super::optimiser::{Optimiser, ensure_size};
 use crate::nn::Parameters;
 use oxidnn_ops::Result;
 use oxidnn_ops::ops::UpdateRule;
@@ -90,10 +90,4 @@ impl AdamW {
             parameters,
         )
     }
-}
-
-pub(super) fn ensure_size(role: &str, value: f64) -> Result<()> {
-    let is_size = value.is_finite() && value >= 0.0;
-    ensure!(is_size, "optimiser", "the {role} {value} should be finite and not negative");
-    Ok(())
 }

@@ -2,10 +2,9 @@
 
 use crate::operators::Convert;
 use crate::tensor::history::{History, Step};
-use crate::{Error, Output, Result, Tensor, compute};
+use crate::{Error, MemoryDesc, Output, Result, Tensor, compute};
 use oxidnn_primitives::ensure;
 use std::collections::{HashMap, HashSet};
-use std::iter;
 use std::sync::Arc;
 
 const NAME: &str = "backward";
@@ -48,11 +47,11 @@ impl Tensor {
         let mut sums = Sums::default();
         sums.add(root, gradient.detach().to(self.device())?)?;
         while let Some(history) = order.pop() {
-            let Some(gradient) = sums.pending.remove(&Arc::as_ptr(&history)) else { continue };
-            let steps = history.take_steps()?;
-            // The last step gets the gradient itself, and so may overwrite it.
-            for (gradient, step) in iter::repeat_n(gradient, steps.len()).zip(steps) {
-                sums.run(step, gradient)?;
+            let mut steps = history.take_steps()?.into_iter();
+            while let Some(step) = steps.next() {
+                if let Some(gradients) = sums.incoming(&history, &step, steps.as_slice())? {
+                    sums.run(step, gradients)?;
+                }
             }
         }
         Ok(())
@@ -80,14 +79,45 @@ fn sources_first(root: &Arc<History>) -> Result<Vec<Arc<History>>> {
 /// The gradients so far. That of a parameter is kept in the parameter.
 #[derive(Default)]
 struct Sums {
-    pending: HashMap<*const History, Tensor>,
+    /// By call, and by the index of its output.
+    pending: HashMap<(*const History, usize), Tensor>,
+}
+
+fn key(target: &Arc<History>) -> (*const History, usize) {
+    match &**target {
+        History::LaterOutput(call, index) => (Arc::as_ptr(call), *index),
+        _ => (Arc::as_ptr(target), 0),
+    }
 }
 
 impl Sums {
+    /// The gradients that a step of `call` takes, unless the loss depends on none of those outputs.
+    /// The last step to take one gets the only handle to it, and so may overwrite it.
+    fn incoming(
+        &mut self,
+        call: &Arc<History>,
+        step: &Step,
+        later: &[Step],
+    ) -> Result<Option<Vec<Tensor>>> {
+        let key = |index: usize| (Arc::as_ptr(call), index);
+        if !step.of_outputs.iter().any(|&(index, _)| self.pending.contains_key(&key(index))) {
+            return Ok(None);
+        }
+        let gradient = |(index, desc): &(usize, MemoryDesc)| {
+            let sum = match later.iter().flat_map(|own| &own.of_outputs).any(|own| own.0 == *index)
+            {
+                true => self.pending.get(&key(*index)).cloned(),
+                false => self.pending.remove(&key(*index)),
+            };
+            sum.map_or_else(|| Tensor::zeros(desc.dims(), desc.data_type()), Ok)?.to(&step.device)
+        };
+        step.of_outputs.iter().map(gradient).collect::<Result<_>>().map(Some)
+    }
+
     fn take(&mut self, target: &Arc<History>) -> Option<Tensor> {
         match &**target {
             History::Read(parameter, _) => parameter.take_grad(),
-            History::Computed(_) => self.pending.remove(&Arc::as_ptr(target)),
+            _ => self.pending.remove(&key(target)),
         }
     }
 
@@ -97,15 +127,12 @@ impl Sums {
         }
         let mut sum = self.take(target);
         accumulate(&mut sum, gradient)?;
-        self.pending.extend(sum.map(|sum| (Arc::as_ptr(target), sum)));
+        self.pending.extend(sum.map(|sum| (key(target), sum)));
         Ok(())
     }
 
     /// Each output is added straight to its target's sum, or is the first term of that.
-    fn run(&mut self, step: Step, incoming: Tensor) -> Result<()> {
-        let mut gradient = incoming.to(&step.device)?;
-        // Only its last owner may overwrite it.
-        drop(incoming);
+    fn run(&mut self, step: Step, mut gradients: Vec<Tensor>) -> Result<()> {
         let mut sums: Vec<Option<Tensor>> =
             step.targets.iter().map(|target| self.take(target.as_ref()?)).collect();
         let requests = step.targets.iter().zip(&mut sums).map(|slot| match slot {
@@ -113,16 +140,16 @@ impl Sums {
             (_, None) => Output::Write,
             (_, Some(sum)) => Output::Add(sum),
         });
-        let (mut requests, mut inputs) = (Vec::from_iter(requests), Vec::from_iter(&step.saved));
+        let mut requests = Vec::from_iter(requests);
         let in_place = step.in_place && matches!(requests[0], Output::Write);
-        if in_place {
-            requests[0] = Output::InPlace(0, &mut gradient);
-        } else {
-            inputs.insert(0, &gradient);
+        let mut replaced = in_place.then(|| gradients.remove(0));
+        if let Some(gradient) = &mut replaced {
+            requests[0] = Output::InPlace(0, gradient);
         }
+        let inputs = Vec::from_iter(gradients.iter().chain(&step.saved));
         // After an error the sums still go back, or the gradients of earlier passes would be lost.
         let (mut written, outcome) = match compute(&*step.op, &inputs, &mut requests) {
-            Ok(written) => (in_place.then_some(gradient).into_iter().chain(written), Ok(())),
+            Ok(written) => (replaced.into_iter().chain(written), Ok(())),
             Err(error) => (None.into_iter().chain(Vec::new()), Err(error)),
         };
         step.saved.into_iter().for_each(|saved| saved.drop_packed());

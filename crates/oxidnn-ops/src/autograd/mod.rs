@@ -18,7 +18,7 @@
 //! - A saved tensor cannot change, because a write to shared storage copies it first. A parameter
 //!   can, and a backward pass through one that has changed is an error.
 //! - A write in place has no gradient, so one that involves a tensor with a history is refused.
-//! - Only an operator's first output has a history. Others, such as batch statistics, are constants.
+//! - An operator names the outputs that have gradients. Others, such as batch statistics, are constants.
 //! - The order in which gradients are added depends on the history alone, so the bits repeat.
 
 mod backward;

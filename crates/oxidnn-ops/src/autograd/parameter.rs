@@ -1,7 +1,7 @@
 //! Values that training changes.
 
 use super::backward::accumulate;
-use crate::tensor::history::History;
+use crate::tensor::history::{History, Leaf};
 use crate::{Layout, Operator, Output, Result, Tensor, compute};
 use oxidnn_primitives::{Lock, LockGuard, ensure};
 use std::fmt;
@@ -93,7 +93,7 @@ impl Parameter {
         let state = self.lock();
         let mut value = state.value.clone();
         if !state.frozen && value.data_type().is_float() {
-            value.history = Some(Arc::new(History::Read(self.clone(), state.version)));
+            value.history = Some(Arc::new(History::Read(Box::new(self.clone()), state.version)));
         }
         value
     }
@@ -156,6 +156,20 @@ impl Parameter {
         compute(op, others, &mut outputs)?;
         states.iter_mut().for_each(|state| state.note_change());
         Ok(())
+    }
+}
+
+impl Leaf for Parameter {
+    fn version(&self) -> u64 {
+        Parameter::version(self)
+    }
+
+    fn take_grad(&self) -> Option<Tensor> {
+        Parameter::take_grad(self)
+    }
+
+    fn add_grad(&self, gradient: &Tensor) -> Result<()> {
+        Parameter::add_grad(self, gradient)
     }
 }
 

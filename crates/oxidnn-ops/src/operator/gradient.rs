@@ -15,14 +15,16 @@ pub enum Saved {
 
 /// A backward operator, and how it connects to its forward call.
 ///
-/// Its inputs are the gradient of the forward call's first output, then the saved tensors. Its
+/// Its inputs are the gradients of some of the forward call's outputs, then the saved tensors. Its
 /// outputs are the gradients of some of the forward call's inputs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Gradient {
     /// The backward operator.
     pub op: Arc<dyn Operator>,
-    /// Its inputs after the first.
+    /// The forward outputs whose gradients it takes. One that the loss does not depend on is zeros.
+    pub of_outputs: Vec<usize>,
+    /// Its inputs after those gradients.
     pub saved: Vec<Saved>,
     /// For each of its outputs, the index of the forward input whose gradient that is.
     pub of_inputs: Vec<usize>,
@@ -31,7 +33,7 @@ pub struct Gradient {
 }
 
 impl Gradient {
-    /// `op` reads `saved`, and gives the gradients of the inputs `of_inputs`.
+    /// `op` reads the first output's gradient and `saved`, and gives the gradients of the inputs `of_inputs`.
     pub fn new(
         op: impl Operator,
         saved: impl Into<Vec<Saved>>,
@@ -39,10 +41,16 @@ impl Gradient {
     ) -> Self {
         Gradient {
             op: Arc::new(op),
+            of_outputs: vec![0],
             saved: saved.into(),
             of_inputs: of_inputs.into(),
             in_place: false,
         }
+    }
+
+    /// Lets it take the gradients of these outputs, as a recurrent layer needs for its last state.
+    pub fn of_outputs(self, outputs: impl Into<Vec<usize>>) -> Self {
+        Gradient { of_outputs: outputs.into(), ..self }
     }
 
     /// Lets the first output replace the incoming gradient, which spares the cache a tensor.

@@ -36,9 +36,9 @@ pub trait Operator: Attributes + Any + fmt::Debug + Send + Sync {
         None
     }
 
-    /// The backward pass of a call on these inputs, as they lie. Only the first output has a
-    /// gradient, and an input that no entry names gets none. An entry of which no output is needed
-    /// is dropped, so separate entries also save less.
+    /// The backward pass of a call on these inputs, as they lie. An input that no entry names gets
+    /// no gradient, and an output that none names is a constant. An entry of which no output is
+    /// needed is dropped, so separate entries also save less.
     fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
         Err(Error::unsupported(self.name(), format!("it has no gradient for {inputs:?}")))
     }

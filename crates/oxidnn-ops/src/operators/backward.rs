@@ -1,15 +1,15 @@
 //! The backward pass of an operator, as an operator.
 
-use super::{Builtin, Cast, Reshape};
+use super::Builtin;
 use crate::kernel::{Call, Gradient, Prepared, Saved};
-use crate::{DataType, MemoryDesc, Operator, Result};
+use crate::{MemoryDesc, Operator, Result};
 use oxidnn_primitives::{Plan, Primitive, ensure};
 use std::hash::Hash;
 
 /// Computes gradients of one call of `Op`. [`Operator::gradients`] makes it.
 ///
-/// Its inputs are the gradient of the call's first output, then the saved tensors. A gradient has
-/// the dimensions and type of its value.
+/// Its inputs are the gradients of some of the call's outputs, then the saved tensors. A gradient
+/// has the dimensions and type of its value.
 ///
 /// ```
 /// use oxidnn_ops::{Operator, Tensor, compute, ops::{Eltwise, Unary}};
@@ -28,6 +28,8 @@ pub struct Backward<Op> {
     pub forward: Op,
     /// The forward call's inputs, as they lay.
     pub inputs: Vec<MemoryDesc>,
+    /// The forward outputs whose gradients it takes.
+    pub of_outputs: Vec<usize>,
     /// What it reads of the forward call.
     pub saved: Vec<Saved>,
     /// For each of its outputs, the index of the forward input whose gradient that is.
@@ -44,15 +46,28 @@ impl<Op: Operator + Clone + Eq + Hash> Backward<Op> {
         saved: impl Into<Vec<Saved>>,
         of_inputs: impl Into<Vec<usize>>,
     ) -> Gradient {
-        let (saved, of_inputs) = (saved.into(), of_inputs.into());
+        Backward::gradient_of_outputs(name, forward, inputs, [0], saved, of_inputs)
+    }
+
+    /// The same for an operator that takes the gradients of these outputs, not of the first alone.
+    pub fn gradient_of_outputs(
+        name: &'static str,
+        forward: &Op,
+        inputs: &[MemoryDesc],
+        of_outputs: impl Into<Vec<usize>>,
+        saved: impl Into<Vec<Saved>>,
+        of_inputs: impl Into<Vec<usize>>,
+    ) -> Gradient {
+        let (of_outputs, saved, of_inputs) = (of_outputs.into(), saved.into(), of_inputs.into());
         let op = Backward {
             name,
             forward: forward.clone(),
             inputs: inputs.to_vec(),
+            of_outputs: of_outputs.clone(),
             saved: saved.clone(),
             of_inputs: of_inputs.clone(),
         };
-        Gradient::new(op, saved, of_inputs)
+        Gradient::new(op, saved, of_inputs).of_outputs(of_outputs)
     }
 }
 
@@ -63,22 +78,23 @@ impl<Op: Operator + Clone + Eq + Hash> Operator for Backward<Op> {
 
     fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
         let results = self.forward.infer(&self.inputs)?;
-        let find = |saved: &Saved| {
-            let (side, index) = match *saved {
+        let find = |saved: Saved| {
+            let (side, index) = match saved {
                 Saved::Input(index) => (&self.inputs, index),
                 Saved::Output(index) => (&results, index),
             };
             ensure!(index < side.len(), self.name, "the forward call has no {saved:?}");
             Ok(side[index].any())
         };
+        let gradients = self.of_outputs.iter().map(|&index| Saved::Output(index));
         let expected: Vec<_> =
-            [Saved::Output(0)].iter().chain(&self.saved).map(find).collect::<Result<_>>()?;
+            gradients.chain(self.saved.iter().copied()).map(find).collect::<Result<_>>()?;
         ensure!(
             inputs.iter().map(MemoryDesc::any).eq(expected.iter().cloned()),
             self.name,
             "it takes {expected:?}, but got {inputs:?}"
         );
-        self.of_inputs.iter().map(|&index| find(&Saved::Input(index))).collect()
+        self.of_inputs.iter().map(|&index| find(Saved::Input(index))).collect()
     }
 }
 
@@ -100,15 +116,4 @@ impl<Op: HasBackward> Builtin for Backward<Op> {
 /// The forward plan, from which a backward primitive takes its layouts.
 pub(super) fn hint<P: Primitive>(forward: &P, call: &Call<'_>) -> Result<Plan<P>> {
     Plan::new(forward, call.device().engine(), &[])
-}
-
-/// Hands on a gradient of type `from` as that of the input with this index, which has as many
-/// elements. It is a view, unless the types differ and so the dimensions do not.
-pub(super) fn passed_on(from: DataType, inputs: &[MemoryDesc], index: usize) -> Gradient {
-    let input = &inputs[index];
-    if input.data_type() == from {
-        Gradient::new(Reshape::exactly(input.dims()), [], [index])
-    } else {
-        Gradient::new(Cast::new(input.data_type()), [], [index])
-    }
 }

@@ -101,7 +101,7 @@ on_primitive!(
     Conv,
     "convolution",
     fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
-        super::fusion::operand_inputs(&self.fused, count)
+        super::product::operand_inputs(&self.fused, count)
     }
 );
 

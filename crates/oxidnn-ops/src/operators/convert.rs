@@ -1,7 +1,6 @@
 //! Changing the element type or the layout.
 
-use super::backward::passed_on;
-use super::exactly;
+use super::{Reshape, exactly};
 use crate::kernel::Gradient;
 use crate::{DataType, MemoryDesc, Result};
 use oxidnn_primitives::Reorder;
@@ -63,4 +62,15 @@ on_primitive!(Convert, "reorder");
 fn converted_back(to: DataType, inputs: &[MemoryDesc]) -> Vec<Gradient> {
     let is_smooth = to.is_float() && inputs[0].data_type().is_float();
     Vec::from_iter(is_smooth.then(|| passed_on(to, inputs, 0)))
+}
+
+/// Hands on a gradient of type `from` as that of the input with this index, which has as many
+/// elements. It is a view, unless the types differ and so the dimensions do not.
+pub(super) fn passed_on(from: DataType, inputs: &[MemoryDesc], index: usize) -> Gradient {
+    let input = &inputs[index];
+    if input.data_type() == from {
+        Gradient::new(Reshape::exactly(input.dims()), [], [index])
+    } else {
+        Gradient::new(Cast::new(input.data_type()), [], [index])
+    }
 }

@@ -1,6 +1,7 @@
 //! Operators that treat each element on its own.
 
-use super::backward::{HasBackward, hint, passed_on};
+use super::backward::{HasBackward, hint};
+use super::convert::passed_on;
 use super::{Backward, BinaryOp, Eltwise, exactly};
 use crate::kernel::{Call, Gradient, Prepared, Saved};
 use crate::{MemoryDesc, Operator, Result};

@@ -61,7 +61,7 @@ impl Operator for Linear {
     }
 
     fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
-        super::fusion::operand_inputs(&self.fused, count)
+        super::product::operand_inputs(&self.fused, count)
     }
 
     fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {

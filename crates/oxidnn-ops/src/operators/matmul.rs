@@ -45,7 +45,7 @@ on_primitive!(
     Matmul,
     "matmul",
     fn in_place_inputs(&self, count: usize) -> std::ops::Range<usize> {
-        super::fusion::operand_inputs(&self.fused, count)
+        super::product::operand_inputs(&self.fused, count)
     }
 );
 

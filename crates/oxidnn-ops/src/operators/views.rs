@@ -1,7 +1,7 @@
 //! Operators whose result shares the input's storage. Where the layout cannot express the view, as
 //! with blocked storage, the input is copied to row-major order first.
 
-use super::backward::{HasBackward, passed_on};
+use super::backward::HasBackward;
 use super::{Backward, Builtin, ReduceOp, exactly, resolve_axis};
 use crate::kernel::{Call, Gradient, Prepared};
 use crate::{MemoryDesc, Operator, Result};
@@ -80,7 +80,7 @@ impl Reshape {
     }
 
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Gradient {
-        passed_on(inputs[0].data_type(), inputs, 0)
+        Gradient::new(Reshape::exactly(inputs[0].dims()), [], [0])
     }
 }
 
@@ -111,7 +111,7 @@ impl Flatten {
     }
 
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Gradient {
-        passed_on(inputs[0].data_type(), inputs, 0)
+        Gradient::new(Reshape::exactly(inputs[0].dims()), [], [0])
     }
 }
 

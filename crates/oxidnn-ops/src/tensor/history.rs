@@ -1,28 +1,39 @@
 //! What a tensor remembers of how it was computed.
 
-use crate::autograd::Parameter;
-use crate::{Device, Error, Operator, Result, Tensor};
+use crate::{Device, Error, MemoryDesc, Operator, Result, Tensor};
 use oxidnn_primitives::Lock;
-use std::mem;
 use std::sync::Arc;
+use std::{fmt, mem};
+
+/// Where gradients end up: a parameter.
+pub(crate) trait Leaf: fmt::Debug + Send + Sync {
+    fn version(&self) -> u64;
+    fn take_grad(&self) -> Option<Tensor>;
+    fn add_grad(&self, gradient: &Tensor) -> Result<()>;
+}
 
 pub(crate) enum History {
     /// It is the value that the parameter had at this version.
-    Read(Parameter, u64),
-    /// It is an operator's result, with the backward pass of that call or the reason why there is none.
+    Read(Box<dyn Leaf>, u64),
+    /// It is an operator's first output, with the backward pass of that call or the reason why
+    /// there is none.
     Computed(Lock<Result<Vec<Step>>>),
+    /// It is the output with this index of the call that is `Computed`.
+    LaterOutput(Arc<History>, usize),
 }
 
-/// A backward operator that waits for the gradient of a result.
+/// A backward operator that waits for the gradients of a call's outputs.
 pub(crate) struct Step {
     /// Where the forward call ran.
     pub(crate) device: Device,
     pub(crate) op: Arc<dyn Operator>,
+    /// The index and the descriptor of each output whose gradient it takes.
+    pub(crate) of_outputs: Vec<(usize, MemoryDesc)>,
     /// Its other inputs. They have no history, or a result would keep itself alive.
     pub(crate) saved: Vec<Tensor>,
     /// For each output, the tensor whose gradient that is, if anybody needs it.
     pub(crate) targets: Vec<Option<Arc<History>>>,
-    /// The first output may replace the gradient.
+    /// The first output may replace the first gradient.
     pub(crate) in_place: bool,
 }
 
@@ -35,6 +46,7 @@ impl History {
                 Err(Error::invalid("backward", reason))
             }
             History::Read(..) => Ok(Vec::new()),
+            History::LaterOutput(call, _) => Ok(vec![call.clone()]),
             History::Computed(steps) => match &*steps.lock() {
                 Ok(steps) => {
                     Ok(steps.iter().flat_map(|step| &step.targets).flatten().cloned().collect())
@@ -52,10 +64,13 @@ impl History {
     }
 
     fn release_into(&mut self, sources: &mut Vec<Arc<History>>) {
-        if let History::Computed(steps) = self
-            && let Ok(steps) = steps.get_mut()
-        {
-            sources.extend(steps.drain(..).flat_map(|step| step.targets).flatten());
+        match self {
+            History::Read(..) => {}
+            History::LaterOutput(call, _) => sources.push(call.clone()),
+            History::Computed(steps) => {
+                let steps = steps.get_mut().iter_mut().flat_map(|steps| steps.drain(..));
+                sources.extend(steps.flat_map(|step| step.targets).flatten());
+            }
         }
     }
 }

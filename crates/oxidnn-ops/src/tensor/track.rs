@@ -4,8 +4,7 @@ use super::execute::execute;
 use super::history::{History, Step};
 use crate::kernel::{Gradient, Saved};
 use crate::{Error, MemoryDesc, Operator, Output, Result, Tensor};
-use oxidnn_primitives::Lock;
-use oxidnn_primitives::ensure;
+use oxidnn_primitives::{Lock, ensure};
 use std::sync::Arc;
 
 /// Refuses a tensor with a history in a write in place.
@@ -38,15 +37,13 @@ pub(crate) fn track(
     let mut results = execute(running, inputs, &mut [])?;
     inputs.iter().filter(|input| input.is_tracked()).for_each(|input| input.drop_packed());
 
-    if results.first().is_some_and(|first| first.data_type().is_float()) {
+    if results.iter().any(|result| result.data_type().is_float()) {
         // That an operator has no gradient matters only if a backward pass reaches it.
         let steps = running.gradients(&descs).and_then(|gradients| {
             let step = |gradient| step(op, gradient, inputs, &results).transpose();
             gradients.into_iter().filter_map(step).collect::<Result<Vec<_>>>()
         });
-        if !steps.as_ref().is_ok_and(Vec::is_empty) {
-            results[0].history = Some(Arc::new(History::Computed(Lock::new(steps))));
-        }
+        attach(steps, &mut results);
     }
 
     if training.is_some() {
@@ -57,6 +54,23 @@ pub(crate) fn track(
     let mut requests = outputs.iter();
     results.retain(|_| !matches!(requests.next(), Some(Output::Null)));
     Ok(results)
+}
+
+/// Gives a history to each result whose gradient a step takes, or to all floats if there is an error.
+fn attach(steps: Result<Vec<Step>>, results: &mut [Tensor]) {
+    let tracked: Vec<usize> = match &steps {
+        Ok(steps) => steps.iter().flat_map(|step| &step.of_outputs).map(|own| own.0).collect(),
+        Err(_) => (0..results.len()).collect(),
+    };
+    let call = Arc::new(History::Computed(Lock::new(steps)));
+    for (index, result) in results.iter_mut().enumerate() {
+        if tracked.contains(&index) && result.data_type().is_float() {
+            result.history = Some(match index {
+                0 => call.clone(),
+                _ => Arc::new(History::LaterOutput(call.clone(), index)),
+            });
+        }
+    }
 }
 
 /// Saves what a backward operator reads, unless none of its outputs is needed.
@@ -81,7 +95,9 @@ fn step(
         return Ok(None);
     }
     let saved = gradient.saved.iter().map(|&which| find(which).map(Tensor::detach));
+    let output = |&index: &usize| Ok((index, find(Saved::Output(index))?.desc().any()));
     Ok(Some(Step {
+        of_outputs: gradient.of_outputs.iter().map(output).collect::<Result<_>>()?,
         op: gradient.op,
         device: inputs[0].device().clone(),
         saved: saved.collect::<Result<_>>()?,

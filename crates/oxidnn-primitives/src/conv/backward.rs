@@ -3,25 +3,10 @@
 //! The data gradient is the transposed problem, and runs on the forward implementations. The weight
 //! gradient of a deconvolution is that of the convolution which it transposes.
 
+use super::gradient_problems::WeightProblem;
 use super::{Conv, IMPLEMENTATIONS, Problem, reference, sliding, weight_gradient, winograd};
-use crate::gemm::Epilogue;
 use crate::plan::{Describe, Implementation, Signature};
 use crate::{DataBackward, Result, WeightsBackward};
-
-impl Problem {
-    fn transpose(&self) -> Problem {
-        Problem {
-            src_channels: self.dst_channels,
-            dst_channels: self.src_channels,
-            src_size: self.dst_size,
-            dst_size: self.src_size,
-            transposed: !self.transposed,
-            backward: true,
-            epilogue: Epilogue::default(),
-            ..*self
-        }
-    }
-}
 
 impl Describe for DataBackward<Conv> {
     const NAME: &'static str = "convolution data gradient";
@@ -32,24 +17,6 @@ impl Describe for DataBackward<Conv> {
         let problem = self.0.forward.describe()?.0.transpose();
         let signature = self.0.signature(Self::NAME, &self.0.forward.finish, problem.flops())?;
         Ok((problem, signature))
-    }
-}
-
-/// A validated weight gradient.
-#[derive(Clone, Debug)]
-pub struct WeightProblem {
-    /// Never transposed.
-    pub(super) conv: Problem,
-    /// The numbers of the inputs that are that convolution's source and its result's gradient.
-    pub(super) src_input: usize,
-    pub(super) diff_dst_input: usize,
-}
-
-impl WeightProblem {
-    /// For a pointwise problem, the one whose result is the transpose of its own.
-    pub(super) fn swap_sides(&self) -> Self {
-        let conv = Problem { transposed: false, ..self.conv.transpose() };
-        WeightProblem { conv, src_input: self.diff_dst_input, diff_dst_input: self.src_input }
     }
 }
 

@@ -6,7 +6,7 @@ use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
 use super::{Problem, STREAMED_VALUES};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, Operands, Panels, Product, ROWS, Shape,
+    Ahead, Block, BlockIndex, Blocking, Destination, Operands, Pairing, Panels, ROWS, Shape,
     TileRows, even_part, multiply_block,
 };
 use crate::memory::Dims;
@@ -22,7 +22,7 @@ const LEAD: usize = 2048;
 
 struct Direct {
     problem: Problem,
-    product: Product,
+    product: Pairing,
     phases: Vec<Phase>,
     blocking: Blocking,
     patches: Option<Patches>,
@@ -54,16 +54,16 @@ struct Factors<'a> {
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    Direct::plan(problem, call, Product::Matrix)
+    Direct::plan(problem, call, Pairing::Matrix)
 }
 
 pub(super) fn plan_depthwise(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     decline_unless(problem.is_depthwise(), "it is not depthwise")?;
-    Direct::plan(problem, call, Product::PerColumn)
+    Direct::plan(problem, call, Pairing::PerColumn)
 }
 
 impl Direct {
-    fn plan(problem: &Problem, call: &Call, product: Product) -> Result<Choice, Decline> {
+    fn plan(problem: &Problem, call: &Call, product: Pairing) -> Result<Choice, Decline> {
         phase::check_size(problem)?;
         let problem = &problem.with_long_lines();
         let given = &call.inputs[0];
@@ -113,9 +113,9 @@ impl Direct {
             .shared_scratch(shared_scratch))
     }
 
-    fn new(problem: &Problem, call: &Call, product: Product, whole_lines: bool) -> Direct {
+    fn new(problem: &Problem, call: &Call, product: Pairing, whole_lines: bool) -> Direct {
         let phases = Phase::all(problem, whole_lines);
-        let (groups, columns) = if product == Product::Matrix {
+        let (groups, columns) = if product == Pairing::Matrix {
             (problem.groups, problem.dst_channels)
         } else {
             (1, problem.groups)
@@ -140,7 +140,7 @@ impl Direct {
                 .map(|runs| steps(runs))
                 .fold(0, usize::max),
         };
-        let overreads = product == Product::PerColumn && !columns.is_multiple_of(call.isa.lanes());
+        let overreads = product == Pairing::PerColumn && !columns.is_multiple_of(call.isa.lanes());
         let blocking = Blocking::new(call.isa, call.threads, shape);
         let values = call.inputs[0].element_count() + call.outputs[0].element_count();
         let streamed = values > STREAMED_VALUES
@@ -235,7 +235,7 @@ impl Direct {
                 src,
                 patch,
             ),
-            None if self.product == Product::Matrix => {
+            None if self.product == Pairing::Matrix => {
                 Image::of_source(problem, &src[group * problem.src_channels..])
             }
             None => Image::of_source(problem, &src[columns.start..]),
@@ -261,7 +261,7 @@ impl Direct {
         let ahead = match next_offset {
             _ if !src_ahead.is_empty() => Ahead::range(src.as_ptr(), src_ahead),
             Some(next)
-                if self.product == Product::Matrix
+                if self.product == Pairing::Matrix
                     && (next != offset || phase.stretches.len() > 1) =>
             {
                 Ahead::Panels(weights[next..].as_ptr())
@@ -298,7 +298,7 @@ impl Direct {
 pub(super) fn packed_weights(
     problem: &Problem,
     call: &Call,
-    product: Product,
+    product: Pairing,
     panel_width: usize,
 ) -> Result<MemoryDesc, Decline> {
     let (weights, src_rank) = (&call.inputs[1], call.inputs[0].rank());
@@ -306,7 +306,7 @@ pub(super) fn packed_weights(
         (weights.rank() - src_rank, problem.channel_axes(weights.rank(), src_rank));
     let order: Dims =
         (0..first).chain([to]).chain(first + 2..weights.rank()).chain([from]).collect();
-    let block = (if product == Product::Matrix { to } else { 0 }, panel_width);
+    let block = (if product == Pairing::Matrix { to } else { 0 }, panel_width);
     weights.packed(&order, block).ok_or("the weights are too large to pack")
 }
 

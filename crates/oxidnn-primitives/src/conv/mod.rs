@@ -3,6 +3,7 @@
 mod backward;
 mod direct;
 mod gather;
+mod gradient_problems;
 mod patch;
 mod phase;
 mod reference;

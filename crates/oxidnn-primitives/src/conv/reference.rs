@@ -1,7 +1,7 @@
 //! Convolution, straight from its definition.
 
 use super::Problem;
-use super::backward::WeightProblem;
+use super::gradient_problems::WeightProblem;
 use crate::indices::Indices;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::window::AXES;

@@ -26,8 +26,8 @@ use crate::{Buffer, BufferMut, Cpu, Layout, MemoryDesc, Plan, Request, Result};
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Binary {
-    pub(super) op: BinaryOp,
-    pub(super) activation: Option<Eltwise>,
+    pub(crate) op: BinaryOp,
+    pub(crate) activation: Option<Eltwise>,
     a: MemoryDesc,
     b: MemoryDesc,
     dst: Option<MemoryDesc>,

@@ -29,7 +29,7 @@ pub enum BinaryOp {
 
 /// One of the two operands.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
+pub(crate) enum Side {
     A,
     B,
 }
@@ -49,7 +49,7 @@ impl BinaryOp {
     }
 
     /// Writes the function of each pair of elements to `dst`, after any activation.
-    pub(super) fn map(
+    pub(crate) fn map(
         self,
         isa: Isa,
         [a, b]: [Operand<'_>; 2],
@@ -104,7 +104,7 @@ impl BinaryOp {
     }
 
     /// Writes each element of `diff_dst`, times the derivative by one side, to `terms`.
-    pub(super) fn map_gradient(
+    pub(crate) fn map_gradient(
         self,
         isa: Isa,
         side: Side,
@@ -144,7 +144,7 @@ impl BinaryOp {
         });
     }
 
-    pub(super) fn gradient_reference(self, side: Side, dy: f64, a: f64, b: f64) -> f64 {
+    pub(crate) fn gradient_reference(self, side: Side, dy: f64, a: f64, b: f64) -> f64 {
         let [by_a, by_b] = match self {
             BinaryOp::Add => [dy, dy],
             BinaryOp::Sub => [dy, -dy],

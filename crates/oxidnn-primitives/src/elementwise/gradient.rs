@@ -29,14 +29,14 @@ impl Eltwise {
 
 /// The derivative of a function, at a saved value: its argument `x` or its result `y`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Derivative {
-    pub(super) function: Eltwise,
-    pub(super) reads_dst: bool,
+pub(crate) struct Derivative {
+    pub(crate) function: Eltwise,
+    pub(crate) reads_dst: bool,
 }
 
 impl Derivative {
     /// Writes each element of `diff_dst`, times the derivative at that of `saved`, to `diff_src`.
-    pub(super) fn map(self, isa: Isa, [diff_dst, saved]: [Operand<'_>; 2], diff_src: &mut [f32]) {
+    pub(crate) fn map(self, isa: Isa, [diff_dst, saved]: [Operand<'_>; 2], diff_src: &mut [f32]) {
         dispatch!(isa, |simd| self.map_vectors(simd, diff_dst, saved, diff_src));
     }
 
@@ -132,7 +132,7 @@ impl Derivative {
         }
     }
 
-    pub(super) fn reference(self, dy: f64, saved: f64) -> f64 {
+    pub(crate) fn reference(self, dy: f64, saved: f64) -> f64 {
         use Eltwise::*;
         let Derivative { function, reads_dst } = self;
         let (x, y) = (saved, if reads_dst { saved } else { function.reference(saved) });

@@ -2,14 +2,13 @@
 
 mod arithmetic;
 mod binary;
-mod binary_backward;
-mod binary_op;
+pub(crate) mod binary_op;
 mod eltwise;
 pub(crate) mod engine;
 mod evaluate;
 mod formula;
 mod formula_kernels;
-mod gradient;
+pub(crate) mod gradient;
 pub(crate) mod lanes;
 pub(crate) mod reference;
 pub(crate) mod source;
@@ -22,7 +21,6 @@ mod unary_backward;
 pub(crate) mod walk;
 
 pub use binary::Binary;
-pub use binary_backward::BinaryBackward;
 pub use binary_op::BinaryOp;
 pub use eltwise::Eltwise;
 pub(crate) use eltwise::{clamp, hard_swish};

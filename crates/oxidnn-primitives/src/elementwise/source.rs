@@ -1,8 +1,8 @@
 //! Reading an operand a tile at a time, where it lies, in the type that a kernel computes in.
 
 use super::walk::Walk;
-use crate::memory::Dims;
 use crate::copy::{Conversion, convert};
+use crate::memory::Dims;
 use crate::{DataType, Isa, MemoryDesc};
 use bytemuck::{cast_slice, cast_slice_mut};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};

@@ -8,7 +8,6 @@ use oxidnn_simd::dispatch;
 /// A type that arithmetic is done in, beside `f32`. Integers wrap around.
 pub(crate) trait Number: Pod + Element + PartialOrd {
     const ZERO: Self;
-    const ONE: Self;
 
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
@@ -41,7 +40,6 @@ macro_rules! number {
     ($type:ty: $($method:ident($($other:ident)?) = $own:path),*) => {
         impl Number for $type {
             const ZERO: Self = 0 as Self;
-            const ONE: Self = 1 as Self;
 
             $(#[inline(always)]
             fn $method(self $(, $other: Self)?) -> Self {

@@ -1,7 +1,7 @@
 //! Several small products whose factors are already in cache, as Winograd's algorithm has them.
 
-use super::block::Loops;
-use super::microkernel::{self, Prefetch, Product, Segment, Tiles, ZEROS};
+use super::microkernel::{self, Pairing, Segment, Tiles, ZEROS};
+use super::panels::{Loops, Prefetch};
 use super::{Activation, Ahead, Panels};
 use crate::Isa;
 use std::{array, ptr};
@@ -54,7 +54,7 @@ impl Batch<'_> {
             let first_row = alike.start * (least_rows + 1);
             let dst = sums.wrapping_add(first_row * row_stride);
             let tiles = Tiles {
-                product: Product::Matrix,
+                product: Pairing::Matrix,
                 count: alike.len(),
                 rows: height,
                 segments,

@@ -1,103 +1,21 @@
 //! The loop nest around the microkernel.
 
-use super::microkernel::{self, Prefetch, Product, ROWS, Segment, Tiles, UNROLL, ZEROS};
+use super::blocking::DELIVERED_SUMS;
+use super::microkernel::{self, MAX_SEGMENTS, Pairing, ROWS, Segment, Tiles, ZEROS};
+use super::panels::{Loops, Panels, Prefetch};
 use super::{Activation, Destination, is_wide};
 use crate::Isa;
-use crate::memory::CACHE_LINE;
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::{array, ptr};
 
-/// The most sums, and the most tiles, that are finished from scratch memory at a time.
-pub(super) const DELIVERED_SUMS: usize = 2048;
+/// The most tiles that are finished from scratch memory at a time.
 const DELIVERED_TILES: usize = 8;
-
-/// The right-hand side of a block, for one stretch of the sum.
-#[derive(Clone, Copy)]
-pub(crate) struct Panels {
-    pub(crate) start: *const f32,
-    /// From one step of the sum to the next.
-    pub(crate) step_stride: usize,
-    pub(crate) panel_stride: usize,
-    /// The first is fetched step by step. The second is fetched in bursts, and should be the smaller.
-    pub(crate) ahead: [Ahead; 2],
-}
-
-/// What is worth prefetching while a stretch is multiplied.
-#[derive(Clone, Copy, Default)]
-pub(crate) enum Ahead {
-    #[default]
-    Nothing,
-    /// Other panels, which are packed as these are.
-    Panels(*const f32),
-    /// So many consecutive values.
-    Values(*const f32, usize),
-}
-
-/// The lengths of the three loops over which prefetches are spread.
-#[derive(Clone, Copy)]
-pub(super) struct Loops {
-    pub(super) tiles: usize,
-    pub(super) panel_count: usize,
-    pub(super) steps: usize,
-}
-
-impl Ahead {
-    /// A range of the values at `start`, which may pass their end.
-    pub(crate) fn range(start: *const f32, range: Range<usize>) -> Self {
-        if range.is_empty() {
-            Ahead::Nothing
-        } else {
-            Ahead::Values(start.wrapping_add(range.start), range.len())
-        }
-    }
-
-    /// One of some equal parts of consecutive values.
-    #[inline]
-    pub(crate) fn part(self, parts: usize, index: usize) -> Self {
-        let Ahead::Values(start, len) = self else { return self };
-        Ahead::range(start, len * index / parts..len * (index + 1) / parts)
-    }
-
-    /// Spreads the prefetches evenly over the tiles, the panels and the steps.
-    pub(super) fn schedule(
-        self,
-        panels: &Panels,
-        Loops { tiles, panel_count, steps }: Loops,
-    ) -> Prefetch {
-        let rounds = (steps / UNROLL).max(1);
-        match self {
-            Ahead::Nothing => {
-                Prefetch { start: panels.start, tile_stride: 0, panel_stride: 0, stride: 0 }
-            }
-            Ahead::Panels(start) => {
-                let stride = (UNROLL * panels.step_stride * size_of::<f32>())
-                    .div_ceil(tiles)
-                    .min(CACHE_LINE);
-                Prefetch {
-                    start,
-                    tile_stride: stride * rounds,
-                    panel_stride: panels.panel_stride * size_of::<f32>(),
-                    stride,
-                }
-            }
-            Ahead::Values(start, len) => {
-                let share = (len * size_of::<f32>()).div_ceil(tiles * panel_count);
-                Prefetch {
-                    start,
-                    tile_stride: share * panel_count,
-                    panel_stride: share,
-                    stride: share.div_ceil(rounds).min(CACHE_LINE),
-                }
-            }
-        }
-    }
-}
 
 /// Where one tile's rows are read and written.
 #[derive(Default)]
 pub(crate) struct TileRows {
-    pub(crate) segments: SmallVec<[Segment; Self::MAX_SEGMENTS]>,
+    pub(crate) segments: SmallVec<[Segment; MAX_SEGMENTS]>,
     /// Of the block's first column.
     pub(crate) dst_offsets: [usize; ROWS],
     /// From each row of a segment to the next, if that is known to be always the same.
@@ -125,9 +43,6 @@ pub(crate) struct MatrixTiles {
 }
 
 impl TileRows {
-    /// A stretch with more segments would allocate.
-    pub(crate) const MAX_SEGMENTS: usize = 64;
-
     /// Describes tiles of a matrix, whose first row `values` begins with.
     pub(crate) fn set_matrix(&mut self, values: &[f32], matrix: MatrixTiles) {
         let MatrixTiles { tiles, rows, steps, dst_start, src_stride, dst_stride } = matrix;
@@ -170,7 +85,7 @@ pub(crate) unsafe trait Operands {
 
 /// The part of a result that one task computes.
 pub(crate) struct Block {
-    pub(crate) product: Product,
+    pub(crate) product: Pairing,
     pub(crate) rows: usize,
     /// Counted as the bias counts them.
     pub(crate) columns: Range<usize>,
@@ -241,7 +156,7 @@ pub(crate) unsafe fn multiply_block(
                     rows: count,
                     segments: &rows.segments,
                     src_stride: rows.src_stride,
-                    src_panel_stride: if block.product == Product::PerColumn {
+                    src_panel_stride: if block.product == Pairing::PerColumn {
                         block.panel_width
                     } else {
                         0

@@ -4,13 +4,12 @@
 //! 512 KiB second) and for AVX-512 on Skylake. None of them changes a result: each element's sum is
 //! one chain, in order.
 
-use super::block::DELIVERED_SUMS;
-use super::{ROWS, is_wide};
+use super::{MAX_DEPTH, ROWS, is_wide};
 use crate::Isa;
 use std::ops::Range;
 
-/// The longest stretch of the sum, and the widest block. A tile's rows then take 18 KiB.
-pub(crate) const MAX_DEPTH: usize = 768;
+/// The most sums that are finished from scratch memory at a time.
+pub(super) const DELIVERED_SUMS: usize = 2048;
 /// The most weights that a block holds at a time: half of the second cache.
 const BLOCK_WEIGHTS: usize = 64 * 1024;
 /// Skylake's cores slow each other when they pass over many of the same weights again and again.

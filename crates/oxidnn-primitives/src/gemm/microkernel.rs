@@ -1,6 +1,7 @@
 //! The register tile.
 
-use super::{Activation, TileRows};
+use super::Activation;
+use super::panels::{Panels, Prefetch, UNROLL};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
 use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
@@ -24,15 +25,18 @@ pub(crate) fn is_wide(isa: Isa) -> bool {
 /// No panel is wider.
 pub(crate) const MAX_PANEL_WIDTH: usize = 4 * MAX_LANES;
 
-/// How many steps of the sum share one test of the loop and one prefetch.
-pub(super) const UNROLL: usize = 4;
+/// The longest stretch of the sum, and the widest block. A tile's rows then take 18 KiB.
+pub(crate) const MAX_DEPTH: usize = 768;
+
+/// A stretch with more segments would allocate.
+pub(crate) const MAX_SEGMENTS: usize = 64;
 
 /// What a row reads where it falls into padding, and what a sum without a bias starts from.
-pub(crate) static ZEROS: [f32; super::MAX_DEPTH] = [0.0; _];
+pub(crate) static ZEROS: [f32; MAX_DEPTH] = [0.0; _];
 
 /// What a tile multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Product {
+pub(crate) enum Pairing {
     /// `sum[row][column] += left[row][step] * right[step][column]`.
     Matrix,
     /// The same, with the steps of each left-hand row this far apart.
@@ -55,7 +59,7 @@ pub(crate) struct Segment {
 /// the first row and to the block's first column.
 #[derive(Clone, Copy)]
 pub(super) struct Tiles<'a> {
-    pub(super) product: Product,
+    pub(super) product: Pairing,
     pub(super) count: usize,
     pub(super) rows: usize,
     /// Of the first tile. Each further tile reads `src_stride` values further on.
@@ -69,7 +73,7 @@ pub(super) struct Tiles<'a> {
     pub(super) padded: bool,
     /// Added to every row of the segments.
     pub(super) src_shift: usize,
-    pub(super) panels: &'a super::Panels,
+    pub(super) panels: &'a Panels,
     pub(super) panel_width: usize,
     pub(super) whole_panels: usize,
     /// The columns of a narrower panel after the whole ones. Only where [`is_wide`] may they end
@@ -85,16 +89,6 @@ pub(super) struct Tiles<'a> {
     pub(super) dst: *mut f32,
     pub(super) dst_offsets: &'a [usize; ROWS],
     pub(super) dst_stride: usize,
-}
-
-/// Memory to fetch meanwhile, with a share for each pair of a tile and a panel. Distances are in bytes.
-#[derive(Clone, Copy)]
-pub(super) struct Prefetch {
-    pub(super) start: *const f32,
-    pub(super) tile_stride: usize,
-    pub(super) panel_stride: usize,
-    /// From one round of the innermost loop to the next.
-    pub(super) stride: usize,
 }
 
 impl Prefetch {
@@ -144,9 +138,9 @@ unsafe fn select_shape<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels
         ($vectors:literal) => { by_rows!($vectors: 1 2 3 4 5 6) };
         ($vectors:literal: $($rows:literal)*) => {
             match (tiles.rows, tiles.product) {
-                $(($rows, Product::Matrix) => register_tile::<S, $rows, $vectors, false, false>,
-                  ($rows, Product::Strided(_)) => register_tile::<S, $rows, $vectors, false, true>,
-                  ($rows, Product::PerColumn) => register_tile::<S, $rows, $vectors, true, false>,)*
+                $(($rows, Pairing::Matrix) => register_tile::<S, $rows, $vectors, false, false>,
+                  ($rows, Pairing::Strided(_)) => register_tile::<S, $rows, $vectors, false, true>,
+                  ($rows, Pairing::PerColumn) => register_tile::<S, $rows, $vectors, true, false>,)*
                 _ => unreachable!("the tile does not fit the registers"),
             }
         };
@@ -199,7 +193,7 @@ unsafe fn register_tile<
                             accumulate_per_column(simd, tiles, &at, &mut sums);
                         } else {
                             let advance = match tiles.product {
-                                Product::Strided(stride) if STRIDED => stride,
+                                Pairing::Strided(stride) if STRIDED => stride,
                                 _ => 1,
                             };
                             accumulate(simd, tiles, &at, advance, &mut sums);
@@ -229,7 +223,7 @@ unsafe fn skip_padding<S: Simd>(simd: S, tile: &Tiles<'_>, width: usize, panel: 
     assert_eq!(tile.count, 1);
     for row in 0..tile.rows {
         let inside = tile.segments.iter().filter(|segment| segment.rows[row] != ZEROS.as_ptr());
-        let segments: SmallVec<[_; TileRows::MAX_SEGMENTS]> =
+        let segments: SmallVec<[_; MAX_SEGMENTS]> =
             inside.map(|segment| Segment { rows: [segment.rows[row]; ROWS], ..*segment }).collect();
         let one_row = Tiles {
             rows: 1,

@@ -15,6 +15,7 @@ mod builders;
 mod epilogue;
 mod finish;
 mod microkernel;
+mod panels;
 mod post_op;
 mod registers;
 
@@ -23,12 +24,15 @@ pub(crate) use backward::FactorGradient;
 pub use backward::{DataBackward, WeightsBackward};
 pub(crate) use batch::Batch;
 pub use bias::BiasBackward;
-pub(crate) use block::{Ahead, Block, MatrixTiles, Operands, Panels, TileRows, multiply_block};
-pub(crate) use blocking::{BlockIndex, Blocking, MAX_DEPTH, Shape, even_part, panel_width};
+pub(crate) use block::{Block, MatrixTiles, Operands, TileRows, multiply_block};
+pub(crate) use blocking::{BlockIndex, Blocking, Shape, even_part, panel_width};
 pub(crate) use builders::finish_builders;
 pub(crate) use epilogue::{Destination, Epilogue};
 pub(crate) use finish::Finish;
-pub(crate) use microkernel::{MAX_PANEL_WIDTH, Product, ROWS, Segment, ZEROS, are_finite, is_wide};
+pub(crate) use microkernel::{
+    MAX_DEPTH, MAX_PANEL_WIDTH, MAX_SEGMENTS, Pairing, ROWS, Segment, ZEROS, are_finite, is_wide,
+};
+pub(crate) use panels::{Ahead, Panels};
 pub use post_op::{Fused, PostOp};
 pub(crate) use registers::{Activation, InRegisters};
 

@@ -5,7 +5,7 @@ use crate::lines::Lines;
 use crate::plan::{Args, Call, Choice, Decline};
 
 #[derive(Clone, Copy)]
-struct Formula {
+struct Definition {
     lines: Lines,
     reach: [usize; 2],
     weight: f64,
@@ -13,9 +13,9 @@ struct Formula {
     bias: f64,
 }
 
-impl Formula {
+impl Definition {
     fn new(lrn: &Lrn) -> Self {
-        Formula {
+        Definition {
             lines: Lines::new(lrn.src.dims(), 1..2),
             reach: lrn.reach(),
             weight: f64::from(lrn.alpha.0) / lrn.size as f64,
@@ -39,27 +39,27 @@ impl Formula {
 }
 
 pub(super) fn forward(lrn: &Lrn, call: &Call) -> Result<Choice, Decline> {
-    let formula = Formula::new(lrn);
+    let definition = Definition::new(lrn);
     let kernel = move |mut args: Args<'_>| {
         let (src, dst) = (args.input::<f32>(0), args.output::<f32>(0));
         for (at, result) in dst.iter_mut().enumerate() {
-            *result = (f64::from(src[at]) * formula.base(src, at).powf(-formula.beta)) as f32;
+            *result = (f64::from(src[at]) * definition.base(src, at).powf(-definition.beta)) as f32;
         }
     };
     Ok(Choice::plain_f32(kernel, call))
 }
 
 pub(super) fn backward(gradient: &LrnBackward, call: &Call) -> Result<Choice, Decline> {
-    let formula = Formula::new(&gradient.forward);
-    let Formula { reach: [down, up], weight, beta, .. } = formula;
+    let definition = Definition::new(&gradient.forward);
+    let Definition { reach: [down, up], weight, beta, .. } = definition;
     let kernel = move |mut args: Args<'_>| {
         let (diff_dst, src, diff_src) =
             (args.input::<f32>(0), args.input::<f32>(1), args.output::<f32>(0));
-        let own = |at: usize| f64::from(diff_dst[at]) * formula.base(src, at).powf(-beta);
-        let diff_base = |at: usize| -beta * own(at) * f64::from(src[at]) / formula.base(src, at);
+        let own = |at: usize| f64::from(diff_dst[at]) * definition.base(src, at).powf(-beta);
+        let diff_base = |at: usize| -beta * own(at) * f64::from(src[at]) / definition.base(src, at);
         for (at, result) in diff_src.iter_mut().enumerate() {
             // The windows that hold an element belong to the channels of the mirrored window.
-            let shared: f64 = formula.window(at, [up, down]).map(diff_base).sum();
+            let shared: f64 = definition.window(at, [up, down]).map(diff_base).sum();
             *result = (own(at) + 2.0 * weight * f64::from(src[at]) * shared) as f32;
         }
     };

@@ -12,7 +12,7 @@ const UNROLL: usize = 4;
 /// The terms of the windows' sums are laid out with zeros between the panels, so that no window
 /// needs cutting and one loop sums those of a whole batch.
 #[derive(Clone, Copy)]
-struct Formula {
+struct Definition {
     reach: [usize; 2],
     weight: f32,
     beta: f32,
@@ -29,23 +29,26 @@ struct Formula {
 
 pub(super) fn forward(lrn: &Lrn, call: &Call) -> Result<Choice, Decline> {
     let sweep = Sweep::new(call, 1, 1..2);
-    let formula = Formula::new(lrn, &sweep, call.isa)?;
-    Ok(sweep.choice(call, formula.terms_len, Default::default(), move |sweep, mut args| {
+    let definition = Definition::new(lrn, &sweep, call.isa)?;
+    Ok(sweep.choice(call, definition.terms_len, Default::default(), move |sweep, mut args| {
         let isa = args.isa;
-        sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.forward(simd, sweep, batch)));
+        sweep
+            .run(&mut args, &|batch| dispatch!(isa, |simd| definition.forward(simd, sweep, batch)));
     }))
 }
 
 pub(super) fn backward(gradient: &LrnBackward, call: &Call) -> Result<Choice, Decline> {
     let sweep = Sweep::new(call, 2, 1..2);
-    let formula = Formula::new(&gradient.forward, &sweep, call.isa)?;
-    Ok(sweep.choice(call, 2 * formula.terms_len, Default::default(), move |sweep, mut args| {
+    let definition = Definition::new(&gradient.forward, &sweep, call.isa)?;
+    Ok(sweep.choice(call, 2 * definition.terms_len, Default::default(), move |sweep, mut args| {
         let isa = args.isa;
-        sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.backward(simd, sweep, batch)));
+        sweep.run(&mut args, &|batch| {
+            dispatch!(isa, |simd| definition.backward(simd, sweep, batch))
+        });
     }))
 }
 
-impl Formula {
+impl Definition {
     fn new(lrn: &Lrn, sweep: &Sweep, isa: Isa) -> Result<Self, Decline> {
         let (alpha, beta, bias, reach) = (lrn.alpha.0, lrn.beta.0, lrn.bias.0, lrn.reach());
         decline_unless(
@@ -56,7 +59,7 @@ impl Formula {
         let pitch = margin + sweep.panel_len();
         let (weight, terms_len) =
             (alpha / lrn.size as f32, sweep.batch_panels() * pitch + margin + UNROLL * MAX_LANES);
-        Ok(Formula { reach, weight, beta, bias, step: sweep.width, margin, pitch, terms_len })
+        Ok(Definition { reach, weight, beta, bias, step: sweep.width, margin, pitch, terms_len })
     }
 
     /// Where the terms of a panel go, after zeroing the margins around them.

@@ -3,8 +3,8 @@
 use super::{Matrices, Problem};
 use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, MAX_DEPTH, MatrixTiles, Operands, Panels,
-    Product, ROWS, Shape, TileRows,
+    Ahead, Block, BlockIndex, Blocking, Destination, MAX_DEPTH, MatrixTiles, Operands, Pairing,
+    Panels, ROWS, Shape, TileRows,
 };
 use crate::gemm::{even_part, multiply_block, panel_width};
 use crate::memory::AxisList;
@@ -149,7 +149,7 @@ impl Tiled {
             row: 0,
         };
         let block = Block {
-            product: Product::Matrix,
+            product: Pairing::Matrix,
             rows: rows.len(),
             columns,
             panel_width: blocking.panel_width,

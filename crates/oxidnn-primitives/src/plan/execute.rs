@@ -1,17 +1,13 @@
 //! Executing a plan: check the buffers, stage the inputs, run the kernel, deliver the outputs.
 
 use super::implementation::{Args, Call, Choice, Kernel, MAX_OUTPUTS, Requests, Roles};
+use super::scratch;
 use super::staging::{Arguments, Inputs, Route};
 use super::verbose;
 use crate::cpu::Workers;
 use crate::memory::CACHE_LINE;
-use crate::{AlignedBytes, Buffer, BufferMut, Cpu, Error, Isa, Primitive, Request, Result, ensure};
-use std::cell::Cell;
+use crate::{Buffer, BufferMut, Cpu, Error, Isa, Primitive, Request, Result, ensure};
 use std::time::Instant;
-
-thread_local! {
-    static LENT_SCRATCH: Cell<AlignedBytes> = Cell::default();
-}
 
 /// A kernel with all that surrounds it, whatever its primitive.
 pub(super) struct Executable {
@@ -171,15 +167,7 @@ impl Executable {
             );
             self.execute(cpu, inputs, outputs, scratch)?;
         } else {
-            // Taken out while in use, because a host's pool may run another primitive on this thread.
-            let mut lent = LENT_SCRATCH.try_with(Cell::take).unwrap_or_default();
-            if lent.len() < size {
-                drop(lent);
-                lent = AlignedBytes::zeroed(size)?;
-            }
-            let outcome = self.execute(cpu, inputs, outputs, &mut lent);
-            _ = LENT_SCRATCH.try_with(|slot| slot.set(lent));
-            outcome?;
+            scratch::lend(size, |lent| self.execute(cpu, inputs, outputs, lent))?;
         }
         if let Some((problem, started)) = started {
             let ms = started.elapsed().as_secs_f64() * 1e3;

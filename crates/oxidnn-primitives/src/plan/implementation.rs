@@ -118,7 +118,7 @@ impl Signature {
     /// As [`Signature::floats_only`], but also takes arguments that all have one other type.
     pub(crate) fn floats_or_one_type(self, operation: &'static str) -> Result<Self> {
         let first = self.input_desc(0).data_type();
-        let is_one = self.inputs.iter().chain(&self.outputs).all(|own| own.1.data_type() == first);
+        let is_one = self.inputs.iter().chain(&self.outputs).all(|own| own.data_type() == first);
         if is_one { Ok(self) } else { self.floats_only(operation) }
     }
 

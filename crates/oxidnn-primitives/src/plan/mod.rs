@@ -5,6 +5,7 @@ mod custom;
 mod execute;
 mod implementation;
 mod methods;
+mod scratch;
 mod select;
 mod staging;
 mod verbose;

@@ -23,7 +23,7 @@ use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Result};
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ReductionBackward {
-    pub(super) forward: Reduction,
+    forward: Reduction,
     diff_dst: MemoryDesc,
     diff_src: MemoryDesc,
 }
@@ -60,13 +60,13 @@ backward_methods!(ReductionBackward);
 
 impl Describe for ReductionBackward {
     const NAME: &'static str = "reduction backward";
-    const IMPLEMENTATIONS: &'static [Implementation<Self>] = &[
+    const IMPLEMENTATIONS: &'static [Implementation<Reduction>] = &[
         Implementation { name: "spread", plan: spread::plan },
         Implementation { name: "reference", plan: reference::backward },
     ];
-    type Problem = Self;
+    type Problem = Reduction;
 
-    fn describe(&self) -> Result<(Self, Signature)> {
+    fn describe(&self) -> Result<(Reduction, Signature)> {
         let mut signature = Signature::default()
             .input("diff_dst", &self.diff_dst)
             .output("diff_src", &self.diff_src);
@@ -76,6 +76,6 @@ impl Describe for ReductionBackward {
         let signature = signature
             .expect_dims(Self::NAME, "diff_dst", &self.forward.dst_dims())?
             .expect_dims(Self::NAME, "diff_src", self.forward.src.dims())?;
-        Ok((self.clone(), signature.floats_only(Self::NAME)?))
+        Ok((self.forward.clone(), signature.floats_only(Self::NAME)?))
     }
 }

@@ -1,6 +1,6 @@
 //! Reduction, one element at a time.
 
-use super::{ReduceOp, Reduction, ReductionBackward};
+use super::{ReduceOp, Reduction};
 use crate::DataType;
 use crate::elementwise::reference::{read, write};
 use crate::indices::Indices;
@@ -79,8 +79,8 @@ pub(super) fn forward(reduction: &Reduction, call: &Call) -> Result<Choice, Decl
     Ok(Choice::new(kernel, vec![src], vec![dst]))
 }
 
-pub(super) fn backward(gradient: &ReductionBackward, call: &Call) -> Result<Choice, Decline> {
-    let reduction = gradient.forward.clone();
+pub(super) fn backward(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
+    let reduction = reduction.clone();
     let op = reduction.op;
     let kernel = move |mut args: Args<'_>| {
         let (diff_dst, diff_src) = (args.input::<f32>(0), args.output::<f32>(0));

@@ -1,6 +1,6 @@
 //! The gradient of a reduction, as elementwise passes that broadcast each result over its values.
 
-use super::{ReduceOp, Reducer, ReductionBackward};
+use super::{ReduceOp, Reducer, Reduction};
 use crate::elementwise::engine::{Engine, Operands, Target, TileFn};
 use crate::elementwise::lanes::map_lanes;
 use crate::plan::{Args, Call, Choice, Decline};
@@ -41,8 +41,8 @@ fn sign<S: Simd>(x: F32<S>) -> F32<S> {
     x.abs().gt(x.simd().splat(0.0)).select(x.simd().splat(1.0).times_sign_of(x), x)
 }
 
-pub(super) fn plan(gradient: &ReductionBackward, call: &Call) -> Result<Choice, Decline> {
-    let op = gradient.forward.op;
+pub(super) fn plan(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
+    let op = reduction.op;
     Ok(match op {
         ReduceOp::Sum | ReduceOp::Mean => {
             let len = call.outputs[0].element_count() / call.inputs[0].element_count();
@@ -53,13 +53,13 @@ pub(super) fn plan(gradient: &ReductionBackward, call: &Call) -> Result<Choice, 
             Engine::choice(call, 2, formula!(|diff = 0, x = 1| diff * x * 2.0))
         }
         ReduceOp::L1 => Engine::choice(call, 2, formula!(|diff = 0, x = 1| diff * sign(x))),
-        _ => plan_with_totals(gradient, call),
+        _ => plan_with_totals(reduction, call),
     })
 }
 
 /// The operations whose slopes depend on all the values of a result.
-fn plan_with_totals(gradient: &ReductionBackward, call: &Call) -> Choice {
-    let (op, axes) = (gradient.forward.op, &gradient.forward.axes);
+fn plan_with_totals(reduction: &Reduction, call: &Call) -> Choice {
+    let (op, axes) = (reduction.op, &reduction.axes);
     let src = call.inputs[1].compact().f32();
     let order = src.axis_order();
     let dst = call.inputs[0].in_order(&order).f32();

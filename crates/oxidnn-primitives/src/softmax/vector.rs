@@ -6,34 +6,40 @@ use crate::plan::{Call, Choice, Decline};
 use oxidnn_simd::{Simd, dispatch};
 
 #[derive(Clone, Copy)]
-struct Formula {
+struct Definition {
     log: bool,
     /// The inverse of the temperature.
     sharpness: f32,
 }
 
 pub(super) fn forward(softmax: &Softmax, call: &Call) -> Result<Choice, Decline> {
-    let (formula, sweep) = prepare(softmax, call, 1);
+    let (definition, sweep) = prepare(softmax, call, 1);
     Ok(sweep.choice(call, 0, Default::default(), move |sweep, mut args| {
         let isa = args.isa;
-        sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.forward(simd, sweep, batch)));
+        sweep
+            .run(&mut args, &|batch| dispatch!(isa, |simd| definition.forward(simd, sweep, batch)));
     }))
 }
 
 pub(super) fn backward(gradient: &SoftmaxBackward, call: &Call) -> Result<Choice, Decline> {
-    let (formula, sweep) = prepare(&gradient.forward, call, 2);
+    let (definition, sweep) = prepare(&gradient.forward, call, 2);
     Ok(sweep.choice(call, 0, Default::default(), move |sweep, mut args| {
         let isa = args.isa;
-        sweep.run(&mut args, &|batch| dispatch!(isa, |simd| formula.backward(simd, sweep, batch)));
+        sweep.run(&mut args, &|batch| {
+            dispatch!(isa, |simd| definition.backward(simd, sweep, batch))
+        });
     }))
 }
 
-fn prepare(softmax: &Softmax, call: &Call, operands: usize) -> (Formula, Sweep) {
+fn prepare(softmax: &Softmax, call: &Call, operands: usize) -> (Definition, Sweep) {
     let &Softmax { axis, log, temperature, .. } = softmax;
-    (Formula { log, sharpness: temperature.0.recip() }, Sweep::new(call, operands, axis..axis + 1))
+    (
+        Definition { log, sharpness: temperature.0.recip() },
+        Sweep::new(call, operands, axis..axis + 1),
+    )
 }
 
-impl Formula {
+impl Definition {
     /// Where the maximum is not finite, or a value is NaN, some `z` is NaN and so is the sum.
     #[inline(always)]
     fn forward<S: Simd>(self, simd: S, sweep: &Sweep, batch: Batch<'_>) {

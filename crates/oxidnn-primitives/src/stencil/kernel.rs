@@ -16,9 +16,9 @@ pub(super) const OUTPUTS: usize = 3;
 
 /// An address in each argument. Those that a fold does not use may be anything.
 #[derive(Clone, Copy)]
-pub(super) struct Place(pub(super) [*mut f32; ARGUMENTS]);
+pub(super) struct Addresses(pub(super) [*mut f32; ARGUMENTS]);
 
-impl Place {
+impl Addresses {
     #[inline(always)]
     pub(super) fn moved(mut self, strides: &[usize; ARGUMENTS], steps: usize) -> Self {
         for (address, stride) in self.0.iter_mut().zip(strides) {
@@ -46,7 +46,7 @@ pub(super) struct Sweep<'a> {
     pub(super) add: bool,
     /// Memory to fetch, in order and at the pace of the output.
     pub(super) ahead: Option<&'a Cell<*const f32>>,
-    pub(super) start: Place,
+    pub(super) start: Addresses,
     /// Outermost first.
     pub(super) loops: [Steps; 3],
     /// The channels in each vector.
@@ -94,7 +94,7 @@ unsafe fn fold_vectors<S: Simd, F: Fold, const N: usize>(
     simd: S,
     fold: F,
     sweep: &Sweep<'_>,
-    first: Place,
+    first: Addresses,
 ) {
     let zero = simd.splat(0.0);
     let address =

@@ -1,7 +1,7 @@
 //! Cutting a tile into sweeps of the kernel.
 
 use super::fold::Fold;
-use super::kernel::{ARGUMENTS, LOCAL, OUTPUTS, Place, Steps, Sweep, TAPPED, UNROLL, sweep};
+use super::kernel::{ARGUMENTS, Addresses, LOCAL, OUTPUTS, Steps, Sweep, TAPPED, UNROLL, sweep};
 use super::taps::{Tap, Taps};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
@@ -159,8 +159,8 @@ impl Tile<'_> {
     }
 
     /// The place of an output pixel. The offsets of its taps count from the inputs' origins.
-    fn place(&self, [z, y, x]: [usize; AXES]) -> Place {
-        Place(array::from_fn(|argument| {
+    fn place(&self, [z, y, x]: [usize; AXES]) -> Addresses {
+        Addresses(array::from_fn(|argument| {
             let View { origin, strides: [layer, row, pixel] } = self.views[argument];
             if argument < LOCAL {
                 origin

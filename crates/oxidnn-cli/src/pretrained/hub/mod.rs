@@ -3,7 +3,7 @@
 mod settings;
 mod transfer;
 
-use super::source::Absent;
+use super::absent::Absent;
 use crate::files;
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use iri_string::percent_encode::PercentEncodedForUri;

@@ -15,7 +15,7 @@ use super::Problem;
 use super::direct::packed_weights;
 use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
-use crate::gemm::{Activation, Destination, InRegisters, Product, even_part, panel_width};
+use crate::gemm::{Activation, Destination, InRegisters, Pairing, even_part, panel_width};
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
 use geometry::{Geometry, Stream};
@@ -58,7 +58,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     };
     let descs = [
         call.inputs[0].channels_last().f32(),
-        packed_weights(problem, call, Product::PerColumn, sliding.panel_width)?,
+        packed_weights(problem, call, Pairing::PerColumn, sliding.panel_width)?,
         call.outputs[0].channels_last().f32(),
     ];
     let scratch = 2 * sliding.slide * channels;

@@ -4,7 +4,7 @@
 use super::MAX_SLIDE;
 use super::geometry::{Geometry, Stream};
 
-use crate::conv::backward::WeightProblem;
+use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::weight_gradient::{MIN_DEPTHWISE_PART, Parts, Tensors};
 use crate::gemm::even_part;
 use crate::memory::Dims;

@@ -14,7 +14,7 @@ pub(super) use product::plan;
 pub(super) use repair::Repair;
 pub(super) use stem::plan as plan_stem;
 
-use super::backward::WeightProblem;
+use super::gradient_problems::WeightProblem;
 use super::phase::{self, Phase};
 use crate::cpu::Workers;
 use crate::gemm::{ROWS, even_part};

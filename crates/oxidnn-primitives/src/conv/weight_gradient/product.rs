@@ -2,13 +2,13 @@
 //! taps by the source's channels, and its sums run over positions.
 
 use super::{Positions, Repair, Tensors};
-use crate::conv::backward::WeightProblem;
 use crate::conv::gather::{Gather, Image, position_of};
+use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::phase::Run;
 use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, MatrixTiles, Operands, Panels, Product, ROWS,
-    Shape, TileRows, even_part, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, Destination, MAX_SEGMENTS, MatrixTiles, Operands, Pairing,
+    Panels, ROWS, Shape, TileRows, even_part, multiply_block,
 };
 use crate::memory::{Dims, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
@@ -77,7 +77,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
                     BlockOperands::new(&shared, &blocking, task, tensors, gradients, windows);
                 let (rows, columns) = (operands.channels.len(), operands.columns.clone());
                 let block = Block {
-                    product: Product::Matrix,
+                    product: Pairing::Matrix,
                     rows,
                     columns,
                     panel_width: blocking.panel_width,
@@ -215,8 +215,7 @@ impl<'a> BlockOperands<'a> {
             TileRows::default(),
         );
         while runs.peek().is_some() {
-            let runs: SmallVec<[Run; TileRows::MAX_SEGMENTS]> =
-                runs.by_ref().take(TileRows::MAX_SEGMENTS).collect();
+            let runs: SmallVec<[Run; MAX_SEGMENTS]> = runs.by_ref().take(MAX_SEGMENTS).collect();
             let covered =
                 runs[0].first_step..runs[runs.len() - 1].first_step + runs[runs.len() - 1].steps;
             let (conv, phase) = (&self.positions.problem.conv, &self.positions.phase);

@@ -6,13 +6,13 @@
 
 use super::{Parts, Repair, Tensors};
 use crate::conv::Problem;
-use crate::conv::backward::WeightProblem;
 use crate::conv::gather::{Image, position_of};
+use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::patch::{FEW_CHANNELS, Patches};
 use crate::conv::phase::{self, Phase};
 use crate::gemm::{
-    Ahead, Block, Destination, MAX_DEPTH, Operands, Panels, Product, Segment, TileRows, even_part,
-    multiply_block, panel_width,
+    Ahead, Block, Destination, MAX_DEPTH, MAX_SEGMENTS, Operands, Pairing, Panels, Segment,
+    TileRows, even_part, multiply_block, panel_width,
 };
 use crate::indices::Indices;
 use crate::memory::Dims;
@@ -44,7 +44,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     decline_unless(columns.is_multiple_of(call.isa.lanes()), "the channels are not whole vectors")?;
     phase::check_size(conv)?;
     let phase = Phase::all(conv, false).remove(0);
-    let positions = (PATCH_GRADIENTS / columns).min(TileRows::MAX_SEGMENTS * conv.dst_size[2]);
+    let positions = (PATCH_GRADIENTS / columns).min(MAX_SEGMENTS * conv.dst_size[2]);
     let patches = Patches::new(conv, &phase, positions, true).ok_or("a patch is too large")?;
     let [depth, height, width] = conv.window.map(|axis| axis.kernel);
     let window = Indices::new(&[depth, height, width, conv.src_channels]).collect();
@@ -67,7 +67,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
             let (sums, patch) = scratch.split_at_mut(sums_len);
             let part = even_part(patches.count, 1, parts.count, part);
             let block = Block {
-                product: Product::Strided(stem.conv.window[2].stride * stem.conv.src_channels),
+                product: Pairing::Strided(stem.conv.window[2].stride * stem.conv.src_channels),
                 rows: stem.window.len(),
                 columns: 0..columns,
                 panel_width: stem.panel_width,

@@ -4,7 +4,7 @@ use super::TAPS;
 use super::tiles::{OUTSIDE, Pixels};
 use crate::Isa;
 use crate::gemm::{
-    Ahead, Block, Destination, MAX_DEPTH, Operands, Panels, Product, Segment, TileRows, ZEROS,
+    Ahead, Block, Destination, MAX_DEPTH, Operands, Pairing, Panels, Segment, TileRows, ZEROS,
     multiply_block,
 };
 use std::array;
@@ -41,7 +41,7 @@ impl<const SIDE: usize, const N: usize> DirectTile<'_, SIDE, N> {
     ) {
         let inside = self.dst_pixels[..SIDE * SIDE].iter().filter(|&&pixel| pixel != OUTSIDE);
         let block = Block {
-            product: Product::Matrix,
+            product: Pairing::Matrix,
             rows: inside.count(),
             columns: self.dst_channels.clone(),
             panel_width: self.panel_width,

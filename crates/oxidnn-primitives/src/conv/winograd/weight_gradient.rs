@@ -7,7 +7,7 @@ use super::planes::{Planes, shares, transform_square, transform_sums};
 use super::tiles::{Tiles, addresses};
 use super::transform::MAX_PLANES;
 use crate::conv::Problem;
-use crate::conv::backward::WeightProblem;
+use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::weight_gradient::{Parts, Repair, Tensors};
 use crate::cpu::Disjoint;
 use crate::gemm::{ZEROS, are_finite, even_part};

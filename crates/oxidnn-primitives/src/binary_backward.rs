@@ -1,12 +1,12 @@
-//! The gradients of a function of two tensors.
+//! The gradients of a function of two tensors: an elementwise pass, then a reduction.
 
-use super::binary_op::Side;
-use super::engine::{Engine, Operands, Target, result_order};
-use super::gradient::Derivative;
-use super::lanes::Operand;
-use super::reference::broadcast_offset;
-use super::source::dense_in;
-use super::{Binary, BinaryOp, Eltwise};
+use crate::elementwise::binary_op::Side;
+use crate::elementwise::engine::{Engine, Operands, Target, result_order};
+use crate::elementwise::gradient::Derivative;
+use crate::elementwise::lanes::Operand;
+use crate::elementwise::reference::broadcast_offset;
+use crate::elementwise::source::dense_in;
+use crate::elementwise::{Binary, BinaryOp, Eltwise};
 use crate::indices::Indices;
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline, Describe, Implementation, Signature};

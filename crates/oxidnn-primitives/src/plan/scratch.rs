@@ -1,0 +1,59 @@
+//! The scratch memory that a thread lends to the plans that it runs.
+
+use crate::{AlignedBytes, Result};
+use std::cell::Cell;
+
+/// It is given back if this many runs in a row have needed less than a quarter of it.
+const PATIENCE: usize = 1024;
+/// A smaller one is not worth it.
+const MIN_RELEASED_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+struct Scratch {
+    bytes: AlignedBytes,
+    small_runs: usize,
+}
+
+thread_local! {
+    static SCRATCH: Cell<Scratch> = Cell::default();
+}
+
+/// Runs `work` on `size` bytes or more, with arbitrary contents.
+pub(super) fn lend(size: usize, work: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+    // Taken out while in use, because a host's pool may run another primitive on this thread.
+    let Scratch { mut bytes, small_runs } = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    let is_small = bytes.len() > MIN_RELEASED_BYTES && size < bytes.len() / 4;
+    let mut small_runs = if is_small { small_runs + 1 } else { 0 };
+    if bytes.len() < size || small_runs == PATIENCE {
+        drop(bytes);
+        (bytes, small_runs) = (AlignedBytes::zeroed(size)?, 0);
+    }
+    let outcome = work(&mut bytes);
+    _ = SCRATCH.try_with(|slot| slot.set(Scratch { bytes, small_runs }));
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lent(size: usize) -> usize {
+        let mut len = 0;
+        lend(size, |bytes| {
+            len = bytes.len();
+            Ok(())
+        })
+        .unwrap();
+        len
+    }
+
+    #[test]
+    fn large_scratch_goes_after_a_run_of_small_plans() {
+        let large = 8 * MIN_RELEASED_BYTES;
+        for _ in 0..3 {
+            assert_eq!(lent(large), large);
+            assert!((1..PATIENCE).all(|_| lent(64) == large));
+        }
+        assert_eq!(lent(64), 64);
+    }
+}
