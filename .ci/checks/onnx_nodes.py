@@ -11,6 +11,7 @@ import sys
 import tempfile
 import warnings
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ TYPES = {
     TensorProto.BOOL,
 }
 FIRST_OPSET = 9
+# A case that silently drops out of scope shows as a wrong count. .ci/full pins the version of onnx.
+PASSING_CASES = 1248
 # Reasons, each with the names of its cases.
 EXCLUDED = {
     "expects NumPy's random numbers": r"test_training_dropout(_default)?(_mask)?",
@@ -63,17 +66,28 @@ def documented_operators() -> set[str]:
     return {name for row in rows for name in re.findall(r"\w+", row.split("|")[2])}
 
 
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and the branches and bodies within it."""
+    yield graph
+    for attribute in (own for node in graph.node for own in node.attribute if own.HasField("g")):
+        yield from graphs(attribute.g)
+
+
+def nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for graph in graphs(model.graph) for node in graph.node]
+
+
 def exclusion(case: TestCase, model: onnx.ModelProto) -> str | None:
     ports = [*model.graph.input, *model.graph.output]
     types = {port.type.tensor_type.elem_type for port in ports}
-    types |= {own.i for node in model.graph.node for own in node.attribute if own.name == "to"}
+    types |= {own.i for node in nodes(model) for own in node.attribute if own.name == "to"}
     if TensorProto.UNDEFINED in types:
         return "has sequences or optional values"
     if not types <= TYPES:
         return "has an element type beyond the nine"
     opset = model.opset_import[0].version
     schemas = [
-        onnx.defs.get_schema(node.op_type, max(opset, FIRST_OPSET)) for node in model.graph.node
+        onnx.defs.get_schema(node.op_type, max(opset, FIRST_OPSET)) for node in nodes(model)
     ]
     if any(schema.since_version > opset for schema in schemas):
         return f"has a form of its operator from before opset {FIRST_OPSET}"
@@ -140,7 +154,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         for case in cases:
             model = case.model
-            if model is None or any(node.op_type not in operators for node in model.graph.node):
+            if model is None or any(node.op_type not in operators for node in nodes(model)):
                 counts["have other operators"] += 1
             elif reason := exclusion(case, model):
                 excluded[reason].append(case.name)
@@ -152,7 +166,9 @@ def main() -> int:
     for reason, names in excluded.items():
         print(f"{len(names)} excluded, as each {reason}: {' '.join(names)}\n")
     print(f"onnx {onnx.__version__}:", ", ".join(f"{n} {what}" for what, n in counts.items()))
-    return 1 if counts["fail"] or not counts["pass"] else 0
+    if counts["pass"] != PASSING_CASES:
+        print(f"{PASSING_CASES} cases should pass")
+    return 1 if counts["fail"] or counts["pass"] != PASSING_CASES else 0
 
 
 if __name__ == "__main__":

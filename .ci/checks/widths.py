@@ -1,11 +1,13 @@
 """Runs PP-OCRv4's recogniser on lines of 2,000 different widths, in random order, on Linux.
 
-Peak resident memory must stay within 1.2 times that of the widest line alone, and in the median a
-first call at a new width may take 1.2 times a repeated one. This needs the changing_widths example,
-built beside the command.
+Peak resident memory must stay within 1.2 times that of the widest line alone. At every width, the
+first call may take 1.1 times a repeated one, plus 0.5 ms. Any one call may be interrupted, so each
+width has its best times of several rounds, each in a new process and another order. This needs the
+changing_widths example, built beside the command.
 """
 
 import argparse
+import math
 import os
 import random
 import statistics
@@ -13,7 +15,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-LIMIT = 1.2
+MEMORY_LIMIT = 1.2
+TIME_FACTOR, TIME_SLACK_MS = 1.1, 0.5
 WIDTHS = range(16, 2016)
 
 
@@ -32,6 +35,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("oxidnn", type=Path, help="the command")
     parser.add_argument("--every", type=int, default=1, help="take only every so many widths")
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     example = arguments.oxidnn.resolve().parent / "examples/changing_widths"
     # A child's peak starts from its parent's memory, so this process imports nothing large.
@@ -39,15 +43,24 @@ def main() -> int:
     model = subprocess.check_output([sys.executable, "-c", find], text=True).strip()
     widths = list(WIDTHS[:: -arguments.every])
     alone, _ = run(example, model, widths[:1])
-    random.Random(0).shuffle(widths)
-    together, rows = run(example, model, widths)
+    together, times = 0.0, {width: (math.inf, math.inf) for width in widths}
+    for seed in range(arguments.rounds):
+        random.Random(seed).shuffle(widths)
+        peak, rows = run(example, model, widths)
+        together = max(together, peak)
+        # The very first call also packs the weights.
+        for width, first, repeated in rows[1:]:
+            best_first, best_repeated = times[int(width)]
+            times[int(width)] = min(first, best_first), min(repeated, best_repeated)
 
-    # The very first call also packs the weights.
-    slowdown = statistics.median(first / repeated for _, first, repeated in rows[1:])
-    planning = statistics.median(first - repeated for _, first, repeated in rows[1:])
+    extra = statistics.median(first - repeated for first, repeated in times.values())
+    excess = {width: first - TIME_FACTOR * repeated for width, (first, repeated) in times.items()}
+    worst, slow = max(excess, key=excess.__getitem__), [w for w in widths if excess[w] > TIME_SLACK_MS]
     print(f"memory: {together:.1f} MiB, {together / alone:.2f} times the widest's {alone:.1f} MiB")
-    print(f"a first call: {slowdown:.2f} times a repeated one, or {planning:.2f} ms more")
-    return 0 if max(together / alone, slowdown) <= LIMIT else 1
+    print(f"a first call takes {extra:.2f} ms more than a repeated one, in the median")
+    print(f"nearest to its limit is width {worst}: {times[worst][0]:.2f} ms, then {times[worst][1]:.2f}")
+    print(f"{len(slow)} of {len(widths)} widths are too slow", *sorted(slow))
+    return 0 if together / alone <= MEMORY_LIMIT and not slow else 1
 
 
 if __name__ == "__main__":

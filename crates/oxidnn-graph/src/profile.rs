@@ -18,9 +18,9 @@ pub struct StepProfile {
 }
 
 impl StepProfile {
-    pub(crate) fn new(step: &Step, time: Duration) -> Self {
+    pub(crate) fn new(layer: &str, step: &Step, time: Duration) -> Self {
         StepProfile {
-            layer: step.layer.to_string(),
+            layer: layer.into(),
             operator: describe(&*step.op),
             implementation: step.prepared.implementation(),
             output: step.prepared.outputs()[0].clone(),

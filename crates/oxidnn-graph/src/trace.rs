@@ -281,7 +281,7 @@ impl<'a> Tracer<'a> {
             rearranged: rearranges(expansion),
             ..Deferred::new(0, translation.clone())
         };
-        let inputs = inputs.iter().flatten().cloned().collect();
+        let inputs: Vec<_> = inputs.iter().flatten().cloned().collect();
         let node = Node::new(&layer.name, Work::Deferred(deferred.into()), inputs, outputs.clone());
         self.trace.graph.push(Node { role, ..node });
         outputs.into_iter().map(Operand::Value).collect()

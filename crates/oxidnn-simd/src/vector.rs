@@ -127,6 +127,8 @@ impl<S: Simd> F32<S> {
         fn at_least(floor) -> F32 = raw_at_least;
         /// Lowers lanes to `ceiling`, which should not be NaN. A NaN lane stays NaN.
         fn at_most(ceiling) -> F32 = raw_at_most;
+        /// Raises lanes that are not negative to the absolute value of `other`. Its NaN may be skipped.
+        fn at_least_abs(other) -> F32 = raw_at_least_abs;
         /// The greater value, or NaN if either is. Slower than [`F32::at_least`] on x86.
         fn max(other) -> F32 = raw_max;
         /// The lesser value, or NaN if either is. Slower than [`F32::at_most`] on x86.

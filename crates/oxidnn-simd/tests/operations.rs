@@ -43,6 +43,7 @@ on_every_set! {
                 (x.max(y), unless_nan(a.max(b))),
                 (x.min(y), unless_nan(a.min(b))),
                 (x.at_least(zero).at_most(one), a.clamp(0.0, 1.0)),
+                (one.at_least_abs(x.is_nan().select(zero, x)), a.abs().max(1.0)),
                 (x.lt(y).select(one, zero), f32::from(a < b)),
                 ((x.ge(y) & !x.eq(y)).select(one, zero), f32::from(a > b)),
                 ((x.is_nan() | y.is_nan()).select(one, zero), f32::from(a.is_nan() || b.is_nan())),

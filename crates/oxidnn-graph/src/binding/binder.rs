@@ -117,7 +117,7 @@ impl<'a> Binder<'a> {
                 return Ok(None);
             }
         }
-        let context = Context { layer: &Arc::from("output"), class: self.graph.class_count };
+        let context = Context { layer: self.graph.layers.len() - 1, class: self.graph.class_count };
         let outputs = self.graph.outputs.iter().map(|output| self.values.input(output));
         Ok(Some(self.lowering.finish(context, outputs, is_last)?))
     }
@@ -133,7 +133,7 @@ impl<'a> Binder<'a> {
     /// `hidden_reads` are those of its output that fusion has removed from the graph.
     fn add_operator(&mut self, node: &Node, class: usize, hidden_reads: usize) -> Result<()> {
         let op = node.operator().expect("only operators are fused");
-        let context = Context { layer: &node.layer, class };
+        let context = Context { layer: node.layer_index, class };
         let inputs: SmallVec<[_; 8]> =
             node.inputs.iter().map(|own| self.values.input(own)).collect();
         let attempt = self.lowering.prepare(context, op, &inputs);
@@ -242,7 +242,7 @@ impl<'a> Binder<'a> {
                 _ => None,
             });
         }
-        let context = Context { layer: &node.layer, class: node.class };
+        let context = Context { layer: node.layer_index, class: node.class };
         for step in steps {
             let inputs = step.inputs.iter().map(|term| match term {
                 Term::Number(number) => {

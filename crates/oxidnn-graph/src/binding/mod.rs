@@ -41,7 +41,8 @@ struct Place {
 
 /// One run of a kernel.
 pub(crate) struct Step {
-    pub(crate) layer: Arc<str>,
+    /// An index into [`Graph::layers`](crate::graph::Graph::layers).
+    pub(crate) layer: usize,
     pub(crate) op: Arc<dyn Operator>,
     pub(crate) prepared: Arc<Prepared>,
     /// Each with the offset within its home.
@@ -75,6 +76,7 @@ impl Binding {
     pub(crate) fn run(
         &self,
         device: &Device,
+        layers: &[Arc<str>],
         arena: &mut Arena,
         inputs: &[&Tensor],
         mut times: Option<&mut Vec<Duration>>,
@@ -95,7 +97,9 @@ impl Binding {
                 step.outputs.iter().map(|&(buffer, offset)| self.addresses[buffer].after(offset));
             let (sources, outputs): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
                 (sources.collect(), outputs.collect());
-            frame.run(&step.prepared, &sources, &outputs).map_err(Error::in_layer(&step.layer))?;
+            frame
+                .run(&step.prepared, &sources, &outputs)
+                .map_err(Error::in_layer(&layers[step.layer]))?;
             if let (Some(times), Some(start)) = (&mut times, start) {
                 times.push(start.elapsed());
             }

@@ -40,10 +40,14 @@ impl Run<'_> {
         let inputs = Vec::from_iter(trace.inputs.iter().map(|input| &self.tensors[&input.slot]));
         let (device, mut times) = (&self.shared.device, self.profile.as_ref().map(|_| Vec::new()));
         let arena = self.lease.arena(device, binding.arena_size())?;
-        let outputs = binding.run(device, arena, &inputs, times.as_mut())?;
+        let outputs = binding.run(device, &trace.graph.layers, arena, &inputs, times.as_mut())?;
         if let (Some(profile), Some(times)) = (&mut self.profile, times) {
             let steps = binding.steps().iter().zip(times);
-            profile.extend(steps.map(|(step, time)| StepProfile::new(step, time)));
+            profile.extend(
+                steps.map(|(step, time)| {
+                    StepProfile::new(&trace.graph.layers[step.layer], step, time)
+                }),
+            );
         }
         Ok(outputs)
     }

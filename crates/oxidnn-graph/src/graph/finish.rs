@@ -11,7 +11,12 @@ use std::sync::Arc;
 #[derive(PartialEq, Eq, Hash)]
 enum Class {
     Operator(Arc<dyn Operator>, Vec<MemoryDesc>),
-    Deferred(usize, Vec<bool>, Vec<Origin>),
+    Deferred {
+        signature: usize,
+        is_given: Vec<bool>,
+        must_rearrange: bool,
+        origins: Vec<Origin>,
+    },
     /// The node at this position is like no other.
     Alone(usize),
 }
@@ -31,11 +36,13 @@ impl Graph {
     pub(crate) fn finish(&mut self, constants: &mut SharedConstants) {
         let mut classes = HashMap::new();
         for mut node in self.take_needed() {
-            share_constants(&mut node, constants);
-            let count = classes.len();
-            node.class = *classes.entry(self.class_of(&node)).or_insert(count);
+            self.index(&mut node, constants);
+            // With one copy of their work, the nodes of a class keep it in the cache for each other.
+            let first = (classes.len(), node.work.clone());
+            (node.class, node.work) = classes.entry(self.class_of(&node)).or_insert(first).clone();
             self.push(node);
         }
+        self.layers.push("output".into());
         self.class_count = classes.len();
     }
 
@@ -64,7 +71,12 @@ impl Graph {
             Work::Deferred(deferred) => {
                 deferred.signature.map_or(Class::Alone(self.nodes.len()), |signature| {
                     let origins = node.inputs.iter().map(|input| self.origin(input));
-                    Class::Deferred(signature, deferred.is_given.clone(), origins.collect())
+                    Class::Deferred {
+                        signature,
+                        is_given: deferred.is_given.clone(),
+                        must_rearrange: deferred.must_rearrange,
+                        origins: origins.collect(),
+                    }
                 })
             }
             Work::Expect(_) => Class::Alone(self.nodes.len()),
@@ -84,15 +96,18 @@ impl Graph {
             None => Origin::Sizes(self.example(value).clone()),
         }
     }
-}
 
-fn share_constants(node: &mut Node, constants: &mut SharedConstants) {
-    for input in &mut node.inputs {
-        if let Operand::Constant(constant) = input {
-            *constant = constants.share(constant);
+    /// Notes the name of a node and of its parts, and shares their constants.
+    fn index(&mut self, node: &mut Node, constants: &mut SharedConstants) {
+        node.layer_index = self.layers.len();
+        self.layers.push(node.layer.clone());
+        for input in &mut node.inputs {
+            if let Operand::Constant(constant) = input {
+                *constant = constants.share(constant);
+            }
         }
-    }
-    if let Some(parts) = &mut node.parts {
-        Arc::make_mut(parts).iter_mut().for_each(|part| share_constants(part, constants));
+        if let Some(parts) = &mut node.parts {
+            Arc::make_mut(parts).iter_mut().for_each(|part| self.index(part, constants));
+        }
     }
 }

@@ -7,7 +7,9 @@
 mod finish;
 mod node;
 
-pub(crate) use node::{Deferred, Node, Operand, Role, ValueId, Work, is_rearrangement, rearranges};
+pub(crate) use node::{
+    Deferred, Node, Operand, Operands, Role, ValueId, Work, is_rearrangement, rearranges,
+};
 
 use oxidnn_ops::{MemoryDesc, Operator};
 use std::mem;
@@ -28,6 +30,9 @@ pub(crate) struct Graph {
     values: Vec<Value>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Operand>,
+    /// The names of the nodes' layers. A step has an index, which is cheaper to copy than a name.
+    /// The last is for the steps that convert outputs.
+    pub(crate) layers: Vec<Arc<str>>,
     /// One more than the greatest [`Node::class`].
     pub(crate) class_count: usize,
 }
@@ -104,8 +109,9 @@ impl Graph {
         old: &Node,
         layer: &Arc<str>,
         op: Arc<dyn Operator>,
-        inputs: Vec<Operand>,
+        inputs: impl Into<Operands>,
     ) -> Option<Node> {
+        let inputs = inputs.into();
         let wanted = old.outputs.iter().map(|&value| self.example(value).clone());
         let fits = self.infer(&*op, &inputs)?.iter().map(MemoryDesc::any).eq(wanted);
         fits.then(|| Node::new(layer, Work::Operator(op), inputs, old.outputs.clone()))
@@ -165,7 +171,7 @@ impl Graph {
         &mut self,
         original: &Node,
         work: Work,
-        inputs: Vec<Operand>,
+        inputs: impl Into<Operands>,
     ) -> Operand {
         let output = self.add_value(&self.example(original.outputs[0]).clone());
         self.push_step(Node::new(&original.layer, work, inputs, vec![output]));

@@ -5,6 +5,7 @@ use crate::constant::Constant;
 use crate::expansion::{Expansion, Term};
 use oxidnn_ops::ops::{Reshape, Transpose};
 use oxidnn_ops::{Operator, Result, Tensor};
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// The number of a tensor that depends on the graph's inputs.
@@ -16,6 +17,8 @@ pub(crate) enum Operand {
     Value(ValueId),
     Constant(Constant),
 }
+
+pub(crate) type Operands = SmallVec<[Operand; 3]>;
 
 impl Operand {
     pub(crate) fn value(&self) -> Option<ValueId> {
@@ -111,12 +114,15 @@ pub(crate) struct Node {
     pub(crate) layer: Arc<str>,
     pub(crate) work: Work,
     pub(crate) role: Role,
-    pub(crate) inputs: Vec<Operand>,
-    pub(crate) outputs: Vec<ValueId>,
+    /// Both lists are inline, because binding walks all nodes while none is in the cache.
+    pub(crate) inputs: Operands,
+    pub(crate) outputs: SmallVec<[ValueId; 2]>,
     /// As [`Layer::constant_error`](crate::Layer::constant_error).
     pub(crate) constant_error: f32,
     /// The two nodes that were fused into it. They run in its place at sizes that it refuses.
     pub(crate) parts: Option<Arc<[Node; 2]>>,
+    /// The position of `layer` among [`Graph::layers`](super::Graph::layers).
+    pub(crate) layer_index: usize,
     /// Nodes that did the same on the same sizes when they were traced have the same number, and
     /// share what binding works out for them.
     pub(crate) class: usize,
@@ -126,17 +132,18 @@ impl Node {
     pub(crate) fn new(
         layer: &Arc<str>,
         work: Work,
-        inputs: Vec<Operand>,
-        outputs: Vec<ValueId>,
+        inputs: impl Into<Operands>,
+        outputs: impl Into<SmallVec<[ValueId; 2]>>,
     ) -> Node {
         Node {
             layer: layer.clone(),
             work,
             role: Role::Step,
-            inputs,
-            outputs,
+            inputs: inputs.into(),
+            outputs: outputs.into(),
             constant_error: 0.0,
             parts: None,
+            layer_index: 0,
             class: 0,
         }
     }

@@ -41,7 +41,7 @@ pub(super) fn absorb_scale_and_shift(graph: &Graph, node: &Node) -> Option<Node>
         let [first, last] = norm.axes.map(|axis| axis.rem_euclid(dims.len() as isize) as usize);
         let mut inputs = producer.inputs.clone();
         inputs.push(Operand::Constant(parameter.constant()?.along(dims, first..last + 1)?));
-        graph.fuse([producer, node], producer.operator()?.clone(), inputs)
+        graph.fuse([producer, node], producer.operator()?.clone(), inputs.into_vec())
     })
 }
 

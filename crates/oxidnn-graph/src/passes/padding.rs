@@ -23,7 +23,7 @@ pub(super) fn into_convolution(graph: &Graph, node: &Node) -> Option<Node> {
         added.iter().enumerate().map(sum).collect()
     };
     let padded = conv.clone().padding(Padding::Explicit(total(begin, 0), total(end, 1)));
-    let inputs = [src].into_iter().chain(&node.inputs[1..]).cloned().collect();
+    let inputs: Vec<_> = [src].into_iter().chain(&node.inputs[1..]).cloned().collect();
     graph.substitute(node, &node.layer, Arc::new(padded), inputs)
 }
 

@@ -2,7 +2,7 @@
 
 use super::Problem;
 use super::phase::{Phase, Run};
-use crate::gemm::{ROWS, Segment, TileRows, ZEROS};
+use crate::gemm::{Piece, ROWS, TileRows, ZEROS};
 use crate::window::AXES;
 use std::array;
 
@@ -177,7 +177,7 @@ impl<'a> Gather<'a> {
         most: usize,
         tile: &mut TileRows,
     ) {
-        tile.segments.clear();
+        tile.pieces.clear();
         let line = &self.phase.axes[LINE];
         let left_in_line = line.count - self.position[1 + LINE];
         if count > left_in_line {
@@ -202,7 +202,7 @@ impl<'a> Gather<'a> {
                     *row = if at < self.image.size[LINE] { *row } else { ZEROS.as_ptr() };
                 }
             }
-            tile.segments.push(Segment { rows, first_step: run.first_step, steps: run.steps });
+            tile.pieces.push(Piece { rows, first_step: run.first_step, steps: run.steps });
         }
         tile.dst_offsets = array::from_fn(|row| dst_offset + row * dst_step);
         (tile.src_stride, tile.dst_stride) = (count.wrapping_mul(src_step), count * dst_step);
@@ -229,7 +229,7 @@ impl<'a> Gather<'a> {
             });
             if any_inside {
                 tile.padded |= !all_inside;
-                tile.segments.push(Segment { rows, first_step: run.first_step, steps: run.steps });
+                tile.pieces.push(Piece { rows, first_step: run.first_step, steps: run.steps });
             }
         }
     }

@@ -5,7 +5,7 @@
 //! which is how it avoids multiplying by inserted zeros. We call each a phase.
 
 use super::Problem;
-use crate::gemm::{MAX_DEPTH, MAX_SEGMENTS, even_part};
+use crate::gemm::{MAX_DEPTH, MAX_PIECES, even_part};
 use crate::plan::{Decline, decline_unless};
 use crate::window::AXES;
 use smallvec::SmallVec;
@@ -136,7 +136,7 @@ fn on_axis(problem: &Problem, axis: usize, remainder: usize) -> PhaseAxis {
 fn into_stretches(runs: Vec<Run>) -> Vec<Vec<Run>> {
     let Some(&Run { steps, .. }) = runs.first() else { return vec![runs] };
     let limit = MAX_DEPTH;
-    if runs.len() * steps <= limit && runs.len() <= MAX_SEGMENTS {
+    if runs.len() * steps <= limit && runs.len() <= MAX_PIECES {
         return vec![runs];
     }
     let parts = |len: usize, limit: usize, unit: usize| {
@@ -144,7 +144,7 @@ fn into_stretches(runs: Vec<Run>) -> Vec<Vec<Run>> {
         (0..count).map(move |index| even_part(len, unit, count, index))
     };
     if steps > limit {
-        let piece = |run: &Run, part: Range<usize>| {
+        let cut = |run: &Run, part: Range<usize>| {
             vec![Run {
                 skip: part.start,
                 first_step: run.first_step + part.start,
@@ -153,10 +153,10 @@ fn into_stretches(runs: Vec<Run>) -> Vec<Vec<Run>> {
             }]
         };
         runs.iter()
-            .flat_map(|run| parts(steps, limit, 16).map(move |part| piece(run, part)))
+            .flat_map(|run| parts(steps, limit, 16).map(move |part| cut(run, part)))
             .collect()
     } else {
-        parts(runs.len(), (limit / steps).min(MAX_SEGMENTS), 1)
+        parts(runs.len(), (limit / steps).min(MAX_PIECES), 1)
             .map(|part| runs[part].to_vec())
             .collect()
     }

@@ -10,15 +10,16 @@ use smallvec::SmallVec;
 /// Evaluates a [`Formula`] of tensors of any type, which broadcast by NumPy's rules.
 ///
 /// ```
-/// use oxidnn_primitives::{Cpu, DataType, Evaluate, Formula, Layout, MemoryDesc};
+/// use oxidnn_primitives::{BufferMut, Cpu, DataType, Evaluate, Formula, Layout, MemoryDesc};
 ///
 /// let cpu = Cpu::new()?;
 /// let values = MemoryDesc::new(&[3], DataType::I64, Layout::RowMajor)?;
 /// let limit = MemoryDesc::new(&[], DataType::I64, Layout::RowMajor)?;
 /// let plan = Evaluate::new(Formula::Less, &[values, limit]).plan_forward(&cpu)?;
-/// let mut dst = [false; 3];
-/// plan.execute(&cpu, &[(&[1i64, 5, 9]).into(), (&[5i64]).into()], &mut dst)?;
-/// assert_eq!(dst, [true, false, false]);
+/// let mut dst = [0u8; 3];
+/// let flags = BufferMut::from_bytes(DataType::Bool, &mut dst)?;
+/// plan.execute(&cpu, &[(&[1i64, 5, 9]).into(), (&[5i64]).into()], flags)?;
+/// assert_eq!(dst, [1, 0, 0]);
 /// # Ok::<(), oxidnn_primitives::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,6 @@
 //! Several small products whose factors are already in cache, as Winograd's algorithm has them.
 
-use super::microkernel::{self, Pairing, Segment, Tiles, ZEROS};
+use super::microkernel::{self, Pairing, Piece, Tiles, ZEROS};
 use super::panels::{Loops, Prefetch};
 use super::{Activation, Ahead, Panels};
 use crate::Isa;
@@ -45,7 +45,7 @@ impl Batch<'_> {
             .map(|ahead| ahead.schedule(&panels, Loops { tiles, panel_count: count, steps }));
         let (least_rows, longer_tiles) = (rows / tiles, rows % tiles);
         let left_rows = array::from_fn(|row| left.wrapping_add(row * count * left_stride));
-        let segments = &[Segment { rows: left_rows, first_step: 0, steps }];
+        let pieces = &[Piece { rows: left_rows, first_step: 0, steps }];
         let dst_offsets = &array::from_fn(|row| row * row_stride);
 
         for (alike, height) in
@@ -57,7 +57,7 @@ impl Batch<'_> {
                 product: Pairing::Matrix,
                 count: alike.len(),
                 rows: height,
-                segments,
+                pieces,
                 src_stride: height * count * left_stride,
                 src_panel_stride: left_stride,
                 row_stride: None,

@@ -1,7 +1,7 @@
 //! The loop nest around the microkernel.
 
 use super::blocking::DELIVERED_SUMS;
-use super::microkernel::{self, MAX_SEGMENTS, Pairing, ROWS, Segment, Tiles, ZEROS};
+use super::microkernel::{self, MAX_PIECES, Pairing, Piece, ROWS, Tiles, ZEROS};
 use super::panels::{Loops, Panels, Prefetch};
 use super::{Activation, Destination, is_wide};
 use crate::Isa;
@@ -15,12 +15,12 @@ const DELIVERED_TILES: usize = 8;
 /// Where one tile's rows are read and written.
 #[derive(Default)]
 pub(crate) struct TileRows {
-    pub(crate) segments: SmallVec<[Segment; MAX_SEGMENTS]>,
+    pub(crate) pieces: SmallVec<[Piece; MAX_PIECES]>,
     /// Of the block's first column.
     pub(crate) dst_offsets: [usize; ROWS],
-    /// From each row of a segment to the next, if that is known to be always the same.
+    /// From each row of a piece to the next, if that is known to be always the same.
     pub(crate) row_stride: Option<usize>,
-    /// Whether a row of a segment may point at [`ZEROS`] to stand for padding. Then `repeats` is 1.
+    /// Whether a row of a piece may point at [`ZEROS`] to stand for padding. Then `repeats` is 1.
     pub(crate) padded: bool,
     /// How many evenly spaced tiles have this shape, this one included. The strides lead from one to
     /// the next, in the source and in the result.
@@ -47,8 +47,8 @@ impl TileRows {
     pub(crate) fn set_matrix(&mut self, values: &[f32], matrix: MatrixTiles) {
         let MatrixTiles { tiles, rows, steps, dst_start, src_stride, dst_stride } = matrix;
         let values = values[..(rows * tiles - 1) * src_stride + steps].as_ptr();
-        self.segments.clear();
-        self.segments.push(Segment {
+        self.pieces.clear();
+        self.pieces.push(Piece {
             rows: array::from_fn(|row| values.wrapping_add(row * src_stride)),
             first_step: 0,
             steps,
@@ -58,13 +58,13 @@ impl TileRows {
             (tiles, rows * src_stride, rows * dst_stride);
     }
 
-    /// Joins segments that continue each other in the sum and in every row.
+    /// Joins pieces that continue each other in the sum and in every row.
     pub(crate) fn merge_adjacent(&mut self) {
-        self.segments.dedup_by(|next, segment| {
-            let continues = next.first_step == segment.first_step + segment.steps
-                && next.rows == segment.rows.map(|row| row.wrapping_add(segment.steps));
+        self.pieces.dedup_by(|next, piece| {
+            let continues = next.first_step == piece.first_step + piece.steps
+                && next.rows == piece.rows.map(|row| row.wrapping_add(piece.steps));
             if continues {
-                segment.steps += next.steps;
+                piece.steps += next.steps;
             }
             continues
         });
@@ -74,7 +74,7 @@ impl TileRows {
 /// The factors of one block.
 ///
 /// # Safety
-/// The segments' rows must be readable, and so must the steps of the panels that they name, over the
+/// The pieces' rows must be readable, and so must the steps of the panels that they name, over the
 /// block's columns rounded up to whole vectors. Each row's place in the result must be its own.
 pub(crate) unsafe trait Operands {
     /// Moves to the first row of a stretch of the sum. Gives its panels and its number of steps.
@@ -154,7 +154,7 @@ pub(crate) unsafe fn multiply_block(
                     product: block.product,
                     count: at_once,
                     rows: count,
-                    segments: &rows.segments,
+                    pieces: &rows.pieces,
                     src_stride: rows.src_stride,
                     src_panel_stride: if block.product == Pairing::PerColumn {
                         block.panel_width

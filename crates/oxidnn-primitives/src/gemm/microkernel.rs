@@ -28,8 +28,8 @@ pub(crate) const MAX_PANEL_WIDTH: usize = 4 * MAX_LANES;
 /// The longest stretch of the sum, and the widest block. A tile's rows then take 18 KiB.
 pub(crate) const MAX_DEPTH: usize = 768;
 
-/// A stretch with more segments would allocate.
-pub(crate) const MAX_SEGMENTS: usize = 64;
+/// A stretch with more pieces would allocate.
+pub(crate) const MAX_PIECES: usize = 64;
 
 /// What a row reads where it falls into padding, and what a sum without a bias starts from.
 pub(crate) static ZEROS: [f32; MAX_DEPTH] = [0.0; _];
@@ -41,14 +41,14 @@ pub(crate) enum Pairing {
     Matrix,
     /// The same, with the steps of each left-hand row this far apart.
     Strided(usize),
-    /// `sum[row][column] += left[row][column] * right[step][column]`, with one step a segment:
+    /// `sum[row][column] += left[row][column] * right[step][column]`, with one step a piece:
     /// a depthwise convolution.
     PerColumn,
 }
 
 /// A stretch of the sum over which each row of the left-hand side is contiguous.
 #[derive(Clone, Copy)]
-pub(crate) struct Segment {
+pub(crate) struct Piece {
     pub(crate) rows: [*const f32; ROWS],
     /// The row of the panels at which it begins.
     pub(crate) first_step: usize,
@@ -63,15 +63,15 @@ pub(super) struct Tiles<'a> {
     pub(super) count: usize,
     pub(super) rows: usize,
     /// Of the first tile. Each further tile reads `src_stride` values further on.
-    pub(super) segments: &'a [Segment],
+    pub(super) pieces: &'a [Piece],
     pub(super) src_stride: usize,
     /// How much further on each further panel reads.
     pub(super) src_panel_stride: usize,
-    /// From each row of a segment to the next, if that is always the same.
+    /// From each row of a piece to the next, if that is always the same.
     pub(super) row_stride: Option<usize>,
-    /// Whether a row of a segment may point at [`ZEROS`] to stand for padding. Then `count` is 1.
+    /// Whether a row of a piece may point at [`ZEROS`] to stand for padding. Then `count` is 1.
     pub(super) padded: bool,
-    /// Added to every row of the segments.
+    /// Added to every row of the pieces.
     pub(super) src_shift: usize,
     pub(super) panels: &'a Panels,
     pub(super) panel_width: usize,
@@ -222,12 +222,12 @@ unsafe fn register_tile<
 unsafe fn skip_padding<S: Simd>(simd: S, tile: &Tiles<'_>, width: usize, panel: usize) {
     assert_eq!(tile.count, 1);
     for row in 0..tile.rows {
-        let inside = tile.segments.iter().filter(|segment| segment.rows[row] != ZEROS.as_ptr());
-        let segments: SmallVec<[_; MAX_SEGMENTS]> =
-            inside.map(|segment| Segment { rows: [segment.rows[row]; ROWS], ..*segment }).collect();
+        let inside = tile.pieces.iter().filter(|piece| piece.rows[row] != ZEROS.as_ptr());
+        let pieces: SmallVec<[_; MAX_PIECES]> =
+            inside.map(|piece| Piece { rows: [piece.rows[row]; ROWS], ..*piece }).collect();
         let one_row = Tiles {
             rows: 1,
-            segments: &segments,
+            pieces: &pieces,
             padded: false,
             start: tile.start.wrapping_add(row * tile.start_stride),
             dst_offsets: &[tile.dst_offsets[row]; ROWS],
@@ -309,12 +309,12 @@ unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
     sums: &mut [[F32<S>; V]; M],
 ) {
     let (step_stride, mut ahead) = (tiles.panels.step_stride, at.ahead[0]);
-    for &Segment { rows, first_step, steps } in tiles.segments {
+    for &Piece { rows, first_step, steps } in tiles.pieces {
         let mut right = at.panel.wrapping_add(first_step * step_stride);
         let mut step = at.src_shift;
         macro_rules! one_step {
             () => {{
-                // SAFETY: `step` is within the segment, whose rows and panel the caller vouches for.
+                // SAFETY: `step` is within the piece, whose rows and panel the caller vouches for.
                 let weights: [_; V] = unsafe { read_vectors(simd, right) };
                 // Indices unroll in every build. Without link-time optimisation, `zip` does not.
                 for row in 0..M {
@@ -330,6 +330,13 @@ unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
         let end = step + steps * advance;
         while step + UNROLL * advance <= end {
             simd.prefetch(ahead);
+            if tiles.ahead[0].stride > CACHE_LINE {
+                fetch(
+                    simd,
+                    ahead.wrapping_byte_add(CACHE_LINE),
+                    tiles.ahead[0].stride - CACHE_LINE,
+                );
+            }
             ahead = ahead.wrapping_byte_add(tiles.ahead[0].stride);
             for _ in 0..UNROLL {
                 one_step!();
@@ -350,11 +357,11 @@ unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize>(
 ) {
     let (step_stride, row_stride) = (tiles.panels.step_stride, tiles.row_stride);
     fetch(simd, at.ahead[0], tiles.ahead[0].panel_stride);
-    macro_rules! for_each_segment {
-        (|$segment:ident, $row:ident| $row_start:expr) => {
-            for $segment in tiles.segments {
+    macro_rules! for_each_piece {
+        (|$piece:ident, $row:ident| $row_start:expr) => {
+            for $piece in tiles.pieces {
                 // SAFETY: the caller vouches for this panel's columns, in the weights and in each row.
-                let weights: [_; V] = unsafe { read_vectors(simd, at.panel.add($segment.first_step * step_stride)) };
+                let weights: [_; V] = unsafe { read_vectors(simd, at.panel.add($piece.first_step * step_stride)) };
                 for ($row, sums) in sums.iter_mut().enumerate() {
                     // SAFETY: as above.
                     let left: [_; V] = unsafe { read_vectors(simd, $row_start) };
@@ -368,9 +375,9 @@ unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize>(
     // With so little work for each pointer, it pays not to load those that follow from the first.
     match row_stride {
         Some(stride) => {
-            for_each_segment!(|segment, row| segment.rows[0].add(at.src_shift).add(row * stride))
+            for_each_piece!(|piece, row| piece.rows[0].add(at.src_shift).add(row * stride))
         }
-        None => for_each_segment!(|segment, row| segment.rows[row].add(at.src_shift)),
+        None => for_each_piece!(|piece, row| piece.rows[row].add(at.src_shift)),
     }
 }
 

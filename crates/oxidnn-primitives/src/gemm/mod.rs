@@ -3,7 +3,7 @@
 //! The result is cut into blocks, one for each task ([`Blocking`]). A block's right-hand side
 //! stays in the second cache as column panels, while tiles of a few rows pass over it
 //! ([`multiply_block`]). A tile reads its left-hand side where it lies, through a list of row
-//! pointers ([`Segment`]), which is how a convolution avoids building a matrix of patches.
+//! pointers ([`Piece`]), which is how a convolution avoids building a matrix of patches.
 
 mod args;
 mod backward;
@@ -30,7 +30,7 @@ pub(crate) use builders::finish_builders;
 pub(crate) use epilogue::{Destination, Epilogue};
 pub(crate) use finish::Finish;
 pub(crate) use microkernel::{
-    MAX_DEPTH, MAX_PANEL_WIDTH, MAX_SEGMENTS, Pairing, ROWS, Segment, ZEROS, are_finite, is_wide,
+    MAX_DEPTH, MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece, ROWS, ZEROS, are_finite, is_wide,
 };
 pub(crate) use panels::{Ahead, Panels};
 pub use post_op::{Fused, PostOp};

@@ -5,6 +5,9 @@ use std::ops::Range;
 
 /// How many steps of the sum share one test of the loop and one prefetch.
 pub(super) const UNROLL: usize = 4;
+/// The most cache lines of other panels that one such round prefetches. With it, two tiles can fetch
+/// all the next weights, which took a sixth off MiniLM at 33 tokens on Zen 5.
+const MAX_ROUND_LINES: usize = 8;
 
 /// Memory to fetch meanwhile, with a share for each pair of a tile and a panel. Distances are in bytes.
 #[derive(Clone, Copy)]
@@ -77,7 +80,7 @@ impl Ahead {
             Ahead::Panels(start) => {
                 let stride = (UNROLL * panels.step_stride * size_of::<f32>())
                     .div_ceil(tiles)
-                    .min(CACHE_LINE);
+                    .min(MAX_ROUND_LINES * CACHE_LINE);
                 Prefetch {
                     start,
                     tile_stride: stride * rounds,

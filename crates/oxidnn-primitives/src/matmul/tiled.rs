@@ -220,12 +220,16 @@ unsafe impl Operands for BlockOperands<'_> {
         let (start, step_stride) =
             (self.weights[self.steps.start * right.row_stride..].as_ptr(), right.row_stride);
         let panels = if *packed {
-            let more = stretch + 1 < *stretches && problem.rows > ROWS;
-            let ahead = if more {
-                Ahead::Panels(start.wrapping_add(self.steps.len() * step_stride))
-            } else {
-                Ahead::Nothing
+            // The thread's next task is usually the next block of columns, whose panels follow these.
+            let next = match stretch + 1 < *stretches {
+                true => start.wrapping_add(self.steps.len() * step_stride),
+                false => {
+                    let panels = self.columns.div_ceil(blocking.panel_width);
+                    self.weights.as_ptr().wrapping_add(panels * right.column_stride)
+                }
             };
+            // A single tile is bound by memory, and the hardware's own prefetching serves it best.
+            let ahead = if problem.rows > ROWS { Ahead::Panels(next) } else { Ahead::Nothing };
             Panels {
                 start,
                 step_stride,

@@ -63,6 +63,7 @@ impl Backend for Avx512 {
         // Given a NaN, x86's minimum and maximum return their second operand.
         fn raw_at_least(a: __m512, floor: __m512) -> __m512 = _mm512_max_ps(floor, a);
         fn raw_at_most(a: __m512, ceiling: __m512) -> __m512 = _mm512_min_ps(ceiling, a);
+        fn raw_at_least_abs(a: __m512, b: __m512) -> __m512 = _mm512_range_ps::<0b1011>(a, b);
 
         fn bits_and(a: __m512, b: __m512) -> __m512 = _mm512_and_ps(a, b);
         fn bits_xor(a: __m512, b: __m512) -> __m512 = _mm512_xor_ps(a, b);

@@ -137,6 +137,11 @@ pub trait Backend: Copy + Send + Sync + 'static {
     fn mask_any(self, a: Self::RawMask) -> bool;
 
     #[inline(always)]
+    fn raw_at_least_abs(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
+        self.raw_at_least(a, self.bits_and(b, self.raw_splat(f32::from_bits(0x7FFF_FFFF))))
+    }
+
+    #[inline(always)]
     fn raw_max(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
         self.raw_select(self.raw_eq(b, b), self.raw_at_least(a, b), b)
     }

@@ -101,7 +101,14 @@ fn a_profile_describes_each_step() {
     let profile = model.profile(&[&noise(&[1, 3, 4, 4], 2)]).unwrap();
     let steps =
         Vec::from_iter(profile.iter().map(|step| (step.layer(), step.operator(), step.flops())));
-    assert_eq!(steps, [("#0", "convolution+relu", 2 * 5 * 3 * 16), ("#2", "softmax", 0)]);
+    assert_eq!(
+        steps,
+        [
+            ("#0", "convolution+relu", 2 * 5 * 3 * 16),
+            ("#2", "softmax", 0),
+            ("output", "reorder", 0)
+        ]
+    );
     assert_eq!(profile[0].output().dims(), [1, 5, 4, 4]);
 }
 

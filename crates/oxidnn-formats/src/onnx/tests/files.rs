@@ -104,15 +104,15 @@ fn tensors_are_read_from_raw_and_typed_fields() {
 
 #[test]
 fn all_unsupported_operators_are_listed_at_once() {
-    let file = File::new(13).node("Loop", "x", "a", &[]).node("Relu", "a", "b", &[]).node(
+    let file = File::new(13).node("GRU", "x", "a", &[]).node("Relu", "a", "b", &[]).node(
         "LSTM",
         "b",
         "c",
         &[],
     );
     let file =
-        file.node("Loop", "c", "y", &[]).edit(|graph| graph.node[1].domain = "com.example".into());
-    file.is_refused("not supported: LSTM, Loop, com.example.Relu");
+        file.node("GRU", "c", "y", &[]).edit(|graph| graph.node[1].domain = "com.example".into());
+    file.is_refused("not supported: GRU, LSTM, com.example.Relu");
 }
 
 #[test]

@@ -135,7 +135,7 @@ fn reductions_take_their_axes_as_their_opset_says() {
         "y",
         &[],
     );
-    in_f16.gives(&floats(&[4], &[32768.0; 4]), &[1], &[11.78125]);
+    in_f16.gives(&floats(&[4], &[32768.0; 4]), &[1], &[131072f32.ln()]);
     let none = [("noop_with_empty_axes", Int(1))];
     File::single(18, "ReduceSumSquare", &[ints(&[])], &none).gives(
         &x,

@@ -15,7 +15,7 @@ impl Lowering<'_> {
     /// part at no cost. The other parts are copied.
     pub(super) fn join_in_place(
         &mut self,
-        context: Context<'_>,
+        context: Context,
         op: &dyn Operator,
         inputs: &Places<'_>,
         apart: &Prepared,

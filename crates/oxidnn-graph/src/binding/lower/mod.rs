@@ -36,8 +36,8 @@ impl<'a> Input<'a> {
 
 /// The node that steps are made for.
 #[derive(Clone, Copy)]
-pub(super) struct Context<'a> {
-    pub(super) layer: &'a Arc<str>,
+pub(super) struct Context {
+    pub(super) layer: usize,
     pub(super) class: usize,
 }
 
@@ -77,7 +77,7 @@ impl<'a> Lowering<'a> {
     /// Finds the kernel for a call, with its outputs in new memory and in the layouts that it prefers.
     pub(super) fn prepare(
         &mut self,
-        context: Context<'_>,
+        context: Context,
         op: &Arc<dyn Operator>,
         inputs: &[Input<'_>],
     ) -> Arc<Attempt> {
@@ -89,7 +89,7 @@ impl<'a> Lowering<'a> {
     /// Adds the steps for a call that [`Lowering::prepare`] has seen, and gives its outputs' places.
     pub(super) fn add(
         &mut self,
-        context: Context<'_>,
+        context: Context,
         op: &Arc<dyn Operator>,
         inputs: &[Input<'_>],
         attempt: Arc<Attempt>,
@@ -120,7 +120,7 @@ impl<'a> Lowering<'a> {
     /// Gives each output a tensor of its own to lie in, and places the other buffers in the arena.
     pub(super) fn finish<'o>(
         mut self,
-        context: Context<'_>,
+        context: Context,
         outputs: impl Iterator<Item = Input<'o>>,
         is_last: bool,
     ) -> Result<Binding> {
@@ -152,12 +152,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// An output is copied only if it is a part of its buffer, or if the caller wants another layout.
-    fn hand_over(
-        &mut self,
-        context: Context<'_>,
-        output: Input<'_>,
-        is_last: bool,
-    ) -> Result<Place> {
+    fn hand_over(&mut self, context: Context, output: Input<'_>, is_last: bool) -> Result<Place> {
         let place = match output {
             Input::Placed(place) => place,
             _ => return Ok(self.fetch(context, output, &output.desc().row_major())?.into_owned()),
@@ -174,7 +169,7 @@ impl<'a> Lowering<'a> {
     /// Gives an input as `wanted`, with steps that convert it if need be.
     fn fetch<'p>(
         &mut self,
-        context: Context<'_>,
+        context: Context,
         input: Input<'p>,
         wanted: &MemoryDesc,
     ) -> Result<Cow<'p, Place>> {
@@ -188,12 +183,7 @@ impl<'a> Lowering<'a> {
         Ok(Cow::Owned(Place { home: Home::Constant(tensor), offset: 0, desc: wanted.clone() }))
     }
 
-    fn convert(
-        &mut self,
-        context: Context<'_>,
-        place: &Place,
-        wanted: &MemoryDesc,
-    ) -> Result<Place> {
+    fn convert(&mut self, context: Context, place: &Place, wanted: &MemoryDesc) -> Result<Place> {
         match place.desc.reshape(wanted.dims())? {
             Some(desc) if desc == *wanted => Ok(Place { desc, ..place.clone() }),
             Some(desc) => self.copy(context, &Place { desc, ..place.clone() }, wanted),
@@ -204,7 +194,7 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn copy(&mut self, context: Context<'_>, from: &Place, to: &MemoryDesc) -> Result<Place> {
+    fn copy(&mut self, context: Context, from: &Place, to: &MemoryDesc) -> Result<Place> {
         let copy = self.copy_to(context, from, to, None)?;
         self.expect_reads(&copy, 1);
         Ok(copy)
@@ -212,7 +202,7 @@ impl<'a> Lowering<'a> {
 
     fn copy_to(
         &mut self,
-        context: Context<'_>,
+        context: Context,
         from: &Place,
         to: &MemoryDesc,
         target: Option<Target>,
@@ -236,7 +226,7 @@ impl<'a> Lowering<'a> {
     /// The same call, writing over an input that nothing reads afterwards, if it loses nothing by that.
     fn in_place(
         &mut self,
-        context: Context<'_>,
+        context: Context,
         op: &Arc<dyn Operator>,
         attempt: &Attempt,
         inputs: &Places<'_>,
@@ -262,7 +252,7 @@ impl<'a> Lowering<'a> {
     /// Gives the places of the step's outputs.
     fn add_step(
         &mut self,
-        context: Context<'_>,
+        context: Context,
         op: &Arc<dyn Operator>,
         prepared: Arc<Prepared>,
         inputs: &Places<'_>,
@@ -286,7 +276,7 @@ impl<'a> Lowering<'a> {
         };
         let places = outputs.iter().zip(prepared.outputs()).map(place).collect();
         self.steps.push(Step {
-            layer: context.layer.clone(),
+            layer: context.layer,
             op: op.clone(),
             prepared,
             inputs: inputs.iter().map(|input| (input.home.clone(), input.offset)).collect(),

@@ -5,7 +5,7 @@ use super::{MIN_DEPTHWISE_PART, Positions, Tensors};
 use crate::conv::gather::{Position, position_of};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::phase::Run;
-use crate::gemm::MAX_SEGMENTS;
+use crate::gemm::MAX_PIECES;
 use crate::memory::{CACHE_LINE, Dims};
 use crate::plan::{Call, Choice, Decline, decline_unless};
 use crate::window::AXES;
@@ -128,7 +128,7 @@ fn add_line<S: Simd>(
     };
     for runs in &positions.phase.stretches {
         let taps = runs.iter().filter_map(|run| tap_of(positions, run, &line, position));
-        let taps: SmallVec<[Tap; MAX_SEGMENTS]> = taps.collect();
+        let taps: SmallVec<[Tap; MAX_PIECES]> = taps.collect();
         let whole = channels / chunk * chunk;
         for first in (0..whole).step_by(chunk) {
             add_taps::<S, VECTORS>(simd, &mut operands, &taps, first, S::LANES, sums);

@@ -7,7 +7,7 @@ use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::phase::Run;
 use crate::copy::{Rectangle, move_tile};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, MAX_SEGMENTS, MatrixTiles, Operands, Pairing,
+    Ahead, Block, BlockIndex, Blocking, Destination, MAX_PIECES, MatrixTiles, Operands, Pairing,
     Panels, ROWS, Shape, TileRows, even_part, multiply_block,
 };
 use crate::memory::{Dims, LINE_VALUES};
@@ -215,7 +215,7 @@ impl<'a> BlockOperands<'a> {
             TileRows::default(),
         );
         while runs.peek().is_some() {
-            let runs: SmallVec<[Run; MAX_SEGMENTS]> = runs.by_ref().take(MAX_SEGMENTS).collect();
+            let runs: SmallVec<[Run; MAX_PIECES]> = runs.by_ref().take(MAX_PIECES).collect();
             let covered =
                 runs[0].first_step..runs[runs.len() - 1].first_step + runs[runs.len() - 1].steps;
             let (conv, phase) = (&self.positions.problem.conv, &self.positions.phase);
@@ -228,17 +228,17 @@ impl<'a> BlockOperands<'a> {
                 gather.next_tiles(&runs, count, rest.len() / stride / count, &mut tile);
                 let rows;
                 (rows, rest) = rest.split_at_mut(tile.repeats * count * stride);
-                if tile.segments.len() < runs.len() {
+                if tile.pieces.len() < runs.len() {
                     rows.chunks_mut(stride).for_each(|row| row[covered.clone()].fill(0.0));
                 }
                 tile.merge_adjacent();
                 // Evenly spaced rows are one rectangle.
                 let (rectangles, height) =
                     if tile.row_stride.is_some() { (1, tile.repeats * count) } else { (count, 1) };
-                for segment in &tile.segments {
-                    for (index, &row) in segment.rows[..rectangles].iter().enumerate() {
-                        let to = &mut rows[index * stride + segment.first_step..]
-                            [..(height - 1) * stride + segment.steps];
+                for piece in &tile.pieces {
+                    for (index, &row) in piece.rows[..rectangles].iter().enumerate() {
+                        let to = &mut rows[index * stride + piece.first_step..]
+                            [..(height - 1) * stride + piece.steps];
                         let from = Rectangle {
                             start: row.cast(),
                             strides: [tile.row_stride.unwrap_or(0) as isize, 1],
@@ -255,7 +255,7 @@ impl<'a> BlockOperands<'a> {
                                 size_of::<f32>(),
                                 from,
                                 to,
-                                [height, segment.steps],
+                                [height, piece.steps],
                             )
                         };
                     }

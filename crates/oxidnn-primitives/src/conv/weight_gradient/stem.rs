@@ -11,8 +11,8 @@ use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::patch::{FEW_CHANNELS, Patches};
 use crate::conv::phase::{self, Phase};
 use crate::gemm::{
-    Ahead, Block, Destination, MAX_DEPTH, MAX_SEGMENTS, Operands, Pairing, Panels, Segment,
-    TileRows, even_part, multiply_block, panel_width,
+    Ahead, Block, Destination, MAX_DEPTH, MAX_PIECES, Operands, Pairing, Panels, Piece, TileRows,
+    even_part, multiply_block, panel_width,
 };
 use crate::indices::Indices;
 use crate::memory::Dims;
@@ -44,7 +44,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     decline_unless(columns.is_multiple_of(call.isa.lanes()), "the channels are not whole vectors")?;
     phase::check_size(conv)?;
     let phase = Phase::all(conv, false).remove(0);
-    let positions = (PATCH_GRADIENTS / columns).min(MAX_SEGMENTS * conv.dst_size[2]);
+    let positions = (PATCH_GRADIENTS / columns).min(MAX_PIECES * conv.dst_size[2]);
     let patches = Patches::new(conv, &phase, positions, true).ok_or("a patch is too large")?;
     let [depth, height, width] = conv.window.map(|axis| axis.kernel);
     let window = Indices::new(&[depth, height, width, conv.src_channels]).collect();
@@ -149,10 +149,10 @@ unsafe impl Operands for PartOperands<'_> {
                     .sum::<usize>()
         });
         let steps = self.positions.min(conv.dst_size[2]);
-        tile.segments.clear();
-        tile.segments.extend((0..self.positions / steps).map(|line| {
+        tile.pieces.clear();
+        tile.pieces.extend((0..self.positions / steps).map(|line| {
             let start = &self.patch[line * conv.window[1].stride * strides[1]..];
-            Segment {
+            Piece {
                 rows: offsets.map(|offset| start[offset..].as_ptr()),
                 first_step: line * steps,
                 steps,

@@ -4,7 +4,7 @@ use super::TAPS;
 use super::tiles::{OUTSIDE, Pixels};
 use crate::Isa;
 use crate::gemm::{
-    Ahead, Block, Destination, MAX_DEPTH, Operands, Pairing, Panels, Segment, TileRows, ZEROS,
+    Ahead, Block, Destination, MAX_DEPTH, Operands, Pairing, Panels, Piece, TileRows, ZEROS,
     multiply_block,
 };
 use std::array;
@@ -98,7 +98,7 @@ unsafe impl<const SIDE: usize, const N: usize> Operands for TileOperands<'_, SID
             rows.dst_offsets[row] = tile.dst_pixels[result] + tile.dst_channels.start;
             self.next_result = result + 1;
         }
-        rows.segments.clear();
-        rows.segments.push(Segment { rows: starts, first_step: 0, steps: channels.len() });
+        rows.pieces.clear();
+        rows.pieces.push(Piece { rows: starts, first_step: 0, steps: channels.len() });
     }
 }

@@ -5,14 +5,14 @@ use super::TAPS;
 use super::cost::{Blocks, Shape, Task};
 use super::fallback::DirectTile;
 use super::planes::{Extent, Planes, shares, transform_square, transform_sums};
-use super::screen::{Method, Windows, method_for};
+use super::screen::{Method, Windows, magnitudes, method_for};
 use super::tiles::{OUTSIDE, Pixels, Tiles, addresses};
 use super::transform::MAX_PLANES;
 use crate::Isa;
 use crate::conv::Problem;
 use crate::gemm::{Ahead, Destination, InRegisters, MAX_PANEL_WIDTH, ROWS, are_finite, is_wide};
 use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
-use oxidnn_simd::{F32, Simd, dispatch};
+use oxidnn_simd::{Simd, dispatch};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::slice;
@@ -167,7 +167,8 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         planes: &mut Planes<'_, N>,
         methods: &mut [Method],
     ) {
-        let extent = self.blocks.extent;
+        // Gradients are often sparse and far apart in size, and nothing needs their small ones exact.
+        let (extent, is_screened) = (self.blocks.extent, !self.problem.backward);
         for (row, tile) in tiles.enumerate() {
             let (pixels, mut largest) = (self.tiles.src_pixels::<N>(tile), simd.splat(0.0));
             for (chunk, channels) in extent.chunks_of(channels.clone()).enumerate() {
@@ -176,12 +177,14 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
                     planes.left_rows(chunk, row..row + 1),
                 );
                 // SAFETY: each address is of these channels, and each plane has room for a whole chunk.
-                largest = largest.at_least(unsafe {
-                    transform_channels::<S, N>(simd, &from, channels.len(), to, &extent)
-                });
+                unsafe {
+                    transform_channels::<S, N>(simd, &from, channels.len(), to, &extent);
+                    if is_screened {
+                        largest = largest.at_least(magnitudes::<S, N>(simd, &from, channels.len()));
+                    }
+                }
             }
-            // Gradients are often sparse and far apart in size, and nothing needs their small ones exact.
-            if !self.problem.backward {
+            if is_screened {
                 let largest = largest.reduce(
                     #[inline(always)]
                     |a, b| a.at_least(b),
@@ -305,7 +308,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
     }
 }
 
-/// Transforms `count` channels of a square, and gives the largest magnitude in each lane.
+/// Transforms `count` channels of a square.
 ///
 /// # Safety
 /// `count` channels must be readable at each address, and as many whole vectors writable in each plane.
@@ -316,21 +319,21 @@ unsafe fn transform_channels<S: Simd, const N: usize>(
     count: usize,
     to: *mut f32,
     extent: &Extent,
-) -> F32<S> {
+) {
     let (y_stride, x_stride) = (extent.left_stride(), extent.chunk);
-    let (whole, mut largest) = (count / S::LANES * S::LANES, simd.splat(0.0));
+    let whole = count / S::LANES * S::LANES;
     // SAFETY: the caller's promise is passed on.
     unsafe {
         macro_rules! one_vector {
             ($channel:expr, $lanes:expr) => {
-                largest = largest.at_least(transform_square::<S, N>(
+                transform_square::<S, N>(
                     simd,
                     from,
                     $channel,
                     $lanes,
                     #[inline(always)]
                     |y, x, value| value.write(to.add(y * y_stride + x * x_stride + $channel)),
-                ))
+                )
             };
         }
         for channel in (0..whole).step_by(S::LANES) {
@@ -340,7 +343,6 @@ unsafe fn transform_channels<S: Simd, const N: usize>(
             one_vector!(whole, count - whole);
         }
     }
-    largest
 }
 
 /// Stores a tile's results from column `first` on. It stops before a vector whose results are not all

@@ -186,7 +186,7 @@ fn transform_filters<S: Simd, const N: usize, const L: usize, const V: usize>(
 }
 
 /// Transforms `lanes` channels of a square of the source, and hands each plane's row, column and
-/// value to an `#[inline(always)]` closure. Gives the largest magnitude in each lane of the square.
+/// value to an `#[inline(always)]` closure.
 ///
 /// # Safety
 /// Those channels must be readable from `channel` on at each of the `N * N` addresses.
@@ -197,8 +197,7 @@ pub(super) unsafe fn transform_square<S: Simd, const N: usize>(
     channel: usize,
     lanes: usize,
     mut store: impl FnMut(usize, usize, F32<S>),
-) -> F32<S> {
-    let mut largest = simd.splat(0.0);
+) {
     let columns = transform_columns::<S, N>(
         #[inline(always)]
         |y, x| {
@@ -209,21 +208,13 @@ pub(super) unsafe fn transform_square<S: Simd, const N: usize>(
             }
         },
         #[inline(always)]
-        |column| {
-            let mut magnitude = column[0].abs();
-            for value in &column[1..N] {
-                magnitude = magnitude.at_least(value.abs());
-            }
-            largest = largest.at_least(magnitude);
-            transform::spread::<S, N>(column)
-        },
+        |column| transform::spread::<S, N>(column),
     );
     for y in 0..N {
         for (x, &value) in transform::spread::<S, N>(row_of(&columns, y))[..N].iter().enumerate() {
             store(y, x, value);
         }
     }
-    largest
 }
 
 /// Turns one vector of a row's [`Planes::sums`] into `R` by `R` results, and hands each one's number
@@ -257,7 +248,7 @@ pub(super) fn transform_sums<S: Simd, const N: usize, const R: usize>(
 #[inline(always)]
 fn transform_columns<S: Simd, const N: usize>(
     read: impl Fn(usize, usize) -> F32<S>,
-    mut transform: impl FnMut(Line<S>) -> Line<S>,
+    transform: impl Fn(Line<S>) -> Line<S>,
 ) -> [Line<S>; MAX_POINTS] {
     macro_rules! each_point {
         (|$index:ident| $value:expr) => { each_point!(|$index| $value; 0 1 2 3 4 5) };

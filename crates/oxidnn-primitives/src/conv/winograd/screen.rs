@@ -5,7 +5,8 @@
 //! beside a value of 1e30, or for a window of zeros, whose result must be exactly its bias.
 
 use super::tiles::{OUTSIDE, Pixels};
-use oxidnn_simd::Simd;
+use super::transform::MAX_PLANES;
+use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
 
 /// How much larger a tile's largest value may be than a window's. In the activations of trained
@@ -43,6 +44,40 @@ const fn windows_of_pixels<const SIDE: usize, const N: usize>() -> [[Windows; N]
     windows
 }
 
+/// The largest magnitude in each lane, over `count` channels of a square. It is a loop of its own,
+/// because the transform has no registers to spare.
+///
+/// # Safety
+/// `count` channels must be readable at each of the `N * N` addresses.
+#[inline(always)]
+pub(super) unsafe fn magnitudes<S: Simd, const N: usize>(
+    simd: S,
+    addresses: &[*const f32; MAX_PLANES],
+    count: usize,
+) -> F32<S> {
+    let (whole, mut columns) = (count / S::LANES * S::LANES, [simd.splat(0.0); N]);
+    for row in addresses[..N * N].chunks_exact(N) {
+        for channel in (0..whole).step_by(S::LANES) {
+            for x in 0..N {
+                // SAFETY: the caller vouches for these channels.
+                columns[x] = columns[x].at_least_abs(unsafe { simd.read(row[x].add(channel)) });
+            }
+        }
+        if whole < count {
+            for x in 0..N {
+                // SAFETY: as above.
+                let last = unsafe { simd.read_partial(row[x].add(whole), count - whole) };
+                columns[x] = columns[x].at_least_abs(last);
+            }
+        }
+    }
+    let mut largest = columns[0];
+    for &column in &columns[1..] {
+        largest = largest.at_least(column);
+    }
+    largest
+}
+
 /// The method for the tile over `pixels`, whose largest magnitude in these channels is `largest`.
 /// NaN may go unseen here, but it shows in the tile's sums.
 #[inline(always)]
@@ -53,14 +88,39 @@ pub(super) fn method_for<S: Simd, const SIDE: usize, const N: usize>(
     channels: Range<usize>,
     largest: f32,
 ) -> Method {
-    if largest == 0.0 {
+    // Each window holds one of the four middle pixels, whose first channels usually settle it.
+    let (floor, first) =
+        (largest / MAX_RATIO, channels.start..channels.end.min(channels.start + S::LANES));
+    let mut is_settled = true;
+    for at in [0, 1, N, N + 1] {
+        let pixel = pixels[SIDE / 2 * (N + 1) + at];
+        is_settled &= pixel != OUTSIDE && {
+            let values = simd.load_partial(&src[pixel + first.start..pixel + first.end]);
+            values.abs().gt(simd.splat(floor)).any()
+        };
+    }
+    if is_settled || largest == 0.0 {
         return Method::WINOGRAD;
     }
-    let (zero, floor) = (simd.splat(0.0), simd.splat(largest / MAX_RATIO));
+    simd.enter(
+        #[inline(always)]
+        || search_windows::<S, SIDE, N>(simd, src, pixels, channels, floor),
+    )
+}
+
+/// Looks in each window for a magnitude above `floor`.
+#[inline(always)]
+fn search_windows<S: Simd, const SIDE: usize, const N: usize>(
+    simd: S,
+    src: &[f32],
+    pixels: &Pixels,
+    channels: Range<usize>,
+    floor: f32,
+) -> Method {
+    let (zero, floor) = (simd.splat(0.0), simd.splat(floor));
     let windows_of_pixels = &const { windows_of_pixels::<SIDE, N>() };
     // The windows in which no large value has been seen yet, and those with any value but zero.
     let (mut faint, mut nonzero) = (Windows::MAX >> (Windows::BITS as usize - SIDE * SIDE), 0);
-    // Each window holds one of the middle pixels. Those come first, and usually settle it.
     let middle_first = || (2..N).chain(0..2);
     for y in middle_first() {
         for x in middle_first() {
