@@ -2,7 +2,7 @@
 
 use crate::binding::Step;
 use crate::passes::Product;
-use oxidnn_ops::ops::{BatchNorm, Binary, Fused, Unary};
+use oxidnn_ops::ops::{BatchNorm, Binary, Fused, LayerNorm, Unary};
 use oxidnn_ops::{MemoryDesc, Operator};
 use std::time::Duration;
 
@@ -80,6 +80,8 @@ fn describe(op: &dyn Operator) -> String {
         (Some(op.name()), Vec::from_iter(norm.activation.map(Into::into)))
     } else if let Some(binary) = op.downcast_ref::<Binary>() {
         (None, [binary.op.into()].into_iter().chain(binary.then.map(Fused::from)).collect())
+    } else if op.downcast_ref::<LayerNorm>().is_some_and(|norm| norm.rms) {
+        return "rms norm".into();
     } else if let Some(unary) = op.downcast_ref::<Unary>() {
         (None, vec![unary.function.into()])
     } else {

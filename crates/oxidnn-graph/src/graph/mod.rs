@@ -7,9 +7,7 @@
 mod finish;
 mod node;
 
-pub(crate) use node::{
-    Deferred, Node, Operand, Operands, Role, ValueId, Work, is_rearrangement, rearranges,
-};
+pub(crate) use node::{Deferred, Node, Operand, Role, ValueId, Work, is_rearrangement, rearranges};
 
 use oxidnn_ops::{MemoryDesc, Operator};
 use std::mem;
@@ -109,9 +107,9 @@ impl Graph {
         old: &Node,
         layer: &Arc<str>,
         op: Arc<dyn Operator>,
-        inputs: impl Into<Operands>,
+        inputs: impl IntoIterator<Item = Operand>,
     ) -> Option<Node> {
-        let inputs = inputs.into();
+        let inputs = Vec::from_iter(inputs);
         let wanted = old.outputs.iter().map(|&value| self.example(value).clone());
         let fits = self.infer(&*op, &inputs)?.iter().map(MemoryDesc::any).eq(wanted);
         fits.then(|| Node::new(layer, Work::Operator(op), inputs, old.outputs.clone()))
@@ -123,7 +121,7 @@ impl Graph {
         &self,
         [producer, node]: [&Node; 2],
         op: Arc<dyn Operator>,
-        inputs: Vec<Operand>,
+        inputs: impl IntoIterator<Item = Operand>,
     ) -> Option<Node> {
         let fused = self.substitute(node, &producer.layer, op, inputs)?;
         Some(Node { parts: Some(Arc::new([producer.clone(), node.clone()])), ..fused })
@@ -171,7 +169,7 @@ impl Graph {
         &mut self,
         original: &Node,
         work: Work,
-        inputs: impl Into<Operands>,
+        inputs: impl IntoIterator<Item = Operand>,
     ) -> Operand {
         let output = self.add_value(&self.example(original.outputs[0]).clone());
         self.push_step(Node::new(&original.layer, work, inputs, vec![output]));

@@ -18,8 +18,6 @@ pub(crate) enum Operand {
     Constant(Constant),
 }
 
-pub(crate) type Operands = SmallVec<[Operand; 3]>;
-
 impl Operand {
     pub(crate) fn value(&self) -> Option<ValueId> {
         match self {
@@ -115,7 +113,7 @@ pub(crate) struct Node {
     pub(crate) work: Work,
     pub(crate) role: Role,
     /// Both lists are inline, because binding walks all nodes while none is in the cache.
-    pub(crate) inputs: Operands,
+    pub(crate) inputs: SmallVec<[Operand; 5]>,
     pub(crate) outputs: SmallVec<[ValueId; 2]>,
     /// As [`Layer::constant_error`](crate::Layer::constant_error).
     pub(crate) constant_error: f32,
@@ -132,15 +130,15 @@ impl Node {
     pub(crate) fn new(
         layer: &Arc<str>,
         work: Work,
-        inputs: impl Into<Operands>,
-        outputs: impl Into<SmallVec<[ValueId; 2]>>,
+        inputs: impl IntoIterator<Item = Operand>,
+        outputs: impl IntoIterator<Item = ValueId>,
     ) -> Node {
         Node {
             layer: layer.clone(),
             work,
             role: Role::Step,
-            inputs: inputs.into(),
-            outputs: outputs.into(),
+            inputs: inputs.into_iter().collect(),
+            outputs: outputs.into_iter().collect(),
             constant_error: 0.0,
             parts: None,
             layer_index: 0,

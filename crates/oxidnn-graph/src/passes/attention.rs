@@ -52,6 +52,6 @@ pub(super) fn mask_into_bias(graph: &Graph, node: &Node) -> Option<Node> {
     node.operands_of(BinaryOp::Add)?;
     let (product, mask) =
         node.operand_orders().find_map(|[sums, mask]| Some((bare_matmul(graph, sums)?, mask)))?;
-    let inputs = product.inputs.iter().chain([mask]).cloned().collect();
+    let inputs = product.inputs.iter().chain([mask]).cloned();
     graph.fuse([&product, node], product.operator()?.clone(), inputs)
 }

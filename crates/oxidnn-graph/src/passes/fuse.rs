@@ -12,7 +12,7 @@ pub(super) fn into_producer(graph: &Graph, node: &Node) -> Option<Node> {
         let op = extended(producer, step.map(|(op, _)| op), activation)?;
         let inputs = producer.inputs.iter().chain(step.map(|(_, operand)| operand));
         // The operator itself refuses too many steps, and operands that broadcast in other ways.
-        graph.fuse([producer, node], op, inputs.cloned().collect())
+        graph.fuse([producer, node], op, inputs.cloned())
     };
     if let Some((function, result)) = node.as_unary() {
         return fuse(result, None, Some(function));

@@ -1,13 +1,13 @@
-//! Recognising layer norm where it is spelled out.
+//! Recognising layer norm and RMS norm where they are spelled out.
 
 use crate::graph::{Graph, Node, Operand, ValueId};
 use oxidnn_ops::ops::{BinaryOp, Eltwise, LayerNorm, Reduce, ReduceOp};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// `d / √(mean(d²) + epsilon)`, where `d` is `x - mean(x)`.
+/// `d / √(mean(d²) + epsilon)`. It is a layer norm of `x` if `d` is `x - mean(x)`, and else an RMS norm.
 pub(super) fn recognise(graph: &Graph, node: &Node) -> Option<Node> {
-    let [numerator, deviation] = node.operands_of(BinaryOp::Div)?;
+    let [numerator, deviation] = quotient(graph, node)?;
     let (Eltwise::Sqrt, padded) = graph.producer(deviation)?.as_unary()? else { return None };
     let epsilon = graph.producer(padded)?.as_scalar_affine().filter(|step| step.scale == 1.0)?;
     let (squares, axes) = mean(graph, epsilon.x)?;
@@ -17,18 +17,35 @@ pub(super) fn recognise(graph: &Graph, node: &Node) -> Option<Node> {
         _ => squares.operands_of(BinaryOp::Mul)?,
     };
 
-    // Some exporters subtract the mean once for each use.
-    let x = centred(graph, numerator, &axes)?;
-    if [first, second].iter().any(|factor| centred(graph, factor, &axes) != Some(x)) {
-        return None;
-    }
     let norm = LayerNorm::new().axes([axes.start as isize, axes.end as isize - 1]);
-    graph.substitute(
-        node,
-        &node.layer,
-        Arc::new(norm.epsilon(epsilon.shift)),
-        vec![Operand::Value(x)],
-    )
+    let norm = norm.epsilon(epsilon.shift);
+    // Some exporters subtract the mean once for each use.
+    let [x, others @ ..] = [numerator, first, second].map(|own| centred(graph, own, &axes));
+    let (norm, x) = match x {
+        Some(x) if others == [Some(x); 2] => (norm, x),
+        _ => {
+            let x =
+                numerator.value().filter(|&x| [first, second].map(Operand::value) == [Some(x); 2]);
+            (norm.rms(true), x?)
+        }
+    };
+    graph.substitute(node, &node.layer, Arc::new(norm), [Operand::Value(x)])
+}
+
+/// The two sides of a quotient, which may be written as a product with a reciprocal.
+fn quotient<'a>(graph: &'a Graph, node: &'a Node) -> Option<[&'a Operand; 2]> {
+    let as_product = || {
+        node.operands_of(BinaryOp::Mul)?;
+        node.operand_orders().find_map(|[numerator, factor]| {
+            let inverse = graph.producer(factor)?;
+            if let Some((Eltwise::Reciprocal, denominator)) = inverse.as_unary() {
+                return Some([numerator, denominator]);
+            }
+            let [one, denominator] = inverse.operands_of(BinaryOp::Div)?;
+            (one.constant()?.scalar()? == 1.0).then_some([numerator, denominator])
+        })
+    };
+    node.operands_of(BinaryOp::Div).or_else(as_product)
 }
 
 /// Makes a product with a constant the norm's scale, and a sum after that its shift.
@@ -41,7 +58,7 @@ pub(super) fn absorb_scale_and_shift(graph: &Graph, node: &Node) -> Option<Node>
         let [first, last] = norm.axes.map(|axis| axis.rem_euclid(dims.len() as isize) as usize);
         let mut inputs = producer.inputs.clone();
         inputs.push(Operand::Constant(parameter.constant()?.along(dims, first..last + 1)?));
-        graph.fuse([producer, node], producer.operator()?.clone(), inputs.into_vec())
+        graph.fuse([producer, node], producer.operator()?.clone(), inputs)
     })
 }
 

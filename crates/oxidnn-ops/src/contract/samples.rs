@@ -158,6 +158,7 @@ fn norms(table: &mut Table) {
     }
     table.call(BatchNorm::new().axis(-1).training(true), &[&[5, 3], channels, channels]);
     table.call(LayerNorm::new(), &[&[2, 5]]);
+    table.call(LayerNorm::new().rms(true), &[&[2, 5], &[5]]);
     table.call(LayerNorm::new().axes([1, 1]).epsilon(0.1), &[IMAGE, channels]);
     table.call(LayerNorm::new().axes([2, 3]).statistics(true), &[IMAGE, &[2, 3], &[2, 3]]);
     table.call(Lrn::new(2).alpha(0.5), &[IMAGE]);

@@ -18,11 +18,13 @@ pub struct LayerNorm {
     pub epsilon: Scalar,
     /// The mean and the variance are further outputs, in `f32` and with the axes at length 1.
     pub statistics: bool,
+    /// It is an RMS norm: the mean counts as 0.
+    pub rms: bool,
 }
 
 impl Default for LayerNorm {
     fn default() -> Self {
-        LayerNorm { axes: [-1, -1], epsilon: Scalar(1e-5), statistics: false }
+        LayerNorm { axes: [-1, -1], epsilon: Scalar(1e-5), statistics: false, rms: false }
     }
 }
 
@@ -39,6 +41,8 @@ impl LayerNorm {
         epsilon(epsilon: f32) = Scalar(epsilon);
         /// Sets whether the mean and the variance are further outputs.
         statistics(statistics: bool) = statistics;
+        /// Sets whether it is an RMS norm.
+        rms(rms: bool) = rms;
     }
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::LayerNorm> {
@@ -56,6 +60,7 @@ impl LayerNorm {
         }
         let norm = primitives::LayerNorm::new(src, axes).epsilon(self.epsilon.0);
         let norm = if self.statistics { norm.keep_statistics() } else { norm };
+        let norm = if self.rms { norm.rms() } else { norm };
         Ok(match inputs.len() {
             1 => norm,
             2 => norm.scale(),

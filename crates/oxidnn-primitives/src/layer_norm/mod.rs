@@ -40,6 +40,7 @@ pub struct LayerNorm {
     scale: bool,
     shift: bool,
     statistics: bool,
+    centred: bool,
 }
 
 impl LayerNorm {
@@ -53,12 +54,18 @@ impl LayerNorm {
             scale: false,
             shift: false,
             statistics: false,
+            centred: true,
         }
     }
 
     /// Sets what is added to the variance. The default is 1e-5.
     pub fn epsilon(self, epsilon: f32) -> Self {
         LayerNorm { epsilon: Scalar(epsilon), ..self }
+    }
+
+    /// Makes it an RMS norm: the mean counts as 0, so the variance is the mean of the squares.
+    pub fn rms(self) -> Self {
+        LayerNorm { centred: false, ..self }
     }
 
     /// Adds the input `scale`: row-major, with the dimensions of the normalised axes.

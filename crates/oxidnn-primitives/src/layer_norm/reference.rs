@@ -5,14 +5,14 @@ use crate::lines::Lines;
 use crate::plan::{Args, Call, Choice, Decline};
 
 /// The mean and the biased variance of one line.
-fn moments(src: &[f32], lines: Lines, line: usize) -> (f64, f64) {
+fn moments(src: &[f32], lines: Lines, line: usize, centred: bool) -> (f64, f64) {
     let values = lines.offsets(line).map(|at| f64::from(src[at]));
-    let mean = values.clone().sum::<f64>() / lines.len as f64;
+    let mean = if centred { values.clone().sum::<f64>() / lines.len as f64 } else { 0.0 };
     (mean, values.map(|x| (x - mean).powi(2)).sum::<f64>() / lines.len as f64)
 }
 
 pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> {
-    let &LayerNorm { epsilon, scale, shift, statistics, .. } = norm;
+    let &LayerNorm { epsilon, scale, shift, statistics, centred, .. } = norm;
     let lines = Lines::new(norm.src.dims(), norm.axes.clone());
     let kernel = move |mut args: Args<'_>| {
         let src = args.input::<f32>(0);
@@ -20,7 +20,7 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
         let shifts = shift.then(|| args.input::<f32>(1 + usize::from(scale)));
         let [dst, means, variances] = [0, 1, 2].map(|index| args.output::<f32>(index));
         for line in 0..lines.count() {
-            let (mean, variance) = moments(src, lines, line);
+            let (mean, variance) = moments(src, lines, line, centred);
             let deviation = (variance + f64::from(epsilon.0)).sqrt();
             for (position, at) in lines.offsets(line).enumerate() {
                 let scale = scales.map_or(1.0, |scales| f64::from(scales[position]));
@@ -36,7 +36,7 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
 }
 
 pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choice, Decline> {
-    let LayerNorm { epsilon, scale, shift, .. } = gradient.forward;
+    let LayerNorm { epsilon, scale, shift, centred, .. } = gradient.forward;
     let lines = Lines::new(gradient.forward.src.dims(), gradient.forward.axes.clone());
     let kernel = move |mut args: Args<'_>| {
         let (diff_dst, src, diff_src) =
@@ -47,13 +47,13 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
             bytemuck::cast_slice_mut(&mut std::mem::take(&mut args.scratch)[..4 * lines.len]);
         sums.fill([0.0; 2]);
         for line in 0..lines.count() {
-            let (mean, variance) = moments(src, lines, line);
+            let (mean, variance) = moments(src, lines, line, centred);
             let deviation = (variance + f64::from(epsilon.0)).sqrt();
             let normal = |at: usize| (f64::from(src[at]) - mean) / deviation;
             let scaled = lines.offsets(line).enumerate().map(|(position, at)| {
                 (at, f64::from(diff_dst[at]) * scales.map_or(1.0, |scales| scales[position].into()))
             });
-            let plain: f64 = scaled.clone().map(|(_, g)| g).sum();
+            let plain = if centred { scaled.clone().map(|(_, g)| g).sum() } else { 0.0 };
             let weighted: f64 = scaled.clone().map(|(at, g)| g * normal(at)).sum();
             for ((at, g), [diff_scale, diff_shift]) in scaled.zip(&mut *sums) {
                 diff_src[at] =

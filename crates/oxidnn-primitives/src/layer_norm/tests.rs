@@ -10,11 +10,12 @@ fn check_both_ways(norm: &LayerNorm) {
 
 #[test]
 fn matches_the_reference() {
-    let cases = (tensors(1), 0..12usize, 0..12usize, any::<[bool; 3]>());
+    let cases = (tensors(1), 0..12usize, 0..12usize, any::<[bool; 4]>());
     testing::for_all(100, cases, |(src, one, other, options)| {
         let (one, other) = (one % src.rank(), other % src.rank());
         let norm = LayerNorm::new(&src, one.min(other)..one.max(other) + 1).epsilon(0.01);
-        let builders = [LayerNorm::scale, LayerNorm::shift, LayerNorm::keep_statistics];
+        let builders =
+            [LayerNorm::scale, LayerNorm::shift, LayerNorm::keep_statistics, LayerNorm::rms];
         let chosen = builders.into_iter().zip(options).filter(|option| option.1);
         check_both_ways(&chosen.fold(norm, |norm, (builder, _)| builder(norm)));
     });
@@ -26,8 +27,16 @@ fn matches_the_reference() {
 #[test]
 fn the_gradients_match_finite_differences() {
     let norm = LayerNorm::new(&plain(&[2, 3, 2, 2]), 1..3).scale().shift();
-    let backward = norm.plan_forward(&cpus()[0]).unwrap().backward();
-    Check::within(1e-3).against_finite_differences(&norm, &backward);
+    for norm in [norm.clone(), norm.rms()] {
+        let backward = norm.plan_forward(&cpus()[0]).unwrap().backward();
+        Check::within(1e-3).against_finite_differences(&norm, &backward);
+    }
+}
+
+#[test]
+fn an_rms_norm_does_not_centre() {
+    let norm = LayerNorm::new(&plain(&[1, 2]), 1..2).epsilon(0.0).rms().keep_statistics();
+    Check::within(1e-6).input(0, &[1.0, 7.0]).gives(&norm, &[&[0.2, 1.4], &[0.0], &[25.0]]);
 }
 
 #[test]

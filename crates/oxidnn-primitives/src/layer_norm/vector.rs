@@ -21,18 +21,18 @@ struct Moments<S: Simd> {
 
 impl<S: Simd> Moments<S> {
     #[inline(always)]
-    fn new(panel: &Panel<S>, src: &[f32], len: f32, epsilon: f32) -> Self {
+    fn new(panel: &Panel<S>, src: &[f32], len: f32, epsilon: f32, centred: bool) -> Self {
         let (simd, zero) = (panel.simd, panel.simd.splat(0.0));
         let mut rough_mean = zero;
         // Division is slow enough to count in a short line, and only the second pass needs it exact.
         let [sum, squares] = sums_about(panel, src, rough_mean);
-        let mut correction = sum * len.recip();
+        let mut correction = if centred { sum * len.recip() } else { zero };
         let mut variance = squares * len.recip() - correction * correction;
         // Most lines lie within a deviation of zero, where the variance loses a bit at most. The
         // others, and those whose squares overflow, need a second pass.
         let is_off_centre =
             !((correction * correction).le(variance) & variance.lt(simd.splat(f32::INFINITY)));
-        if is_off_centre.any() {
+        if centred && is_off_centre.any() {
             rough_mean = is_off_centre.select(correction, zero);
             let [sum, squares] = sums_about(panel, src, rough_mean);
             correction = is_off_centre.select(sum / len, correction);
@@ -89,7 +89,7 @@ fn as_panel<'a>(
 }
 
 pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> {
-    let &LayerNorm { epsilon, scale, shift, .. } = norm;
+    let &LayerNorm { epsilon, scale, shift, centred, .. } = norm;
     let sweep = Sweep::new(call, 1, norm.axes.clone());
     let panel_len = sweep.panel_len();
     let layouts = [parameter_order(norm, &sweep), sweep.order.clone()];
@@ -97,6 +97,7 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
         let (scales, shifts) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
         let kernel = Forward {
             epsilon: epsilon.0,
+            centred,
             scale: as_panel(sweep, scale.then(|| args.input(1)), 1.0, scales),
             shift: as_panel(sweep, shift.then(|| args.input(1 + usize::from(scale))), 0.0, shifts),
             statistics: [1, 2].map(|index| {
@@ -115,6 +116,7 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
 
 struct Forward<'a> {
     epsilon: f32,
+    centred: bool,
     scale: &'a [f32],
     shift: &'a [f32],
     statistics: [Option<Disjoint<'a, f32>>; 2],
@@ -126,7 +128,7 @@ impl Forward<'_> {
         let &Forward { epsilon, scale, shift, .. } = self;
         for panel in sweep.panels(simd, &batch.lines) {
             let src = panel.of(batch.inputs[0]);
-            let moments = Moments::new(&panel, src, sweep.lines.len as f32, epsilon);
+            let moments = Moments::new(&panel, src, sweep.lines.len as f32, epsilon, self.centred);
             if !batch.output.is_empty() {
                 panel.write::<4>(
                     panel.of_mut(batch.output),
@@ -151,7 +153,7 @@ impl Forward<'_> {
 }
 
 pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choice, Decline> {
-    let &LayerNorm { epsilon, scale, shift, .. } = &gradient.forward;
+    let &LayerNorm { epsilon, scale, shift, centred, .. } = &gradient.forward;
     // Each task sums the parameters' gradients into panels of its own, which must cost it little.
     let sweep = Sweep::new(call, 2, gradient.forward.axes.clone()).with_longer_tasks(32, 16);
     let parts = MemoryDesc::new(
@@ -174,6 +176,7 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
                 outputs.map(|output| output.and_then(|_| scratch.split_off_mut(..parts_len)));
             let kernel = Backward {
                 epsilon: epsilon.0,
+                centred,
                 scale: as_panel(sweep, scale.then(|| args.input(2)), 1.0, scales),
                 parts: parts.each_mut().map(|parts| parts.as_deref_mut().map(Disjoint::new)),
             };
@@ -194,6 +197,7 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
 
 struct Backward<'a> {
     epsilon: f32,
+    centred: bool,
     scale: &'a [f32],
     /// One panel for each task of the gradient of the scale, and of that of the shift.
     parts: [Option<Disjoint<'a, f32>>; 2],
@@ -225,7 +229,7 @@ impl Backward<'_> {
             if diff_scale.is_none() && batch.output.is_empty() {
                 continue;
             }
-            let moments = Moments::new(&panel, src, len, self.epsilon);
+            let moments = Moments::new(&panel, src, len, self.epsilon, self.centred);
             if let Some(diff_scale) = &mut diff_scale {
                 panel.write::<4>(
                     diff_scale,
@@ -248,7 +252,8 @@ impl Backward<'_> {
                     [scaled, scaled * moments.normalise(spot.load(src))]
                 },
             );
-            let (plain, weighted) = (-plain / len, -weighted / len);
+            let plain = if self.centred { -plain / len } else { simd.splat(0.0) };
+            let weighted = -weighted / len;
             panel.write::<4>(
                 panel.of_mut(batch.output),
                 #[inline(always)]

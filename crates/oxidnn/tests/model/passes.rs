@@ -102,6 +102,21 @@ fn spelled_out_layer_norm_is_recognised() {
 }
 
 #[test]
+fn spelled_out_rms_norm_is_recognised() {
+    fn root(x: &Tensor) -> Result<Tensor> {
+        let squares = x.mul(x)?.apply(Reduce::new(ReduceOp::Mean, [-1]), &[])?;
+        squares.add(&scalar(0.01))?.map(Eltwise::Sqrt)
+    }
+    let scaled = |x: &Tensor| noise(&[4], 7).mul(&x.mul(&root(x)?.map(Eltwise::Reciprocal)?)?);
+    assert_eq!(steps(scaled), ["rms norm"]);
+    assert_eq!(steps(|x| x.div(&root(x)?)), ["rms norm"]);
+    assert_eq!(steps(|x| scalar(1.0).div(&root(x)?)?.mul(x)), ["rms norm"]);
+
+    assert!(!steps(|x| scalar(2.0).div(&root(x)?)?.mul(x)).contains(&"rms norm".into()));
+    assert!(!steps(|x| x.relu()?.div(&root(x)?)).contains(&"rms norm".into()));
+}
+
+#[test]
 fn a_scale_and_a_shift_merge_but_a_quotient_stays_exact() {
     assert_eq!(steps(|x| x.mul(&scalar(3.0))?.sub(&scalar(1.0))), ["linear"]);
     let quotient = |inputs: &[Tensor]| {

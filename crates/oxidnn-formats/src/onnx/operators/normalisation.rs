@@ -66,10 +66,8 @@ fn rms_norm(node: &mut Node<'_>) -> Result<Translation> {
     node.only_default("stash_type", 1)?;
     let (op, axis, epsilon) = (node.op, node.int("axis")?.unwrap_or(-1), epsilon(node)?);
     node.typed_like(1).compute(move |[x, scale], []| {
-        let rank = x.rank();
-        let axes = Vec::from_iter(op.axis(axis, rank)? as isize..rank as isize);
-        let squares = x.map(Eltwise::Square)?.apply(Reduce::new(ReduceOp::Mean, axes), &[])?;
-        x.div(&deviation(&squares, epsilon)?)?.cast(scale.data_type())?.mul(scale)
+        let norm = LayerNorm::new().axes([op.axis(axis, x.rank())? as isize, -1]).epsilon(epsilon);
+        x.apply(norm.rms(true), &[])?.cast(scale.data_type())?.mul(scale)
     })
 }
 
