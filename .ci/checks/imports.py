@@ -95,7 +95,10 @@ class Crate:
                     self.read(child, file, tokens[at + 3 : end - 1])
                 else:
                     base = self.folder.joinpath(*child)
-                    self.read_file(child, base / "mod.rs" if (base / "mod.rs").exists() else base.with_suffix(".rs"))
+                    self.read_file(
+                        child,
+                        base / "mod.rs" if (base / "mod.rs").exists() else base.with_suffix(".rs"),
+                    )
             elif tokens[at] == "use" and tokens[at + 1] != "<":
                 end = tokens.index(";", at) + 1
                 for bound, path in use_tree(tokens[at + 1 : end]):
@@ -129,7 +132,9 @@ class Crate:
         for here, module in self.modules.items():
             for path in module.paths:
                 there = self.definer(here, path) or ()
-                apart = next((depth for depth, (a, b) in enumerate(zip(here, there), 1) if a != b), None)
+                apart = next(
+                    (depth for depth, (a, b) in enumerate(zip(here, there), 1) if a != b), None
+                )
                 if apart:
                     example = f"{module.file.relative_to(self.folder)} uses {'::'.join(path)}"
                     links.setdefault(here[:apart], {}).setdefault(there[:apart], example)
@@ -145,7 +150,12 @@ class Crate:
 
 def main() -> None:
     folders = [Path(folder) for folder in sys.argv[1:]] or sorted((ROOT / "crates").iterdir())
-    roots = [root for folder in folders for name in ("lib", "main") if (root := folder / f"src/{name}.rs").exists()]
+    roots = [
+        root
+        for folder in folders
+        for name in ("lib", "main")
+        if (root := folder / f"src/{name}.rs").exists()
+    ]
     found = [f"{root.parents[1].name}: {cycle}" for root in roots for cycle in Crate(root).cycles()]
     if found:
         sys.exit("\n".join(["Imports run in a circle.", *found]))

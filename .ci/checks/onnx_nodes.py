@@ -86,9 +86,7 @@ def exclusion(case: TestCase, model: onnx.ModelProto) -> str | None:
     if not types <= TYPES:
         return "has an element type beyond the nine"
     opset = model.opset_import[0].version
-    schemas = [
-        onnx.defs.get_schema(node.op_type, max(opset, FIRST_OPSET)) for node in nodes(model)
-    ]
+    schemas = [onnx.defs.get_schema(node.op_type, max(opset, FIRST_OPSET)) for node in nodes(model)]
     if any(schema.since_version > opset for schema in schemas):
         return f"has a form of its operator from before opset {FIRST_OPSET}"
     return next((why for why, names in EXCLUDED.items() if re.fullmatch(names, case.name)), None)

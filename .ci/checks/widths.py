@@ -55,10 +55,15 @@ def main() -> int:
 
     extra = statistics.median(first - repeated for first, repeated in times.values())
     excess = {width: first - TIME_FACTOR * repeated for width, (first, repeated) in times.items()}
-    worst, slow = max(excess, key=excess.__getitem__), [w for w in widths if excess[w] > TIME_SLACK_MS]
+    worst, slow = (
+        max(excess, key=excess.__getitem__),
+        [w for w in widths if excess[w] > TIME_SLACK_MS],
+    )
     print(f"memory: {together:.1f} MiB, {together / alone:.2f} times the widest's {alone:.1f} MiB")
     print(f"a first call takes {extra:.2f} ms more than a repeated one, in the median")
-    print(f"nearest to its limit is width {worst}: {times[worst][0]:.2f} ms, then {times[worst][1]:.2f}")
+    print(
+        f"nearest to its limit is width {worst}: {times[worst][0]:.2f} ms, then {times[worst][1]:.2f}"
+    )
     print(f"{len(slow)} of {len(widths)} widths are too slow", *sorted(slow))
     return 0 if together / alone <= MEMORY_LIMIT and not slow else 1
 

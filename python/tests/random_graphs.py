@@ -102,7 +102,9 @@ class Graph:
         if kind in ("Add", "Mul") and self.chance(0.5):
             inputs = inputs[::-1]
         names = [next(self.names) for _ in range(results)]
-        return self.add([helper.make_node(kind, map(self.name, inputs), names, **attributes)], names)
+        return self.add(
+            [helper.make_node(kind, map(self.name, inputs), names, **attributes)], names
+        )
 
     def node(self, nodes, kind, *inputs, **attributes):
         """Appends a node to `nodes` without running it. Its result need not be floats."""
@@ -336,7 +338,10 @@ def branch(g, x):
 def loop(g, x):
     number, go, state, again, part = (next(g.names) for _ in range(5))
     inner, result = g.subgraph(state, x)
-    inner += [helper.make_node("Identity", [go], [again]), helper.make_node("Tanh", [state], [part])]
+    inner += [
+        helper.make_node("Identity", [go], [again]),
+        helper.make_node("Tanh", [state], [part]),
+    ]
     port = helper.make_tensor_value_info
     inputs = [port(number, TensorProto.INT64, []), port(go, TensorProto.BOOL, [])]
     inputs.append(port(state, TensorProto.FLOAT, None))

@@ -22,7 +22,9 @@ def test_one_model_agrees_with_onnx_runtime_at_several_shapes(seed, tmp_path):
     for feed, arrays in [(feed, ours.run(feed)) for feed in feeds + feeds[:1]]:
         # What moves when the inputs move by a rounding error cannot be held to the tolerance.
         nudged = {name: x * graph.noise(x.shape, 2e-7, 1) for name, x in feed.items()}
-        for got, wanted, moved in zip(arrays, theirs(None, feed), theirs(None, nudged), strict=True):
+        for got, wanted, moved in zip(
+            arrays, theirs(None, feed), theirs(None, nudged), strict=True
+        ):
             assert got.shape == wanted.shape, onnx.printer.to_text(model.graph)
             allowed = TOLERANCE * max(abs(wanted).max(), 0.1) + 20 * abs(wanted - moved).max()
             assert abs(got - wanted).max() <= allowed, onnx.printer.to_text(model.graph)

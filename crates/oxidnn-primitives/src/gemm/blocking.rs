@@ -101,9 +101,7 @@ impl Blocking {
         blocking.row_blocks = tiles.div_ceil(waiting_rows.min(block_rows).div_ceil(ROWS).max(1));
 
         // A block reads its rows and its columns, so a square one reads the least for its work.
-        // Fewer rows than a tile has take as long, because loading the weights bounds them.
-        let work =
-            [rows.max(ROWS), columns, depth.max(16)].into_iter().fold(count, usize::saturating_mul);
+        let work = [rows, columns, depth.max(16)].into_iter().fold(count, usize::saturating_mul);
         let per_thread = match copies {
             true => 2,
             // Blocks of rows share their weights, which stay warm.

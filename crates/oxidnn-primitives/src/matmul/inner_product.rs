@@ -5,7 +5,7 @@
 //! and gives their answer back in the layer's own dimensions.
 
 use super::backward::GradientProblem;
-use super::{Problem, dot, reference, tiled, transposed};
+use super::{Problem, dot, reference, row, tiled, transposed};
 use crate::gemm::{Finish, finish_builders};
 use crate::memory::Dims;
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
@@ -44,6 +44,7 @@ impl Describe for InnerProduct {
     const NAME: &'static str = "inner product";
     const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &[
         Implementation { name: "dot", plan: |problem, call| forward(problem, call, dot::plan) },
+        Implementation { name: "row", plan: |problem, call| forward(problem, call, row::plan) },
         Implementation { name: "tiled", plan: |problem, call| forward(problem, call, tiled::plan) },
         Implementation {
             name: "reference",

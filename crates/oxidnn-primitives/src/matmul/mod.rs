@@ -4,6 +4,7 @@ mod backward;
 mod dot;
 mod inner_product;
 mod reference;
+mod row;
 #[cfg(test)]
 mod tests;
 mod tiled;
@@ -154,6 +155,7 @@ impl Describe for Matmul {
     const NAME: &'static str = "matmul";
     const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &[
         Implementation { name: "dot", plan: dot::plan },
+        Implementation { name: "row", plan: row::plan },
         Implementation { name: "tiled", plan: tiled::plan },
         Implementation { name: "reference", plan: reference::plan },
     ];

@@ -87,7 +87,7 @@ fn streams(rows: usize, right: &Matrices, packed: bool) -> bool {
 }
 
 /// `[batch...][panel][step][column]`.
-fn packed_weights(
+pub(super) fn packed_weights(
     problem: &Problem,
     weights: &MemoryDesc,
     width: usize,
