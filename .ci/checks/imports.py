@@ -133,7 +133,12 @@ class Crate:
             for path in module.paths:
                 there = self.definer(here, path) or ()
                 apart = next(
-                    (depth for depth, (a, b) in enumerate(zip(here, there), 1) if a != b), None
+                    (
+                        depth
+                        for depth, (a, b) in enumerate(zip(here, there, strict=False), 1)
+                        if a != b
+                    ),
+                    None,
                 )
                 if apart:
                     example = f"{module.file.relative_to(self.folder)} uses {'::'.join(path)}"
