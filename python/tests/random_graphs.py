@@ -134,6 +134,8 @@ class Graph:
             arrays = [run(None, feed) for feed in feeds]
         except Exception as error:
             raise Refused from error
+        if len({tuple(array.ndim for array in results) for results in arrays}) > 1:
+            raise Refused
         for array in chain(*arrays):
             # ONNX Runtime's sums along a longer axis are themselves beyond the tolerance.
             fits = 0 < array.size < 3e5 and 0 < max(array.shape, default=0) < 1e4
@@ -336,6 +338,8 @@ def branch(g, x):
 
 
 def loop(g, x):
+    if len(g.dims(x)) > 4:  # A convolution of the stack would have four spatial axes.
+        raise Refused
     number, go, state, again, part = (next(g.names) for _ in range(5))
     inner, result = g.subgraph(state, x)
     inner += [

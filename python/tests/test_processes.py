@@ -60,7 +60,7 @@ def test_workers_get_the_process_s_cpus_when_openmp_pins_the_caller(
     text = """<ir_version: 8, opset_import: ["" : 17]>
         square (float[256, 256] x) => (float[256, 256] y) { y = MatMul (x, x) }"""
     onnx.save(onnx.parser.parse_model(text), path)
-    call = f"model = oxidnn.Model({path!r}, threads={threads}); model.run(matrix.numpy())"
+    call = f"model = oxidnn.Model({path!r}, threads={threads}); model.run(dict(x=matrix))"
     script = WORKERS_CPUS.format(cpus=cpus, call=call, workers=(threads or len(cpus)) - 1)
     python("-c", script, OMP_PROC_BIND="spread", OMP_PLACES="threads", OXIDNN_NUM_THREADS="")
 

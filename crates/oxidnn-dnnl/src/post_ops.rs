@@ -10,24 +10,25 @@ const NAME: &str = "post-ops";
 /// As in oneDNN.
 const MAX_LEN: usize = 32;
 
+/// A post-op as C gave it, which C can query again.
 #[derive(Clone)]
-pub(crate) enum PostOp {
+pub(crate) enum Entry {
     Sum { scale: f32, zero_point: i32, data_type: i32 },
     Eltwise { algorithm: i32, alpha: f32, beta: f32 },
     Binary { algorithm: i32, operand: Box<Desc> },
     Prelu { mask: i32 },
 }
 
-pub(crate) type PostOps = Vec<PostOp>;
+pub(crate) type PostOps = Vec<Entry>;
 
-fn append(list: Option<&mut PostOps>, post_op: PostOp) -> Result<()> {
+fn append(list: Option<&mut PostOps>, post_op: Entry) -> Result<()> {
     let list = need(list)?;
     supported!(list.len() < MAX_LEN, NAME, "more than {MAX_LEN} of them");
     list.push(post_op);
     Ok(())
 }
 
-fn entry(list: Option<&PostOps>, index: i32) -> Option<&PostOp> {
+fn entry(list: Option<&PostOps>, index: i32) -> Option<&Entry> {
     list?.get(usize::try_from(index).ok()?)
 }
 
@@ -58,10 +59,10 @@ extern "C" fn dnnl_post_ops_len(list: Option<&PostOps>) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_post_ops_get_kind(list: Option<&PostOps>, index: i32) -> i32 {
     match entry(list, index) {
-        Some(PostOp::Sum { .. }) => primitive_kind::sum,
-        Some(PostOp::Eltwise { .. }) => primitive_kind::eltwise,
-        Some(PostOp::Binary { .. }) => primitive_kind::binary,
-        Some(PostOp::Prelu { .. }) => primitive_kind::prelu,
+        Some(Entry::Sum { .. }) => primitive_kind::sum,
+        Some(Entry::Eltwise { .. }) => primitive_kind::eltwise,
+        Some(Entry::Binary { .. }) => primitive_kind::binary,
+        Some(Entry::Prelu { .. }) => primitive_kind::prelu,
         None => primitive_kind::undefined_primitive,
     }
 }
@@ -73,7 +74,7 @@ extern "C" fn dnnl_post_ops_append_sum(
     zero_point: i32,
     data_type: i32,
 ) -> Status {
-    guard(|| append(list, PostOp::Sum { scale, zero_point, data_type }))
+    guard(|| append(list, Entry::Sum { scale, zero_point, data_type }))
 }
 
 #[unsafe(no_mangle)]
@@ -85,7 +86,7 @@ extern "C" fn dnnl_post_ops_get_params_sum(
     data_type_out: Out<i32>,
 ) -> Status {
     guard(|| {
-        let Some(&PostOp::Sum { scale, zero_point, data_type }) = entry(list, index) else {
+        let Some(&Entry::Sum { scale, zero_point, data_type }) = entry(list, index) else {
             return Err(absent(index, "sum"));
         };
         scale_out.offer(scale);
@@ -106,7 +107,7 @@ extern "C" fn dnnl_post_ops_append_eltwise(
         let family = alg_kind::eltwise_relu..=alg_kind::eltwise_clip_v2_use_dst_for_bwd;
         let known = family.contains(&algorithm) && alg_kind::name(algorithm).is_some();
         ensure!(known, NAME, "{algorithm:#x} is not an eltwise algorithm");
-        append(list, PostOp::Eltwise { algorithm, alpha, beta })
+        append(list, Entry::Eltwise { algorithm, alpha, beta })
     })
 }
 
@@ -119,7 +120,7 @@ extern "C" fn dnnl_post_ops_get_params_eltwise(
     beta_out: Out<f32>,
 ) -> Status {
     guard(|| {
-        let Some(&PostOp::Eltwise { algorithm, alpha, beta }) = entry(list, index) else {
+        let Some(&Entry::Eltwise { algorithm, alpha, beta }) = entry(list, index) else {
             return Err(absent(index, "eltwise"));
         };
         algorithm_out.set(algorithm).and(alpha_out.set(alpha)).and(beta_out.set(beta))
@@ -137,7 +138,7 @@ extern "C" fn dnnl_post_ops_append_binary(
         ensure!(known, NAME, "{algorithm:#x} is not a binary algorithm");
         supported!(algorithm != alg_kind::binary_select, NAME, "binary_select");
         need(operand)?.native()?;
-        append(list, PostOp::Binary { algorithm, operand: Box::new(Desc::or_zero(operand)) })
+        append(list, Entry::Binary { algorithm, operand: Box::new(Desc::or_zero(operand)) })
     })
 }
 
@@ -160,7 +161,7 @@ extern "C" fn dnnl_post_ops_get_params_binary<'a>(
     operand_out: Out<&'a Desc>,
 ) -> Status {
     guard(|| {
-        let Some(PostOp::Binary { algorithm, operand }) = entry(list, index) else {
+        let Some(Entry::Binary { algorithm, operand }) = entry(list, index) else {
             return Err(absent(index, "binary"));
         };
         algorithm_out.offer(*algorithm);
@@ -183,7 +184,7 @@ extern "C" fn dnnl_post_ops_get_params_binary_v2<'a>(
 
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_post_ops_append_prelu(list: Option<&mut PostOps>, mask: i32) -> Status {
-    guard(|| append(list, PostOp::Prelu { mask }))
+    guard(|| append(list, Entry::Prelu { mask }))
 }
 
 #[unsafe(no_mangle)]
@@ -193,7 +194,7 @@ extern "C" fn dnnl_post_ops_get_params_prelu(
     out: Out<i32>,
 ) -> Status {
     guard(|| match entry(list, index) {
-        Some(&PostOp::Prelu { mask }) => out.set(mask),
+        Some(&Entry::Prelu { mask }) => out.set(mask),
         _ => Err(absent(index, "prelu")),
     })
 }

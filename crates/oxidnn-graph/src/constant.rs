@@ -43,8 +43,8 @@ struct Inner {
 #[derive(Debug)]
 struct Held {
     tensor: Arc<Tensor>,
-    /// A kernel has asked for them.
-    is_used: bool,
+    /// Only one layer reads them, and no kernel has asked for them yet.
+    is_replaceable: bool,
 }
 
 fn first_value(tensor: &Tensor) -> Result<f32> {
@@ -70,12 +70,19 @@ impl Constant {
         Ok(Constant(Arc::new(Inner {
             key: key.into(),
             expression: None,
-            values: Lock::new(Some(Held { tensor: Arc::new(tensor), is_used: false })),
+            values: Lock::new(Some(Held { tensor: Arc::new(tensor), is_replaceable: false })),
             uniform,
             offered: Constant::offer(&desc),
             desc,
             depth: 0,
         })))
+    }
+
+    /// One that a single layer reads, so that its packed form may take the original's place.
+    pub(crate) fn private(tensor: Tensor) -> Result<Constant> {
+        let constant = Constant::new(tensor)?;
+        constant.0.values.lock().iter_mut().for_each(|held| held.is_replaceable = true);
+        Ok(constant)
     }
 
     /// How a constant is described to a kernel: with its layout left open, if there is a choice.
@@ -179,21 +186,22 @@ impl Constant {
 
     /// The values as a kernel wants them, which are converted only once.
     ///
-    /// The first form that is wanted takes the place of the original, which frees that. Only stored
-    /// weights whose packed form could not serve in their place, or is mostly filler, stay beside it.
+    /// The packed form of a [private](Constant::private) one takes the place of the original, which
+    /// frees that, unless the form has other dimensions or is mostly filler. Other readers need the
+    /// original, because packing turns subnormal values into zeros.
     pub(crate) fn as_wanted(&self, device: &Device, wanted: &MemoryDesc) -> Result<Arc<Tensor>> {
         let mut values = self.0.values.lock();
-        let Some(Held { tensor, is_used }) = &mut *values else {
+        let Some(Held { tensor, is_replaceable }) = &mut *values else {
             let tensor = Arc::new(self.evaluate(device)?.kept_as(device, wanted)?);
-            *values = Some(Held { tensor: tensor.clone(), is_used: true });
+            *values = Some(Held { tensor: tensor.clone(), is_replaceable: false });
             return Ok(tensor);
         };
-        let was_used = std::mem::replace(is_used, true);
+        let is_replaceable = std::mem::take(is_replaceable);
         if tensor.desc() == wanted {
             return Ok(tensor.clone());
         }
         let form = Arc::new(tensor.kept_as(device, wanted)?);
-        let replaces = !was_used
+        let replaces = is_replaceable
             && wanted.strides().is_none()
             && wanted.any() == self.0.desc
             && wanted.size_in_bytes() <= tensor.desc().size_in_bytes() / 2 * 3;

@@ -33,13 +33,13 @@ impl Shared {
 }
 
 /// How an input lay when a graph was bound, and its bytes if shape arithmetic reads them.
-type Signature = Vec<(MemoryDesc, Option<Vec<u8>>)>;
+type BindingKey = Vec<(MemoryDesc, Option<Vec<u8>>)>;
 
 struct Variant {
     trace: Arc<Trace>,
     memo: Memo,
     /// The latest first.
-    bindings: Vec<(Signature, Arc<Binding>)>,
+    bindings: Vec<(BindingKey, Arc<Binding>)>,
 }
 
 /// It is locked while it is traced or bound, so that threads wait for weights that another is packing.
@@ -116,8 +116,8 @@ impl Variant {
     fn known_binding(&mut self, tensors: &Tensors) -> Option<Arc<Binding>> {
         let inputs = self.trace.inputs.iter().map(|input| tensors.get(&input.slot));
         let inputs: Vec<&Tensor> = inputs.collect::<Option<_>>()?;
-        let at = self.bindings.iter().position(|(signature, _)| {
-            signature.iter().zip(&inputs).all(|((desc, bytes), input)| {
+        let at = self.bindings.iter().position(|(key, _)| {
+            key.iter().zip(&inputs).all(|((desc, bytes), input)| {
                 desc == input.desc() && (bytes.is_none() || *bytes == input.to_bytes().ok())
             })
         })?;
@@ -134,7 +134,7 @@ impl Variant {
     ) -> Result<Option<Arc<Binding>>> {
         let mut binder =
             Binder::new(&self.trace.graph, &mut self.memo, &shared.device, &shared.packer);
-        let mut signature = Signature::with_capacity(self.trace.inputs.len());
+        let mut key = BindingKey::with_capacity(self.trace.inputs.len());
         for (index, input) in self.trace.inputs.iter().enumerate() {
             let desc = tensors[&input.slot].desc();
             let bytes = input.is_known.then(|| tensors[&input.slot].to_bytes()).transpose()?;
@@ -146,13 +146,13 @@ impl Variant {
                 }
                 None => binder.set_input(input.value, index, desc),
             }
-            signature.push((desc.clone(), bytes));
+            key.push((desc.clone(), bytes));
         }
         let binding = binder.bind(is_last);
         shared.packer.release_memory();
         let Some(binding) = binding?.map(Arc::new) else { return Ok(None) };
         self.bindings.truncate(MAX_BINDINGS - 1);
-        self.bindings.insert(0, (signature, binding.clone()));
+        self.bindings.insert(0, (key, binding.clone()));
         Ok(Some(binding))
     }
 }

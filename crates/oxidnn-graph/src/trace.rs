@@ -57,7 +57,7 @@ pub(crate) struct Tracer<'a> {
 
 /// What a [`Tracer`] needs to follow a network's layers.
 #[derive(Clone, Copy)]
-pub(crate) struct Source<'a> {
+pub(crate) struct Scope<'a> {
     pub(crate) network: &'a Network,
     /// The inputs whose sizes never change.
     pub(crate) fixed: &'a BTreeSet<Slot>,
@@ -93,11 +93,11 @@ impl<'a> Tracer<'a> {
     /// The graph of the layers from `start` on, up to one that needs values.
     pub(crate) fn segment(
         mut self,
-        source: Source<'_>,
+        scope: Scope<'_>,
         block: &Block,
         start: usize,
     ) -> Result<Trace> {
-        let end = start + self.layers(source, &block.layers[start..])?;
+        let end = start + self.layers(scope, &block.layers[start..])?;
         let defined =
             block.layers[start..end].iter().flat_map(|layer| layer.outputs.iter().flatten());
         let outputs =
@@ -108,16 +108,15 @@ impl<'a> Tracer<'a> {
     }
 
     /// Gives how many of the layers could be added.
-    fn layers(&mut self, source: Source<'_>, layers: &[Layer]) -> Result<usize> {
+    fn layers(&mut self, scope: Scope<'_>, layers: &[Layer]) -> Result<usize> {
         for (count, layer) in layers.iter().enumerate() {
-            let inputs =
-                layer.inputs.iter().map(|slot| slot.map(|slot| self.operand(source, slot)));
+            let inputs = layer.inputs.iter().map(|slot| slot.map(|slot| self.operand(scope, slot)));
             let inputs = Vec::from_iter(inputs);
             let outputs = match &layer.action {
                 Action::Apply(translation) => {
                     self.apply(layer, translation, &inputs).map_err(Error::in_layer(&layer.name))?
                 }
-                Action::If(branches) => self.branch(source, layer, branches, &inputs)?,
+                Action::If(branches) => self.branch(scope, layer, branches, &inputs)?,
                 Action::Loop(_) => None,
             };
             let Some(outputs) = outputs else { return Ok(count) };
@@ -127,11 +126,11 @@ impl<'a> Tracer<'a> {
         Ok(layers.len())
     }
 
-    fn operand(&mut self, source: Source<'_>, slot: Slot) -> Operand {
-        match (&source.network.constants[slot], self.operands.get(&slot)) {
+    fn operand(&mut self, scope: Scope<'_>, slot: Slot) -> Operand {
+        match (&scope.network.constants[slot], self.operands.get(&slot)) {
             (Some(constant), _) => Operand::Constant(constant.clone()),
             (None, Some(operand)) => operand.clone(),
-            (None, None) => self.input(slot, !source.fixed.contains(&slot)),
+            (None, None) => self.input(slot, !scope.fixed.contains(&slot)),
         }
     }
 
@@ -291,14 +290,14 @@ impl<'a> Tracer<'a> {
     /// whole branch can be traced.
     fn branch(
         &mut self,
-        source: Source<'_>,
+        scope: Scope<'_>,
         layer: &Layer,
         branches: &[Block; 2],
         inputs: &[Option<Operand>],
     ) -> Result<Option<Vec<Operand>>> {
         let Some(Some(condition)) = inputs.first() else { return Ok(None) };
         if let Some(value) = condition.value()
-            && !(source.takes_branches
+            && !(scope.takes_branches
                 && self.make_known([value]).map_err(Error::in_layer(&layer.name))?)
         {
             return Ok(None);
@@ -313,11 +312,11 @@ impl<'a> Tracer<'a> {
             let node = Node::new(&layer.name, Work::Expect(holds), vec![condition.clone()], vec![]);
             self.trace.graph.push(Node { role: Role::Known, ..node });
         }
-        if self.layers(source, &block.layers)? < block.layers.len() {
+        if self.layers(scope, &block.layers)? < block.layers.len() {
             self.trace.graph.nodes.truncate(before);
             return Ok(None);
         }
-        Ok(Some(block.outputs.iter().map(|&slot| self.operand(source, slot)).collect()))
+        Ok(Some(block.outputs.iter().map(|&slot| self.operand(scope, slot)).collect()))
     }
 
     /// Moves the computing of these values into binding, if they and all that they come from are

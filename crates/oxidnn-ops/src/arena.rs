@@ -52,7 +52,7 @@ impl Address {
 
 /// Where an input of a call in a [`Frame`] lies.
 #[derive(Clone, Copy, Debug)]
-pub enum Source<'a> {
+pub enum FrameInput<'a> {
     /// In a tensor's buffer, from this byte on.
     Tensor(&'a Tensor, usize),
     /// In the frame.
@@ -103,7 +103,7 @@ impl Frame<'_> {
     pub fn run(
         &mut self,
         call: &Prepared,
-        inputs: &[Source<'_>],
+        inputs: &[FrameInput<'_>],
         outputs: &[Address],
     ) -> Result<()> {
         let counts = [inputs.len(), outputs.len()];
@@ -113,7 +113,7 @@ impl Frame<'_> {
             "{counts:?} inputs and outputs do not fit {call:?}"
         );
         let read = inputs.iter().filter_map(|source| match source {
-            Source::Frame(address) => Some(address),
+            FrameInput::Frame(address) => Some(address),
             _ => None,
         });
         let mut used: SmallVec<[usize; 8]> = read.chain(outputs).map(|own| own.region).collect();
@@ -139,12 +139,12 @@ impl Frame<'_> {
         let mut buffers: SmallVec<[Buffer<'_>; 8]> = SmallVec::new();
         for (source, desc) in inputs.iter().zip(call.inputs()) {
             buffers.push(match *source {
-                Source::Tensor(tensor, offset) => tensor.buffer_from(offset)?,
-                Source::Frame(address) => {
+                FrameInput::Tensor(tensor, offset) => tensor.buffer_from(offset)?,
+                FrameInput::Frame(address) => {
                     let (part, range) = locate(&free, address, desc)?;
                     Buffer::from_bytes(desc.data_type(), &free[part].1[range])?
                 }
-                Source::InPlace => Buffer::IN_PLACE,
+                FrameInput::InPlace => Buffer::IN_PLACE,
             });
         }
         call.run(self.device, &buffers, &mut written)

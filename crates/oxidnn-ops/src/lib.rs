@@ -46,7 +46,7 @@ pub mod kernel {
 
 /// For oxidnn's own crates. The `oxidnn` crate does not export it.
 pub mod internal {
-    pub use crate::arena::{Address, Arena, Frame, Source};
+    pub use crate::arena::{Address, Arena, Frame, FrameInput};
     pub use crate::axes::{from_either_end, resolve_axis};
     pub use crate::operators::{Normalisation, Pad, SoftmaxOutput, Uniform};
     pub use crate::tensor::{OfOneTensor, Recorder, Version, along_axis, check_sizes};

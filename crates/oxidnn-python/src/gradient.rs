@@ -26,7 +26,11 @@ pub(crate) struct Gradient {
 
 impl Gradient {
     pub(crate) fn new(gradient: kernel::Gradient, inputs: &[MemoryDesc]) -> Result<Self> {
-        let kernel::Gradient { op, saved, of_inputs, .. } = gradient;
+        let kernel::Gradient { op, of_outputs, saved, of_inputs, .. } = gradient;
+        if of_outputs != [0] {
+            let reason = format!("it takes the gradients of the outputs {of_outputs:?}");
+            return Err(OperatorError::unsupported(op.name(), reason).into());
+        }
         let index = |saved| match saved {
             Saved::Input(index) => Ok(index),
             Saved::Output(index) => Ok(inputs.len() + index),

@@ -63,7 +63,7 @@ extern "C" fn dnnl_batch_normalization_forward_primitive_desc_create(
             inputs.push(residual);
         }
 
-        let (mut ops, relu) = (program.take_post_ops(dst)?, Op::Eltwise(Eltwise::Relu));
+        let (mut ops, relu) = (program.take_post_ops(dst)?, Op::unary(Eltwise::Relu));
         let fused = flags.has(fuse_norm_relu | fuse_norm_add_relu);
         let has_workspace = fused && context.is_training();
 

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use crate::algorithms::binary_op;
-use oxidnn_primitives::{Binary, BinaryOp};
+use oxidnn_primitives::{Binary, BinaryOp, Fused};
 
 /// The right operand follows the left one's layout, where they have the same shape.
 fn operands(
@@ -21,7 +21,7 @@ fn forward(program: &mut Builder<'_>, op: BinaryOp, inputs: [Tensor; 2], dst: &D
     let dst = program.result(arg::dst, dst, inputs[0])?;
     let mut ops = program.take_post_ops(dst)?;
     let mut binary = Binary::new(op, &program[inputs[0]], &program[inputs[1]]);
-    if let Some(&Op::Eltwise(activation)) = ops.first() {
+    if let Some(&Op::Fused(Fused::Unary(activation), _)) = ops.first() {
         binary = binary.then(activation);
         ops.remove(0);
     }

@@ -36,7 +36,7 @@ extern "C" fn dnnl_eltwise_forward_primitive_desc_create(
         let chain = translate(context, algorithm, alpha, beta)?;
         let src = program.source(arg::src, &src)?;
         let dst = program.result(arg::dst, &dst, src)?;
-        let mut ops = Vec::from_iter(chain[1..].iter().copied().map(Op::Eltwise));
+        let mut ops = Vec::from_iter(chain[1..].iter().copied().map(Op::unary));
         ops.extend(program.take_post_ops(dst)?);
         let unary = Unary::new(&program[src], chain[0]);
         program.compute(&[src], &[dst], &ops, |target| unary.dst(target))
@@ -71,7 +71,7 @@ extern "C" fn dnnl_eltwise_backward_primitive_desc_create(
         let mut values = vec![data];
         for (index, &function) in chain[..chain.len() - 1].iter().enumerate() {
             values.push(program.temporary_like(data));
-            program.apply(values[index], &[Op::Eltwise(function)], values[index + 1])?;
+            program.apply(values[index], &[Op::unary(function)], values[index + 1])?;
         }
         for (&function, value) in chain.iter().zip(values).rev() {
             let result = if value == data { diff_src } else { program.temporary_like(data) };

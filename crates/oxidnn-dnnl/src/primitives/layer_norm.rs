@@ -90,8 +90,8 @@ impl Norm {
     ) -> Result<[Op; 2]> {
         let deviation = program.temporary_like(variance);
         let functions = [Eltwise::Linear { scale: 1.0, shift: self.epsilon }, Eltwise::Sqrt];
-        program.apply(variance, &functions.map(Op::Eltwise), deviation)?;
-        Ok([Op::Binary(BinaryOp::Sub, mean), Op::Binary(BinaryOp::Div, deviation)])
+        program.apply(variance, &functions.map(Op::unary), deviation)?;
+        Ok([Op::binary(BinaryOp::Sub, mean), Op::binary(BinaryOp::Div, deviation)])
     }
 
     /// Sums `values` over all lines into a parameter's gradient.
@@ -130,7 +130,7 @@ extern "C" fn dnnl_layer_normalization_forward_primitive_desc_create_v2(
             let statistics = norm.statistics(program, &statistics, false)?;
             let mut ops = norm.standardise(program, statistics)?.to_vec();
             ops.extend(scale.map(Op::multiply));
-            ops.extend(shift.map(|shift| Op::Binary(BinaryOp::Add, shift)));
+            ops.extend(shift.map(|shift| Op::binary(BinaryOp::Add, shift)));
             return program.apply(norm.src, &[ops, post_ops].concat(), dst);
         }
         let inputs = Vec::from_iter([norm.src].into_iter().chain(scale).chain(shift));

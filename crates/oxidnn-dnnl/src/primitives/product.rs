@@ -2,12 +2,9 @@
 
 use super::prelude::*;
 use oxidnn_primitives::{
-    BinaryOp, Conv, DataBackward, InnerProduct, Matmul, Plan, PostOp, Primitive, ReduceOp,
+    BinaryOp, Conv, DataBackward, Fused, InnerProduct, Matmul, Plan, PostOp, Primitive, ReduceOp,
     Reduction, WeightsBackward,
 };
-
-/// As many as oxidnn's products take.
-const MAX_FUSED: usize = 13;
 
 /// The methods that oxidnn's three products have alike.
 pub(super) trait ProductDescriptor: Primitive {
@@ -118,7 +115,7 @@ impl Tensors {
             {
                 inputs.push(program.reshape(bias, &[channels[channel_axis]])?);
             }
-            Some(bias) => ops.insert(0, Op::Binary(BinaryOp::Add, bias)),
+            Some(bias) => ops.insert(0, Op::binary(BinaryOp::Add, bias)),
             None => {}
         }
 
@@ -127,15 +124,13 @@ impl Tensors {
             [program[dst].dims(), &channels].contains(&operand.dims())
                 || operand.element_count() == 1
         };
-        for &op in ops.iter().take(MAX_FUSED) {
-            match op {
-                Op::Eltwise(function) => fused.push(function.into()),
-                Op::Binary(op, operand) if fits(&program[operand]) => {
-                    fused.push(PostOp::binary(op, &program[operand]));
-                    inputs.push(operand);
-                }
-                _ => break,
+        for &op in ops.iter().take(Fused::MAX_STEPS) {
+            let Op::Fused(step, operand) = op else { break };
+            if operand.is_some_and(|operand| !fits(&program[operand])) {
+                break;
             }
+            fused.push(PostOp::new(step, operand.map(|operand| &program[operand])));
+            inputs.extend(operand);
         }
         let rest = &ops[fused.len()..];
         program.compute(&inputs, &[dst], rest, |target| product.finished(biased, fused, target))

@@ -56,7 +56,7 @@ extern "C" fn dnnl_reduction_primitive_desc_create(
             let axes: Vec<usize> = (0..src.rank()).filter(shrinks).collect();
 
             let (src, dst) = (program.source(arg::src, &src)?, program.output(arg::dst, &dst)?);
-            let mut ops = Vec::from_iter(functions.into_iter().map(Op::Eltwise));
+            let mut ops = Vec::from_iter(functions.into_iter().map(Op::unary));
             ops.extend(program.take_post_ops(dst)?);
             let reduction = Reduction::new(&program[src], op, &axes);
             program.compute(&[src], &[dst], &ops, |target| reduction.dst(target))

@@ -47,7 +47,7 @@ impl Problem {
 
         let mut ops = Vec::new();
         if self.alpha != 1.0 {
-            ops.push(Op::Eltwise(Eltwise::Linear { scale: self.alpha, shift: 0.0 }));
+            ops.push(Op::unary(Eltwise::Linear { scale: self.alpha, shift: 0.0 }));
         }
         ops.extend(Op::add_scaled(self.beta, dst));
         let matmul = Matmul::new(&program[src], &program[weights]);

@@ -5,31 +5,39 @@ use crate::algorithms::{binary_op, eltwise_functions};
 use crate::constants::{arg, data_type};
 use crate::desc::{Desc, type_code};
 use crate::ffi::supported;
-use crate::post_ops::PostOp;
+use crate::post_ops::Entry;
 use oxidnn_primitives::{
-    Binary, BinaryOp, DataType, Eltwise, Layout, MemoryDesc, Primitive, Result, Sum, Unary, ensure,
+    Binary, BinaryOp, DataType, Eltwise, Fused, Layout, MemoryDesc, Primitive, Result, Sum, Unary,
+    ensure,
 };
 
 /// A change to each element of a result.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Op {
-    Eltwise(Eltwise),
-    /// The result is on the left, and the operand broadcasts to it.
-    Binary(BinaryOp, Tensor),
+    /// With the operand of a binary step, which broadcasts to the result.
+    Fused(Fused, Option<Tensor>),
     /// Adds a multiple of the operand.
     AddScaled(f32, Tensor),
 }
 
 impl Op {
+    pub(crate) fn unary(function: Eltwise) -> Op {
+        Op::Fused(function.into(), None)
+    }
+
+    pub(crate) fn binary(op: BinaryOp, operand: Tensor) -> Op {
+        Op::Fused(op.into(), Some(operand))
+    }
+
     pub(crate) fn multiply(operand: Tensor) -> Op {
-        Op::Binary(BinaryOp::Mul, operand)
+        Op::binary(BinaryOp::Mul, operand)
     }
 
     /// As in BLAS, an operand that is scaled by 0 is not read.
     pub(crate) fn add_scaled(scale: f32, operand: Tensor) -> Option<Op> {
         match scale {
             0.0 => None,
-            1.0 => Some(Op::Binary(BinaryOp::Add, operand)),
+            1.0 => Some(Op::binary(BinaryOp::Add, operand)),
             _ => Some(Op::AddScaled(scale, operand)),
         }
     }
@@ -74,30 +82,30 @@ impl Builder<'_> {
         for (post_op, position) in std::mem::take(&mut self.attributes.post_ops).iter().zip(1..) {
             let base = position * arg::attr_multiple_post_op_base;
             match *post_op {
-                PostOp::Eltwise { algorithm, alpha, beta } => {
+                Entry::Eltwise { algorithm, alpha, beta } => {
                     ops.extend(
-                        eltwise_functions(algorithm, alpha, beta)?.into_iter().map(Op::Eltwise),
+                        eltwise_functions(algorithm, alpha, beta)?.into_iter().map(Op::unary),
                     );
                 }
-                PostOp::Sum { scale, zero_point, data_type } => {
+                Entry::Sum { scale, zero_point, data_type } => {
                     let own_type = [data_type::undef, type_code(self[dst].data_type())];
                     let plain = zero_point == 0 && own_type.contains(&data_type);
                     supported!(plain, self.name, "a sum with a zero point or a type of its own");
                     ops.extend(Op::add_scaled(scale, self.widened(dst)?));
                 }
-                PostOp::Binary { algorithm, ref operand } => {
+                Entry::Binary { algorithm, ref operand } => {
                     let operand = self.binary_operand(base | arg::src_1, operand, dst)?;
-                    ops.push(Op::Binary(binary_op(algorithm)?, operand));
+                    ops.push(Op::binary(binary_op(algorithm)?, operand));
                 }
-                PostOp::Prelu { mask } => {
+                Entry::Prelu { mask } => {
                     let form = (DataType::F32, Layout::ChannelsLast);
                     let slopes = self.masked_input(base | arg::weights, dst, mask, form)?;
-                    ops.push(Op::Binary(BinaryOp::Prelu, slopes));
+                    ops.push(Op::binary(BinaryOp::Prelu, slopes));
                 }
             }
         }
         ops.extend(
-            self.take_scales(arg::dst, dst)?.map(|scales| Op::Binary(BinaryOp::Div, scales)),
+            self.take_scales(arg::dst, dst)?.map(|scales| Op::binary(BinaryOp::Div, scales)),
         );
         Ok(ops)
     }
@@ -149,10 +157,10 @@ impl Builder<'_> {
             };
             let (from, to) = (&self[value], &self[result]);
             match *op {
-                Op::Eltwise(function) => {
+                Op::Fused(Fused::Unary(function), _) => {
                     self.step(&Unary::new(from, function).dst(to), &[value], &[result])?;
                 }
-                Op::Binary(op, operand) => {
+                Op::Fused(Fused::Binary(op), Some(operand)) => {
                     let binary = Binary::new(op, from, &self[operand]).dst(to);
                     self.step(&binary, &[value, operand], &[result])?;
                 }
@@ -160,6 +168,7 @@ impl Builder<'_> {
                     let sum = Sum::new(&[from.clone(), self[operand].clone()]);
                     self.step(&sum.scales(&[1.0, scale]).dst(to), &[value, operand], &[result])?;
                 }
+                Op::Fused(..) => unreachable!("the constructors make no other"),
             }
             value = result;
         }

@@ -5,7 +5,7 @@ use super::proto::ValueInfoProto;
 use super::resolve::{Graph, Resolved};
 use super::tensor;
 use oxidnn_graph::{Action, Block, Loop, Sequence};
-use oxidnn_ops::{DataType, Result, Tensor};
+use oxidnn_ops::{DataType, Layout, MemoryDesc, Result};
 use std::ops::Range;
 
 /// Which of the three a node is.
@@ -95,9 +95,10 @@ impl Control {
             stacks = sequences(node, "scan_output", parts.len())?;
         }
         let read = stacks.into_iter().zip(parts).filter(|(_, (_, slot))| slot.is_some());
-        let stacked = read.map(|(stack, (info, _))| Ok((stack, declared(info)?.to(node.device)?)));
-        let (is_counted, stacked) = (self == Control::Loop, stacked.collect::<Result<_>>()?);
-        Ok(Action::Loop(Box::new(Loop { body: last, is_counted, sliced, stacked })))
+        let stacked = read.map(|(stack, (info, _))| (stack, declared(info))).collect();
+        let counter_ranks = (self == Control::Loop)
+            .then(|| [0, 1].map(|at| declared(body.inputs[at].0).map_or(0, |own| own.rank())));
+        Ok(Action::Loop(Box::new(Loop { body: last, counter_ranks, sliced, stacked })))
     }
 }
 
@@ -115,13 +116,12 @@ fn sequences(node: &mut Node<'_>, prefix: &str, count: usize) -> Result<Vec<Sequ
     Ok(axes?.into_iter().zip(directions?).map(sequence).collect())
 }
 
-/// A tensor as a graph declares it. As in ONNX Runtime, a size that it leaves open is 0.
-fn declared(info: &ValueInfoProto) -> Result<Tensor> {
-    let declared = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
-    let data_type = declared.and_then(|own| tensor::data_type(own.elem_type.into()).ok());
-    let sizes = declared.and_then(|own| own.shape.as_ref()).into_iter().flat_map(|own| &own.dim);
-    let dims =
-        Vec::from_iter(sizes.map(|size| size.dim_value.unwrap_or(0).try_into().unwrap_or(0)));
-    let data_type = data_type.filter(|own| !own.computes_in_f32()).unwrap_or(DataType::F32);
-    Tensor::zeros(&[], data_type)?.broadcast_to(&dims)
+/// The type and the sizes, if a graph declares both. As in ONNX Runtime, a size that it leaves open is 0.
+fn declared(info: &ValueInfoProto) -> Option<MemoryDesc> {
+    let declared = info.r#type.as_ref()?.tensor_type.as_ref()?;
+    let data_type = tensor::data_type(declared.elem_type.into()).ok()?;
+    let sizes = declared.shape.as_ref()?.dim.iter().map(|size| size.dim_value.unwrap_or(0));
+    let dims = Vec::from_iter(sizes.map(|size| size.try_into().unwrap_or(0)));
+    let held = if data_type.computes_in_f32() { DataType::F32 } else { data_type };
+    MemoryDesc::new(&dims, held, Layout::Any).ok()
 }

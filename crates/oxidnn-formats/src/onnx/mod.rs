@@ -19,11 +19,12 @@
 //! Data movement, comparison, logic, arithmetic and reductions take every
 //! [`DataType`](oxidnn_ops::DataType) that ONNX gives them, and so do Gemm and MatMul. Convolution,
 //! pooling, normalisation, Erf and the curved activations take `f32`, `f16` and `bf16`. A model's own
-//! functions are inlined. A model whose outputs need other operators gets one error that lists them all, and an attribute that is not implemented is
-//! refused.
+//! functions are inlined. A model whose outputs need other operators gets one error that lists them
+//! all, and an attribute that is not implemented is refused.
 //!
-//! External data is read from regular files within the model's folder or, if the model is a link as
-//! in a hub's cache, within the folder that it leads to.
+//! External data is read from regular files within the model's folder or, if the model is a link,
+//! within the folder that it leads to. In the cache of `huggingface_hub`, it may also be a blob of the
+//! model's own repository that other repositories share.
 
 mod control;
 mod hub_cache;

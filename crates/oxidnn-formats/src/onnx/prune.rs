@@ -3,7 +3,8 @@
 use super::control::Control;
 use super::operators;
 use super::resolve::{Graph, Resolved, is_standard};
-use std::collections::BTreeSet;
+use oxidnn_graph::Slot;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
 /// What the outputs of a model need.
@@ -48,18 +49,46 @@ impl Needs {
         } else if control.is_none() && operators::find(op_type).is_none() {
             self.unsupported.insert(op_type.escape_debug().to_string());
         }
-        // A loop's state is needed by its next round, whoever reads it afterwards.
-        let layout = control.map(|(_, own)| (own.output_offset(), own.state(node).len()));
+        let layout = control.map(|(_, own)| (own.output_offset(), own.state(node)));
         for (_, graph) in &mut node.subgraphs {
-            if let Some((offset, state)) = layout {
-                for (at, (_, slot)) in graph.outputs.iter_mut().skip(offset).enumerate().skip(state)
+            if let Some((offset, state)) = &layout {
+                let is_unread = |at: usize| node.outputs.get(at).is_none_or(Option::is_none);
+                for (at, (_, slot)) in
+                    graph.outputs.iter_mut().skip(*offset).enumerate().skip(state.len())
                 {
-                    slot.take_if(|_| node.outputs.get(at).is_none_or(Option::is_none));
+                    slot.take_if(|_| is_unread(at));
                 }
+                let unread = (0..state.len()).filter(|&at| is_unread(at));
+                pass_idle_state(graph, unread.map(|at| (state.start + at, offset + at)).collect());
             }
             self.graph(graph);
         }
         node.find_captured();
         node.inputs.iter().flatten().for_each(|&slot| self.is_read[slot] = true);
+    }
+}
+
+/// Of a loop's states whose last values nothing reads, given as the positions of the body's input
+/// and output, those on which no other output depends pass through the body unchanged.
+fn pass_idle_state(body: &mut Graph<'_>, unread: Vec<(usize, usize)>) {
+    let states = unread.into_iter().filter_map(|(input, output)| {
+        Some((body.inputs.get(input)?.1, (output, body.outputs.get(output)?.1?)))
+    });
+    let mut idle: HashMap<Slot, (usize, Slot)> = states.collect();
+    let producers = body
+        .nodes
+        .iter()
+        .flat_map(|node| node.outputs.iter().flatten().map(move |&slot| (slot, node)));
+    let mut producers: HashMap<_, _> = producers.collect();
+
+    let idle_outputs = BTreeSet::from_iter(idle.values().map(|&(output, _)| output));
+    let others = body.outputs.iter().enumerate().filter(|(at, _)| !idle_outputs.contains(at));
+    let mut needed = Vec::from_iter(others.filter_map(|(_, &(_, slot))| slot));
+    while let Some(slot) = needed.pop() {
+        needed.extend(idle.remove(&slot).map(|(_, next)| next));
+        needed.extend(producers.remove(&slot).into_iter().flat_map(Resolved::reads));
+    }
+    for (input, (output, _)) in idle {
+        body.outputs[output].1 = Some(input);
     }
 }

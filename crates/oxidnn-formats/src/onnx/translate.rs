@@ -2,7 +2,7 @@
 //!
 //! Values that the file declares as `f16` or `bf16` are held in `f32`, as on other CPU engines:
 //! models rely on sums and squares that would overflow otherwise. They are rounded only by a Cast
-//! to a narrower type, and at the model's outputs.
+//! to such a type, and at the model's outputs.
 
 use super::control::Control;
 use super::node::{Node, Op};
@@ -22,14 +22,15 @@ const OPSETS: RangeInclusive<i64> = 9..=29;
 
 /// All that a translation depends on: the operator, its opset, its outputs, its attributes, and
 /// the half types of its inputs.
-type Signature<'a> = (&'a str, i64, [usize; 2], Vec<(&'a str, Vec<u8>)>, Vec<Option<DataType>>);
+type TranslationKey<'a> =
+    (&'a str, i64, [usize; 2], Vec<(&'a str, Vec<u8>)>, Vec<Option<DataType>>);
 
 pub(super) struct Translator<'a, 's> {
     device: &'a Device,
     source: &'a mut Source<'s>,
     /// By slot: the type that the file gives a value that is held in `f32`, if that is narrower.
     pub(super) half_types: Vec<Option<DataType>>,
-    signatures: HashMap<Signature<'a>, usize>,
+    signatures: HashMap<TranslationKey<'a>, usize>,
     /// Each call of a function names the same tensors again.
     tensors: HashMap<*const TensorProto, (Tensor, DataType)>,
 }

@@ -11,7 +11,7 @@ pub(crate) use binder::Binder;
 pub(crate) use memo::Memo;
 
 use crate::{Error, Result};
-use oxidnn_ops::internal::{Address, Arena, Source};
+use oxidnn_ops::internal::{Address, Arena, FrameInput};
 use oxidnn_ops::kernel::Prepared;
 use oxidnn_ops::{Device, MemoryDesc, Operator, Tensor};
 use smallvec::SmallVec;
@@ -88,10 +88,12 @@ impl Binding {
             let start = times.is_some().then(Instant::now);
             let sources =
                 step.inputs.iter().enumerate().map(|(index, (home, offset))| match home {
-                    _ if step.in_place == Some(index) => Source::InPlace,
-                    Home::Input(input) => Source::Tensor(inputs[*input], *offset),
-                    Home::Constant(tensor) => Source::Tensor(tensor, *offset),
-                    Home::Buffer(buffer) => Source::Frame(self.addresses[*buffer].after(*offset)),
+                    _ if step.in_place == Some(index) => FrameInput::InPlace,
+                    Home::Input(input) => FrameInput::Tensor(inputs[*input], *offset),
+                    Home::Constant(tensor) => FrameInput::Tensor(tensor, *offset),
+                    Home::Buffer(buffer) => {
+                        FrameInput::Frame(self.addresses[*buffer].after(*offset))
+                    }
                 });
             let outputs =
                 step.outputs.iter().map(|&(buffer, offset)| self.addresses[buffer].after(offset));

@@ -64,7 +64,7 @@ fn packed_weights_go_with_their_last_graph() {
 #[test]
 fn packed_weights_take_the_place_of_their_original() {
     let device = Device::cpu().unwrap();
-    let weights = Constant::new(Tensor::full(&[32, 16, 1, 1], 1f32).unwrap()).unwrap();
+    let weights = Constant::private(Tensor::full(&[32, 16, 1, 1], 1f32).unwrap()).unwrap();
     let original = Arc::downgrade(&weights.stored().unwrap());
     let versions = [8, 9, 10].map(|width| {
         let image = MemoryDesc::new(&[1, 16, 8, width], DataType::F32, Layout::RowMajor).unwrap();

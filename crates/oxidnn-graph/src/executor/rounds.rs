@@ -1,28 +1,33 @@
 //! The rounds of a loop.
 
+use crate::expansion::{Argument, Expansion};
 use crate::network::{Loop, Sequence};
 use crate::{Error, Result};
 use oxidnn_ops::internal::resolve_axis;
 use oxidnn_ops::ops::{Concat, Reshape};
-use oxidnn_ops::{Tensor, compute};
+use oxidnn_ops::{DataType, Device, Layout, MemoryDesc, Tensor, compute};
 
 const NAME: &str = "loop";
 /// What a part costs beside its elements, so that an endless loop of empty parts reaches the limit too.
 const PART_OVERHEAD: usize = 512;
 
 impl Loop {
-    /// Gives the outputs of the layer `name`. `body` runs one round.
+    /// Gives the outputs of the layer `name`. `body` runs one round, or with `true` only records it
+    /// on placeholders.
     pub(super) fn run(
         &self,
         name: &str,
         inputs: Vec<Option<Tensor>>,
-        mut body: impl FnMut(Vec<Tensor>) -> Result<Vec<Tensor>>,
+        device: &Device,
+        mut body: impl FnMut(Vec<Tensor>, bool) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
         let mut rounds = Rounds::new(self, inputs).map_err(Error::in_layer(name))?;
         while let Some(inputs) = rounds.next_inputs().map_err(Error::in_layer(name))? {
-            rounds.take_outputs(body(inputs)?).map_err(Error::in_layer(name))?;
+            rounds.take_outputs(body(inputs, false)?).map_err(Error::in_layer(name))?;
         }
-        rounds.finish().map_err(Error::in_layer(name))
+        let lacks_parts = rounds.done == 0 && self.stacked.iter().any(|(_, part)| part.is_none());
+        let traced = lacks_parts.then(|| rounds.trace_parts(device, |inputs| body(inputs, true)));
+        rounds.finish(traced.flatten()).map_err(Error::in_layer(name))
     }
 }
 
@@ -30,8 +35,7 @@ struct Rounds<'a> {
     shape: &'a Loop,
     done: usize,
     most: Option<usize>,
-    /// Whether to go on, unless only the count decides.
-    condition: Option<bool>,
+    goes_on: bool,
     state: Vec<Tensor>,
     /// Each with its axis.
     sliced: Vec<(Tensor, usize)>,
@@ -42,7 +46,7 @@ struct Rounds<'a> {
 impl<'a> Rounds<'a> {
     fn new(shape: &'a Loop, inputs: Vec<Option<Tensor>>) -> oxidnn_ops::Result<Self> {
         let mut inputs = inputs.into_iter();
-        let mut optional = || shape.is_counted.then(|| inputs.next().flatten()).flatten();
+        let mut optional = || shape.counter_ranks.and_then(|_| inputs.next().flatten());
         let count = optional().map(|count| count.item::<i64>()).transpose()?;
         let mut most = count.map(|count| count.try_into().unwrap_or(0));
         let condition = optional().map(|condition| condition.item::<bool>()).transpose()?;
@@ -59,22 +63,54 @@ impl<'a> Rounds<'a> {
             }
             sliced.push((whole, axis));
         }
-        // With neither a count nor a condition, only the body can end the loop.
-        let condition = condition.or(most.is_none().then_some(true));
+        // The body may end a loop that was given no condition too. The specification's table says
+        // otherwise, but ONNX Runtime and ONNX's reference do so, and onnxscript's `break` needs it.
+        let goes_on = condition.unwrap_or(true);
         let parts = vec![Vec::new(); shape.stacked.len()];
-        Ok(Rounds { shape, done: 0, most, condition, state, sliced, parts, parts_bytes: 0 })
+        Ok(Rounds { shape, done: 0, most, goes_on, state, sliced, parts, parts_bytes: 0 })
+    }
+
+    /// The round's number and `true`, if the body takes those.
+    fn counters(&self) -> oxidnn_ops::Result<Vec<Tensor>> {
+        let Some(ranks) = self.shape.counter_ranks else { return Ok(Vec::new()) };
+        let [number, condition] = ranks.map(|rank| vec![1; rank]);
+        Ok(vec![
+            Tensor::from_slice(&number, &[self.done as i64])?,
+            Tensor::from_slice(&condition, &[true])?,
+        ])
+    }
+
+    /// What the parts of a first round would be like, if that can be found without its values.
+    fn trace_parts(
+        &self,
+        device: &Device,
+        body: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+    ) -> Option<Vec<MemoryDesc>> {
+        let counters = self.counters().ok()?;
+        let mut descs =
+            Vec::from_iter(counters.iter().chain(&self.state).map(|own| own.desc().any()));
+        for (whole, axis) in &self.sliced {
+            let dims = [&whole.dims()[..*axis], &whole.dims()[axis + 1..]].concat();
+            descs.push(MemoryDesc::new(&dims, whole.data_type(), Layout::Any).ok()?);
+        }
+        let arguments =
+            Vec::from_iter(descs.iter().map(|desc| Argument::Placeholder { desc, is_open: false }));
+        let mut parts = None;
+        let outcome = Expansion::record(device, &arguments, |inputs| {
+            let outputs = body(inputs.iter().flatten().map(|&input| input.clone()).collect())?;
+            let own = &outputs[outputs.len() - self.parts.len()..];
+            parts = Some(own.iter().map(|part| part.desc().any()).collect());
+            Ok::<_, Error>(Vec::new())
+        });
+        outcome.ok().and(parts)
     }
 
     /// The body's inputs, unless the loop has ended.
     fn next_inputs(&mut self) -> oxidnn_ops::Result<Option<Vec<Tensor>>> {
-        if self.condition == Some(false) || self.most == Some(self.done) {
+        if !self.goes_on || self.most == Some(self.done) {
             return Ok(None);
         }
-        let mut inputs = Vec::new();
-        if self.shape.is_counted {
-            inputs.push(Tensor::from_slice(&[], &[self.done as i64])?);
-            inputs.push(Tensor::from_slice(&[], &[true])?);
-        }
+        let mut inputs = self.counters()?;
         inputs.append(&mut self.state);
         for ((whole, axis), sequence) in self.sliced.iter().zip(&self.shape.sliced) {
             let mut dims = whole.dims().to_vec();
@@ -88,9 +124,8 @@ impl<'a> Rounds<'a> {
 
     fn take_outputs(&mut self, mut outputs: Vec<Tensor>) -> oxidnn_ops::Result<()> {
         self.done += 1;
-        if self.shape.is_counted {
-            let goes_on = outputs.remove(0);
-            self.condition = self.condition.map(|_| goes_on.item()).transpose()?;
+        if self.shape.counter_ranks.is_some() {
+            self.goes_on = outputs.remove(0).item()?;
         }
         for (parts, part) in self.parts.iter_mut().rev().zip(std::iter::from_fn(|| outputs.pop())) {
             let limit = part.device().size_limit();
@@ -106,9 +141,11 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    fn finish(self) -> oxidnn_ops::Result<Vec<Tensor>> {
-        let stacks = self.parts.into_iter().zip(&self.shape.stacked);
-        let stacks = stacks.map(|(parts, (sequence, example))| stack(parts, *sequence, example));
+    fn finish(self, traced: Option<Vec<MemoryDesc>>) -> oxidnn_ops::Result<Vec<Tensor>> {
+        let stacks = self.parts.into_iter().zip(&self.shape.stacked).enumerate();
+        let stacks = stacks.map(|(index, (parts, (sequence, declared)))| {
+            stack(parts, *sequence, declared.as_ref().or(traced.as_ref().map(|all| &all[index])))
+        });
         self.state.into_iter().map(Ok).chain(stacks).collect()
     }
 }
@@ -116,21 +153,22 @@ impl<'a> Rounds<'a> {
 fn stack(
     mut parts: Vec<Tensor>,
     sequence: Sequence,
-    example: &Tensor,
+    example: Option<&MemoryDesc>,
 ) -> oxidnn_ops::Result<Tensor> {
-    let with_axis = |part: &Tensor, len| {
-        let mut dims = part.dims().to_vec();
+    let with_axis = |dims: &[usize], len| {
+        let mut dims = dims.to_vec();
         dims.insert(resolve_axis(NAME, sequence.axis, dims.len() + 1)?, len);
         Ok::<_, oxidnn_ops::Error>(dims)
     };
     if parts.is_empty() {
-        return Tensor::zeros(&with_axis(example, 0)?, example.data_type());
+        let dims = with_axis(example.map_or(&[], MemoryDesc::dims), 0)?;
+        return Tensor::zeros(&dims, example.map_or(DataType::F32, MemoryDesc::data_type));
     }
     if sequence.is_reversed {
         parts.reverse();
     }
     for part in &mut parts {
-        *part = part.apply(Reshape::exactly(&with_axis(part, 1)?), &[])?;
+        *part = part.apply(Reshape::exactly(&with_axis(part.dims(), 1)?), &[])?;
     }
     Ok(compute(&Concat::new(sequence.axis), &Vec::from_iter(&parts), &mut [])?.remove(0))
 }

@@ -4,7 +4,7 @@ use super::arenas::Lease;
 use crate::binding::Binding;
 use crate::network::{Action, Block, Layer, Network, Slot};
 use crate::segment::{Segment, Shared};
-use crate::trace::{Source, Tensors, Trace, Tracer};
+use crate::trace::{Scope, Tensors, Trace, Tracer};
 use crate::{Error, Result, StepProfile};
 use oxidnn_ops::Tensor;
 use oxidnn_ops::internal::Lock;
@@ -99,9 +99,8 @@ impl Run<'_> {
         let is_last =
             |trace: &Trace| block.id == network.block.id && trace.end == block.layers.len();
         let (trace, binding) = segment.bind(self.shared, &self.tensors, is_last, |graphs| {
-            let source =
-                Source { network, fixed, takes_branches: graphs < MAX_GRAPHS_WITH_BRANCHES };
-            Tracer::new(&self.shared.device, &self.tensors).segment(source, block, start)
+            let scope = Scope { network, fixed, takes_branches: graphs < MAX_GRAPHS_WITH_BRANCHES };
+            Tracer::new(&self.shared.device, &self.tensors).segment(scope, block, start)
         })?;
         let outputs = self.binding(&trace, &binding)?;
         self.release(block, trace.inputs.iter().map(|input| input.slot), trace.end);
@@ -139,8 +138,13 @@ impl Run<'_> {
                 self.block(segments, &branches[usize::from(!holds)], [])
             }
             Action::Loop(repeated) => self.as_one_step(names, |run| {
-                repeated
-                    .run(&layer.name, inputs, |inputs| run.block(segments, &repeated.body, inputs))
+                let (shared, is_recorded) = (run.shared, run.is_recorded);
+                repeated.run(&layer.name, inputs, &shared.device, |inputs, only_records| {
+                    run.is_recorded = is_recorded || only_records;
+                    let outputs = run.block(segments, &repeated.body, inputs);
+                    run.is_recorded = is_recorded;
+                    outputs
+                })
             }),
         }
     }

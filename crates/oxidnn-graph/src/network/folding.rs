@@ -16,7 +16,8 @@ struct Folder<'a> {
 }
 
 /// Replaces such layers by their results, and frees the constants that nothing reads afterwards.
-pub(super) fn fold(block: &mut Block, constants: &mut [Option<Tensor>]) -> Result<()> {
+/// Gives how often each slot is still read.
+pub(super) fn fold(block: &mut Block, constants: &mut [Option<Tensor>]) -> Result<Vec<usize>> {
     let zeros = vec![0; constants.len()];
     let mut folder = Folder { constants, reads: zeros.clone(), sizes: zeros, held: 0 };
     folder.count_reads(block);
@@ -24,7 +25,7 @@ pub(super) fn fold(block: &mut Block, constants: &mut [Option<Tensor>]) -> Resul
     for (constant, &reads) in folder.constants.iter_mut().zip(&folder.reads) {
         constant.take_if(|_| reads == 0);
     }
-    Ok(())
+    Ok(folder.reads)
 }
 
 impl Folder<'_> {

@@ -4,7 +4,7 @@ mod folding;
 
 use crate::constant::Constant;
 use crate::{Result, Translation};
-use oxidnn_ops::Tensor;
+use oxidnn_ops::{MemoryDesc, Tensor};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -45,7 +45,7 @@ pub enum Action {
 
 /// A block that runs again and again, with a state that passes from each round to the next.
 ///
-/// | | First, if `is_counted` | Then | Last |
+/// | | First, with `counter_ranks` | Then | Last |
 /// | --- | --- | --- | --- |
 /// | The layer's inputs | The most rounds, and whether to start; either may be left out | The first state | Those that are `sliced` |
 /// | The body's inputs | The round's number, and `true` | The state | One slice of each |
@@ -55,12 +55,14 @@ pub enum Action {
 pub struct Loop {
     /// One round.
     pub body: Block,
-    /// A count and a condition end it. If not, it runs once for each slice.
-    pub is_counted: bool,
+    /// If a count and a condition end it: the ranks in which the body takes the round's number and
+    /// `true`. If not, it runs once for each slice.
+    pub counter_ranks: Option<[usize; 2]>,
     /// How the inputs are cut.
     pub sliced: Vec<Sequence>,
-    /// How the outputs are joined, each with a part like those of the body, for when none runs.
-    pub stacked: Vec<(Sequence, Tensor)>,
+    /// How the outputs are joined. Each has a part like those of the body, if the file declares one,
+    /// for when no round runs.
+    pub stacked: Vec<(Sequence, Option<MemoryDesc>)>,
 }
 
 /// How the rounds of a [`Loop`] lie in a tensor.
@@ -158,9 +160,15 @@ impl Network {
     /// `constants` has an entry for each slot. The layers that read only constants run now, and
     /// leave constants.
     pub fn new(mut constants: Vec<Option<Tensor>>, mut block: Block) -> Result<Network> {
-        folding::fold(&mut block, &mut constants)?;
+        let reads = folding::fold(&mut block, &mut constants)?;
         block.finish(&mut 0);
-        let constants = constants.into_iter().map(|own| own.map(Constant::new).transpose());
+        let constant = |tensor, reads| {
+            if reads == 1 { Constant::private(tensor) } else { Constant::new(tensor) }
+        };
+        let constants = constants
+            .into_iter()
+            .zip(reads)
+            .map(|(own, reads)| own.map(|own| constant(own, reads)).transpose());
         Ok(Network { block, constants: constants.collect::<Result<_, _>>()? })
     }
 

@@ -1,7 +1,7 @@
 //! Following a history back to its parameters.
 
 use crate::operators::Convert;
-use crate::tensor::history::{History, Step};
+use crate::tensor::history::{BackwardCall, History};
 use crate::{Error, MemoryDesc, Output, Result, Tensor, compute};
 use oxidnn_primitives::ensure;
 use std::collections::{HashMap, HashSet};
@@ -96,8 +96,8 @@ impl Sums {
     fn incoming(
         &mut self,
         call: &Arc<History>,
-        step: &Step,
-        later: &[Step],
+        step: &BackwardCall,
+        later: &[BackwardCall],
     ) -> Result<Option<Vec<Tensor>>> {
         let key = |index: usize| (Arc::as_ptr(call), index);
         if !step.of_outputs.iter().any(|&(index, _)| self.pending.contains_key(&key(index))) {
@@ -132,7 +132,7 @@ impl Sums {
     }
 
     /// Each output is added straight to its target's sum, or is the first term of that.
-    fn run(&mut self, step: Step, mut gradients: Vec<Tensor>) -> Result<()> {
+    fn run(&mut self, step: BackwardCall, mut gradients: Vec<Tensor>) -> Result<()> {
         let mut sums: Vec<Option<Tensor>> =
             step.targets.iter().map(|target| self.take(target.as_ref()?)).collect();
         let requests = step.targets.iter().zip(&mut sums).map(|slot| match slot {

@@ -6,7 +6,7 @@ use crate::{Operator, Result, Tensor};
 
 /// Runs an operator, and returns the outputs that are written as new tensors, in order. Those past
 /// the end of `outputs` are. [`Tensor::apply`] is the short form. If an input has a
-/// [history](crate::autograd), so has the first output.
+/// [history](crate::autograd), so has each output that has a gradient.
 ///
 /// ```
 /// use oxidnn_ops::{Output, Tensor, compute, ops::{Eltwise, Unary}};

@@ -17,13 +17,13 @@ pub(crate) enum History {
     Read(Box<dyn Leaf>, u64),
     /// It is an operator's first output, with the backward pass of that call or the reason why
     /// there is none.
-    Computed(Lock<Result<Vec<Step>>>),
+    Computed(Lock<Result<Vec<BackwardCall>>>),
     /// It is the output with this index of the call that is `Computed`.
     LaterOutput(Arc<History>, usize),
 }
 
 /// A backward operator that waits for the gradients of a call's outputs.
-pub(crate) struct Step {
+pub(crate) struct BackwardCall {
     /// Where the forward call ran.
     pub(crate) device: Device,
     pub(crate) op: Arc<dyn Operator>,
@@ -57,7 +57,7 @@ impl History {
     }
 
     /// Hands over the backward pass, once.
-    pub(crate) fn take_steps(&self) -> Result<Vec<Step>> {
+    pub(crate) fn take_steps(&self) -> Result<Vec<BackwardCall>> {
         let History::Computed(steps) = self else { return Ok(Vec::new()) };
         let reason = "an earlier backward pass has freed this history; run the forward pass again";
         mem::replace(&mut *steps.lock(), Err(Error::invalid("backward", reason)))

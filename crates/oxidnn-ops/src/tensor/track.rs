@@ -1,7 +1,7 @@
 //! Running an operator so that its result carries its history.
 
 use super::execute::execute;
-use super::history::{History, Step};
+use super::history::{BackwardCall, History};
 use crate::kernel::{Gradient, Saved};
 use crate::{Error, MemoryDesc, Operator, Output, Result, Tensor};
 use oxidnn_primitives::{Lock, ensure};
@@ -57,7 +57,7 @@ pub(crate) fn track(
 }
 
 /// Gives a history to each result whose gradient a step takes, or to all floats if there is an error.
-fn attach(steps: Result<Vec<Step>>, results: &mut [Tensor]) {
+fn attach(steps: Result<Vec<BackwardCall>>, results: &mut [Tensor]) {
     let tracked: Vec<usize> = match &steps {
         Ok(steps) => steps.iter().flat_map(|step| &step.of_outputs).map(|own| own.0).collect(),
         Err(_) => (0..results.len()).collect(),
@@ -79,7 +79,7 @@ fn step(
     gradient: Gradient,
     inputs: &[&Tensor],
     results: &[Tensor],
-) -> Result<Option<Step>> {
+) -> Result<Option<BackwardCall>> {
     let find = |which: Saved| {
         let found = match which {
             Saved::Input(index) => inputs.get(index).copied(),
@@ -96,7 +96,7 @@ fn step(
     }
     let saved = gradient.saved.iter().map(|&which| find(which).map(Tensor::detach));
     let output = |&index: &usize| Ok((index, find(Saved::Output(index))?.desc().any()));
-    Ok(Some(Step {
+    Ok(Some(BackwardCall {
         of_outputs: gradient.of_outputs.iter().map(output).collect::<Result<_>>()?,
         op: gradient.op,
         device: inputs[0].device().clone(),

@@ -128,12 +128,12 @@ impl<'a> Shared<'a> {
 }
 
 /// What a sweep does with each vector, given its channels' parameters: it returns their new sums.
-pub(super) trait Step<S: Simd, const P: usize, const A: usize>:
+pub(super) trait ElementFn<S: Simd, const P: usize, const A: usize>:
     Fn(Lanes<S>, [F32<S>; P], [F32<S>; A]) -> [F32<S>; A]
 {
 }
 
-impl<S: Simd, const P: usize, const A: usize, F> Step<S, P, A> for F where
+impl<S: Simd, const P: usize, const A: usize, F> ElementFn<S, P, A> for F where
     F: Fn(Lanes<S>, [F32<S>; P], [F32<S>; A]) -> [F32<S>; A]
 {
 }
@@ -146,7 +146,7 @@ pub(super) fn sweep<S: Simd, const P: usize, const A: usize>(
     tile: &Tile,
     parameters: [&[f32]; P],
     sums: [&mut [f32]; A],
-    step: impl Step<S, P, A>,
+    step: impl ElementFn<S, P, A>,
 ) {
     if tile.shape.positions == 1 {
         sweep_interleaved(simd, tile, parameters, sums, step);
@@ -161,7 +161,7 @@ fn sweep_interleaved<S: Simd, const P: usize, const A: usize>(
     tile: &Tile,
     mut parameters: [&[f32]; P],
     mut sums: [&mut [f32]; A],
-    step: impl Step<S, P, A>,
+    step: impl ElementFn<S, P, A>,
 ) {
     let (width, stride, zero) = (tile.channels.len(), tile.shape.channels, simd.splat(0.0));
     parameters.iter_mut().for_each(|values| *values = &values[..width]);
@@ -211,7 +211,7 @@ fn sweep_planes<S: Simd, const P: usize, const A: usize>(
     tile: &Tile,
     parameters: [&[f32]; P],
     mut sums: [&mut [f32]; A],
-    step: impl Step<S, P, A>,
+    step: impl ElementFn<S, P, A>,
 ) {
     let (width, zero) = (tile.channels.len(), simd.splat(0.0));
     let mut channel_totals = [[zero; A]; MAX_PLANES];

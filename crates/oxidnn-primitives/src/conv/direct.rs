@@ -1,7 +1,7 @@
 //! Convolution as a matrix product whose rows are the result's positions and whose columns are
 //! its channels.
 
-use super::gather::{Gather, Image, Position, dense_strides, position_of};
+use super::gather::{Image, Position, WindowWalk, dense_strides, position_of};
 use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
 use super::{Problem, STREAMED_VALUES};
@@ -271,7 +271,7 @@ impl Direct {
         let dst_ahead = self.part_ahead(problem.batch * dst_strides[0], phase_index, &rows, LEAD);
         let ahead = [ahead, Ahead::range(destination.start_for(&[], 0), dst_ahead)];
         let mut operands = BlockOperands {
-            gather: Gather::new(phase, image, dst_strides, channels.start),
+            gather: WindowWalk::new(phase, image, dst_strides, channels.start),
             first,
             stretches: &phase.stretches,
             runs: &[],
@@ -336,7 +336,7 @@ impl Kernel for Direct {
 }
 
 struct BlockOperands<'a> {
-    gather: Gather<'a>,
+    gather: WindowWalk<'a>,
     first: Position,
     stretches: &'a [Vec<Run>],
     runs: &'a [Run],
@@ -344,7 +344,7 @@ struct BlockOperands<'a> {
     panels: Panels,
 }
 
-// SAFETY: `Gather` points only at positions within the image, or at `ZEROS`, which is as long as any
+// SAFETY: `WindowWalk` points only at positions within the image, or at `ZEROS`, which is as long as any
 // run and any block's width. A run stays within its position's channels or, where lines merge, within
 // a line that has no padding. The packed weights hold every step of every tap in whole panels.
 unsafe impl Operands for BlockOperands<'_> {

@@ -60,7 +60,7 @@ pub(super) fn position_of(phase: &Phase, row: usize) -> Position {
 }
 
 /// Walks over the positions of a phase, tile by tile.
-pub(super) struct Gather<'a> {
+pub(super) struct WindowWalk<'a> {
     phase: &'a Phase,
     image: Image<'a>,
     dst_strides: [usize; 1 + AXES],
@@ -78,14 +78,14 @@ struct Window {
     dst_offset: usize,
 }
 
-impl<'a> Gather<'a> {
+impl<'a> WindowWalk<'a> {
     pub(super) fn new(
         phase: &'a Phase,
         image: Image<'a>,
         dst_strides: [usize; 1 + AXES],
         first_channel: usize,
     ) -> Self {
-        Gather {
+        WindowWalk {
             phase,
             image,
             dst_strides,

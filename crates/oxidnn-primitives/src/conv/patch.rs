@@ -7,7 +7,7 @@ use super::Problem;
 use super::gather::{Image, Position, dense_strides};
 use super::phase::Phase;
 use crate::Isa;
-use crate::copy::{Rectangle, move_tile};
+use crate::copy::{Rectangle, TileShape, move_tile};
 use crate::gemm::{ROWS, even_part};
 use crate::window::AXES;
 use std::array;
@@ -140,7 +140,15 @@ impl Patches {
                 let to =
                     Rectangle { start: to.as_mut_ptr().cast(), strides: [channels as isize, 1] };
                 // SAFETY: each rectangle spans just the slice that it was made from.
-                unsafe { move_tile(isa, size_of::<f32>(), from, to, [real.len(), channels]) };
+                unsafe {
+                    move_tile(
+                        isa,
+                        size_of::<f32>(),
+                        from,
+                        to,
+                        TileShape { rows: real.len(), columns: channels },
+                    )
+                };
             }
         }
         Image { values: patch, corner, size, strides }

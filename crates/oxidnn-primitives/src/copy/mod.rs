@@ -6,4 +6,4 @@ mod tile;
 
 pub(crate) use convert::{Conversion, convert, round_to_odd};
 pub(crate) use strided::StridedCopy;
-pub(crate) use tile::{Rectangle, move_tile};
+pub(crate) use tile::{Rectangle, TileShape, move_tile};

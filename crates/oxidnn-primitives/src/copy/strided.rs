@@ -4,7 +4,7 @@
 //! into tiles that suit the cache. Running moves the tiles, converting on the way.
 
 use super::convert::{Conversion, add, convert};
-use super::tile::{Rectangle, flush_tile, move_tile};
+use super::tile::{Rectangle, TileShape, flush_tile, move_tile};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, Workers};
 use crate::{DataType, Isa, MemoryDesc};
 use smallvec::{SmallVec, smallvec};
@@ -42,7 +42,7 @@ struct Piece {
     tiles: Region,
     rows: Loop,
     columns: Loop,
-    tile_shape: [usize; 2],
+    tile_shape: TileShape,
     tile_count: usize,
     tiles_per_task: usize,
     first_task: usize,
@@ -146,8 +146,9 @@ impl Piece {
             None => (loops.pop().unwrap_or(ONCE), tile_limit, tile_limit),
         };
         let width = width.min(columns.count);
-        let tile_shape = [(limit / width.next_power_of_two()).min(rows.count), width];
-        for (along, extent) in [rows, columns].into_iter().zip(tile_shape) {
+        let tile_shape =
+            TileShape { rows: (limit / width.next_power_of_two()).min(rows.count), columns: width };
+        for (along, extent) in [(rows, tile_shape.rows), (columns, tile_shape.columns)] {
             loops.push(Loop {
                 count: along.count.div_ceil(extent),
                 src: along.src * extent as isize,
@@ -155,12 +156,12 @@ impl Piece {
             });
         }
         let tile_count = loops.iter().map(|step| step.count).product();
-        let tiles_per_task = TASK_ELEMENTS.div_ceil(tile_shape[0] * tile_shape[1]);
+        let tiles_per_task = TASK_ELEMENTS.div_ceil(tile_shape.rows * tile_shape.columns);
         Piece { tiles: region, rows, columns, tile_shape, tile_count, tiles_per_task, first_task }
     }
 
     /// Calls `visit` with the source offset, destination offset and shape of each tile of a task.
-    fn for_each_tile(&self, task: usize, mut visit: impl FnMut(isize, isize, [usize; 2])) {
+    fn for_each_tile(&self, task: usize, mut visit: impl FnMut(isize, isize, TileShape)) {
         let loops = &self.tiles.loops[..];
         let first = (task - self.first_task) * self.tiles_per_task;
         let mut index = [0; 2 * MemoryDesc::MAX_RANK + 2];
@@ -170,12 +171,15 @@ impl Piece {
             (src, dst) = (src + *at as isize * step.src, dst + *at as isize * step.dst);
         }
         for _ in first..self.tile_count.min(first + self.tiles_per_task) {
-            let [height, width] = self.tile_shape;
+            let TileShape { rows: height, columns: width } = self.tile_shape;
             let (row, column) = (index[loops.len() - 2] * height, index[loops.len() - 1] * width);
             visit(
                 src,
                 dst,
-                [height.min(self.rows.count - row), width.min(self.columns.count - column)],
+                TileShape {
+                    rows: height.min(self.rows.count - row),
+                    columns: width.min(self.columns.count - column),
+                },
             );
             for (at, step) in index.iter_mut().zip(loops).rev() {
                 (*at, src, dst) = (*at + 1, src + step.src, dst + step.dst);
@@ -336,15 +340,17 @@ impl StridedCopy {
         isa: Isa,
         src: Rectangle<*const u8>,
         dst: Rectangle<*mut u8>,
-        shape: [usize; 2],
+        shape: TileShape,
         buffers: &mut [[u64; TILE]; 2],
     ) {
-        let dense = [shape[1] as isize, 1];
+        let dense = [shape.columns as isize, 1];
         let is_dense = |strides: [isize; 2]| {
-            (shape[0] == 1 || strides[0] == dense[0]) && (shape[1] == 1 || strides[1] == 1)
+            (shape.rows == 1 || strides[0] == dense[0]) && (shape.columns == 1 || strides[1] == 1)
         };
-        let (src_len, dst_len) =
-            (shape[0] * shape[1] * self.from.size(), shape[0] * shape[1] * self.to.size());
+        let (src_len, dst_len) = (
+            shape.rows * shape.columns * self.from.size(),
+            shape.rows * shape.columns * self.to.size(),
+        );
         let [first, second] =
             buffers.each_mut().map(|buffer| bytemuck::cast_slice_mut::<u64, u8>(buffer));
 

@@ -11,7 +11,13 @@ pub(crate) struct Rectangle<Pointer> {
     pub(crate) strides: [isize; 2],
 }
 
-/// Copies `shape[0]` rows of `shape[1]` elements, each of `size` bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct TileShape {
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+}
+
+/// Copies a rectangle of elements, each of `size` bytes.
 ///
 /// # Safety
 /// Every element of both rectangles must be accessible and aligned, and nothing else may access those of `dst`.
@@ -20,24 +26,30 @@ pub(crate) unsafe fn move_tile(
     size: usize,
     src: Rectangle<*const u8>,
     dst: Rectangle<*mut u8>,
-    shape: [usize; 2],
+    shape: TileShape,
 ) {
     // SAFETY: the caller's promise is passed on, and each type has the size that selects it.
     unsafe {
         match size {
-            4 if src.strides[1] == 1 && dst.strides[1] == 1 && shape[1] <= SHORT_ROW => {
+            4 if src.strides[1] == 1 && dst.strides[1] == 1 && shape.columns <= SHORT_ROW => {
                 dispatch!(isa, |simd| copy_short_rows(simd, src, dst, shape));
             }
             // Vectors pay only if enough of their lanes are used.
-            4 if src.strides[0] == 1 && dst.strides[1] == 1 && shape[0].min(shape[1]) > 3 => {
+            4 if src.strides[0] == 1
+                && dst.strides[1] == 1
+                && shape.rows.min(shape.columns) > 3 =>
+            {
                 dispatch!(isa, |simd| transpose(simd, src, dst, shape));
             }
-            4 if src.strides[0] == 1 && dst.strides == [shape[1] as isize, 1] && shape[1] == 3 => {
+            4 if src.strides[0] == 1
+                && dst.strides == [shape.columns as isize, 1]
+                && shape.columns == 3 =>
+            {
                 let planes = [0, 1, 2].map(|column| {
                     let start = src.start.cast::<u32>().offset(offset(src.strides, 0, column));
-                    slice::from_raw_parts(start, shape[0])
+                    slice::from_raw_parts(start, shape.rows)
                 });
-                let pixels = slice::from_raw_parts_mut(dst.start.cast(), shape[0]);
+                let pixels = slice::from_raw_parts_mut(dst.start.cast(), shape.rows);
                 dispatch!(isa, |_simd| interleave_three(planes, pixels));
             }
             1 => move_elements::<u8>(src, dst, shape),
@@ -52,7 +64,7 @@ pub(crate) unsafe fn move_tile(
 ///
 /// # Safety
 /// As for the destination of [`move_tile`].
-pub(super) unsafe fn flush_tile(isa: Isa, tile: Rectangle<*mut u8>, shape: [usize; 2]) {
+pub(super) unsafe fn flush_tile(isa: Isa, tile: Rectangle<*mut u8>, shape: TileShape) {
     // SAFETY: the caller's promise is passed on.
     dispatch!(isa, |simd| unsafe { flush(simd, tile, shape) });
 }
@@ -60,7 +72,11 @@ pub(super) unsafe fn flush_tile(isa: Isa, tile: Rectangle<*mut u8>, shape: [usiz
 /// # Safety
 /// As for [`flush_tile`].
 #[inline(always)]
-unsafe fn flush<S: Simd>(simd: S, tile: Rectangle<*mut u8>, [rows, columns]: [usize; 2]) {
+unsafe fn flush<S: Simd>(
+    simd: S,
+    tile: Rectangle<*mut u8>,
+    TileShape { rows, columns }: TileShape,
+) {
     let run = if tile.strides[1] == 1 { S::LANES } else { 1 };
     for row in 0..rows {
         for column in (0..columns).step_by(run) {
@@ -93,26 +109,26 @@ fn offset(strides: [isize; 2], row: usize, column: usize) -> isize {
 unsafe fn move_elements<T: Copy>(
     mut src: Rectangle<*const u8>,
     mut dst: Rectangle<*mut u8>,
-    mut shape: [usize; 2],
+    mut shape: TileShape,
 ) {
     let contiguous = src.strides[1] == 1 && dst.strides[1] == 1;
     // The longer side makes the better inner loop.
-    if !contiguous && shape[0] > shape[1] {
+    if !contiguous && shape.rows > shape.columns {
         src.strides.reverse();
         dst.strides.reverse();
-        shape.reverse();
+        shape = TileShape { rows: shape.columns, columns: shape.rows };
     }
-    for row in 0..shape[0] {
+    for row in 0..shape.rows {
         // SAFETY: every offset is that of an element of its rectangle.
         unsafe {
             let from = src.start.cast::<T>().offset(offset(src.strides, row, 0));
             let to = dst.start.cast::<T>().offset(offset(dst.strides, row, 0));
             if contiguous {
-                to.copy_from_nonoverlapping(from, shape[1]);
+                to.copy_from_nonoverlapping(from, shape.columns);
             } else if src.strides[1] == 0 && dst.strides[1] == 1 {
-                slice::from_raw_parts_mut(to, shape[1]).fill(*from);
+                slice::from_raw_parts_mut(to, shape.columns).fill(*from);
             } else {
-                for column in 0..shape[1] as isize {
+                for column in 0..shape.columns as isize {
                     *to.offset(column * dst.strides[1]) = *from.offset(column * src.strides[1]);
                 }
             }
@@ -127,7 +143,7 @@ unsafe fn copy_short_rows<S: Simd>(
     simd: S,
     src: Rectangle<*const u8>,
     dst: Rectangle<*mut u8>,
-    [rows, columns]: [usize; 2],
+    TileShape { rows, columns }: TileShape,
 ) {
     for row in 0..rows {
         let whole = columns / S::LANES * S::LANES;
@@ -153,7 +169,7 @@ unsafe fn transpose<S: Simd>(
     simd: S,
     src: Rectangle<*const u8>,
     dst: Rectangle<*mut u8>,
-    [rows, columns]: [usize; 2],
+    TileShape { rows, columns }: TileShape,
 ) {
     for row in (0..rows).step_by(S::LANES) {
         for column in (0..columns).step_by(S::LANES) {

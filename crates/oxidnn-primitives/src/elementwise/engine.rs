@@ -6,7 +6,7 @@
 
 use super::BinaryOp;
 use super::lanes::Operand;
-use super::source::{BUFFER, Source, cast, tile_len};
+use super::source::{BUFFER, OperandReader, cast, tile_len};
 use super::typed::TypedKernel;
 use crate::cpu::{TASK_ELEMENTS, Workers};
 use crate::memory::Dims;
@@ -33,7 +33,7 @@ impl<F: Fn(Isa, &mut Operands<'_>, &mut [f32]) + Send + Sync> TileFn for F {}
 pub(crate) struct Engine {
     /// The operands as the engine wants them.
     pub(crate) inputs: Vec<MemoryDesc>,
-    sources: SmallVec<[Source; SLOTS]>,
+    sources: SmallVec<[OperandReader; SLOTS]>,
     /// The type in which the kernel gives the result.
     result: DataType,
     /// The most elements in a tile, if any operand passes through a buffer.
@@ -79,12 +79,13 @@ impl Engine {
         let (mut inputs, mut sources) = (Vec::with_capacity(operands.len()), SmallVec::new());
         for (index, given) in operands.iter().enumerate() {
             let lane = typed.map_or(DataType::F32, |kernel| kernel.operands[index]);
-            let (desc, source) = Source::new(given, lane, dims, order);
+            let (desc, source) = OperandReader::new(given, lane, dims, order);
             inputs.push(desc);
             sources.push(source);
         }
         let result = typed.map_or(DataType::F32, |kernel| kernel.result);
-        let sizes = sources.iter().map(|own: &Source| own.lane.size().max(own.stored.size()));
+        let sizes =
+            sources.iter().map(|own: &OperandReader| own.lane.size().max(own.stored.size()));
         let tile = tile_len(sizes.fold(result.size(), usize::max));
 
         // Runs are products of the innermost dimensions, so the shortest divides the others.
@@ -96,7 +97,7 @@ impl Engine {
                 (1..=tile / run).map(|runs| runs * run).rfind(|tile| tile % MAX_LANES == 0);
             (Some(aligned.unwrap_or(tile / run * run)), len)
         } else {
-            let is_buffered = typed.is_some() || !sources.iter().all(Source::has_plain_runs);
+            let is_buffered = typed.is_some() || !sources.iter().all(OperandReader::has_plain_runs);
             (is_buffered.then_some(tile), run)
         };
         Engine { inputs, sources, result, buffered_tile, boundary }

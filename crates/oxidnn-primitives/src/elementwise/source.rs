@@ -30,14 +30,14 @@ pub(crate) fn cast(isa: Isa, from: DataType, src: &[u8], to: DataType, dst: &mut
 }
 
 /// How one operand is read.
-pub(crate) struct Source {
+pub(crate) struct OperandReader {
     pub(crate) walk: Walk,
     pub(super) stored: DataType,
     /// The type in which the kernel sees it.
     pub(super) lane: DataType,
 }
 
-impl Source {
+impl OperandReader {
     /// Plans to read `given`, broadcast to `dims`, with the axes in `order`. Also gives the
     /// descriptor to ask the plan for. That differs only for a blocked or transposed operand, which
     /// the plan's tiled copy turns faster than a walk across its rows would.
@@ -46,7 +46,7 @@ impl Source {
         lane: DataType,
         dims: &[usize],
         order: &[usize],
-    ) -> (MemoryDesc, Source) {
+    ) -> (MemoryDesc, OperandReader) {
         let (desc, walk) = match Walk::new(given, dims, order) {
             Some(walk) if !walk.is_transposed() => (given.clone(), walk),
             _ => {
@@ -55,7 +55,7 @@ impl Source {
                 (dense, walk)
             }
         };
-        (desc, Source { walk, stored: given.data_type(), lane })
+        (desc, OperandReader { walk, stored: given.data_type(), lane })
     }
 
     /// Whether each run can be used as it lies, or as one repeated value.

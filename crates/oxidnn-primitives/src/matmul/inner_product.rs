@@ -5,7 +5,7 @@
 //! and gives their answer back in the layer's own dimensions.
 
 use super::backward::GradientProblem;
-use super::{Problem, dot, reference, row, tiled, transposed};
+use super::{Matmul, Problem, transposed};
 use crate::gemm::{Finish, finish_builders};
 use crate::memory::Dims;
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
@@ -42,15 +42,11 @@ finish_builders!(InnerProduct, |_| 1);
 
 impl Describe for InnerProduct {
     const NAME: &'static str = "inner product";
-    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &[
-        Implementation { name: "dot", plan: |problem, call| forward(problem, call, dot::plan) },
-        Implementation { name: "row", plan: |problem, call| forward(problem, call, row::plan) },
-        Implementation { name: "tiled", plan: |problem, call| forward(problem, call, tiled::plan) },
-        Implementation {
-            name: "reference",
-            plan: |problem, call| forward(problem, call, reference::plan),
-        },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &{
+        let all = [of_matmul::<0>(), of_matmul::<1>(), of_matmul::<2>(), of_matmul::<3>()];
+        assert!(all.len() == Matmul::IMPLEMENTATIONS.len());
+        all
+    };
     type Problem = Problem;
 
     fn describe(&self) -> Result<(Problem, Signature)> {
@@ -91,15 +87,16 @@ macro_rules! gradient {
 gradient!(DataBackward<InnerProduct>, "inner product data gradient");
 gradient!(WeightsBackward<InnerProduct>, "inner product weight gradient");
 
-fn forward(
-    problem: &Problem,
-    call: &Call,
-    plan: fn(&Problem, &Call) -> Result<Choice, Decline>,
-) -> Result<Choice, Decline> {
+/// Matmul's implementation with this index, on views of the factors as matrices.
+const fn of_matmul<const INDEX: usize>() -> Implementation<Problem> {
+    Implementation { name: Matmul::IMPLEMENTATIONS[INDEX].name, plan: forward::<INDEX> }
+}
+
+fn forward<const INDEX: usize>(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let mut views = call.clone();
     views.inputs[0] = as_rows(&call.inputs[0]);
     views.inputs[1] = transposed(&as_rows(&call.inputs[1]));
-    let mut choice = plan(problem, &views)?;
+    let mut choice = (Matmul::IMPLEMENTATIONS[INDEX].plan)(problem, &views)?;
     choice.inputs[0] = from_rows(&choice.inputs[0], &call.inputs[0])?;
     choice.inputs[1] = from_rows(&transposed(&choice.inputs[1]), &call.inputs[1])?;
     Ok(choice)

@@ -1,7 +1,7 @@
 //! The matrix product on the microkernel.
 
 use super::{Matrices, Problem};
-use crate::copy::{Rectangle, move_tile};
+use crate::copy::{Rectangle, TileShape, move_tile};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, MAX_DEPTH, MatrixTiles, Operands, Pairing,
     Panels, ROWS, Shape, TileRows,
@@ -198,7 +198,7 @@ impl BlockOperands<'_> {
                     size_of::<f32>(),
                     from,
                     Rectangle { start: panel.as_mut_ptr().cast(), strides: [width as isize, 1] },
-                    [steps, columns],
+                    TileShape { rows: steps, columns },
                 )
             };
         }

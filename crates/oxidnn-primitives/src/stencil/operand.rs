@@ -1,7 +1,7 @@
 //! Presenting a region of a tensor to the kernel as `f32` pixels.
 
 use super::tile::View;
-use crate::copy::{Conversion, Rectangle, convert, move_tile};
+use crate::copy::{Conversion, Rectangle, TileShape, convert, move_tile};
 use crate::{DataType, Isa};
 use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
@@ -185,8 +185,11 @@ unsafe fn transpose<const STORE: bool>(
         let group = isa.lanes().min(channels - channel);
         let planes = (planes.wrapping_add(channel * plane).cast::<u8>(), plane as isize);
         let pixels = (pixels[channel..].as_mut_ptr().cast::<u8>(), channels as isize);
-        let (from, to, shape) =
-            if STORE { (pixels, planes, [group, count]) } else { (planes, pixels, [count, group]) };
+        let (from, to, shape) = if STORE {
+            (pixels, planes, TileShape { rows: group, columns: count })
+        } else {
+            (planes, pixels, TileShape { rows: count, columns: group })
+        };
         let from = Rectangle { start: from.0.cast_const(), strides: [1, from.1] };
         let to = Rectangle { start: to.0, strides: [to.1, 1] };
         // SAFETY: the rectangles are these channels of the planes and of the pixels.

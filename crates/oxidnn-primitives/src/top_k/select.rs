@@ -6,7 +6,7 @@
 
 use super::Ranking;
 use crate::cpu::{Disjoint, TASK_ELEMENTS};
-use crate::elementwise::source::{BUFFER, Source, tile_len};
+use crate::elementwise::source::{BUFFER, OperandReader, tile_len};
 use crate::elementwise::typed::lane_type;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{DataType, Isa};
@@ -26,7 +26,7 @@ type Candidate = [i64; 2];
 struct Search {
     ranking: Ranking,
     /// With the searched axis innermost.
-    source: Source,
+    source: OperandReader,
     lane: DataType,
     len: usize,
     lines_per_task: usize,
@@ -40,7 +40,7 @@ pub(super) fn plan(&ranking: &Ranking, call: &Call) -> Result<Choice, Decline> {
     let mut order = if given.is_any() { (0..given.rank()).collect() } else { given.axis_order() };
     order.sort_by_key(|&axis| axis == ranking.axis);
     let lane = if own.is_float() { lane_type(own) } else { DataType::I64 };
-    let (src, source) = Source::new(given, lane, given.dims(), &order);
+    let (src, source) = OperandReader::new(given, lane, given.dims(), &order);
 
     let lines_per_task = TASK_ELEMENTS.div_ceil(len);
     let tasks = (given.element_count() / len).div_ceil(lines_per_task);

@@ -42,8 +42,8 @@ impl Model {
     /// that it computes from them alone are made anew for each set of shapes.
     ///
     /// Each call uses the present values of the [`Parameter`](crate::autograd::Parameter)s that the
-    /// function reads: after any has changed, the function is traced again, and the weights that
-    /// differ are packed again. Apart from those, it must do the same on every call.
+    /// function reads: after any in the process has changed, the function is traced again, and the
+    /// weights that differ are packed again. Apart from those, it must do the same on every call.
     pub fn from_fn(
         device: &Device,
         inputs: Vec<Port>,

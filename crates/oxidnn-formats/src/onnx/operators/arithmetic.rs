@@ -176,23 +176,22 @@ fn power(x: &Tensor, exponents: &Tensor) -> Result<Tensor> {
 fn cast(node: &mut Node<'_>) -> Result<Translation> {
     let to = data_type(node.required("to", Node::long)?)?;
     ignore_8_bit_float_rules(node)?;
-    let from = std::mem::replace(&mut node.half_type, is_half(to).then_some(to));
-    node.compute(move |[x], []| converted(x, from, to))
+    node.half_type = is_half(to).then_some(to);
+    node.compute(move |[x], []| converted(x, to))
 }
 
 fn cast_like(node: &mut Node<'_>) -> Result<Translation> {
     ignore_8_bit_float_rules(node)?;
-    let (from, half_type) = (node.half_type, node.typed_like(1).half_type);
+    let half_type = node.typed_like(1).half_type;
     node.compute(move |[x, example], []| {
         let held = example.data_type();
-        converted(x, from, half_type.filter(|_| held == DataType::F32).unwrap_or(held))
+        converted(x, half_type.filter(|_| held == DataType::F32).unwrap_or(held))
     })
 }
 
-/// A cast to a half type rounds, and stays in `f32`. One that changes no type does nothing.
-fn converted(x: &Tensor, from_half_type: Option<DataType>, to: DataType) -> Result<Tensor> {
-    let changes_nothing = x.data_type() == DataType::F32 && from_half_type == Some(to);
-    if changes_nothing { Ok(x.clone()) } else { widened(&x.cast(to)?) }
+/// A cast to a half type rounds, and stays in `f32`.
+fn converted(x: &Tensor, to: DataType) -> Result<Tensor> {
+    widened(&x.cast(to)?)
 }
 
 fn ignore_8_bit_float_rules(node: &mut Node<'_>) -> Result<()> {

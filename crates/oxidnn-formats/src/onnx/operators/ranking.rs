@@ -58,6 +58,9 @@ fn hardmax(node: &mut Node<'_>) -> Result<Translation> {
     let op = node.op;
     on_rows(node, move |x, axis| {
         let (rank, position) = (x.rank(), op.axis(axis, x.rank())?);
+        if x.dims()[position] == 0 {
+            return Ok(x.clone());
+        }
         let indices = along_axis(&counting(op, x.dims()[position], x.device())?, position, rank)?;
         index_of_first(x, axis, false)?.apply(Formula::Equal, &[&indices])?.cast(x.data_type())
     })

@@ -98,7 +98,7 @@ fn a_loop_ends_by_its_count_or_by_its_condition() {
         ("trips,start,x", 9, false, 0),
         ("trips,start,x", -3, true, 0),
         (",start,x", 0, true, 5),
-        ("trips,,x", 9, false, 9),
+        ("trips,,x", 9, false, 5),
         (",,x", 0, false, 5),
     ];
     for (inputs, trips, start, rounds) in cases {
@@ -120,6 +120,38 @@ fn a_loop_s_state_may_grow_and_its_body_may_slice_by_the_round() {
     let file = File::new(17).constant("trips", &scalar(4i64)).constant("none", &counting(&[0]));
     let file = file.node("Loop", "trips,,none", "y", &[]).subgraph("body", body);
     file.gives(&floats(&[3], &[5.0, 6.0, 7.0]), &[6], &[5.0, 5.0, 6.0, 5.0, 6.0, 7.0]);
+}
+
+#[test]
+fn the_round_s_number_has_the_rank_that_the_body_declares() {
+    let body = block("i,go", "go,i").typed("i", I64).edit(|graph| {
+        let declared = graph.input[0].r#type.as_mut().unwrap().tensor_type.as_mut().unwrap();
+        declared.shape.insert(Default::default()).dim.push(Default::default());
+    });
+    let file = File::new(17).constant("trips", &scalar(3i64)).node("Loop", "trips", "y", &[]);
+    file.subgraph("body", body).gives(&scalar(0f32), &[3, 1], &[0.0, 1.0, 2.0]);
+}
+
+#[test]
+fn a_loop_without_rounds_gives_the_type_and_the_sizes_that_its_parts_would_have() {
+    let body = block("i,go", "go,part").node("Add", "row,i", "part", &[]);
+    let body = body.edit(|graph| graph.output[1].r#type = None);
+    let file = File::new(17).typed("x", I64).constant("row", &ints(&[1, 2, 3]));
+    let model = file.node("Loop", "x", "y", &[]).subgraph("body", body).load().unwrap();
+    for trips in [0, 2, 0] {
+        let stacked = model.run(&[&scalar(trips as i64)]).unwrap().remove(0);
+        assert_eq!((stacked.dims(), stacked.data_type()), (&[trips, 3][..], I64));
+    }
+}
+
+#[test]
+fn a_state_is_needed_only_if_something_that_is_read_depends_on_it() {
+    let body = block("i,go,sum,step,idle", "go,next_sum,next_step,next_idle");
+    let body = body.node("Add", "sum,step", "next_sum", &[]).node("Neg", "step", "next_step", &[]);
+    let file =
+        File::new(17).constant("trips", &scalar(2i64)).node("Loop", "trips,,x,x,x", "y,a,b", &[]);
+    let file = file.subgraph("body", body.node("Det", "idle", "next_idle", &[]));
+    file.gives(&scalar(5f32), &[], &[5.0]);
 }
 
 #[test]

@@ -40,10 +40,10 @@ fn the_state_of_a_loop_stays_in_f32_too() {
 }
 
 #[test]
-fn a_cast_to_a_narrower_type_rounds_and_one_to_the_same_type_does_not() {
+fn a_cast_to_a_half_type_rounds() {
     let to = |data_type| [("to", Int(code(data_type).into()))];
     let squared = |file: File| file.node("Mul", "x,x", "p", &[]).node("Sqrt", "c", "y", &[]);
-    assert_gives(squared(file().node("Cast", "p", "c", &to(F16))), &[512.0], &[512.0]);
+    assert_gives(squared(file().node("Cast", "p", "c", &to(F16))), &[512.0], &[f32::INFINITY]);
     let wide = file().node("Cast", "p", "wide", &to(F32));
     assert_gives(
         squared(wide.clone().node("Cast", "wide", "c", &to(F16))),

@@ -160,3 +160,16 @@ fn a_window_may_overhang_a_small_image_by_less_than_its_stride() {
     File::single(13, "MaxPool", &[], &window(&[2, 2])).gives(&x, &[1, 1, 1, 1], &[6.0]);
     File::single(13, "MaxPool", &[], &window(&[1, 1])).is_refused("does not fit");
 }
+
+#[test]
+fn the_hardmax_of_nothing_is_empty() {
+    File::single(13, "Hardmax", &[], &[]).gives(&counting(&[2, 0]), &[2, 0], &[]);
+}
+
+#[test]
+fn packing_shared_weights_does_not_change_what_their_other_readers_see() {
+    let file = File::new(17).constant("w", &floats(&[2, 64], &[1e-40; 128])).ports("x", "p,y");
+    let file = file.node("MatMul", "x,w", "p", &[]).node("ArgMax", "x", "at", &[("axis", Int(1))]);
+    let model = file.node("Gather", "w,at", "y", &[]).load().unwrap();
+    assert_eq!(model.run(&[&counting(&[1, 2])]).unwrap()[1].to_vec::<f32>().unwrap(), [1e-40; 64]);
+}

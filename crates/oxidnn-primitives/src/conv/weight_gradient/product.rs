@@ -2,10 +2,10 @@
 //! taps by the source's channels, and its sums run over positions.
 
 use super::{Positions, Repair, Tensors};
-use crate::conv::gather::{Gather, Image, position_of};
+use crate::conv::gather::{Image, WindowWalk, position_of};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::phase::Run;
-use crate::copy::{Rectangle, move_tile};
+use crate::copy::{Rectangle, TileShape, move_tile};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, MAX_PIECES, MatrixTiles, Operands, Pairing,
     Panels, ROWS, Shape, TileRows, even_part, multiply_block,
@@ -192,7 +192,7 @@ impl<'a> BlockOperands<'a> {
                     size_of::<f32>(),
                     from,
                     to,
-                    [rows, LINE_VALUES.min(self.steps - done)],
+                    TileShape { rows, columns: LINE_VALUES.min(self.steps - done) },
                 )
             };
         }
@@ -220,7 +220,7 @@ impl<'a> BlockOperands<'a> {
                 runs[0].first_step..runs[runs.len() - 1].first_step + runs[runs.len() - 1].steps;
             let (conv, phase) = (&self.positions.problem.conv, &self.positions.phase);
             let image = Image::of_source(conv, &self.tensors.src[self.group * conv.src_channels..]);
-            let mut gather = Gather::new(phase, image, [0; _], 0);
+            let mut gather = WindowWalk::new(phase, image, [0; _], 0);
             gather.move_to(position_of(phase, first));
             let mut rest = &mut self.windows[..self.steps * stride];
             while !rest.is_empty() {
@@ -247,7 +247,7 @@ impl<'a> BlockOperands<'a> {
                             start: to.as_mut_ptr().cast(),
                             strides: [stride as isize, 1],
                         };
-                        // SAFETY: `Gather` points each row at a whole run, in the source or in the zeros, and the
+                        // SAFETY: `WindowWalk` points each row at a whole run, in the source or in the zeros, and the
                         // other rectangle spans just the slice that it was made from.
                         unsafe {
                             move_tile(
@@ -255,7 +255,7 @@ impl<'a> BlockOperands<'a> {
                                 size_of::<f32>(),
                                 from,
                                 to,
-                                [height, piece.steps],
+                                TileShape { rows: height, columns: piece.steps },
                             )
                         };
                     }
