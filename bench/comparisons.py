@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from bench.measure import BUSY, FROM_RUST
 from bench.networks import NETWORKS, SUBJECT
@@ -93,6 +94,16 @@ def problems(rows: list[Row]) -> Iterator[Comparison]:
     if times := [row.ours.plan_us for row in forward if not math.isnan(row.ours.plan_us)]:
         work = f"The slowest to plan of {len(times)} convolutions"
         yield Comparison(work, "A limit", PLANNING_LIMIT_US, max(times), 1.0, "µs")
+
+
+def types(rows: list[Row]) -> Iterator[Comparison]:
+    for file, group in groupby(rows, key=lambda row: row.file):
+        (name, _, factors), chosen = file.partition(":"), list(group)
+        network = NETWORKS.get(name.removesuffix("_infer"))
+        theirs = sum(int(column(row, "count")) * row.theirs.ms for row in chosen)
+        ours = sum(int(column(row, "count")) * row.ours.ms for row in chosen)
+        work = f"{network.title if network else 'Matrix products'}, {factors}"
+        yield Comparison(work, "oneDNN", theirs, ours, 1.0)
 
 
 def models(rows: list[Row]) -> Iterator[Comparison]:

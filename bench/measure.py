@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -27,6 +27,8 @@ BATCHES = (1, 4, 16, 32)
 BUSY = "2 threads, 1 of 2 cores busy"
 
 Turn = Callable[[], Sample]
+NARROW_TYPES = ("int8", "bf16")
+TYPED_FILES = ("resnet50_infer", "mobilenet_v2_infer", "other_primitives")
 
 
 @dataclass
@@ -92,7 +94,30 @@ def peer(module: str, *options: str, environment: Command = ()) -> Worker:
     )
 
 
+def problem_lines(file: Path) -> Iterator[str]:
+    lines = (line.partition("#")[0].split() for line in file.read_text().splitlines())
+    return map(" ".join, filter(None, lines))
+
+
 def problems(settings: Settings) -> Iterator[Row]:
+    rows = ((file.stem, line) for file in settings.files for line in problem_lines(file))
+    return beside_onednn(settings, rows)
+
+
+def types(settings: Settings) -> Iterator[Row]:
+    """The products of some files, with each narrow type."""
+    rows = (
+        (f"{name}:{factors}", line.replace(" ", f":{factors} ", 1))
+        for factors in NARROW_TYPES
+        for name in TYPED_FILES
+        for line in problem_lines(ROOT / "bench" / "problems" / f"{name}.txt")
+        if line.startswith("matmul " if name == "other_primitives" else "conv ")
+    )
+    return beside_onednn(settings, rows)
+
+
+def beside_onednn(settings: Settings, rows: Iterable[tuple[str, str]]) -> Iterator[Row]:
+    """Each row is the name of its file, and its line."""
     seconds = f"--seconds={settings.seconds}"
     driver: Command = [settings.peers / "onednn_driver", seconds]
     command: Command = [settings.oxidnn, "bench", "problems", "-", "--json", seconds]
@@ -100,14 +125,12 @@ def problems(settings: Settings) -> Iterator[Row]:
         command = ["env", f"LD_LIBRARY_PATH={settings.libdnnl}", *driver, "--auto"]
     # Unpinned, OpenMP threads may wake on one core and spin at each other for milliseconds.
     with Worker("env", "OMP_PROC_BIND=true", *driver) as theirs, Worker(*command) as ours:
-        for file in settings.files:
-            lines = (line.partition("#")[0].split() for line in file.read_text().splitlines())
-            for line in map(" ".join, filter(None, lines)):
-                turns: dict[str, Turn] = {
-                    "oneDNN": partial(answer, theirs, line),
-                    OURS: partial(answer, ours, line),
-                }
-                yield with_probes_compared(Row(line, alternate(settings.rounds, turns), file.stem))
+        for file, line in rows:
+            turns: dict[str, Turn] = {
+                "oneDNN": partial(answer, theirs, line),
+                OURS: partial(answer, ours, line),
+            }
+            yield with_probes_compared(Row(line, alternate(settings.rounds, turns), file))
 
 
 def with_probes_compared(row: Row) -> Row:

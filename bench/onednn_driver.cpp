@@ -21,17 +21,18 @@
 using namespace dnnl;
 using Dims = memory::dims;
 using Tag = memory::format_tag;
+using Type = memory::data_type;
 
 static engine cpu(engine::kind::cpu, 0);
 static stream queue(cpu);
 static algorithm convolution_algorithm = algorithm::convolution_direct;
 
-static memory::desc describe(const Dims &dims, const std::string &layout) {
+static memory::desc describe(const Dims &dims, const std::string &layout, Type type = Type::f32) {
     static const std::map<std::string, std::vector<Tag>> tags = {
             {"any", std::vector(6, Tag::any)},
             {"nchw", {Tag::a, Tag::ab, Tag::abc, Tag::abcd, Tag::abcde, Tag::abcdef}},
             {"nhwc", {Tag::a, Tag::ab, Tag::acb, Tag::acdb, Tag::acdeb}}};
-    return {dims, memory::data_type::f32, tags.at(layout).at(dims.size() - 1)};
+    return {dims, type, tags.at(layout).at(dims.size() - 1)};
 }
 
 struct Problem {
@@ -41,12 +42,26 @@ struct Problem {
     // By their names in a square problem.
     std::map<std::string, memory::dim> sizes = {{"g", 1}, {"kh", 1}, {"sh", 1}, {"dh", 0}, {"ph", 0}};
     size_t spatial_axes = 0;
+    Type src_type = Type::f32, weights_type = Type::f32, dst_type = Type::f32;
 
     explicit Problem(const std::string &line) {
         std::string text;
         if (!(std::istringstream(line) >> kind >> pass >> layout >> text))
             throw std::invalid_argument("expected a primitive, a pass, a layout and a problem");
         std::isdigit(text[0]) ? read_shapes(text) : read_sizes(text);
+        if (size_t colon = kind.find(':'); colon != std::string::npos) {
+            read_types(kind.substr(colon + 1));
+            kind.resize(colon);
+        }
+    }
+
+    void read_types(const std::string &name) {
+        if (name == "bf16")
+            src_type = weights_type = Type::bf16;
+        else if (name == "int8")
+            src_type = Type::u8, weights_type = Type::s8, dst_type = Type::s32;
+        else if (name != "f32")
+            throw std::invalid_argument("unknown type " + name);
     }
 
     void read_shapes(const std::string &text) {
@@ -80,14 +95,14 @@ struct Problem {
     memory::dim extent() const { return (size("kh") - 1) * (size("dh") + 1) + 1; }
     memory::dim windows() const { return (size("ih") + 2 * size("ph") - extent()) / size("sh") + 1; }
 
-    memory::desc operand(size_t index) const { return describe(shapes.at(index), layout); }
+    memory::desc operand(size_t index) const { return describe(shapes.at(index), layout, src_type); }
     memory::desc dst(memory::dim channels, memory::dim side) const {
-        return describe(with_sides({size("mb"), channels}, side), layout);
+        return describe(with_sides({size("mb"), channels}, side), layout, dst_type);
     }
     memory::desc weights() const {
         Dims dims = {size("oc") / size("g"), size("ic") / size("g")};
         if (size("g") > 1) dims.insert(dims.begin(), size("g"));
-        return describe(with_sides(dims, size("kh")), "any");
+        return describe(with_sides(dims, size("kh")), "any", weights_type);
     }
 
     bool is_forward() const { return pass == "infer" || pass == "train"; }
@@ -120,7 +135,8 @@ static std::pair<float *, size_t> floats(const memory &values) {
 // Memory as `desc` describes it, whose values were drawn in the order of `drawn`.
 static memory random(const memory::desc &desc, Uniform uniform, const memory::desc &drawn) {
     memory values(drawn, cpu);
-    std::generate_n(floats(values).first, floats(values).second, uniform);
+    float range = desc.get_data_type() == Type::u8 || desc.get_data_type() == Type::s8 ? 127 : 1;
+    std::generate_n(floats(values).first, floats(values).second, [&] { return range * uniform(); });
     return copied(values, {desc, cpu});
 }
 
@@ -191,11 +207,14 @@ static Job convolution(const Problem &problem) {
     convolution_forward::primitive_desc forward(
             cpu, problem.forward_kind(), convolution_algorithm, src, weights, dst, stride, gap, pad, pad);
     if (problem.is_forward()) return {forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST}};
+    dst = describe(dst.get_dims(), problem.layout, problem.src_type);
     if (problem.pass == "bwd_d") {
+        src = describe(src.get_dims(), problem.layout);
         convolution_backward_data::primitive_desc backward(
                 cpu, convolution_algorithm, src, weights, dst, stride, gap, pad, pad, forward);
         return {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS}, {DNNL_ARG_DIFF_SRC}};
     }
+    weights = describe(weights.get_dims(), "any");
     convolution_backward_weights::primitive_desc backward(
             cpu, convolution_algorithm, src, weights, dst, stride, gap, pad, pad, forward);
     return {backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC}, {DNNL_ARG_DIFF_WEIGHTS}};
@@ -295,8 +314,9 @@ static Job other_layout(const Problem &problem) {
 static Job product(const Problem &problem) {
     Dims dims = problem.shapes[0];
     dims.back() = problem.shapes.at(1).back();
-    matmul::primitive_desc forward(
-            cpu, describe(problem.shapes[0], "nchw"), problem.operand(1), describe(dims, "nchw"));
+    matmul::primitive_desc forward(cpu, describe(problem.shapes[0], "nchw", problem.src_type),
+            describe(problem.shapes[1], problem.layout, problem.weights_type),
+            describe(dims, "nchw", problem.dst_type));
     return {forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST}};
 }
 

@@ -53,6 +53,14 @@ PARTS = {
         measure.problems,
         comparisons.problems,
     ),
+    "types": Part(
+        "Primitives in int8 and bf16",
+        "The sum of a network's convolutions at batch 1, or of four matrix products. `int8` is `u8` "
+        "times `i8` to `i32`, and `bf16` gives `f32`.",
+        ("oneDNN",),
+        measure.types,
+        comparisons.types,
+    ),
     "scaling": Part(
         "Threads and batches",
         "oxidnn against itself, in time per image. Batches run on all cores.",

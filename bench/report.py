@@ -92,12 +92,13 @@ def row_blocks(parts: dict[str, Results]) -> Iterator[str]:
             yield f"## {PARTS[name].title}"
             yield paragraph(f"Milliseconds, with {note} in brackets. {parts[name].conditions}")
             yield network_table(parts[name].rows)
-    if "problems" in parts:
-        yield f"## {PARTS['problems'].title}"
+    for name in filter(parts.__contains__, ["problems", "types"]):
+        yield f"## {PARTS[name].title}"
         notation = "The notation is that of [`bench problems`](command.md#bench-problems)."
-        yield paragraph(f"{notation} {parts['problems'].conditions}")
-        for file, rows in groupby(parts["problems"].rows, key=lambda row: row.file):
-            yield f"### `{file}.txt`"
+        yield paragraph(f"{notation} {parts[name].conditions}")
+        for file, rows in groupby(parts[name].rows, key=lambda row: row.file):
+            stem, _, factors = file.partition(":")
+            yield f"### `{stem}.txt`" + (factors and f", in {factors}")
             yield problem_table(rows)
 
 

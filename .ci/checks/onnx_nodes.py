@@ -28,10 +28,13 @@ TYPES = {
     TensorProto.DOUBLE,
     TensorProto.INT64,
     TensorProto.INT32,
+    TensorProto.INT16,
+    TensorProto.UINT16,
     TensorProto.INT8,
     TensorProto.UINT8,
     TensorProto.BOOL,
 }
+FOUR_BITS = {TensorProto.INT4, TensorProto.UINT4}
 FIRST_OPSET = 9
 # A case that silently drops out of scope shows as a wrong count. .ci/full pins the version of onnx.
 PASSING_CASES = 1248
@@ -63,6 +66,7 @@ DOCUMENTATION = Path(__file__).parents[2] / "crates/oxidnn-formats/src/onnx/mod.
 
 def documented_operators() -> set[str]:
     rows = [line for line in DOCUMENTATION.read_text().splitlines() if line.startswith("//! | ")]
+    rows = [row for row in rows if "com.microsoft" not in row]
     return {name for row in rows for name in re.findall(r"\w+", row.split("|")[2])}
 
 
@@ -83,8 +87,9 @@ def exclusion(case: TestCase, model: onnx.ModelProto) -> str | None:
     types |= {own.i for node in nodes(model) for own in node.attribute if own.name == "to"}
     if TensorProto.UNDEFINED in types:
         return "has sequences or optional values"
-    if not types <= TYPES:
-        return "has an element type beyond the nine"
+    is_quantising = all(node.op_type.endswith("uantizeLinear") for node in nodes(model))
+    if not types <= (TYPES | FOUR_BITS if is_quantising else TYPES):
+        return "has an element type that oxidnn lacks"
     opset = model.opset_import[0].version
     schemas = [onnx.defs.get_schema(node.op_type, max(opset, FIRST_OPSET)) for node in nodes(model)]
     if any(schema.since_version > opset for schema in schemas):
@@ -106,6 +111,8 @@ def compare(case: TestCase, got: np.ndarray, value: Any) -> None:
     if expected.dtype.name == "bfloat16":
         # The command writes it as float32. ONNX's own runner allows it two units in the last place.
         expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)
+    elif expected.dtype.name in ("int4", "uint4"):
+        expected = expected.astype(expected.dtype.name.replace("4", "8"))
     if expected.dtype.kind == "f":
         np.testing.assert_allclose(got, expected, rtol=rtol, atol=case.atol, strict=True)
     else:

@@ -63,8 +63,8 @@ def capsule(value: Input) -> Any:
 def result(output: Any) -> Array:
     """The NumPy array of one of the extension's results."""
     array = np.from_dlpack(output)
-    # It stands for bfloat16, and comes only after an input of that type, so NumPy knows the name.
-    return array.view("bfloat16") if array.dtype.type is np.uint16 else array
+    # It comes as uint16, and only after an input of that type, so NumPy knows the name.
+    return array.view("bfloat16") if output.is_bfloat16 else array
 
 
 def size(name: str, value: int) -> int:

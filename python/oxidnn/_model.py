@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,9 +15,11 @@ _DTYPES: dict[str | None, np.dtype[Any]] = {
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
     "i8": np.dtype(np.int8),
+    "i16": np.dtype(np.int16),
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
     "u8": np.dtype(np.uint8),
+    "u16": np.dtype(np.uint16),
     "bool": np.dtype(np.bool_),
 }
 
@@ -43,15 +45,22 @@ class Model:
     `path` is an ONNX file, or either file of an MXNet checkpoint: `NAME-symbol.json` gets the
     latest epoch beside it, and `NAME-0007.params` that epoch. With `threads`, the model has a pool
     of that many. Otherwise it shares the process's, which has one for each CPU or
-    `OXIDNN_NUM_THREADS`.
+    `OXIDNN_NUM_THREADS`. With `precision="bf16"`, convolutions and matrix products may round their
+    factors to bfloat16, on a CPU where that is faster.
 
     Raises `OSError` for a file that cannot be read, `ValueError` for a malformed one, and
     `NotImplementedError`, with all their names, for operators that oxidnn lacks.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        precision: Literal["f32", "bf16"] = "f32",
+    ) -> None:
         device = _native.Device(None if threads is None else size("threads", threads))
-        self._model = _native.Model(path, device)
+        self._model = _native.Model(path, device.with_precision(precision))
 
     @property
     def inputs(self) -> list[Port]:
@@ -67,7 +76,7 @@ class Model:
         """Computes the outputs, as new C-contiguous arrays in the order of `outputs`.
 
         The inputs are NumPy arrays, or anything else with DLPack, by name. They are read where they
-        lie, with any strides. The first call with each set of shapes also plans for them.
+        lie, with any strides. The first call also optimises the model.
 
         A bfloat16 output is `ml_dtypes.bfloat16` if an input is, and otherwise `float32`.
 

@@ -1,5 +1,6 @@
 //! `oxidnn classify`.
 
+use crate::precision::{self, Precision};
 use crate::pretrained::{Labels, Pretrained, Scoring};
 use crate::{model, photo};
 use anyhow::{Result, ensure};
@@ -26,6 +27,8 @@ pub(crate) struct Classify {
     /// How many classes to show for each image
     #[arg(long, value_name = "N", default_value = "5")]
     top: NonZero<usize>,
+    #[arg(long, default_value_t, help = precision::HELP)]
+    precision: Precision,
     /// Print one JSON array, with an object for each image
     #[arg(long)]
     json: bool,
@@ -58,7 +61,7 @@ impl Classify {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let Pretrained { network, preprocessing, labels, scoring, .. } =
             Pretrained::load(&self.model)?;
-        let model = model::from_classifier(network)?;
+        let model = model::from_classifier(network, &self.precision.device()?);
         let sample = self.images.is_empty().then(|| (SAMPLE_NAME.into(), photo::decode(SAMPLE)));
         let given = self.images.iter().map(|path| (path.display().to_string(), photo::open(path)));
 

@@ -50,6 +50,7 @@ struct LayerReport {
     layer: String,
     operator: String,
     implementation: String,
+    arithmetic: String,
     output: Vec<usize>,
 }
 
@@ -75,10 +76,17 @@ impl Inspect {
         writeln!(out)?;
         match layers {
             Ok(Some(layers)) => {
-                let row = |LayerReport { layer, operator, implementation, output }: &_| {
-                    [layer.clone(), operator.clone(), implementation.clone(), table::shape(output)]
-                };
-                let heading = ["layer", "operator", "implementation", "output"];
+                let row =
+                    |LayerReport { layer, operator, implementation, arithmetic, output }: &_| {
+                        [
+                            layer.clone(),
+                            operator.clone(),
+                            implementation.clone(),
+                            arithmetic.clone(),
+                            table::shape(output),
+                        ]
+                    };
+                let heading = ["layer", "operator", "implementation", "arithmetic", "output"];
                 table::print(heading, layers.iter().map(row), heading.len(), out)
             }
             Ok(None) => Ok(writeln!(out, "{ADVICE}")?),
@@ -126,6 +134,7 @@ impl Inspect {
             layer: step.layer().to_owned(),
             operator: step.operator().to_owned(),
             implementation: step.implementation().to_owned(),
+            arithmetic: step.arithmetic().to_owned(),
             output: step.output().dims().to_vec(),
         };
         Ok(Some(steps.iter().map(layer).collect()))

@@ -11,6 +11,7 @@ mod inspect;
 mod model;
 mod npy;
 mod photo;
+mod precision;
 mod pretrained;
 mod run;
 mod table;
@@ -24,7 +25,8 @@ use std::process::ExitCode;
 const ENVIRONMENT: &str = "\
 Environment:
   OXIDNN_NUM_THREADS  How many threads to use [default: one for each CPU that may be used]
-  OXIDNN_MAX_ISA      The widest instruction set to use: avx512, avx2, neon or portable
+  OXIDNN_MAX_ISA      The widest instruction set to use: avx512_bf16, avx512_vnni, avx512,
+                      avx2_vnni, avx2, neon_dot, neon or portable
   OXIDNN_VERBOSE      Set to 1 to log each primitive on standard error
   OXIDNN_CACHE        Where downloaded models are kept [default: oxidnn in your cache folder]
   HF_ENDPOINT         The model hub [default: https://huggingface.co]

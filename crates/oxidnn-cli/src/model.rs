@@ -1,6 +1,7 @@
 //! The models that `run`, `inspect` and `bench model` take.
 
 use crate::architecture::Network;
+use crate::precision::{self, Precision};
 use crate::pretrained::Pretrained;
 use anyhow::{Context, Result};
 use clap::Args;
@@ -21,6 +22,8 @@ pub(crate) struct ModelFiles {
     /// The weights of an MXNet symbol [default: NAME-0000.params beside it, of the latest epoch]
     #[arg(long, value_name = "FILE")]
     params: Option<PathBuf>,
+    #[arg(long, default_value_t, help = precision::HELP)]
+    precision: Precision,
 }
 
 impl ModelFiles {
@@ -29,18 +32,18 @@ impl ModelFiles {
     }
 
     pub(crate) fn load(&self) -> Result<Loaded> {
-        let name = &self.model;
+        let (name, device) = (&self.model, &self.precision.device()?);
         // A mistyped `models/net.onnx` has the form of a hub id, but is not one.
         let extension = name.extension().unwrap_or_default().to_ascii_lowercase();
         let is_file =
             matches!(extension.to_str(), Some("onnx" | "json" | "params")) || name.exists();
         let model = match &self.params {
-            Some(params) => Model::load_mxnet(name, params, &Device::cpu()?),
-            None if is_file && !name.is_dir() => Model::load(name),
+            Some(params) => Model::load_mxnet(name, params, device),
+            None if is_file && !name.is_dir() => Model::load_on(name, device),
             None => {
                 let Pretrained { network, preprocessing, .. } = Pretrained::load(name)?;
                 let image_dims = Some(preprocessing.dims());
-                return Ok(Loaded { model: from_classifier(network)?, image_dims });
+                return Ok(Loaded { model: from_classifier(network, device), image_dims });
             }
         };
         let model = model.with_context(|| format!("cannot load {}", name.display()))?;
@@ -49,10 +52,10 @@ impl ModelFiles {
 }
 
 /// Optimises a network from images to logits for inference.
-pub(crate) fn from_classifier(network: Network) -> Result<Model> {
+pub(crate) fn from_classifier(network: Network, device: &Device) -> Model {
     let images = Port::new("images", DataType::F32).with_dims([None; 4]);
-    let model = Model::from_fn(&Device::cpu()?, vec![images], move |inputs| {
+    let model = Model::from_fn(device, vec![images], move |inputs| {
         Ok(vec![network.forward(&inputs[0], Mode::Eval)?])
     });
-    Ok(model.with_outputs(vec![Port::new("logits", DataType::F32)]))
+    model.with_outputs(vec![Port::new("logits", DataType::F32)])
 }

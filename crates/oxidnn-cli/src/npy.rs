@@ -15,12 +15,14 @@ const QUOTES: [char; 2] = ['\'', '"'];
 const ALIGNMENT: usize = 64;
 
 /// NumPy's code for each type that it shares with us, less the byte order.
-const TYPE_CODES: [(DataType, &str); 8] = [
+const TYPE_CODES: [(DataType, &str); 10] = [
     (DataType::F32, "f4"),
     (DataType::F16, "f2"),
     (DataType::F64, "f8"),
     (DataType::I64, "i8"),
     (DataType::I32, "i4"),
+    (DataType::I16, "i2"),
+    (DataType::U16, "u2"),
     (DataType::I8, "i1"),
     (DataType::U8, "u1"),
     (DataType::Bool, "b1"),

@@ -32,7 +32,7 @@ impl Summary {
         self.operators.iter().map(|(name, &count)| (name.as_str(), count))
     }
 
-    /// How many floats the network's constants hold: weights, biases and running statistics.
+    /// How many floats and quantised bytes the network's constants hold: weights, biases and running statistics.
     pub fn parameters(&self) -> usize {
         self.parameters
     }

@@ -1,7 +1,7 @@
 //! Weights and other constants. What a pass computes from them is an expression, which is
 //! evaluated when a kernel first needs it.
 
-use oxidnn_ops::internal::{Lock, Version};
+use oxidnn_ops::internal::{Lock, Version, f16};
 use oxidnn_ops::ops::{Broadcast, Cast, Reshape};
 use oxidnn_ops::{DataType, Device, Error, MemoryDesc, Operator, Result, Tensor, compute};
 use std::collections::HashMap;
@@ -13,6 +13,8 @@ use std::sync::{Arc, Weak};
 const MAX_ELEMENTS_BY_VALUE: usize = 16;
 /// Expressions are walked by recursion, and a file decides how many steps there are to fold.
 const MAX_DEPTH: usize = 64;
+/// A part that an expression names twice is evaluated twice, so that could take exponential time.
+const MAX_OPERATORS: usize = 512;
 
 /// Equal keys stand for equal values. A key keeps no tensor alive.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -32,12 +34,14 @@ struct Inner {
     /// An operator and its inputs, unless the values were stored.
     expression: Option<(Arc<dyn Operator>, Vec<Constant>)>,
     /// The values in one layout, with whose storage any others are kept. An expression has none at first.
-    values: Lock<Option<Held>>,
+    /// A constant and its [narrowed](Constant::narrowed) form may share them, in the narrow type.
+    values: Arc<Lock<Option<Held>>>,
     uniform: Option<f32>,
     /// Its layout is `any`.
     desc: MemoryDesc,
     offered: MemoryDesc,
     depth: usize,
+    operators: usize,
 }
 
 #[derive(Debug)]
@@ -58,6 +62,20 @@ fn first_value(tensor: &Tensor) -> Result<f32> {
     first.cast(DataType::F32)?.item()
 }
 
+/// `bf16` or `f16`, if dense floats lose nothing in it. Others show at once that they do.
+fn exact_narrow_type(tensor: &Tensor) -> Option<DataType> {
+    let is_dense = tensor.desc().span() == tensor.desc().element_count();
+    let values = tensor.buffer_from(0).ok().filter(|_| is_dense)?.as_slice::<f32>().ok()?;
+    let values = values.get(..tensor.desc().span())?;
+    let all = |holds: fn(f32) -> bool| {
+        values.chunks(1024).all(|part| part.iter().fold(true, |all, &x| all & holds(x)))
+    };
+    if all(|x| (x.to_bits() as u16 == 0) & !x.is_subnormal()) {
+        return Some(DataType::Bf16);
+    }
+    all(|x| f16::from_f32_const(x).to_f32_const() == x).then_some(DataType::F16)
+}
+
 impl Constant {
     pub(crate) fn new(tensor: Tensor) -> Result<Constant> {
         let desc = tensor.desc().any();
@@ -70,11 +88,13 @@ impl Constant {
         Ok(Constant(Arc::new(Inner {
             key: key.into(),
             expression: None,
-            values: Lock::new(Some(Held { tensor: Arc::new(tensor), is_replaceable: false })),
+            values: Lock::new(Some(Held { tensor: Arc::new(tensor), is_replaceable: false }))
+                .into(),
             uniform,
             offered: Constant::offer(&desc),
             desc,
             depth: 0,
+            operators: 0,
         })))
     }
 
@@ -102,10 +122,50 @@ impl Constant {
         &self.0.desc
     }
 
+    /// The operator and its inputs, if it is an expression of a `T`.
+    pub(crate) fn applied<T: Operator>(&self) -> Option<(&T, &[Constant])> {
+        let (op, inputs) = self.0.expression.as_ref()?;
+        Some((op.downcast_ref()?, inputs))
+    }
+
     /// The values, if they need no evaluating.
     pub(crate) fn stored(&self) -> Option<Arc<Tensor>> {
         let values = self.0.expression.is_none().then(|| self.0.values.lock())?;
-        Some(values.as_ref()?.tensor.clone())
+        let (tensor, own_type) = (&values.as_ref()?.tensor, self.desc().data_type());
+        if tensor.data_type() == own_type {
+            Some(tensor.clone())
+        } else {
+            tensor.cast(own_type).ok().map(Arc::new)
+        }
+    }
+
+    /// The same stored `f32` values in a type of 16 bits, if one holds them all exactly. That is so of
+    /// a half-precision model, and of most that were trained so. A private original is freed.
+    pub(crate) fn narrowed(&self) -> Option<Constant> {
+        let mut values = self.0.expression.is_none().then(|| self.0.values.lock())?;
+        let Held { tensor, is_replaceable } = values.as_mut()?;
+        if tensor.data_type() == DataType::F32 {
+            let narrow_type = exact_narrow_type(tensor)?;
+            if !*is_replaceable {
+                return self.apply(Cast::new(narrow_type), &[]);
+            }
+            *tensor = Arc::new(tensor.cast(narrow_type).ok()?);
+        }
+        let desc = self.desc().with_type(tensor.data_type());
+        let key =
+            ConstantKey::Applied(Arc::new(Cast::new(desc.data_type())), vec![self.key().clone()])
+                .into();
+        let (offered, values) = (Constant::offer(&desc), self.0.values.clone());
+        Some(Constant(Arc::new(Inner {
+            key,
+            expression: None,
+            values,
+            uniform: None,
+            desc,
+            offered,
+            depth: 0,
+            operators: 0,
+        })))
     }
 
     /// The same as `f32`, in row-major order.
@@ -123,17 +183,22 @@ impl Constant {
         self.0.uniform
     }
 
-    /// The result of `op` on this and `others`, unless it refuses them or the nesting is too deep.
+    /// The result of `op` on this and `others`, unless it refuses them or the expression grows too large.
     pub(crate) fn apply(&self, op: impl Operator, others: &[&Constant]) -> Option<Constant> {
-        let inputs: Vec<Constant> =
-            [self].iter().chain(others).map(|&input| input.clone()).collect();
+        Constant::of(&op, [self].iter().chain(others).map(|&input| input.clone()).collect())
+    }
+
+    /// The same for all of an operator's inputs.
+    pub(crate) fn of(op: &dyn Operator, inputs: Vec<Constant>) -> Option<Constant> {
         let depth =
             inputs.iter().map(|input| input.0.depth + 1).max().filter(|&d| d <= MAX_DEPTH)?;
+        let operators = Some(1 + inputs.iter().map(|input| input.0.operators).sum::<usize>());
+        let operators = operators.filter(|&count| count <= MAX_OPERATORS)?;
         let descs: Vec<MemoryDesc> = inputs.iter().map(|input| input.desc().clone()).collect();
         let (desc, op) = (op.infer(&descs).ok()?.first()?.any(), op.to_shared());
         let keys = inputs.iter().map(|input| input.key().clone()).collect();
         let key = ConstantKey::Applied(op.clone(), keys).into();
-        let (expression, values) = (Some((op, inputs)), Lock::default());
+        let (expression, values) = (Some((op, inputs)), Arc::default());
         let offered = Constant::offer(&desc);
         Some(Constant(Arc::new(Inner {
             key,
@@ -143,6 +208,7 @@ impl Constant {
             desc,
             offered,
             depth,
+            operators,
         })))
     }
 
@@ -176,7 +242,9 @@ impl Constant {
     /// The values, in any layout.
     pub(crate) fn evaluate(&self, device: &Device) -> Result<Arc<Tensor>> {
         let Some((op, inputs)) = &self.0.expression else {
-            return Ok(self.stored().expect("a constant is stored or has an expression"));
+            return self
+                .stored()
+                .ok_or_else(|| Error::invalid("model", "there is no memory to widen a constant"));
         };
         let inputs = inputs.iter().map(|input| input.evaluate(device)?.to(device));
         let inputs: Vec<Tensor> = inputs.collect::<Result<_>>()?;

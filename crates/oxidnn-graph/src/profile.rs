@@ -2,8 +2,9 @@
 
 use crate::binding::Step;
 use crate::passes::Product;
-use oxidnn_ops::ops::{BatchNorm, Binary, Fused, LayerNorm, Unary};
-use oxidnn_ops::{MemoryDesc, Operator};
+use oxidnn_ops::internal::QuantisedProduct;
+use oxidnn_ops::ops::{BatchNorm, Binary, Eltwise, Formula, Fused, LayerNorm, Unary};
+use oxidnn_ops::{DataType, MemoryDesc, Operator};
 use std::time::Duration;
 
 /// One step of one run, from `Model::profile`.
@@ -12,6 +13,7 @@ pub struct StepProfile {
     layer: String,
     operator: String,
     implementation: &'static str,
+    arithmetic: &'static str,
     output: MemoryDesc,
     time: Duration,
     flops: u64,
@@ -23,6 +25,7 @@ impl StepProfile {
             layer: layer.into(),
             operator: describe(&*step.op),
             implementation: step.prepared.implementation(),
+            arithmetic: step.prepared.arithmetic(),
             output: step.prepared.outputs()[0].clone(),
             time,
             flops: step.prepared.flops(),
@@ -35,6 +38,7 @@ impl StepProfile {
             layer: layer.into(),
             operator: operator.into(),
             implementation: "eager",
+            arithmetic: output.data_type().name(),
             output: output.clone(),
             time,
             flops: 0,
@@ -57,6 +61,12 @@ impl StepProfile {
         self.implementation
     }
 
+    /// What the kernel computes with, such as `f32`, `bf16`, `u8*i8` or `i16*4bit`. For a product these
+    /// are the factors; its sums have 32 bits.
+    pub fn arithmetic(&self) -> &str {
+        self.arithmetic
+    }
+
     /// The first output, with the layout that the kernel chose.
     pub fn output(&self) -> &MemoryDesc {
         &self.output
@@ -76,6 +86,19 @@ impl StepProfile {
 fn describe(op: &dyn Operator) -> String {
     let (name, steps): (_, Vec<Fused>) = if let Some(product) = Product::of(op) {
         (Some(op.name()), product.fused().to_vec())
+    } else if let Some(product) = op.downcast_ref::<QuantisedProduct>() {
+        if product.result == DataType::U8 {
+            // Its many steps are only the arithmetic of quantising. A sum of bytes rounds twice.
+            let roundings = product.fused.iter().filter(|&&step| step == Eltwise::Round.into());
+            return format!(
+                "{}{}+quantise",
+                op.name(),
+                if roundings.count() > 1 { "+add" } else { "" }
+            );
+        }
+        (Some(op.name()), product.fused.clone())
+    } else if let Some(formula) = op.downcast_ref::<Formula>() {
+        return format!("{formula:?}").to_lowercase();
     } else if let Some(norm) = op.downcast_ref::<BatchNorm>() {
         (Some(op.name()), Vec::from_iter(norm.activation.map(Into::into)))
     } else if let Some(binary) = op.downcast_ref::<Binary>() {

@@ -96,7 +96,7 @@ fn inconsistent() -> oxidnn_ops::Error {
 
 impl Variant {
     fn new(mut trace: Trace, shared: &Shared) -> Variant {
-        passes::optimise(&mut trace.graph);
+        passes::optimise(&mut trace.graph, &shared.packer);
         trace.graph.finish(&mut shared.constants.lock());
         Variant { memo: Memo::new(&trace.graph), trace: Arc::new(trace), bindings: Vec::new() }
     }

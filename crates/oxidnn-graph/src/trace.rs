@@ -2,7 +2,7 @@
 
 use crate::constant::Constant;
 use crate::expansion::{Argument, Expansion, Outcome, Term};
-use crate::graph::{Deferred, Graph, Node, Operand, Role, ValueId, Work, rearranges};
+use crate::graph::{Deferred, Effect, Graph, Node, Operand, Role, ValueId, Work};
 use crate::network::{Action, Block, Layer, Network, Slot};
 use crate::{Error, Result, Translation};
 use oxidnn_ops::{DataType, Device, MemoryDesc, Tensor, compute};
@@ -179,7 +179,14 @@ impl<'a> Tracer<'a> {
         let values = || inputs.iter().flatten().filter_map(Operand::value);
         let mut is_deferred = values().next().is_some() && values().all(|own| self.is_known(own));
         loop {
-            let arguments = self.arguments(inputs, is_deferred);
+            let mut arguments = self.arguments(inputs, is_deferred);
+            if layer.is_lazy && !is_deferred {
+                for (argument, input) in arguments.iter_mut().zip(inputs) {
+                    if let Some(Operand::Constant(constant)) = input {
+                        *argument = Argument::Placeholder { desc: constant.desc(), is_open: false };
+                    }
+                }
+            }
             let outcome = Expansion::record(self.device, &arguments, &**translation)?;
             let given = Vec::from_iter(arguments.into_iter().map(|argument| match argument {
                 Argument::Tensor(tensor) => Some(tensor),
@@ -277,7 +284,7 @@ impl<'a> Tracer<'a> {
         let deferred = Deferred {
             is_given: inputs.iter().map(Option::is_some).collect(),
             signature: layer.signature,
-            rearranged: rearranges(expansion),
+            effect: Effect::of(expansion),
             ..Deferred::new(0, translation.clone())
         };
         let inputs: Vec<_> = inputs.iter().flatten().cloned().collect();

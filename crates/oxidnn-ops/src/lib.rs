@@ -33,7 +33,7 @@ mod tensor;
 
 pub use device::Device;
 pub use operator::Operator;
-pub use oxidnn_primitives::{Cpu, DataType, Element, Error, Layout, MemoryDesc, Result};
+pub use oxidnn_primitives::{Cpu, DataType, Element, Error, Layout, MemoryDesc, Precision, Result};
 pub use random::Random;
 pub use tensor::{Output, Tensor, TensorMut, compute};
 
@@ -48,7 +48,10 @@ pub mod kernel {
 pub mod internal {
     pub use crate::arena::{Address, Arena, Frame, FrameInput};
     pub use crate::axes::{from_either_end, resolve_axis};
-    pub use crate::operators::{Normalisation, Pad, SoftmaxOutput, Uniform};
+    pub use crate::operators::{
+        DynamicQuantise, Lookup, Normalisation, Pad, QuantisedFactors, QuantisedProduct,
+        SoftmaxOutput, Uniform,
+    };
     pub use crate::tensor::{OfOneTensor, Recorder, Version, along_axis, check_sizes};
-    pub use oxidnn_primitives::Lock;
+    pub use oxidnn_primitives::{Lock, f16};
 }

@@ -25,7 +25,7 @@ mod stencil;
 mod testing;
 mod window;
 
-pub use cpu::{Cpu, ThreadPool};
+pub use cpu::{Cpu, Precision, ThreadPool};
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use fork::{ForkDelay, Lock, LockGuard};
@@ -44,9 +44,11 @@ mod binary_backward;
 mod concat;
 mod conv;
 mod dropout;
+mod dynamic_quantise;
 mod elementwise;
 mod gather;
 mod layer_norm;
+mod lookup;
 mod lrn;
 mod matmul;
 mod pooling;
@@ -62,11 +64,13 @@ pub use binary_backward::BinaryBackward;
 pub use concat::Concat;
 pub use conv::{Conv, ConvAlgorithm};
 pub use dropout::{Dropout, DropoutBackward};
+pub use dynamic_quantise::DynamicQuantise;
 pub use elementwise::{Binary, BinaryOp, Eltwise, Evaluate, Formula, Sum, Unary, UnaryBackward};
 pub use gather::Gather;
 pub use layer_norm::{LayerNorm, LayerNormBackward};
+pub use lookup::Lookup;
 pub use lrn::{Lrn, LrnBackward};
-pub use matmul::{InnerProduct, Matmul};
+pub use matmul::{BlockMatmul, InnerProduct, Matmul};
 pub use pooling::{PoolKind, PoolRounding, Pooling, PoolingBackward};
 pub use reduction::{ReduceOp, Reduction, ReductionBackward};
 #[doc(hidden)]

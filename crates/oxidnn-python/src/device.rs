@@ -28,6 +28,11 @@ impl Device {
         }))
     }
 
+    /// The same threads, with the precision `f32` or `bf16`.
+    fn with_precision(&self, precision: &str) -> Result<Self> {
+        Ok(Device(self.0.with_precision(precision.parse()?)))
+    }
+
     /// A device on an OpenMP team. `address` must be that of a loaded runtime's `GOMP_parallel`.
     #[staticmethod]
     fn on_openmp(threads: u16, address: NonZeroUsize) -> Result<Self> {

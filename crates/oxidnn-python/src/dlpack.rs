@@ -15,13 +15,15 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-const TYPES: [(DataType, DLDataType); 9] = [
+const TYPES: [(DataType, DLDataType); 11] = [
     (DataType::F32, DLDataType::F32),
     (DataType::F16, DLDataType::F16),
     (DataType::Bf16, DLDataType::BF16),
     (DataType::F64, DLDataType::F64),
     (DataType::I64, DLDataType::I64),
     (DataType::I32, DLDataType::I32),
+    (DataType::I16, DLDataType::I16),
+    (DataType::U16, DLDataType::U16),
     (DataType::I8, DLDataType::I8),
     (DataType::U8, DLDataType::U8),
     (DataType::Bool, DLDataType::BOOL),
@@ -197,6 +199,12 @@ impl Array {
 
 #[pymethods]
 impl Array {
+    /// Its capsule then says `uint16`, because NumPy's DLPack has no such type.
+    #[getter]
+    fn is_bfloat16(&self) -> bool {
+        self.owner.data_type() == DataType::Bf16
+    }
+
     /// For NumPy and PyTorch, which ask for neither a copy nor another device.
     #[pyo3(signature = (*, max_version=None, **_others))]
     fn __dlpack__<'py>(

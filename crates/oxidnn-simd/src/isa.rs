@@ -1,15 +1,54 @@
 //! Finding the instruction sets of this machine, and entering one.
 
 use crate::backend::{self, Backend, portable::Portable};
+use crate::dot::{self, Dot};
 use std::{error::Error, fmt};
 
 /// Every set's name with its rank. A cap admits the sets of its own rank and below.
-const RANKS: [(&str, u8); 5] =
-    [("portable", 0), ("portable16", 1), ("neon", 2), ("avx2", 2), ("avx512", 3)];
+const RANKS: [(&str, u8); 9] = [
+    ("portable", 0),
+    ("portable16", 1),
+    ("neon", 2),
+    ("avx2", 2),
+    ("neon_dot", 3),
+    ("avx2_vnni", 3),
+    ("avx512", 4),
+    ("avx512_vnni", 5),
+    ("avx512_bf16", 6),
+];
 
 /// An instruction set that this CPU is known to have.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Isa(Token);
+pub struct Isa(Token, Option<DotToken>);
+
+/// A set's own instructions for sums of products.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DotToken {
+    #[cfg(target_arch = "aarch64")]
+    Neon(dot::neon::NeonDot),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(dot::x86::AvxVnni),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(dot::x86::Avx512Vnni, Option<dot::x86::Avx512Bf16>),
+}
+
+impl DotToken {
+    fn detect(set: Token) -> Option<DotToken> {
+        match set {
+            #[cfg(target_arch = "aarch64")]
+            Token::Neon(set) => dot::neon::NeonDot::detect(set).map(DotToken::Neon),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx2(set) => dot::x86::AvxVnni::detect(set).map(DotToken::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Token::Avx512(set) => {
+                let bf16 = dot::x86::Avx512Bf16::detect(set);
+                dot::x86::Avx512Vnni::detect(set).map(|vnni| DotToken::Avx512(vnni, bf16))
+            }
+            _ => None,
+        }
+    }
+}
 
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +72,46 @@ pub enum Token {
 macro_rules! dispatch {
     ($isa:expr, |$simd:ident| $body:expr) => {
         $crate::match_token!($isa.token(), $simd => $crate::Simd::enter($simd, #[inline(always)] || $body))
+    };
+}
+
+/// As [`dispatch!`], with the variable bound to the set's fastest [`Dot`](crate::Dot) for integers.
+#[macro_export]
+macro_rules! dispatch_dot {
+    ($isa:expr, |$dot:ident| $body:expr) => {
+        match $isa.dot_token() {
+            #[cfg(target_arch = "aarch64")]
+            Some($crate::DotToken::Neon($dot)) => $crate::enter_dot!($dot, $body),
+            #[cfg(target_arch = "x86_64")]
+            Some($crate::DotToken::Avx2($dot)) => $crate::enter_dot!($dot, $body),
+            #[cfg(target_arch = "x86_64")]
+            Some($crate::DotToken::Avx512($dot, _)) => $crate::enter_dot!($dot, $body),
+            _ => $crate::dispatch!($isa, |$dot| $body),
+        }
+    };
+}
+
+/// As [`dispatch_dot!`], for `bf16`.
+#[macro_export]
+macro_rules! dispatch_bf16 {
+    ($isa:expr, |$dot:ident| $body:expr) => {
+        match $isa.dot_token() {
+            #[cfg(target_arch = "x86_64")]
+            Some($crate::DotToken::Avx512(_, Some($dot))) => $crate::enter_dot!($dot, $body),
+            _ => $crate::dispatch!($isa, |$dot| $body),
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! enter_dot {
+    ($dot:ident, $body:expr) => {
+        $crate::Dot::enter_with_dot(
+            $dot,
+            #[inline(always)]
+            || $body,
+        )
     };
 }
 
@@ -76,7 +155,7 @@ impl Isa {
             #[cfg(feature = "portable16")]
             Some(Token::Portable16(Portable)),
         ];
-        detected.into_iter().flatten().map(Isa).collect()
+        detected.into_iter().flatten().map(|set| Isa(set, DotToken::detect(set))).collect()
     }
 
     /// The fastest set that this CPU has.
@@ -85,17 +164,84 @@ impl Isa {
     }
 
     /// The fastest set that this CPU has and that does not go beyond the one named:
-    /// `avx512`, `avx2`, `neon` or `portable`, in either case.
+    /// `avx512_bf16`, `avx512_vnni`, `avx512`, `avx2_vnni`, `avx2`, `neon_dot`, `neon` or
+    /// `portable`, in either case.
     pub fn at_most(name: &str) -> Result<Isa, IsaError> {
         let rank = |name: &str| {
             RANKS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|entry| entry.1)
         };
         let cap = rank(name).ok_or_else(|| IsaError { name: name.to_owned() })?;
-        let admitted = Self::available().into_iter().filter(|isa| rank(isa.name()) <= Some(cap));
-        Ok(admitted.max_by_key(|isa| rank(isa.name())).unwrap_or(Isa(Token::Portable(Portable))))
+        let variants = Self::available()
+            .into_iter()
+            .flat_map(|isa| [isa, isa.without_bf16(), isa.without_dot()]);
+        let admitted = variants.filter(|isa| rank(isa.full_name()) <= Some(cap));
+        let portable = Isa(Token::Portable(Portable), None);
+        Ok(admitted.max_by_key(|isa| rank(isa.full_name())).unwrap_or(portable))
     }
 
-    /// The set's name, as [`Isa::at_most`] takes it.
+    /// The same set without its instructions for sums of products, if it has any.
+    pub fn without_dot(self) -> Isa {
+        Isa(self.0, None)
+    }
+
+    fn without_bf16(self) -> Isa {
+        match self.1 {
+            #[cfg(target_arch = "x86_64")]
+            Some(DotToken::Avx512(vnni, _)) => Isa(self.0, Some(DotToken::Avx512(vnni, None))),
+            _ => self,
+        }
+    }
+
+    /// Whether it multiplies `bf16` faster than `f32`.
+    pub fn has_bf16(self) -> bool {
+        match self.1 {
+            #[cfg(target_arch = "x86_64")]
+            Some(DotToken::Avx512(_, bf16)) => bf16.is_some(),
+            _ => self.abilities().has_bf16,
+        }
+    }
+
+    /// Whether it multiplies `i16` faster than `f32`.
+    #[doc(hidden)]
+    pub fn has_shorts(self) -> bool {
+        self.abilities().has_shorts
+    }
+
+    /// Its [`Dot::BYTE_OFFSET`].
+    #[doc(hidden)]
+    pub fn byte_offset(self) -> u8 {
+        self.abilities().byte_offset
+    }
+
+    /// Those of what [`dispatch_dot!`] picks.
+    fn abilities(self) -> Abilities {
+        match self.1 {
+            #[cfg(target_arch = "aarch64")]
+            Some(DotToken::Neon(dot)) => abilities(dot),
+            #[cfg(target_arch = "x86_64")]
+            Some(DotToken::Avx2(dot)) => abilities(dot),
+            #[cfg(target_arch = "x86_64")]
+            Some(DotToken::Avx512(dot, _)) => abilities(dot),
+            None => match_token!(self.0, simd => abilities(simd)),
+        }
+    }
+
+    /// The set's name, with a suffix for its instructions for sums of products.
+    pub fn full_name(self) -> &'static str {
+        match self.1 {
+            #[cfg(target_arch = "aarch64")]
+            Some(DotToken::Neon(_)) => "neon_dot",
+            #[cfg(target_arch = "x86_64")]
+            Some(DotToken::Avx2(_)) => "avx2_vnni",
+            #[cfg(target_arch = "x86_64")]
+            Some(DotToken::Avx512(_, None)) => "avx512_vnni",
+            #[cfg(target_arch = "x86_64")]
+            Some(DotToken::Avx512(_, Some(_))) => "avx512_bf16",
+            _ => self.name(),
+        }
+    }
+
+    /// The name of the set's vectors.
     pub fn name(self) -> &'static str {
         match self.0 {
             Token::Portable(_) => "portable",
@@ -127,6 +273,22 @@ impl Isa {
     pub fn token(self) -> Token {
         self.0
     }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn dot_token(self) -> Option<DotToken> {
+        self.1
+    }
+}
+
+struct Abilities {
+    has_bf16: bool,
+    has_shorts: bool,
+    byte_offset: u8,
+}
+
+fn abilities<D: Dot>(_: D) -> Abilities {
+    Abilities { has_bf16: D::HAS_BF16, has_shorts: D::HAS_SHORTS, byte_offset: D::BYTE_OFFSET }
 }
 
 fn geometry<B: Backend>(_: B) -> (usize, usize) {
@@ -155,7 +317,8 @@ impl fmt::Display for IsaError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "unknown instruction set {:?}; expected avx512, avx2, neon or portable",
+            "unknown instruction set {:?}; expected avx512_bf16, avx512_vnni, avx512, avx2_vnni, avx2, \
+             neon_dot, neon or portable",
             self.name
         )
     }

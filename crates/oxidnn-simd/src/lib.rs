@@ -30,13 +30,17 @@
 //! parallel task and not around the pool.
 
 mod backend;
+mod dot;
 mod isa;
 mod math;
+mod narrow;
 mod vector;
 
+pub use dot::{Dot, Lanes, bf16_bits};
 #[doc(hidden)]
-pub use isa::Token;
+pub use isa::{DotToken, Token};
 pub use isa::{Isa, IsaError};
+pub use narrow::look_up;
 pub use vector::{F32, Mask, Simd};
 
 /// The lanes of the widest vector, for sizing arrays in generic code.

@@ -170,8 +170,9 @@ impl<S: Simd> F32<S> {
         F32 { simd: self.simd, raw }
     }
 
+    /// Each lane with only these of its bits.
     #[inline(always)]
-    pub(crate) fn keep_bits(self, bits: u32) -> Self {
+    pub fn keep_bits(self, bits: u32) -> Self {
         self.with(self.simd.bits_and(self.raw, self.simd.raw_splat(f32::from_bits(bits))))
     }
 

@@ -87,6 +87,43 @@ on_every_set! {
         assert_eq!(lanes(&rows[..n]), (0..n * n).map(|i| (i / n + i % n * n) as f32).collect::<Vec<_>>());
     }
 
+    fn every_16_bit_float_is_widened_exactly<S>(simd) {
+        for bits in Vec::from_iter(0..=u16::MAX).chunks(S::LANES) {
+            // SAFETY: each chunk is a whole vector.
+            let [half, brain] = unsafe { [F32::read_f16(simd, bits.as_ptr()), F32::read_bf16(simd, bits.as_ptr())] };
+            for ((&bits, half), brain) in bits.iter().zip(lanes(&[half])).zip(lanes(&[brain])) {
+                assert_eq!(brain.to_bits(), u32::from(bits) << 16);
+                let (exponent, fraction) = (i32::from(bits >> 10 & 31), f32::from(bits & 1023));
+                let size = match exponent {
+                    0 => fraction / 16_777_216.0,
+                    31 => if fraction == 0.0 { f32::INFINITY } else { f32::NAN },
+                    _ => (1024.0 + fraction) * (1u32 << exponent) as f32 / 33_554_432.0,
+                };
+                let want = if bits < 0x8000 { size } else { -size };
+                assert!(half == want || (half.is_nan() && want.is_nan()), "{bits:#x} gave {half}");
+            }
+        }
+    }
+
+    fn bytes_are_packed_in_order_and_saturated<S>(simd) {
+        let values = Vec::from_iter((0..4 * S::LANES).map(|at| (at * 37 % 64) as f32 * 5.5 - 40.0));
+        let vectors = [0, 1, 2, 3].map(|at| simd.load(&values[at * S::LANES..]));
+        let want = Vec::from_iter(values.iter().map(|x| (x.round_ties_even() + 21.0) as u8));
+        for count in 0..=want.len() {
+            let mut bytes = vec![7; want.len()];
+            F32::store_four_as_bytes(vectors, 21, &mut bytes[..count]);
+            assert_eq!(bytes, [&want[..count], &vec![7; want.len() - count]].concat());
+        }
+    }
+
+    fn a_table_is_read_at_every_entry<S>(simd) {
+        let table: [u8; 256] = std::array::from_fn(|at| (at * 91 + 5) as u8);
+        let src = Vec::from_iter((0..301).map(|at| (at * 37) as u8));
+        let mut dst = vec![0; src.len()];
+        oxidnn_simd::look_up(simd, &table, &src, &mut dst);
+        assert_eq!(dst, Vec::from_iter(src.iter().map(|&at| table[usize::from(at)])));
+    }
+
     fn reductions_see_every_lane<S>(simd) {
         let vector = simd.load(&counting(1, S::LANES));
         assert_eq!(vector.sum(), (S::LANES * (S::LANES + 1) / 2) as f32);
@@ -99,7 +136,8 @@ on_every_set! {
 #[test]
 fn a_cap_selects_by_name() {
     for isa in Isa::available() {
-        assert_eq!(Isa::at_most(&isa.name().to_uppercase()), Ok(isa));
+        assert_eq!(Isa::at_most(&isa.full_name().to_uppercase()), Ok(isa));
+        assert_eq!(Isa::at_most(isa.name()), Ok(isa.without_dot()));
     }
     assert!(Isa::at_most("sse9").unwrap_err().to_string().contains("sse9"));
 }

@@ -91,6 +91,11 @@
 //! build is the fast build. `OXIDNN_NUM_THREADS` and `OXIDNN_MAX_ISA` limit them for the process.
 //! To do so for one model or one set of tensors, make a [`Device`] from a `Cpu` of your own.
 //!
+//! # Precision
+//!
+//! Results are what the file or the operator says. To trade accuracy for speed, give a model or its
+//! tensors the device `Device::cpu()?.with_precision(Precision::Bf16)`.
+//!
 //! # Features
 //!
 //! `rayon` lets the primitives run on rayon's threads.
@@ -110,7 +115,7 @@ pub use {
     oxidnn_formats::{Summary, mxnet, onnx},
     oxidnn_graph::{Error, Port, Result, StepProfile},
     oxidnn_nn::{models, nn, optim},
-    oxidnn_ops::{Cpu, DataType, Device, Element, Layout, MemoryDesc},
+    oxidnn_ops::{Cpu, DataType, Device, Element, Layout, MemoryDesc, Precision},
     oxidnn_ops::{Error as OperatorError, Result as OperatorResult},
     oxidnn_ops::{Operator, Output, Tensor, TensorMut, compute},
     oxidnn_ops::{autograd, kernel, ops},

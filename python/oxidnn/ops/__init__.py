@@ -7,8 +7,8 @@ channels-last, so a chain of calls converts nothing. `numpy.ascontiguousarray` g
 
 Arithmetic is in float32, to which float16 and bfloat16 are widened; a bfloat16 result is given as
 float32. The functions of two arrays, `reduce`, `concatenate`, `take` and `top_k` also serve
-float64, int64, int32, int8 and uint8. Wrong shapes and settings raise `ValueError`, and a type that
-an operator does not serve raises that or `NotImplementedError`.
+float64, int64, int32, and signed and unsigned integers of 16 and 8 bits. Wrong shapes and settings
+raise `ValueError`, and a type that an operator does not serve raises that or `NotImplementedError`.
 """
 
 from oxidnn.ops._arrays import concatenate, linear, matmul, reduce, take, top_k

@@ -72,5 +72,11 @@ impl Job {
 }
 
 fn random(cpu: &Cpu, desc: &MemoryDesc, seed: u64, low: f32) -> Result<Memory> {
-    Ok(random_values(desc.dims(), seed, low)?.reorder(cpu, desc)?)
+    let mut values = random_values(desc.dims(), seed, low)?;
+    if !desc.data_type().is_float() {
+        // The only scalar is a zero point, which is 0. Bytes keep to 7 bits, at which the peers do not saturate.
+        let range = if desc.rank() == 0 { 0.0 } else { 127.0 };
+        values.view_mut().into_slice::<f32>()?.iter_mut().for_each(|value| *value *= range);
+    }
+    Ok(values.reorder(cpu, desc)?)
 }

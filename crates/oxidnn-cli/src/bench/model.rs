@@ -28,7 +28,7 @@ pub(crate) struct BenchModel {
     /// The fewest calls to time
     #[arg(long, value_name = "N", default_value = "5")]
     calls: NonZero<usize>,
-    /// Also show each layer's implementation, time, share and GFLOP/s
+    /// Also show each layer's implementation, arithmetic, time, share and GFLOP/s
     #[arg(long)]
     profile: bool,
     /// Print one JSON object

@@ -53,10 +53,21 @@ pub(super) enum Pass {
     BackwardWeights,
 }
 
+/// The types of a product's factors.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Factors {
+    F32,
+    /// The result is `f32`.
+    Bf16,
+    /// `u8` times `i8`, and the result is `i32`.
+    Int8,
+}
+
 /// One line, such as `conv infer any mb1ic3ih224oc64kh7sh2ph3 1`.
 #[derive(PartialEq)]
 pub(super) struct Problem {
     pub(super) kind: Kind,
+    pub(super) factors: Factors,
     pub(super) pass: Pass,
     pub(super) layout: Layout,
     /// The dimensions of the source, and of any second operand.
@@ -73,9 +84,14 @@ impl FromStr for Problem {
             bail!("expected the five columns primitive, pass, layout, problem and count");
         };
         count.parse::<u64>().with_context(|| format!("the count {count:?} is not a number"))?;
+        let (name, factors) = name.split_once(':').unwrap_or((name, "f32"));
+        let factors = keyword("type", factors)?;
         let (kind, pass) = (keyword::<Kind>("primitive", name)?, keyword("pass", pass)?);
         ensure!(pass != Pass::BackwardWeights || kind == Kind::Conv, "only conv has a bwd_w pass");
         ensure!(pass != Pass::BackwardData || !kind.is_forward_only(), "{name} has no bwd_d pass");
+        let is_product = matches!(kind, Kind::Conv | Kind::Deconv | Kind::Matmul);
+        ensure!(factors == Factors::F32 || is_product, "only conv, deconv and matmul take a type");
+        ensure!(factors != Factors::Int8 || pass == Pass::Infer, "int8 has only the pass infer");
         let layout = match layout {
             "any" => Layout::Any,
             "nchw" => Layout::RowMajor,
@@ -86,11 +102,11 @@ impl FromStr for Problem {
         let Some(count) = kind.shape_count() else {
             let sizes: Sizes = text.parse()?;
             let src = [vec![sizes.batch, sizes.in_channels], sizes.per_axis(sizes.side)].concat();
-            return Ok(Problem { kind, pass, layout, shapes: vec![src], sizes });
+            return Ok(Problem { kind, factors, pass, layout, shapes: vec![src], sizes });
         };
         let shapes = text.split(':').map(parse_shape).collect::<Result<Vec<_>>>()?;
         ensure!(shapes.len() == count, "{text} has {} shapes; {name} takes {count}", shapes.len());
-        Ok(Problem { kind, pass, layout, shapes, sizes: Sizes::default() })
+        Ok(Problem { kind, factors, pass, layout, shapes, sizes: Sizes::default() })
     }
 }
 

@@ -1,8 +1,9 @@
 //! Planning a problem.
 
-use super::notation::{Kind, Pass, Problem};
+use super::notation::{Factors, Kind, Pass, Problem};
 use anyhow::{Result, ensure};
-use oxidnn::primitives::{BatchNorm, Binary, BinaryOp, Concat, Conv, Cpu, DataType::F32, Eltwise};
+use oxidnn::primitives::DataType::{self, Bf16, F32, I8, I32, U8};
+use oxidnn::primitives::{BatchNorm, Binary, BinaryOp, Concat, Conv, Cpu, Eltwise};
 use oxidnn::primitives::{Interpolation, LayerNorm, Layout, Matmul, MemoryDesc, NearestRounding};
 use oxidnn::primitives::{Plan, PoolKind, Pooling, Primitive, Reorder, Resampling, Softmax, Unary};
 
@@ -12,9 +13,21 @@ pub(super) struct Plans {
     pub(super) backward: Option<Plan>,
 }
 
+impl Factors {
+    /// Of the source, the weights and the result.
+    fn types(self) -> [DataType; 3] {
+        match self {
+            Factors::F32 => [F32; 3],
+            Factors::Bf16 => [Bf16, Bf16, F32],
+            Factors::Int8 => [U8, I8, I32],
+        }
+    }
+}
+
 impl Plans {
     pub(super) fn new(cpu: &Cpu, problem: &Problem) -> Result<Plans> {
-        let operand = |dims: &Vec<usize>| MemoryDesc::new(dims, F32, problem.layout);
+        let operand =
+            |dims: &Vec<usize>| MemoryDesc::new(dims, problem.factors.types()[0], problem.layout);
         let operands = problem.shapes.iter().map(operand).collect::<Result<Vec<_>, _>>()?;
         let planner = Planner { cpu, problem, src: &operands[0] };
         match problem.kind {
@@ -65,25 +78,29 @@ impl Planner<'_> {
     }
 
     fn convolution(&self) -> Result<Plans> {
-        let Problem { kind, pass, layout, sizes, .. } = self.problem;
+        let Problem { kind, factors, pass, layout, sizes, .. } = self.problem;
+        let [_, weights_type, dst_type] = factors.types();
         let groups = sizes.groups;
         let mut filter = vec![groups, sizes.out_channels / groups, sizes.in_channels / groups];
         filter.extend(sizes.per_axis(sizes.kernel));
         if *kind == Kind::Deconv {
             filter.swap(1, 2);
         }
-        let weights = MemoryDesc::new(&filter, F32, Layout::Any)?;
+        let weights = MemoryDesc::new(&filter, weights_type, Layout::Any)?;
         let conv = Conv::new(self.src, &weights)
             .stride(sizes.per_axis(sizes.stride))
             .dilation(sizes.per_axis(sizes.dilation))
             .padding(sizes.per_axis(sizes.padding));
         let conv = if *kind == Kind::Deconv { conv.transposed([]) } else { conv };
-        let dst = MemoryDesc::new(conv.infer()?[0].dims(), F32, *layout)?;
-        let conv = conv.dst(&dst);
+        let conv = if *factors == Factors::Int8 { conv.integer() } else { conv };
+        let dst = MemoryDesc::new(conv.infer()?[0].dims(), dst_type, *layout)?;
+        let (conv, diff_dst) = (conv.dst(&dst), dst.with_type(weights_type));
         if *pass == Pass::BackwardWeights {
-            return self.both(&conv, |plan| plan.backward_weights(&dst).diff_weights(&weights));
+            return self.both(&conv, |plan| {
+                plan.backward_weights(&diff_dst).diff_weights(&weights.with_type(F32))
+            });
         }
-        self.both(&conv, |plan| plan.backward_data(&dst).diff_src(self.src))
+        self.both(&conv, |plan| plan.backward_data(&diff_dst).diff_src(&self.src.with_type(F32)))
     }
 
     fn pooling(&self, kind: PoolKind) -> Result<Plans> {
@@ -129,6 +146,10 @@ impl Planner<'_> {
 
     /// Only the weights may be packed ahead, as in a network.
     fn matmul(&self, weights: &MemoryDesc) -> Result<Plans> {
-        self.forward(&Matmul::new(&self.src.row_major(), weights))
+        let [_, weights_type, dst_type] = self.problem.factors.types();
+        let matmul = Matmul::new(&self.src.row_major(), &weights.with_type(weights_type));
+        let matmul = if self.problem.factors == Factors::Int8 { matmul.integer() } else { matmul };
+        let dst = matmul.infer()?[0].with_type(dst_type);
+        self.forward(&matmul.dst(&dst))
     }
 }

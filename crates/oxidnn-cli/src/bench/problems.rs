@@ -37,6 +37,7 @@ Each line has five columns, and # starts a comment:
   primitive  with sizes: conv, deconv, pool_max, pool_avg, bnorm, resample_nearest, resample_linear
              with one shape: softmax, lnorm, relu, gelu, reorder
              with two shapes: matmul, add, mul, concat
+             conv, deconv and matmul may end in :bf16 (to f32) or :int8 (u8 times i8, to i32)
   pass       infer, train (forward), bwd_d (data gradient) or bwd_w (weight gradient)
   layout     any, nchw or nhwc
   problem    shapes such as 128x384:384x1536, or sizes as in oneDNN's benchdnn: g groups, mb batch,

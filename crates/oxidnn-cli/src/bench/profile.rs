@@ -12,6 +12,7 @@ pub(super) struct LayerReport {
     layer: String,
     operator: String,
     implementation: String,
+    arithmetic: String,
     output: Vec<usize>,
     /// The median.
     ms: f64,
@@ -40,6 +41,7 @@ pub(super) fn measure(
         layer: step.layer().to_owned(),
         operator: step.operator().to_owned(),
         implementation: step.implementation().to_owned(),
+        arithmetic: step.arithmetic().to_owned(),
         output: step.output().dims().to_vec(),
         ms: milliseconds(time),
         share: time.div_duration_f64(total),
@@ -49,13 +51,15 @@ pub(super) fn measure(
 }
 
 pub(super) fn print(layers: &[LayerReport], out: &mut dyn Write) -> Result<()> {
-    const TEXT_COLUMNS: usize = 4;
-    let heading = ["layer", "operator", "implementation", "output", "ms", "share", "GFLOP/s"];
+    const TEXT_COLUMNS: usize = 5;
+    let heading =
+        ["layer", "operator", "implementation", "arithmetic", "output", "ms", "share", "GFLOP/s"];
     let rows = layers.iter().map(|layer| {
         [
             layer.layer.clone(),
             layer.operator.clone(),
             layer.implementation.clone(),
+            layer.arithmetic.clone(),
             table::shape(&layer.output),
             format!("{:.3}", layer.ms),
             format!("{:.1}%", layer.share * 100.0),

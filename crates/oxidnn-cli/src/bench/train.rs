@@ -2,6 +2,7 @@
 
 use super::timing::{Budget, Timings, milliseconds, parse_seconds};
 use crate::architecture::{self, Architecture};
+use crate::precision::{self, Precision};
 use anyhow::{Context, Result};
 use clap::Args;
 use oxidnn::nn::{Mode, Random, cross_entropy};
@@ -30,6 +31,8 @@ pub(crate) struct BenchTrain {
     /// The fewest steps to time
     #[arg(long, value_name = "N", default_value = "5")]
     steps: NonZero<usize>,
+    #[arg(long, default_value_t, help = precision::HELP)]
+    precision: Precision,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -73,7 +76,9 @@ impl BenchTrain {
         let (batch, random) = (self.batch.get(), &mut Random::new(0));
         let architecture = Architecture::named(&self.model, SIDE, CLASSES);
         let network = architecture.context("there is no such network")?.random(random)?;
-        let images = random.normal(&[batch, 3, SIDE as usize, SIDE as usize], 1.0)?;
+        let images = random
+            .normal(&[batch, 3, SIDE as usize, SIDE as usize], 1.0)?
+            .to(&self.precision.device()?)?;
         let labels = Vec::from_iter((0..batch).map(|_| random.below(CLASSES) as i64));
         let labels = Tensor::from_slice(&[batch], &labels)?;
         let mut optimiser = Sgd::new().momentum(0.9).build(&network.parameters())?;

@@ -11,6 +11,7 @@ use crate::architecture::{self, Architecture, Network};
 use crate::photo::Preprocessing;
 use crate::pretrained::{Description, Pretrained};
 use anyhow::{Context, Result, ensure};
+use oxidnn::Device;
 use oxidnn::nn::{Mode, Parameters, cross_entropy};
 use oxidnn::optim::{AdamW, CosineSchedule, Optimiser};
 use std::time::Instant;
@@ -28,6 +29,8 @@ pub(super) struct Run<'a> {
     preprocessing: Preprocessing,
     body: Optimiser,
     head: Optimiser,
+    /// Layers run on the device of their input.
+    device: Device,
 }
 
 impl<'a> Run<'a> {
@@ -98,7 +101,8 @@ impl<'a> Run<'a> {
             AdamW::new().build(&part.map(|(name, each)| (name, each.clone())).collect())
         };
         let (body, head) = (optimiser(false)?, optimiser(true)?);
-        Ok(Run { record, network, split, data, preprocessing, body, head })
+        let device = record.settings.precision.device()?;
+        Ok(Run { record, network, split, data, preprocessing, body, head, device })
     }
 
     pub(super) fn state(&self) -> Parameters {
@@ -152,7 +156,8 @@ impl<'a> Run<'a> {
             let Batch { images, labels } =
                 self.data.batch(numbers, &self.preprocessing, Some(&augmentation))?;
             let mode = Mode::Train { seed: random(Purpose::Dropout).fork(step).next_u64() };
-            let loss = cross_entropy(&self.network.forward(&images, mode)?, &labels)?;
+            let loss =
+                cross_entropy(&self.network.forward(&images.to(&self.device)?, mode)?, &labels)?;
             losses.push(self.finite(loss.item()?)?);
             loss.backward()?;
             self.body.step(schedule.rate(step))?;
@@ -167,7 +172,7 @@ impl<'a> Run<'a> {
         let (mut total_loss, mut right) = (0.0, 0);
         for numbers in self.split.held_out.chunks(self.record.settings.batch as usize) {
             let Batch { images, labels } = self.data.batch(numbers, &self.preprocessing, None)?;
-            let logits = self.network.forward(&images, Mode::Eval)?;
+            let logits = self.network.forward(&images.to(&self.device)?, Mode::Eval)?;
             let loss = self.finite(cross_entropy(&logits, &labels)?.item()?)?;
             total_loss += loss * numbers.len() as f64;
 

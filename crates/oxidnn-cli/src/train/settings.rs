@@ -1,6 +1,7 @@
 //! What a user may choose, and the defaults that suit the data.
 
 use super::{data::Dataset, rate};
+use crate::precision::{self, Precision};
 use crate::{architecture, pretrained::Pretrained};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
@@ -33,6 +34,8 @@ pub(super) struct Options {
     /// [default: in proportion to the size of pretrained weights; 0.003 from random ones]
     #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     learning_rate: Option<f64>,
+    #[arg(long, help = format!("{} [default: f32]", precision::HELP))]
+    precision: Option<Precision>,
 }
 
 fn parse_rate(text: &str) -> Result<f64> {
@@ -52,6 +55,8 @@ pub(super) struct Settings {
     /// The last layer's learning rate over that of the others.
     #[serde(default = "head_factor_of_version_one")]
     pub(super) head_factor: f64,
+    #[serde(default)]
+    pub(super) precision: Precision,
 }
 
 fn head_factor_of_version_one() -> f64 {
@@ -102,6 +107,7 @@ impl Options {
             batch,
             learning_rate,
             head_factor: if pretrained.is_some() { rate::NEW_HEAD_FACTOR } else { 1.0 },
+            precision: self.precision.unwrap_or_default(),
         })
     }
 
@@ -111,6 +117,7 @@ impl Options {
         ensure_same("--epochs", &self.epochs, &earlier.epochs)?;
         ensure_same("--seed", &self.seed, &earlier.seed)?;
         ensure_same("--batch", &self.batch, &earlier.batch)?;
+        ensure_same("--precision", &self.precision, &earlier.precision)?;
         ensure_same("--learning-rate", &self.learning_rate, &earlier.learning_rate)
     }
 }

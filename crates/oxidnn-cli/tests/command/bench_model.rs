@@ -58,7 +58,10 @@ fn a_resnet_is_profiled_at_its_own_size() {
     let sandbox = Saved::timm().in_sandbox();
     let command = "bench model model --seconds 0 --profile";
     let table = sandbox.oxidnn(command).succeeds();
-    assert_says(&table, &["implementation", "GFLOP/s", "f32[1, 3, 16, 16]", "median: "]);
+    assert_says(
+        &table,
+        &["implementation", "arithmetic", "GFLOP/s", "f32[1, 3, 16, 16]", "median: "],
+    );
 
     let report =
         sandbox.oxidnn(&format!("{command} --json --calls 2 --shape 2x3x8x8")).prints_json();

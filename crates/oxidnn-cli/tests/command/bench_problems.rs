@@ -13,6 +13,12 @@ fn times_every_primitive_in_every_pass_and_layout() {
         problems.push(format!("conv bwd_w {layout} mb2ic4ih9oc6kh3 1"));
         problems.push(format!("deconv infer {layout} g2mb2ic4ih9oc6kh4sh2ph1 1"));
         problems.push(format!("matmul infer {layout} 2x3x4:2x4x5 1"));
+        for typed in ["conv:int8 infer", "deconv:int8 infer", "conv:bf16 bwd_d", "conv:bf16 bwd_w"]
+        {
+            problems.push(format!("{typed} {layout} mb2ic16ih5oc24kh3 1"));
+        }
+        problems
+            .extend(["int8", "bf16"].map(|own| format!("matmul:{own} infer {layout} 3x5:5x4 1")));
         for primitive in ["add", "mul", "concat"] {
             problems.push(format!("{primitive} infer {layout} 2x3x4:2x1x4 1"));
         }

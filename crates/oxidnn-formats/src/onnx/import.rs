@@ -33,9 +33,14 @@ pub(super) fn import(mut source: Source<'_>, device: &Device) -> Result<Imported
         let (tensor, stored) = translator.tensor(proto).map_err(unreadable)?;
         (constants[slot], translator.half_types[slot]) =
             (Some(tensor), is_half(stored).then_some(stored));
+        translator.four_bit_slots.extend(proto.has_four_bits().then_some(slot));
     }
     let (mut layers, mut input_slots, mut output_slots) = (Vec::new(), Vec::new(), Vec::new());
-    for (&(_, slot), port) in graph.inputs.iter().zip(&inputs) {
+    for (&(info, slot), port) in graph.inputs.iter().zip(&inputs) {
+        let declared = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
+        translator.four_bit_slots.extend(
+            declared.and_then(|own| tensor::four_bit_type(own.elem_type.into())).map(|_| slot),
+        );
         let (given, layer) = translator.widen_input(slot, port.data_type()).unzip();
         input_slots.push(given.unwrap_or(slot));
         layers.extend(layer);
@@ -79,7 +84,7 @@ fn port(info: &ValueInfoProto) -> Result<Port> {
     let declared = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
     let declared =
         declared.ok_or_else(|| malformed(format!("{name:?} is not declared as a tensor")))?;
-    let data_type = tensor::data_type(declared.elem_type.into());
+    let data_type = tensor::held_type(declared.elem_type.into());
     let port = Port::new(name, data_type.map_err(|error| malformed(format!("{name:?}: {error}")))?);
     let Some(shape) = &declared.shape else { return Ok(port) };
     // Exporters write an open size as a name, as nothing, as -1 or as 0.

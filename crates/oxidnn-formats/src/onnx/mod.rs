@@ -15,6 +15,8 @@
 //! | Data movement | Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Concat, Split, Slice, Gather, GatherElements, GatherND, ScatterND, NonZero, Expand, Tile, Trilu, Pad, DepthToSpace, SpaceToDepth, Cast, CastLike, Identity, Dropout |
 //! | Constants | Constant, ConstantOfShape, Range, Shape, Size |
 //! | Control flow | If, Loop, Scan |
+//! | Quantised | QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear, MatMulInteger, ConvInteger, QLinearConv, QLinearMatMul |
+//! | Quantised, in `com.microsoft` | MatMulNBits, GatherBlockQuantized, DynamicQuantizeMatMul, MatMulIntegerToFloat, QGemm, QLinearAdd, QLinearMul, QLinearAveragePool, QLinearGlobalAveragePool, QLinearConcat, QLinearLeakyRelu, QLinearSigmoid, QLinearSoftmax, QLinearWhere; QuantizeLinear, DequantizeLinear |
 //!
 //! Data movement, comparison, logic, arithmetic and reductions take every
 //! [`DataType`](oxidnn_ops::DataType) that ONNX gives them, and so do Gemm and MatMul. Convolution,

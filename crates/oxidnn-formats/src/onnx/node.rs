@@ -4,7 +4,7 @@ use super::proto::{AttributeProto, AttributeType, TensorProto};
 use super::resolve::Resolved;
 use crate::half::is_half;
 pub(super) use oxidnn_graph::Translation;
-use oxidnn_ops::{DataType, Device, Error, Result, Tensor, internal};
+use oxidnn_ops::{DataType, Device, Error, Precision, Result, Tensor, internal};
 use std::array;
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -31,8 +31,14 @@ pub(super) struct Node<'a> {
     /// says otherwise, and means nothing for a tensor that does not hold floats.
     pub(super) half_type: Option<DataType>,
     pub(super) half_outputs: usize,
+    /// For each input, whether the file gives it 4 bits. It is held in bytes.
+    pub(super) four_bit_inputs: Vec<bool>,
+    /// The same for the outputs.
+    pub(super) gives_four_bits: bool,
     /// How many outputs there are, up to the last that something reads.
     pub(super) outputs_read: usize,
+    /// As [`Layer::is_lazy`](oxidnn_graph::Layer::is_lazy). The translation then gets constants as placeholders.
+    pub(super) is_lazy: bool,
 }
 
 /// An operator's name, which makes its errors and checks its arguments.
@@ -131,6 +137,9 @@ impl<'a> Node<'a> {
             half_type: input_half_types.first().copied().flatten(),
             input_half_types,
             half_outputs: usize::MAX,
+            four_bit_inputs: Vec::new(),
+            gives_four_bits: false,
+            is_lazy: false,
             outputs_read: resolved
                 .outputs
                 .iter()
@@ -148,6 +157,16 @@ impl<'a> Node<'a> {
     pub(super) fn typed_like(&mut self, input: usize) -> &mut Self {
         self.half_type = self.input_half_types.get(input).copied().flatten();
         self
+    }
+
+    /// For a product: factors that the file declares as `bf16` are rounded to that.
+    pub(super) fn precision(&self) -> Precision {
+        if self.half_type == Some(DataType::Bf16) { Precision::Bf16 } else { Precision::F32 }
+    }
+
+    /// How many inputs the file names, counting those that it leaves out.
+    pub(super) fn input_count(&self) -> usize {
+        self.resolved.inputs.len()
     }
 
     /// How many outputs the file names, read or not.
@@ -222,6 +241,7 @@ impl<'a> Node<'a> {
         let proto =
             self.take(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_deref());
         let (tensor, stored) = proto.map(&mut *self.read_tensor).transpose()?.unzip();
+        self.gives_four_bits = proto.is_some_and(TensorProto::has_four_bits);
         self.half_type = stored.filter(|&stored| is_half(stored));
         Ok(tensor)
     }
@@ -266,7 +286,7 @@ impl<'a> Node<'a> {
         )))
     }
 
-    fn check_outputs(&self, most: usize) -> Result<()> {
+    pub(super) fn check_outputs(&self, most: usize) -> Result<()> {
         match self.outputs_read {
             read if read <= most => Ok(()),
             read => {

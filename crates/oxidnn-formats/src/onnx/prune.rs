@@ -2,7 +2,7 @@
 
 use super::control::Control;
 use super::operators;
-use super::resolve::{Graph, Resolved, is_standard};
+use super::resolve::{Graph, Resolved};
 use oxidnn_graph::Slot;
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
@@ -42,12 +42,10 @@ impl Needs {
     }
 
     fn node(&mut self, node: &mut Resolved<'_>) {
-        let (domain, op_type) = (&node.proto.domain, &node.proto.op_type);
-        let control = Control::find(op_type).filter(|_| is_standard(domain));
-        if !is_standard(domain) {
-            self.unsupported.insert(format!("{domain}.{op_type}").escape_debug().to_string());
-        } else if control.is_none() && operators::find(op_type).is_none() {
-            self.unsupported.insert(op_type.escape_debug().to_string());
+        let operator = node.operator();
+        let control = Control::find(&operator);
+        if control.is_none() && operators::find(&operator).is_none() {
+            self.unsupported.insert(operator.escape_debug().to_string());
         }
         let layout = control.map(|(_, own)| (own.output_offset(), own.state(node)));
         for (_, graph) in &mut node.subgraphs {

@@ -50,6 +50,14 @@ pub(super) struct Model<'a> {
 }
 
 impl Resolved<'_> {
+    /// The operator's name, after its domain unless that is the default one.
+    pub(super) fn operator(&self) -> String {
+        match &self.proto.domain {
+            domain if is_standard(domain) => self.proto.op_type.clone(),
+            domain => format!("{domain}.{}", self.proto.op_type),
+        }
+    }
+
     pub(super) fn reads(&self) -> impl Iterator<Item = Slot> {
         self.inputs.iter().flatten().chain(&self.captured).copied()
     }

@@ -9,10 +9,12 @@ use std::io::{Cursor, SeekFrom};
 const NAME: &str = "ONNX tensor";
 
 /// The numbers of `TensorProto.DataType`.
-pub(super) const DATA_TYPES: [(i32, DataType); 9] = [
+pub(super) const DATA_TYPES: [(i32, DataType); 11] = [
     (1, DataType::F32),
     (2, DataType::U8),
     (3, DataType::I8),
+    (4, DataType::U16),
+    (5, DataType::I16),
     (6, DataType::I32),
     (7, DataType::I64),
     (9, DataType::Bool),
@@ -28,14 +30,53 @@ pub(super) fn data_type(number: i64) -> Result<DataType> {
     })
 }
 
+/// For integers of 4 bits, the bytes in which they are held, one in each.
+pub(super) fn four_bit_type(number: i64) -> Option<DataType> {
+    match number {
+        21 => Some(DataType::U8),
+        22 => Some(DataType::I8),
+        _ => None,
+    }
+}
+
+/// As [`data_type`], where integers of 4 bits will do too.
+pub(super) fn held_type(number: i64) -> Result<DataType> {
+    four_bit_type(number).map_or_else(|| data_type(number), Ok)
+}
+
 impl TensorProto {
+    pub(super) fn has_four_bits(&self) -> bool {
+        four_bit_type(self.data_type.into()).is_some()
+    }
+
     pub(super) fn to_tensor(&self, source: &mut Source<'_>) -> Result<Tensor> {
-        let data_type = data_type(self.data_type.into())?;
+        let data_type = held_type(self.data_type.into())?;
         let dims: Result<Vec<usize>, _> = self.dims.iter().map(|&size| size.try_into()).collect();
         let dims =
             dims.map_err(|_| Error::invalid(NAME, format!("{:?} are no dimensions", self.dims)))?;
-        let desc = MemoryDesc::new(&dims, data_type, Layout::RowMajor)?;
-        let from_native = |bytes: &[u8]| Tensor::from_bytes(&dims, data_type, bytes);
+        if !self.has_four_bits() {
+            return self.read_as(&dims, data_type, source);
+        }
+        // Two lie in each byte, the first in its low bits.
+        let count = MemoryDesc::new(&dims, data_type, Layout::RowMajor)?.element_count();
+        let pairs = self.read_as(&[count.div_ceil(2)], DataType::U8, source)?;
+        let (pairs, sign) = (pairs.to_bytes()?, if data_type == DataType::I8 { 8 } else { 0 });
+        Tensor::filled(&dims, data_type, |bytes| {
+            for (index, byte) in bytes.iter_mut().enumerate() {
+                *byte = ((pairs[index / 2] >> (index % 2 * 4) & 0xF) ^ sign).wrapping_sub(sign);
+            }
+            Ok(())
+        })
+    }
+
+    fn read_as(
+        &self,
+        dims: &[usize],
+        data_type: DataType,
+        source: &mut Source<'_>,
+    ) -> Result<Tensor> {
+        let desc = MemoryDesc::new(dims, data_type, Layout::RowMajor)?;
+        let from_native = |bytes: &[u8]| Tensor::from_bytes(dims, data_type, bytes);
         let from_little_endian =
             |bytes: &[u8]| read(&desc, &mut Cursor::new(bytes), &[[0, bytes.len() as u64]]);
         let (parts, _) = self.parts.as_chunks();

@@ -15,21 +15,28 @@ use crate::{Error, Result};
 use oxidnn_graph::{Action, Block, Layer, Slot};
 use oxidnn_ops::{DataType, Device, Tensor};
 use prost::Message;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 const OPSETS: RangeInclusive<i64> = 9..=29;
+/// The operators that take integers of 4 bits: those that give them too, and the others.
+const MOVES_FOUR_BITS: [&str; 6] =
+    ["Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
+const READS_FOUR_BITS: [&str; 6] =
+    ["Cast", "DequantizeLinear", "GatherBlockQuantized", "QuantizeLinear", "Shape", "Size"];
 
 /// All that a translation depends on: the operator, its opset, its outputs, its attributes, and
-/// the half types of its inputs.
+/// the half types of its inputs, and which have 4 bits.
 type TranslationKey<'a> =
-    (&'a str, i64, [usize; 2], Vec<(&'a str, Vec<u8>)>, Vec<Option<DataType>>);
+    (&'a str, i64, [usize; 2], Vec<(&'a str, Vec<u8>)>, Vec<Option<DataType>>, Vec<bool>);
 
 pub(super) struct Translator<'a, 's> {
     device: &'a Device,
     source: &'a mut Source<'s>,
     /// By slot: the type that the file gives a value that is held in `f32`, if that is narrower.
     pub(super) half_types: Vec<Option<DataType>>,
+    /// The values that the file gives 4 bits. They are held in bytes.
+    pub(super) four_bit_slots: HashSet<Slot>,
     signatures: HashMap<TranslationKey<'a>, usize>,
     /// Each call of a function names the same tensors again.
     tensors: HashMap<*const TensorProto, (Tensor, DataType)>,
@@ -38,7 +45,14 @@ pub(super) struct Translator<'a, 's> {
 impl<'a, 's> Translator<'a, 's> {
     pub(super) fn new(device: &'a Device, source: &'a mut Source<'s>, slot_count: usize) -> Self {
         let (half_types, (signatures, tensors)) = (vec![None; slot_count], Default::default());
-        Translator { device, source, half_types, signatures, tensors }
+        Translator {
+            device,
+            source,
+            half_types,
+            four_bit_slots: HashSet::new(),
+            signatures,
+            tensors,
+        }
     }
 
     /// The values of a stored tensor, and the type in which they were stored.
@@ -67,18 +81,23 @@ impl<'a, 's> Translator<'a, 's> {
     fn operator(&mut self, resolved: &Resolved<'a>, opset: i64) -> oxidnn_ops::Result<Layer> {
         let half_types =
             Vec::from_iter(resolved.inputs.iter().map(|slot| self.half_types[(*slot)?]));
-        let (name, translator) =
-            operators::find(&resolved.proto.op_type).expect("others are refused");
+        let (name, translator) = operators::find(&resolved.operator()).expect("others are refused");
+        let four_bit_inputs = self.four_bit_inputs(resolved, Op(name))?;
         let (device, read_tensor) = (self.device, &mut |proto: &TensorProto| self.tensor(proto));
         let mut node =
             Node::new(Op(name), resolved, opset, half_types.clone(), device, read_tensor);
+        node.four_bit_inputs.clone_from(&four_bit_inputs);
         let translation = translator(&mut node)?;
         if let Some((graph, _)) = resolved.subgraphs.first() {
             return Err(node.op.unsupported(format!("it has the graph {graph:?}")));
         }
         node.refuse_other_attributes()?;
         let (counts, half_type) = ([node.outputs_read, node.output_count()], node.half_type);
-        for slot in resolved.outputs.iter().take(node.half_outputs).flatten() {
+        let (is_lazy, half_outputs) = (node.is_lazy, node.half_outputs);
+        if node.gives_four_bits || (MOVES_FOUR_BITS.contains(&name) && four_bit_inputs[0]) {
+            self.four_bit_slots.extend(resolved.outputs.iter().flatten());
+        }
+        for slot in resolved.outputs.iter().take(half_outputs).flatten() {
             self.half_types[*slot] = half_type;
         }
 
@@ -87,12 +106,33 @@ impl<'a, 's> Translator<'a, 's> {
             let attributes =
                 resolved.attributes.iter().map(|(name, own)| (*name, own.encode_to_vec()));
             let count = self.signatures.len();
-            let signature = (name, opset, counts, attributes.collect(), half_types);
+            let signature =
+                (name, opset, counts, attributes.collect(), half_types, four_bit_inputs);
             *self.signatures.entry(signature).or_insert(count)
         });
         let (inputs, outputs) = (resolved.inputs.clone(), resolved.outputs.clone());
         let layer = Layer::new(&*resolved.name, name, Action::Apply(translation), inputs, outputs);
-        Ok(Layer { signature, constant_error: half_type.map_or(0.0, rounding_error), ..layer })
+        Ok(Layer {
+            signature,
+            is_lazy,
+            constant_error: half_type.map_or(0.0, rounding_error),
+            ..layer
+        })
+    }
+
+    /// Refuses an operator that would treat them as the bytes in which they are held.
+    fn four_bit_inputs(&self, resolved: &Resolved<'a>, op: Op) -> oxidnn_ops::Result<Vec<bool>> {
+        let has_four_bits =
+            |slot: &Option<Slot>| slot.is_some_and(|slot| self.four_bit_slots.contains(&slot));
+        let flags = Vec::from_iter(resolved.inputs.iter().map(has_four_bits));
+        let name = op.0.rsplit('.').next().unwrap_or_default();
+        match flags.contains(&true)
+            && !MOVES_FOUR_BITS.contains(&name)
+            && !READS_FOUR_BITS.contains(&name)
+        {
+            true => Err(op.unsupported("it has an input of 4 bits")),
+            false => Ok(flags),
+        }
     }
 
     fn control(
@@ -106,6 +146,7 @@ impl<'a, 's> Translator<'a, 's> {
         let no_tensors = &mut |_: &TensorProto| unreachable!("it has no such attribute");
         let mut node = Node::new(op, resolved, opset, Vec::new(), self.device, no_tensors);
         control.check(&node, resolved).map_err(in_layer())?;
+        self.four_bit_inputs(resolved, op).map_err(in_layer())?;
 
         let mut blocks = Vec::new();
         for name in control.graph_names() {
@@ -119,6 +160,8 @@ impl<'a, 's> Translator<'a, 's> {
             for (outer, &(_, inner)) in resolved.outputs.iter().zip(inner) {
                 if let (&Some(outer), Some(inner)) = (outer, inner) {
                     self.half_types[outer] = self.half_types[inner];
+                    self.four_bit_slots
+                        .extend(self.four_bit_slots.contains(&inner).then_some(outer));
                 }
             }
             let inputs = graph.inputs.iter().map(|&(_, slot)| slot).collect();

@@ -4,7 +4,7 @@ use super::lower::{Context, Input, Lowering};
 use super::memo::Memo;
 use super::{Binding, Home, Place};
 use crate::expansion::{Argument, Expansion, Outcome, Term};
-use crate::graph::{Deferred, Graph, Node, Operand, Role, ValueId, Work, rearranges};
+use crate::graph::{Deferred, Effect, Graph, Node, Operand, Role, ValueId, Work};
 use crate::{Error, Result};
 use oxidnn_ops::{Device, MemoryDesc, Operator, Tensor};
 use smallvec::{SmallVec, smallvec};
@@ -137,10 +137,10 @@ impl<'a> Binder<'a> {
         let inputs: SmallVec<[_; 8]> =
             node.inputs.iter().map(|own| self.values.input(own)).collect();
         let attempt = self.lowering.prepare(context, op, &inputs);
-        if let (Err(_), Some([producer, consumer])) = (&attempt.prepared, node.parts.as_deref()) {
+        if let (Err(_), Some([earlier @ .., last])) = (&attempt.prepared, node.parts.as_deref()) {
             drop(inputs);
-            self.add_operator(producer, class, 1)?;
-            return self.add_operator(consumer, class, hidden_reads);
+            earlier.iter().try_for_each(|part| self.add_operator(part, class, 1))?;
+            return self.add_operator(last, class, hidden_reads);
         }
         let places = self.lowering.add(context, op, &inputs, attempt);
         drop(inputs);
@@ -168,7 +168,7 @@ impl<'a> Binder<'a> {
         let holds = expansion.outputs.len() == node.outputs.len()
             && node.outputs.iter().zip(&expansion.outputs).all(is_like_example)
             && (node.role != Role::Known || expansion.has_only_known_outputs())
-            && (!deferred.must_rearrange || rearranges(&expansion));
+            && (deferred.assumed == Effect::Computes || Effect::of(&expansion) <= deferred.assumed);
         if holds && node.role == Role::Step {
             self.add_expansion(node, &inputs, &expansion)?;
         } else if holds {

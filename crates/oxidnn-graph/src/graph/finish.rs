@@ -1,6 +1,6 @@
 //! Making an optimised graph ready to be bound.
 
-use super::{Graph, Node, Operand, Role, Work};
+use super::{Effect, Graph, Node, Operand, Role, Work};
 use crate::constant::{ConstantKey, SharedConstants};
 use oxidnn_ops::{MemoryDesc, Operator};
 use std::collections::HashMap;
@@ -14,7 +14,7 @@ enum Class {
     Deferred {
         signature: usize,
         is_given: Vec<bool>,
-        must_rearrange: bool,
+        assumed: Effect,
         origins: Vec<Origin>,
     },
     /// The node at this position is like no other.
@@ -74,7 +74,7 @@ impl Graph {
                     Class::Deferred {
                         signature,
                         is_given: deferred.is_given.clone(),
-                        must_rearrange: deferred.must_rearrange,
+                        assumed: deferred.assumed,
                         origins: origins.collect(),
                     }
                 })

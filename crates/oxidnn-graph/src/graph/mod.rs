@@ -7,9 +7,11 @@
 mod finish;
 mod node;
 
-pub(crate) use node::{Deferred, Node, Operand, Role, ValueId, Work, is_rearrangement, rearranges};
+pub(crate) use node::{Deferred, Effect, Node, Operand, Role, ValueId, Work};
 
-use oxidnn_ops::{MemoryDesc, Operator};
+use crate::constant::Constant;
+use oxidnn_ops::{DataType, MemoryDesc, Operator};
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
@@ -115,16 +117,42 @@ impl Graph {
         fits.then(|| Node::new(layer, Work::Operator(op), inputs, old.outputs.clone()))
     }
 
-    /// As [`Graph::substitute`], for an operator that does the work of `node` and of its private
-    /// `producer` at some sizes only. It must refuse all others, and the two then run apart.
-    pub(crate) fn fuse(
+    /// As [`Graph::substitute`], for an operator that does the work of some `parts` at some sizes
+    /// only. It must refuse all others, and the parts then run in its place. It stands for the last.
+    pub(crate) fn fuse<'a>(
         &self,
-        [producer, node]: [&Node; 2],
+        parts: impl IntoIterator<Item = &'a Node>,
         op: Arc<dyn Operator>,
         inputs: impl IntoIterator<Item = Operand>,
     ) -> Option<Node> {
-        let fused = self.substitute(node, &producer.layer, op, inputs)?;
-        Some(Node { parts: Some(Arc::new([producer.clone(), node.clone()])), ..fused })
+        let parts = Vec::from_iter(parts);
+        let fused = self.substitute(parts.last()?, &parts[0].layer, op, inputs)?;
+        Some(Node { parts: Some(parts.into_iter().cloned().collect()), ..fused })
+    }
+
+    /// Replaces the result of each step for which `rule` gives a constant, wherever it is read.
+    pub(crate) fn fold(&mut self, rule: impl Fn(&Node) -> Option<Constant>) {
+        let mut folded: HashMap<ValueId, Constant> = HashMap::new();
+        let replace = |folded: &HashMap<_, Constant>, operand: &mut Operand| {
+            if let Some(constant) = operand.value().and_then(|value| folded.get(&value)) {
+                *operand = Operand::Constant(constant.clone());
+            }
+        };
+        for node in &mut self.nodes {
+            node.inputs.iter_mut().for_each(|input| replace(&folded, input));
+            if let (Role::Step, &[value]) = (node.role, &node.outputs[..])
+                && let Some(constant) = rule(node)
+            {
+                (node.role, self.values[value].readers) = (Role::Sizes, 0);
+                folded.insert(value, constant);
+            }
+        }
+        self.outputs.iter_mut().for_each(|output| replace(&folded, output));
+    }
+
+    /// Gives a value another type. The caller changes its producer and its readers to match.
+    pub(crate) fn retype(&mut self, value: ValueId, data_type: DataType) {
+        self.values[value].desc = self.values[value].desc.with_type(data_type);
     }
 
     /// Offers each step in turn to `rule`, and puts any [`Graph::substitute`] in its place. A rule

@@ -3,7 +3,7 @@
 use crate::Translation;
 use crate::constant::Constant;
 use crate::expansion::{Expansion, Term};
-use oxidnn_ops::ops::{Reshape, Transpose};
+use oxidnn_ops::ops::{Interpolation, Pool, PoolKind, Reshape, Resize, Transpose};
 use oxidnn_ops::{Operator, Result, Tensor};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -52,10 +52,10 @@ pub(crate) struct Deferred {
     pub(crate) is_given: Vec<bool>,
     /// As [`Layer::signature`](crate::Layer::signature).
     pub(crate) signature: Option<usize>,
-    /// When it was traced, it only reshaped and transposed its first input.
-    pub(crate) rearranged: bool,
-    /// A pass relies on that, so the graph holds only while it stays so.
-    pub(crate) must_rearrange: bool,
+    /// What it did when it was traced.
+    pub(crate) effect: Effect,
+    /// What a pass relies on. The graph holds only while the function does no more.
+    pub(crate) assumed: Effect,
 }
 
 impl Deferred {
@@ -66,8 +66,8 @@ impl Deferred {
             translation,
             is_given,
             signature: None,
-            rearranged: false,
-            must_rearrange: false,
+            effect: Effect::Computes,
+            assumed: Effect::Computes,
         }
     }
 
@@ -82,18 +82,64 @@ impl Deferred {
     }
 }
 
-/// Whether the operator moves the elements of its one input, and changes none.
-pub(crate) fn is_rearrangement(op: &dyn Operator) -> bool {
-    op.downcast_ref::<Reshape>().is_some() || op.downcast_ref::<Transpose>().is_some()
+/// What is done to the elements of a first input, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Effect {
+    /// They are moved, and none changes.
+    Rearranges,
+    /// Each of the result is one of them, picked by its place or as the greatest of some.
+    Selects,
+    Computes,
 }
 
-/// Whether the one output is the first argument, rearranged.
-pub(crate) fn rearranges(expansion: &Expansion) -> bool {
-    let last = expansion.applications.iter().try_fold(0, |last, application| {
-        let follows = matches!(application.inputs[..], [Term::Number(input)] if input == last);
-        (follows && is_rearrangement(&*application.op)).then_some(application.outputs.start)
-    });
-    matches!(expansion.outputs[..], [Term::Number(output)] if Some(output) == last)
+impl Effect {
+    fn of_operator(op: &dyn Operator) -> Effect {
+        let is_greatest = |pool: &Pool| pool.kind == PoolKind::Max && !pool.training;
+        let is_nearest =
+            |resize: &Resize| matches!(resize.interpolation, Interpolation::Nearest(_));
+        if op.downcast_ref::<Reshape>().is_some() || op.downcast_ref::<Transpose>().is_some() {
+            Effect::Rearranges
+        } else if op.downcast_ref().is_some_and(is_greatest)
+            || op.downcast_ref().is_some_and(is_nearest)
+        {
+            Effect::Selects
+        } else {
+            Effect::Computes
+        }
+    }
+
+    /// What an expansion's one output does to its first argument.
+    pub(crate) fn of(expansion: &Expansion) -> Effect {
+        let (mut last, mut effect) = (0, Effect::Rearranges);
+        for application in &expansion.applications {
+            if !matches!(application.inputs[..], [Term::Number(input)] if input == last) {
+                return Effect::Computes;
+            }
+            (last, effect) =
+                (application.outputs.start, effect.max(Effect::of_operator(&*application.op)));
+        }
+        if matches!(expansion.outputs[..], [Term::Number(output)] if output == last) {
+            effect
+        } else {
+            Effect::Computes
+        }
+    }
+}
+
+impl Work {
+    /// The same work, if it has no more than this effect, for a pass that relies on that.
+    pub(crate) fn assuming(&self, most: Effect) -> Option<Work> {
+        match self {
+            Work::Operator(op) => (Effect::of_operator(&**op) <= most).then(|| self.clone()),
+            Work::Deferred(deferred) => (deferred.effect <= most).then(|| {
+                Work::Deferred(Arc::new(Deferred {
+                    assumed: most.min(deferred.assumed),
+                    ..(**deferred).clone()
+                }))
+            }),
+            Work::Expect(_) => None,
+        }
+    }
 }
 
 /// When a node's work is done.
@@ -117,8 +163,8 @@ pub(crate) struct Node {
     pub(crate) outputs: SmallVec<[ValueId; 2]>,
     /// As [`Layer::constant_error`](crate::Layer::constant_error).
     pub(crate) constant_error: f32,
-    /// The two nodes that were fused into it. They run in its place at sizes that it refuses.
-    pub(crate) parts: Option<Arc<[Node; 2]>>,
+    /// The nodes that were fused into it, in order. They run in its place at sizes that it refuses.
+    pub(crate) parts: Option<Arc<[Node]>>,
     /// The position of `layer` among [`Graph::layers`](super::Graph::layers).
     pub(crate) layer_index: usize,
     /// Nodes that did the same on the same sizes when they were traced have the same number, and

@@ -52,6 +52,9 @@ impl Folder<'_> {
 
     fn evaluate(&self, layer: &Layer) -> Option<oxidnn_ops::Result<Vec<Tensor>>> {
         let Action::Apply(translation) = &layer.action else { return None };
+        if layer.is_lazy {
+            return None;
+        }
         let input = |slot: &Option<usize>| match *slot {
             Some(slot) => self.constants[slot].as_ref().map(Some),
             None => Some(None),

@@ -4,7 +4,7 @@ mod folding;
 
 use crate::constant::Constant;
 use crate::{Result, Translation};
-use oxidnn_ops::{MemoryDesc, Tensor};
+use oxidnn_ops::{DataType, MemoryDesc, Tensor};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -30,6 +30,9 @@ pub struct Layer {
     pub signature: Option<usize>,
     /// The relative error with which the file stores its constants, if that is more than `f32`'s.
     pub constant_error: f32,
+    /// Its operators become nodes even where they read only constants, so that the passes see them.
+    /// Quantised weights then stay quantised.
+    pub is_lazy: bool,
 }
 
 /// What a [`Layer`] does.
@@ -132,6 +135,7 @@ impl Layer {
             outputs,
             signature: None,
             constant_error: 0.0,
+            is_lazy: false,
         }
     }
 
@@ -172,11 +176,13 @@ impl Network {
         Ok(Network { block, constants: constants.collect::<Result<_, _>>()? })
     }
 
-    /// How many floats the constants hold.
+    /// How many floats and bytes the constants hold.
     pub fn parameter_count(&self) -> usize {
         let descs = self.constants.iter().flatten().map(Constant::desc);
-        let floats = descs.filter(|desc| desc.data_type().is_float());
-        floats.map(|desc| desc.element_count()).fold(0, usize::saturating_add)
+        let weights = descs.filter(|desc| {
+            desc.data_type().is_float() || matches!(desc.data_type(), DataType::U8 | DataType::I8)
+        });
+        weights.map(|desc| desc.element_count()).fold(0, usize::saturating_add)
     }
 }
 

@@ -2,12 +2,14 @@
 
 use super::Product;
 use super::fold::Parameters;
-use crate::graph::{Deferred, Graph, Node, Operand, Work, is_rearrangement};
-use oxidnn_ops::ops::{BinaryOp, Matmul};
-use std::sync::Arc;
+use crate::graph::{Effect, Graph, Node, Operand};
+use oxidnn_ops::internal::QuantisedProduct;
+use oxidnn_ops::ops::{BinaryOp, Eltwise, Matmul, Unary};
 
 /// How many views may lie between a projection and the product that reads it.
 const MAX_VIEWS: usize = 4;
+/// A quantised projection's scale and bias.
+const SCALING_STEPS: usize = 2;
 
 /// The product that alone gives `result`, if it has two factors and does nothing more.
 fn bare_matmul(graph: &Graph, result: &Operand) -> Option<Node> {
@@ -30,21 +32,29 @@ pub(super) fn scale_into_projection(graph: &mut Graph, node: &Node) -> Option<No
 /// Repeats the nodes that alone give `operand`, with their weights multiplied by `scale`.
 fn scaled(graph: &mut Graph, operand: &Operand, scale: f32, views: usize) -> Option<Operand> {
     let node = graph.private_producer(operand)?.clone();
-    let view = match &node.work {
-        Work::Operator(op) => is_rearrangement(&**op).then(|| node.work.clone()),
-        Work::Deferred(deferred) => deferred.rearranged.then(|| {
-            Work::Deferred(Arc::new(Deferred { must_rearrange: true, ..(**deferred).clone() }))
-        }),
-        Work::Expect(_) => None,
-    };
-    if let Some(view) = view {
+    if let Some(view) = node.work.assuming(Effect::Rearranges) {
         let mut inputs = node.inputs.clone();
         inputs[0] = scaled(graph, &inputs[0], scale, views.checked_sub(1)?)?;
         return Some(graph.insert_like(&node, view, inputs));
     }
+    // Quantised weights take no factor, but their product does, as one more fused step.
+    if is_quantised_product(graph, &node, SCALING_STEPS) {
+        let op = Unary::new(Eltwise::Linear { scale, shift: 0.0 });
+        return graph.insert(&node.layer, op, vec![operand.clone()]);
+    }
     Product::of(&**node.operator()?).filter(|product| product.fused().is_empty())?;
     let inputs = Parameters::of(&node)?.scaled(scale)?.after(&node.inputs[0]);
     Some(graph.insert_like(&node, node.work.clone(), inputs))
+}
+
+/// Whether `node` is one, or follows from one by a few binary steps.
+fn is_quantised_product(graph: &Graph, node: &Node, steps: usize) -> bool {
+    let earlier = |[result, _]: [&Operand; 2]| {
+        graph
+            .private_producer(result)
+            .is_some_and(|own| is_quantised_product(graph, own, steps - 1))
+    };
+    node.op::<QuantisedProduct>().is_some() || (steps > 0 && node.operand_orders().any(earlier))
 }
 
 /// A sum with one value for each column becomes the product's bias, which costs nothing.

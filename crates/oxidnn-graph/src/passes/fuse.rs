@@ -2,8 +2,9 @@
 
 use super::Product;
 use crate::graph::{Graph, Node, Operand};
-use oxidnn_ops::Operator;
+use oxidnn_ops::internal::QuantisedProduct;
 use oxidnn_ops::ops::{BatchNorm, Binary, BinaryOp, Eltwise, Fused};
+use oxidnn_ops::{DataType, Operator};
 use std::sync::Arc;
 
 pub(super) fn into_producer(graph: &Graph, node: &Node) -> Option<Node> {
@@ -28,9 +29,13 @@ fn extended(
     binary: Option<BinaryOp>,
     activation: Option<Eltwise>,
 ) -> Option<Arc<dyn Operator>> {
+    let steps = binary.map(Fused::Binary).into_iter().chain(activation.map(Fused::Unary));
     if let Some(product) = Product::of(&**producer.operator()?) {
-        let steps = binary.map(Fused::Binary).into_iter().chain(activation.map(Fused::Unary));
         return Some(product.then(steps));
+    }
+    if let Some(product) = producer.op::<QuantisedProduct>() {
+        let gives_floats = product.result == DataType::F32;
+        return gives_floats.then(|| Arc::new(product.then(steps, DataType::F32)) as _);
     }
     if let Some(norm) = producer.op::<BatchNorm>() {
         let fits = norm.activation.is_none()

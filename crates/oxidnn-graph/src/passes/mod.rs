@@ -3,21 +3,32 @@
 mod activations;
 mod attention;
 mod broadcast;
+mod constants;
 mod deconvolution;
 mod fold;
 mod fuse;
 mod layer_norm;
+mod narrow;
 mod padding;
 mod pattern;
 mod product;
+mod quantised;
 mod scale_and_shift;
 
 pub(crate) use product::Product;
 
 use crate::graph::Graph;
+use oxidnn_ops::Device;
 
 /// Spelled-out functions are recognised before folding and fusing can take their parts.
-pub(crate) fn optimise(graph: &mut Graph) {
+/// Constants are computed on `device`.
+pub(crate) fn optimise(graph: &mut Graph, device: &Device) {
+    graph.fold(|node| constants::of_node(node, device));
+    quantised::make_unsigned(graph);
+    graph.rewrite(quantised::recognise_product);
+    graph.rewrite(|graph, node| quantised::recognise_blocks(graph, node, device));
+    graph.rewrite(|graph, node| quantised::drop_zero_points(graph, node, device));
+    graph.rewrite(quantised::absorb_cast);
     graph.rewrite(activations::recognise);
     graph.rewrite(layer_norm::recognise);
     graph.rewrite(layer_norm::absorb_scale_and_shift);
@@ -29,5 +40,8 @@ pub(crate) fn optimise(graph: &mut Graph) {
     graph.expand(deconvolution::into_pointwise);
     graph.expand(broadcast::gated_residual);
     graph.rewrite(fuse::into_producer);
+    graph.rewrite(quantised::absorb_quantising);
+    graph.expand(|graph, node| quantised::keep_bytes(graph, node, device));
     graph.rewrite(broadcast::repeated_operand);
+    graph.rewrite(narrow::weights);
 }

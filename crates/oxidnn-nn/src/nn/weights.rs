@@ -11,13 +11,15 @@ use std::path::Path;
 
 const NAME: &str = "safetensors";
 
-const TYPES: [(DataType, Dtype); 9] = [
+const TYPES: [(DataType, Dtype); 11] = [
     (DataType::F32, Dtype::F32),
     (DataType::F16, Dtype::F16),
     (DataType::Bf16, Dtype::BF16),
     (DataType::F64, Dtype::F64),
     (DataType::I64, Dtype::I64),
     (DataType::I32, Dtype::I32),
+    (DataType::I16, Dtype::I16),
+    (DataType::U16, Dtype::U16),
     (DataType::I8, Dtype::I8),
     (DataType::U8, Dtype::U8),
     (DataType::Bool, Dtype::BOOL),

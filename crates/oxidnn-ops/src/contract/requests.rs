@@ -98,6 +98,9 @@ impl OneOutput<'_> {
         let (layout, name) = (total.desc().clone(), format!("add to {form:?}"));
         let sums = values(&total).into_iter().zip(values(result)).map(|(old, new)| old + new);
         let sums = Tensor::from_slice(result.dims(), &Vec::from_iter(sums)).unwrap();
+        // Integers wrap around.
+        let sums =
+            if result.data_type().is_float() { sums } else { sums.cast(DataType::I64).unwrap() };
         self.compute(&name, &self.case.inputs, Output::Add(&mut total));
         self.compare(&name, &total, &values(&sums.cast(result.data_type()).unwrap()));
         assert_eq!(*total.desc(), layout, "{name} for {:?}", self.case);

@@ -128,6 +128,16 @@ fn elementwise(table: &mut Table) {
     }
     table.call(Binary::new(BinaryOp::Add).then(Relu), &[small, small]);
     table.call(Sum::new(), &[small; 3]);
+    table.call(DynamicQuantise, &[small]).slopes(Slopes::Refused);
+    let squares: [u8; 256] = std::array::from_fn(|byte| (byte * byte) as u8);
+    table
+        .call(Lookup, &[])
+        .with(&[3], &[0u8, 9, 255])
+        .with(&[256], &squares)
+        .slopes(Slopes::Refused);
+    let bytes = table.call(QuantisedProduct::new(QuantisedFactors::Matmul), &[]);
+    let bytes = bytes.with(&[2, 3], &[0u8, 9, 255, 4, 80, 7]).with(&[3, 1], &[-128i8, 5, 127]);
+    bytes.with(&[], &[3u8]).slopes(Slopes::Refused);
     table.call(Formula::Floor, &[small]).slopes(Slopes::Refused);
     table.call(Formula::Less, &[small, &[3, 1]]).slopes(Slopes::Refused);
     let select = table.call(Formula::Select, &[]).with(&[2], &[true, false]);

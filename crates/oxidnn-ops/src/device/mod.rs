@@ -12,7 +12,7 @@ pub(crate) use recycler::Recycler;
 pub use registry::{Backend, Key, Registry};
 
 use crate::kernel::Request;
-use crate::{Cpu, MemoryDesc, Operator, Result};
+use crate::{Cpu, MemoryDesc, Operator, Precision, Result};
 use cache::Cache;
 use std::fmt;
 use std::sync::Arc;
@@ -56,6 +56,20 @@ impl Device {
     /// of 16 GiB. A few bytes of a model's file can ask for a result of any size.
     pub fn with_size_limit(&self, bytes: usize) -> Device {
         Device::build(self.0.cpu.clone(), self.0.registry.clone(), self.0.cache.limit(), bytes)
+    }
+
+    /// A device like this one, on the same threads, whose convolutions and matrix products have this precision.
+    pub fn with_precision(&self, precision: Precision) -> Device {
+        let Inner { cpu, registry, cache, size_limit, .. } = &*self.0;
+        match precision == cpu.precision() {
+            true => self.clone(),
+            false => Device::build(
+                cpu.with_precision(precision),
+                registry.clone(),
+                cache.limit(),
+                *size_limit,
+            ),
+        }
     }
 
     /// The most bytes of one result or arena. A view counts with all its elements.

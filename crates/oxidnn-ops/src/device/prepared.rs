@@ -98,6 +98,7 @@ impl<'a> Call<'a> {
                 let work = Work::View(offset);
                 return Ok(Prepared {
                     implementation: "view",
+                    arithmetic: data_type.name(),
                     inputs: vec![input],
                     outputs: vec![output],
                     scratch_size: 0,
@@ -152,6 +153,7 @@ enum Work {
 /// A kernel that is ready for one call's shapes. It holds no tensor data.
 pub struct Prepared {
     implementation: &'static str,
+    arithmetic: &'static str,
     inputs: Vec<MemoryDesc>,
     outputs: Vec<MemoryDesc>,
     scratch_size: usize,
@@ -169,6 +171,11 @@ impl Prepared {
     ) -> Self {
         Prepared {
             implementation,
+            arithmetic: inputs
+                .iter()
+                .chain(&outputs)
+                .next()
+                .map_or("", |own| own.data_type().name()),
             inputs,
             outputs,
             scratch_size: 0,
@@ -185,6 +192,7 @@ impl Prepared {
         run: impl Fn(&Plan, RunArgs<'_, '_>) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         Prepared {
+            arithmetic: plan.arithmetic(),
             scratch_size: plan.scratch_size(),
             flops: plan.flops(),
             ..Prepared::new(plan.implementation(), inputs, outputs, move |args| run(&plan, args))
@@ -206,6 +214,11 @@ impl Prepared {
     /// The name of the implementation.
     pub fn implementation(&self) -> &'static str {
         self.implementation
+    }
+
+    /// What the kernel computes with, as [`Plan::arithmetic`] says.
+    pub fn arithmetic(&self) -> &'static str {
+        self.arithmetic
     }
 
     /// What the kernel wants. The caller converts each input that differs, reshaping it first if

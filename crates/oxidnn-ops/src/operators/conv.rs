@@ -1,11 +1,11 @@
 //! Convolution and deconvolution.
 
 use super::backward::HasBackward;
-use super::product::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
+use super::product::{ProductInputs, prepare_product_backward, product_gradients, product_setters};
 use super::window::window_setters;
 use super::{Backward, Fused, Window};
 use crate::kernel::{Call, Gradient, Prepared};
-use crate::{DataType, Layout, MemoryDesc, Operator, Result};
+use crate::{DataType, Layout, MemoryDesc, Operator, Precision, Result};
 use oxidnn_primitives::{self as primitives, ensure};
 use smallvec::SmallVec;
 
@@ -24,11 +24,19 @@ pub struct Conv {
     pub transposed: Option<Vec<usize>>,
     /// What follows before the result is stored.
     pub fused: Vec<Fused>,
+    /// How exact the factors are, if less so than the device's.
+    pub precision: Precision,
 }
 
 impl Default for Conv {
     fn default() -> Self {
-        Conv { window: Window::default(), groups: 1, transposed: None, fused: Vec::new() }
+        Conv {
+            window: Window::default(),
+            groups: 1,
+            transposed: None,
+            fused: Vec::new(),
+            precision: Precision::F32,
+        }
     }
 }
 
@@ -39,7 +47,7 @@ impl Conv {
     }
 
     window_setters!();
-    fusion_setter!();
+    product_setters!();
     setters! {
         /// Sets the number of groups.
         groups(groups: usize) = groups;
@@ -49,7 +57,27 @@ impl Conv {
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Conv> {
         let inputs = ProductInputs::new(self, inputs, &self.fused)?;
-        let (src, weights, groups) = (inputs.src, inputs.weights, self.groups);
+        let (mut conv, filter) =
+            (self.of_factors(inputs.src, inputs.weights)?, inputs.weights.dims());
+        let channels = if self.transposed.is_some() {
+            self.groups.saturating_mul(filter[1])
+        } else {
+            filter[0]
+        };
+        if inputs.has_bias(self, channels, 1)? {
+            conv = conv.f32_bias();
+        }
+        let conv = conv.precision(inputs.precision(self.precision));
+        Ok(inputs.post_ops().fold(conv, primitives::Conv::then))
+    }
+
+    /// The primitive without a bias and without post-ops.
+    pub(super) fn of_factors(
+        &self,
+        src: &MemoryDesc,
+        weights: &MemoryDesc,
+    ) -> Result<primitives::Conv> {
+        let groups = self.groups;
         ensure!(
             src.rank() >= 3 && weights.rank() == src.rank(),
             self.name(),
@@ -79,12 +107,7 @@ impl Conv {
         if let Some(output_padding) = &self.transposed {
             conv = conv.transposed(output_padding);
         }
-        let channels =
-            if self.transposed.is_some() { groups.saturating_mul(filter[1]) } else { filter[0] };
-        if inputs.has_bias(self, channels, 1)? {
-            conv = conv.bias();
-        }
-        Ok(inputs.post_ops().fold(conv, primitives::Conv::then))
+        Ok(conv)
     }
 
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {

@@ -1,11 +1,11 @@
 //! The fully connected layer: a matrix product whose weights are stored transposed.
 
 use super::backward::{HasBackward, hint};
-use super::product::{ProductInputs, fusion_setter, product_gradients};
+use super::product::{ProductInputs, product_gradients, product_setters};
 use super::{Backward, Fused, Registered, reshaped};
 use crate::device::Query;
 use crate::kernel::{Call, Gradient, Prepared};
-use crate::{DataType, MemoryDesc, Operator, Result};
+use crate::{DataType, MemoryDesc, Operator, Precision, Result};
 use oxidnn_primitives::{Matmul, Primitive, ensure};
 
 /// `data · weightsᵀ + bias`, for data `[..., in]`, weights `[out, in]` and perhaps a bias `[out]`.
@@ -16,6 +16,8 @@ pub struct Linear {
     pub flatten: bool,
     /// What follows before the result is stored.
     pub fused: Vec<Fused>,
+    /// How exact the factors are, if less so than the device's.
+    pub precision: Precision,
 }
 
 impl Linear {
@@ -24,7 +26,7 @@ impl Linear {
         Self::default()
     }
 
-    fusion_setter!();
+    product_setters!();
     setters! {
         /// Sets whether all axes but the first are taken as one.
         flatten(flatten: bool) = flatten;
@@ -46,10 +48,10 @@ impl Linear {
             self.name(),
             "data {rows} and weights {weights} should be [batch..., in] and [out, in] floats"
         );
-        let mut matmul =
-            Matmul::new(&rows, &weights.any().with_type(DataType::F32).permute(&[1, 0])?);
+        let mut matmul = Matmul::new(&rows, &weights.any().permute(&[1, 0])?)
+            .precision(inputs.precision(self.precision));
         if inputs.has_bias(self, weights.dims()[0], 1)? {
-            matmul = matmul.bias();
+            matmul = matmul.f32_bias();
         }
         Ok(inputs.post_ops().fold(matmul, Matmul::then))
     }

@@ -1,10 +1,10 @@
 //! The matrix product.
 
 use super::backward::HasBackward;
-use super::product::{ProductInputs, fusion_setter, prepare_product_backward, product_gradients};
+use super::product::{ProductInputs, prepare_product_backward, product_gradients, product_setters};
 use super::{Backward, Fused};
 use crate::kernel::{Call, Gradient, Prepared};
-use crate::{MemoryDesc, Result};
+use crate::{MemoryDesc, Precision, Result};
 use oxidnn_primitives as primitives;
 
 /// The product of `[batch..., M, K]` and `[batch..., K, N]`, whose batch axes broadcast.
@@ -15,6 +15,8 @@ use oxidnn_primitives as primitives;
 pub struct Matmul {
     /// What follows before the result is stored.
     pub fused: Vec<Fused>,
+    /// How exact the factors are, if less so than the device's.
+    pub precision: Precision,
 }
 
 impl Matmul {
@@ -23,14 +25,15 @@ impl Matmul {
         Self::default()
     }
 
-    fusion_setter!();
+    product_setters!();
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Matmul> {
         let inputs = ProductInputs::new(self, inputs, &self.fused)?;
-        let mut matmul = primitives::Matmul::new(inputs.src, inputs.weights);
+        let mut matmul = primitives::Matmul::new(inputs.src, inputs.weights)
+            .precision(inputs.precision(self.precision));
         let columns = inputs.weights.dims().last().copied().unwrap_or(1);
         if inputs.has_bias(self, columns, inputs.src.rank().max(inputs.weights.rank()))? {
-            matmul = matmul.bias();
+            matmul = matmul.f32_bias();
         }
         Ok(inputs.post_ops().fold(matmul, primitives::Matmul::then))
     }

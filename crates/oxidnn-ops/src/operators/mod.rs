@@ -68,6 +68,7 @@ mod matmul;
 mod pad;
 mod pool;
 mod product;
+mod quantised;
 mod reduce;
 mod resize;
 mod sequence_mask;
@@ -99,6 +100,7 @@ pub use oxidnn_primitives::{
 };
 pub use pad::Pad;
 pub use pool::{Pool, PoolExtent};
+pub use quantised::{DynamicQuantise, Lookup, QuantisedFactors, QuantisedProduct};
 pub use reduce::Reduce;
 pub use resize::Resize;
 pub use sequence_mask::SequenceMask;
@@ -148,15 +150,18 @@ pub(crate) fn register(registry: &mut Registry) {
         Convert,
         CrossEntropy + Backward,
         Dropout,
+        DynamicQuantise,
         Flatten,
         Formula,
         Gather,
         LayerNorm + Backward,
         Linear + Backward,
         Lrn + Backward,
+        Lookup,
         Matmul + Backward,
         Pad,
         Pool + Backward,
+        QuantisedProduct,
         Reduce + Backward,
         Reshape,
         Resize + Backward,

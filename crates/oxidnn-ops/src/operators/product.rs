@@ -2,7 +2,7 @@
 
 use super::{Backward, Fused};
 use crate::kernel::{Gradient, Saved};
-use crate::{Error, MemoryDesc, Operator, Result};
+use crate::{DataType, Error, MemoryDesc, Operator, Precision, Result};
 use oxidnn_primitives::PostOp;
 use std::hash::Hash;
 
@@ -13,6 +13,14 @@ pub(super) fn operand_inputs(fused: &[Fused], count: usize) -> std::ops::Range<u
 
 fn operand_count(fused: &[Fused]) -> usize {
     fused.iter().filter(|step| matches!(step, Fused::Binary(_))).count()
+}
+
+/// The fused steps, each with its operand.
+pub(super) fn post_ops(fused: &[Fused], operands: &[MemoryDesc]) -> impl Iterator<Item = PostOp> {
+    let mut operands = operands.iter();
+    fused.iter().map(move |&step| {
+        PostOp::new(step, matches!(step, Fused::Binary(_)).then(|| operands.next()).flatten())
+    })
 }
 
 /// The inputs of a product, by role.
@@ -43,12 +51,15 @@ impl<'a> ProductInputs<'a> {
         Ok(ProductInputs { src, weights, bias: own.get(2), fused, operands })
     }
 
-    /// The fused steps, each with its operand.
     pub(super) fn post_ops(&self) -> impl Iterator<Item = PostOp> {
-        let mut operands = self.operands.iter();
-        self.fused.iter().map(move |&step| {
-            PostOp::new(step, matches!(step, Fused::Binary(_)).then(|| operands.next()).flatten())
-        })
+        post_ops(self.fused, self.operands)
+    }
+
+    /// That of a product whose operator asks for `own`: factors in `bf16` lose nothing by it.
+    pub(super) fn precision(&self, own: Precision) -> Precision {
+        let are_bf16 =
+            [self.src, self.weights].iter().all(|factor| factor.data_type() == DataType::Bf16);
+        if are_bf16 { Precision::Bf16 } else { own }
     }
 
     /// Whether there is a bias, after checking that it is floats of dimensions `[channels]`, or
@@ -100,14 +111,20 @@ macro_rules! prepare_product_backward {
 }
 pub(super) use prepare_product_backward;
 
-/// Defines `then` for an operator that has a `fused` field.
-macro_rules! fusion_setter {
+/// Defines `then` and `precision` for an operator that has the fields `fused` and `precision`.
+macro_rules! product_setters {
     () => {
         /// Appends a fused step.
         pub fn then(mut self, step: impl Into<$crate::operators::Fused>) -> Self {
             self.fused.push(step.into());
             self
         }
+
+        /// Sets the precision of this product alone, if that is lower than the device's.
+        pub fn precision(mut self, precision: $crate::Precision) -> Self {
+            self.precision = precision;
+            self
+        }
     };
 }
-pub(super) use fusion_setter;
+pub(super) use product_setters;

@@ -6,8 +6,8 @@ use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
 use super::{Problem, STREAMED_VALUES};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, Operands, Pairing, Panels, ROWS, Shape,
-    TileRows, even_part, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, Panels, ROWS,
+    Shape, TileRows, WORD, WordLayout, Words, ZeroPoints, even_part, multiply_block,
 };
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
@@ -21,6 +21,7 @@ const PHASE_BLOCK: usize = 16 * 1024;
 const LEAD: usize = 2048;
 
 struct Direct {
+    /// Its source channels count words.
     problem: Problem,
     product: Pairing,
     phases: Vec<Phase>,
@@ -29,8 +30,7 @@ struct Direct {
     /// For patches with padding: the same phase with a run for each tap, so that each can be left
     /// out. It serves infinite and NaN weights, which would make NaN of the patch's zeros.
     tap_by_tap: Option<Phase>,
-    /// A depthwise tile reads whole vectors, which with ragged channels would pass the source's end.
-    overreads: bool,
+    layout: WordLayout,
     /// Whether the source and the result are prefetched.
     streamed: bool,
 }
@@ -46,28 +46,48 @@ struct Task {
 
 /// What one execution multiplies.
 #[derive(Clone, Copy)]
-struct Factors<'a> {
+struct Execution<'a> {
     src: &'a [f32],
     weights: &'a [f32],
     /// [`Direct::tap_by_tap`], if these weights need it.
     tap_by_tap: Option<&'a Phase>,
+    zero_points: Option<&'a ZeroPoints<'a>>,
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    Direct::plan(problem, call, Pairing::Matrix)
+    let mut problem = problem.clone();
+    if problem.epilogue.factors == Factors::Floats && problem.rounds_to_bf16(call) {
+        let windows: usize =
+            problem.window.iter().map(|axis| axis.kernel.div_ceil(axis.stride)).product();
+        problem.epilogue.factors =
+            Factors::in_bf16(&call.inputs[0], problem.dst_channels * windows);
+    }
+    let factors = problem.epilogue.factors;
+    let splits = problem.groups == 1 || problem.src_channels.is_multiple_of(factors.per_word());
+    decline_unless(splits, "a group's channels end within a word")?;
+    problem.src_channels = problem.src_channels.div_ceil(factors.per_word());
+    Direct::plan(&problem, call, factors.pairing())
 }
 
 pub(super) fn plan_depthwise(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     decline_unless(problem.is_depthwise(), "it is not depthwise")?;
-    Direct::plan(problem, call, Pairing::PerColumn)
+    let mut problem = problem.clone();
+    problem.epilogue.factors = problem.epilogue.factors.per_column(problem.taps())?;
+    let are_bytes = problem.epilogue.factors.are_bytes();
+    Direct::plan(
+        &problem,
+        call,
+        if are_bytes { Pairing::BytesPerColumn } else { Pairing::PerColumn },
+    )
 }
 
 impl Direct {
     fn plan(problem: &Problem, call: &Call, product: Pairing) -> Result<Choice, Decline> {
         phase::check_size(problem)?;
         let problem = &problem.with_long_lines();
-        let given = &call.inputs[0];
-        let plain_src = given.is_row_major() && !given.is_channels_last();
+        let (given, factors) = (&call.inputs[0], problem.epilogue.factors);
+        let plain_src =
+            factors.per_word() == 1 && given.is_row_major() && !given.is_channels_last();
         let line = problem.window[2];
         let lines_merge = problem.groups == 1 && !problem.transposed && line.dilation == 1;
 
@@ -85,8 +105,8 @@ impl Direct {
                 )
                 .filter(|_| pays)?;
                 (direct.blocking.row_blocks, direct.patches) = (patches.count, Some(patches));
-                direct.tap_by_tap =
-                    problem.is_padded().then(|| Phase::all(problem, false).remove(0));
+                direct.tap_by_tap = (problem.is_padded() && !factors.are_bytes())
+                    .then(|| Phase::all(problem, false).remove(0));
                 Some(direct)
             });
         let direct = patched.unwrap_or_else(|| {
@@ -96,16 +116,17 @@ impl Direct {
         let src = if plain_src && direct.patches.is_some() {
             given.f32()
         } else {
-            given.channels_last().f32()
+            factors
+                .left(given, &Dims::from_iter([0].into_iter().chain(2..given.rank()).chain([1])))?
         };
         let descs = [
             src,
             packed_weights(problem, call, product, direct.blocking.panel_width)?,
             call.outputs[0].channels_last().f32(),
         ];
+        let shared_scratch = direct.layout.scratch(&problem.epilogue, &descs[0], &descs[1]);
         let thread_scratch =
             direct.sums_len() + direct.patches.map_or(0, |patches| patches.max_len);
-        let shared_scratch = if direct.overreads { given.element_count() + MAX_LANES } else { 0 };
         Ok(problem
             .epilogue
             .choice(direct, call, descs)
@@ -115,7 +136,7 @@ impl Direct {
 
     fn new(problem: &Problem, call: &Call, product: Pairing, whole_lines: bool) -> Direct {
         let phases = Phase::all(problem, whole_lines);
-        let (groups, columns) = if product == Pairing::Matrix {
+        let (groups, columns) = if !product.is_per_column() {
             (problem.groups, problem.dst_channels)
         } else {
             (1, problem.groups)
@@ -140,10 +161,17 @@ impl Direct {
                 .map(|runs| steps(runs))
                 .fold(0, usize::max),
         };
-        let overreads = product == Pairing::PerColumn && !columns.is_multiple_of(call.isa.lanes());
-        let blocking = Blocking::new(call.isa, call.threads, shape);
+        let blocking = Blocking::for_pairing(call.isa, call.threads, shape, product);
+        // A depthwise tile reads whole vectors, which with ragged channels would pass the source's end.
+        let overreads = product.is_per_column() && !columns.is_multiple_of(call.isa.lanes());
+        let layout = WordLayout {
+            terms: call.inputs[0].dims()[1],
+            slack: if overreads { MAX_LANES } else { 0 },
+            panel: [problem.taps(), blocking.panel_width],
+        };
         let values = call.inputs[0].element_count() + call.outputs[0].element_count();
         let streamed = values > STREAMED_VALUES
+            && !problem.epilogue.factors.are_bytes()
             && groups * blocking.column_blocks == 1
             && shape.stretch == shape.depth;
         Direct {
@@ -153,7 +181,7 @@ impl Direct {
             blocking,
             patches: None,
             tap_by_tap: None,
-            overreads,
+            layout,
             streamed,
         }
     }
@@ -192,8 +220,20 @@ impl Direct {
         start..start + if self.streamed { used / phases } else { 0 }
     }
 
+    /// The words of one position of the source.
+    fn position_len(&self) -> usize {
+        match self.product {
+            Pairing::BytesPerColumn => self.problem.groups.div_ceil(WORD),
+            _ => self.problem.groups * self.problem.src_channels,
+        }
+    }
+
+    fn step_stride(&self) -> usize {
+        self.blocking.panel_width / if self.product == Pairing::Rounded { 2 } else { 1 }
+    }
+
     fn panel_stride(&self) -> usize {
-        self.problem.taps() * self.problem.src_channels * self.blocking.panel_width
+        self.problem.taps() * self.problem.src_channels * self.step_stride()
     }
 
     fn weights_offset(&self, group: usize, column: usize) -> usize {
@@ -205,7 +245,7 @@ impl Direct {
         &self,
         isa: Isa,
         task: usize,
-        Factors { src, weights, tap_by_tap }: Factors<'_>,
+        Execution { src, weights, tap_by_tap, zero_points }: Execution<'_>,
         destination: &Destination<'_>,
         scratch: &mut [f32],
     ) {
@@ -224,6 +264,7 @@ impl Direct {
         if rows.is_empty() {
             return;
         }
+        let padding = zero_points.and_then(ZeroPoints::row);
         let (sums, patch) = scratch.split_at_mut(self.sums_len());
         let first = position_of(phase, rows.start);
         let image = match self.patches {
@@ -232,13 +273,16 @@ impl Direct {
                 problem,
                 phase,
                 [first, position_of(phase, rows.end - 1)],
-                src,
+                (src, padding.map_or(0.0, |row| row[0])),
                 patch,
             ),
-            None if self.product == Pairing::Matrix => {
-                Image::of_source(problem, &src[group * problem.src_channels..])
+            None => {
+                let first = match self.product.is_per_column() {
+                    true => self.product.left_stride(columns.start),
+                    false => group * problem.src_channels,
+                };
+                Image::of_source(problem, &src[first..], self.position_len())
             }
-            None => Image::of_source(problem, &src[columns.start..]),
         };
 
         let image =
@@ -250,7 +294,7 @@ impl Direct {
         let channels = group * problem.dst_channels + columns.start
             ..group * problem.dst_channels + columns.end;
         let dst_strides = dense_strides(problem.dst_size, problem.groups * problem.dst_channels);
-        let src_strides = dense_strides(problem.src_size, problem.groups * problem.src_channels);
+        let src_strides = dense_strides(problem.src_size, self.position_len());
         let window_span: usize = phase
             .axes
             .iter()
@@ -261,7 +305,7 @@ impl Direct {
         let ahead = match next_offset {
             _ if !src_ahead.is_empty() => Ahead::range(src.as_ptr(), src_ahead),
             Some(next)
-                if self.product == Pairing::Matrix
+                if !self.product.is_per_column()
                     && (next != offset || phase.stretches.len() > 1) =>
             {
                 Ahead::Panels(weights[next..].as_ptr())
@@ -271,13 +315,14 @@ impl Direct {
         let dst_ahead = self.part_ahead(problem.batch * dst_strides[0], phase_index, &rows, LEAD);
         let ahead = [ahead, Ahead::range(destination.start_for(&[], 0), dst_ahead)];
         let mut operands = BlockOperands {
-            gather: WindowWalk::new(phase, image, dst_strides, channels.start),
+            gather: WindowWalk::new(phase, image, dst_strides, channels.start, padding),
+            zero_points,
             first,
             stretches: &phase.stretches,
             runs: &[],
             panels: Panels {
                 start: weights[offset..].as_ptr(),
-                step_stride: self.blocking.panel_width,
+                step_stride: self.step_stride(),
                 panel_stride: self.panel_stride(),
                 ahead,
             },
@@ -306,8 +351,8 @@ pub(super) fn packed_weights(
         (weights.rank() - src_rank, problem.channel_axes(weights.rank(), src_rank));
     let order: Dims =
         (0..first).chain([to]).chain(first + 2..weights.rank()).chain([from]).collect();
-    let block = (if product == Pairing::Matrix { to } else { 0 }, panel_width);
-    weights.packed(&order, block).ok_or("the weights are too large to pack")
+    let block = (if product.is_per_column() { 0 } else { to }, panel_width);
+    problem.epilogue.factors.packed(weights, &order, block, from)
 }
 
 fn steps(runs: &[Run]) -> usize {
@@ -316,27 +361,37 @@ fn steps(runs: &[Run]) -> usize {
 
 impl Kernel for Direct {
     fn run(&self, mut args: Args<'_>) {
-        let (isa, mut src, weights) = (args.isa, args.input::<f32>(0), args.input::<f32>(1));
-        if self.overreads {
-            let longer = std::mem::take(&mut args.scratch);
-            longer[..src.len()].copy_from_slice(src);
-            src = longer;
-        }
+        let (isa, words) = (args.isa, self.layout.words(&self.problem.epilogue, &mut args));
+        let &Words { src, weights, ref zero_points } = match &words {
+            Ok(words) => words,
+            Err(error) => return args.fail(error.clone()),
+        };
+        // A word of `bf16`s has two exponents.
+        let exponents = [
+            0x7F80_0000,
+            if matches!(self.product, Pairing::Bf16 | Pairing::Rounded) {
+                0x7F80
+            } else {
+                0x7F80_0000
+            },
+        ];
+        let is_special = |word: &f32| {
+            exponents.iter().fold(false, |any, &bits| any | (word.to_bits() & bits == bits))
+        };
         let tap_by_tap = self.tap_by_tap.as_ref().filter(|_| {
-            dispatch!(isa, |_simd| weights
-                .iter()
-                .fold(false, |any, weight| any | !weight.is_finite()))
+            dispatch!(isa, |_simd| weights.iter().fold(false, |any, word| any | is_special(word)))
         });
-        let factors = Factors { src, weights, tap_by_tap };
+        let execution = Execution { src, weights, tap_by_tap, zero_points: zero_points.as_ref() };
         let destination = self.problem.epilogue.destination(&mut args);
         args.workers.for_each(self.blocking.tasks(), |task, scratch| {
-            self.run_task(isa, task, factors, &destination, scratch)
+            self.run_task(isa, task, execution, &destination, scratch)
         });
     }
 }
 
 struct BlockOperands<'a> {
     gather: WindowWalk<'a>,
+    zero_points: Option<&'a ZeroPoints<'a>>,
     first: Position,
     stretches: &'a [Vec<Run>],
     runs: &'a [Run],
@@ -365,5 +420,15 @@ unsafe impl Operands for BlockOperands<'_> {
     #[inline]
     fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {
         self.gather.next_tiles(self.runs, count, most, tile);
+    }
+
+    fn zero_points(&self) -> Option<&ZeroPoints<'_>> {
+        self.zero_points
+    }
+
+    fn for_each_run(&self, mut visit: impl FnMut(&Panels, Range<usize>)) {
+        for run in self.stretches.iter().flatten() {
+            visit(&self.panels, run.first_step..run.first_step + run.steps);
+        }
     }
 }

@@ -23,8 +23,8 @@ pub(super) struct Image<'a> {
 
 impl<'a> Image<'a> {
     /// The whole source, whose `values` begin at some channel of its first position.
-    pub(super) fn of_source(problem: &Problem, values: &'a [f32]) -> Self {
-        let strides = dense_strides(problem.src_size, problem.groups * problem.src_channels);
+    pub(super) fn of_source(problem: &Problem, values: &'a [f32], position_len: usize) -> Self {
+        let strides = dense_strides(problem.src_size, position_len);
         Image { values, corner: [0; _], size: problem.src_size, strides }
     }
 
@@ -65,6 +65,8 @@ pub(super) struct WindowWalk<'a> {
     image: Image<'a>,
     dst_strides: [usize; 1 + AXES],
     first_channel: usize,
+    /// What padding reads in place of zeros. It then counts, so no run is left out.
+    padding: Option<&'a [f32]>,
     position: Position,
     window: Window,
 }
@@ -84,12 +86,14 @@ impl<'a> WindowWalk<'a> {
         image: Image<'a>,
         dst_strides: [usize; 1 + AXES],
         first_channel: usize,
+        padding: Option<&'a [f32]>,
     ) -> Self {
         WindowWalk {
             phase,
             image,
             dst_strides,
             first_channel,
+            padding,
             position: [0; _],
             window: Window::default(),
         }
@@ -151,6 +155,11 @@ impl<'a> WindowWalk<'a> {
     }
 
     #[inline]
+    fn padding(&self) -> *const f32 {
+        self.padding.unwrap_or(&ZEROS).as_ptr()
+    }
+
+    #[inline]
     fn is_inside(&self, corner: [isize; AXES], run: &Run, axis: usize) -> bool {
         run.shift[axis].wrapping_add_signed(corner[axis]) < self.image.size[axis]
     }
@@ -180,7 +189,9 @@ impl<'a> WindowWalk<'a> {
         tile.pieces.clear();
         let line = &self.phase.axes[LINE];
         let left_in_line = line.count - self.position[1 + LINE];
-        if count > left_in_line {
+        let meets_padding =
+            |run| !(0..LINE).all(|axis| self.is_inside(self.window.corner, run, axis));
+        if count > left_in_line || (self.padding.is_some() && runs.iter().any(meets_padding)) {
             return self.tile_across_lines(runs, count, tile);
         }
         let (Window { corner, src_offset, dst_offset }, [src_step, dst_step]) =
@@ -199,7 +210,7 @@ impl<'a> WindowWalk<'a> {
                 for (index, row) in rows.iter_mut().enumerate() {
                     let at =
                         (run.shift[LINE] + index * line.src_step).wrapping_add_signed(corner[LINE]);
-                    *row = if at < self.image.size[LINE] { *row } else { ZEROS.as_ptr() };
+                    *row = if at < self.image.size[LINE] { *row } else { self.padding() };
                 }
             }
             tile.pieces.push(Piece { rows, first_step: run.first_step, steps: run.steps });
@@ -225,9 +236,9 @@ impl<'a> WindowWalk<'a> {
                 let inside = (0..AXES)
                     .fold(true, |inside, axis| inside & self.is_inside(window.corner, run, axis));
                 (any_inside, all_inside) = (any_inside | inside, all_inside & inside);
-                if inside { base.wrapping_offset(window.src_offset) } else { ZEROS.as_ptr() }
+                if inside { base.wrapping_offset(window.src_offset) } else { self.padding() }
             });
-            if any_inside {
+            if any_inside || self.padding.is_some() {
                 tile.padded |= !all_inside;
                 tile.pieces.push(Piece { rows, first_step: run.first_step, steps: run.steps });
             }

@@ -13,11 +13,11 @@ mod tests;
 mod weight_gradient;
 mod winograd;
 
-use crate::gemm::{Epilogue, Finish, finish_builders, flops};
+use crate::gemm::{Epilogue, Finish, finish_builders, flops, integer_builder};
 use crate::memory::Dims;
-use crate::plan::{Describe, Implementation, Signature};
+use crate::plan::{Call, Describe, Implementation, Signature};
 use crate::window::{AXES, PerAxis, Window, WindowAxis, widen, window_builders};
-use crate::{Layout, MemoryDesc, Result, ensure};
+use crate::{DataType, Layout, MemoryDesc, Result, ensure};
 
 /// Activations with more values than this are far beyond the second caches, and the hardware does
 /// not prefetch well in the order that tiles take.
@@ -28,7 +28,7 @@ const STREAMED_VALUES: usize = 1 << 19;
 /// The source is `[batch, channels, space...]`. The weights are `[out, in, kernel...]`, or
 /// `[groups, out, in, kernel...]` with the channels counted within a group. The kernel is not
 /// mirrored. Padding adds nothing to a sum, even beside an infinite or NaN weight. Types are `f32`,
-/// or `f16` and `bf16`, which are widened.
+/// `f16` and `bf16`, whose sums are in `f32`, and bytes, with [`Conv::integer`].
 ///
 /// Channels-last activations are the fastest. Leave the weights' layout open and reorder them once,
 /// or the plan packs them on each execution.
@@ -101,6 +101,7 @@ impl Conv {
     }
 
     window_builders!();
+    integer_builder!();
 }
 
 finish_builders!(Conv, |_| 1);
@@ -173,6 +174,17 @@ impl Problem {
             let pad = axis.pad_begin as isize;
             if self.transposed { pad + 1 - axis.extent() as isize } else { -pad }
         })
+    }
+
+    /// Whether the direct algorithm multiplies `bf16`s. It takes the channels in pairs. Short sums gain
+    /// little and lose the most: ResNet-50's of 64 terms made three quarters of its error. A source
+    /// that is `bf16` already loses nothing.
+    fn rounds_to_bf16(&self, call: &Call) -> bool {
+        const MIN_TERMS: usize = 96;
+        let has_pairs =
+            self.src_channels >= patch::FEW_CHANNELS && self.src_channels.is_multiple_of(2);
+        let is_bf16 = call.inputs[0].data_type() == DataType::Bf16;
+        call.allows_bf16() && has_pairs && (is_bf16 || self.src_channels * self.taps() >= MIN_TERMS)
     }
 
     fn is_depthwise(&self) -> bool {

@@ -98,7 +98,7 @@ impl Patches {
         problem: &Problem,
         phase: &Phase,
         [first, last]: [Position; 2],
-        src: &[f32],
+        (src, padding): (&[f32], f32),
         patch: &'a mut [f32],
     ) -> Image<'a> {
         let size = box_size(phase, array::from_fn(|axis| last[1 + axis] - first[1 + axis] + 1));
@@ -119,11 +119,11 @@ impl Patches {
                 (index % size[1]).wrapping_add_signed(corner[1]),
             );
             if z >= depth || y >= height || real.is_empty() {
-                line.fill(0.0);
+                line.fill(padding);
                 continue;
             }
-            line[..real.start * channels].fill(0.0);
-            line[real.end * channels..].fill(0.0);
+            line[..real.start * channels].fill(padding);
+            line[real.end * channels..].fill(padding);
             let to = &mut line[real.start * channels..real.end * channels];
             let start = first[0] * image_stride
                 + ((z * height + y) * width + real.start.wrapping_add_signed(corner[2]))

@@ -7,8 +7,8 @@ use crate::plan::{Args, Call, Choice, Decline};
 use crate::window::AXES;
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    let problem = problem.clone();
-    Ok(Choice::plain_f32(move |args: Args<'_>| convolve(&problem, args), call))
+    let owned = problem.clone();
+    Ok(problem.epilogue.reference_choice(move |args: Args<'_>| convolve(&owned, args), call))
 }
 
 /// The position of the source, if any, that a tap brings to the destination's `position`. Taps and
@@ -50,10 +50,13 @@ fn convolve(problem: &Problem, mut args: Args<'_>) {
                 for from in 0..src_channels {
                     let value = src
                         [((image * groups + group) * src_channels + from) * src_plane + src_index];
-                    sum += f64::from(value)
-                        * f64::from(
-                            weights[filter_index(problem, group, from, to) * problem.taps() + tap],
-                        );
+                    let weight =
+                        weights[filter_index(problem, group, from, to) * problem.taps() + tap];
+                    sum += problem.epilogue.term(
+                        args.inputs,
+                        [value, weight],
+                        group * dst_channels + to,
+                    );
                 }
             }
             let offset = plane * dst_plane + dst_index;

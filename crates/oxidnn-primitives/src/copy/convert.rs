@@ -1,13 +1,13 @@
 //! Converting and adding runs of elements.
 //!
-//! Narrow types widen exactly to `f32` or `i32` first, so that four source types serve all nine.
+//! Narrow types widen exactly to `f32` or `i32` first, so that four source types serve all.
 //! The loops are scalar code in a form that the compiler vectorises.
 
 use crate::{DataType, Isa};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use oxidnn_simd::dispatch;
+use oxidnn_simd::{bf16_bits, dispatch};
 
 /// How many elements pass through an intermediate type at a time.
 const CHUNK: usize = 256;
@@ -41,8 +41,10 @@ pub(crate) fn convert(
         Bf16 if to == F32 => map(isa, src, dst, |x: u16| u32::from(x) << 16),
         I8 if to == I32 => map(isa, src, dst, |x: i8| i32::from(x)),
         U8 if to == I32 => map(isa, src, dst, |x: u8| i32::from(x)),
+        I16 if to == I32 => map(isa, src, dst, |x: i16| i32::from(x)),
+        U16 if to == I32 => map(isa, src, dst, |x: u16| i32::from(x)),
         Bool if to == I32 => map(isa, src, dst, |x: u8| i32::from(x != 0)),
-        F16 | Bf16 | I8 | U8 | Bool => {
+        F16 | Bf16 | I16 | U16 | I8 | U8 | Bool => {
             let wide = if from.is_float() { F32 } else { I32 };
             through(isa, (from, src), wide, (to, dst), how, |src, wide_values| {
                 convert(isa, from, src, wide, wide_values, how)
@@ -79,14 +81,6 @@ fn zip<A: Pod, B: Pod>(isa: Isa, src: &[u8], dst: &mut [u8], step: impl Fn(A, &m
     });
 }
 
-#[inline(always)]
-fn bf16_bits(x: f32) -> u16 {
-    let bits = x.to_bits();
-    let rounded = bits.wrapping_add(0x7FFF + (bits >> 16 & 1));
-    // Rounding could carry a NaN's payload into infinity.
-    (if x.is_nan() { bits | 0x0040_0000 } else { rounded } >> 16) as u16
-}
-
 /// `x as i32`, which the compiler does not vectorise on x86.
 #[inline(always)]
 fn saturate_i32(x: f32) -> i32 {
@@ -108,6 +102,8 @@ fn from_f32(isa: Isa, src: &[u8], to: DataType, dst: &mut [u8], how: Conversion)
         DataType::I32 => map(isa, src, dst, |x| saturate_i32(whole(x))),
         DataType::I8 => map(isa, src, dst, |x| saturate_i32(whole(x)).clamp(-128, 127) as i8),
         DataType::U8 => map(isa, src, dst, |x| saturate_i32(whole(x)).clamp(0, 255) as u8),
+        DataType::I16 => map(isa, src, dst, |x| saturate_i32(whole(x)).clamp(-32768, 32767) as i16),
+        DataType::U16 => map(isa, src, dst, |x| saturate_i32(whole(x)).clamp(0, 65535) as u16),
         DataType::Bool => map(isa, src, dst, |x: f32| u8::from(x != 0.0)),
     }
 }
@@ -127,7 +123,7 @@ fn from_f64(isa: Isa, src: &[u8], to: DataType, dst: &mut [u8], how: Conversion)
         DataType::F64 => dst.copy_from_slice(src),
         DataType::I64 => map(isa, src, dst, |x| whole(x) as i64),
         DataType::I32 => map(isa, src, dst, |x| whole(x) as i32),
-        DataType::F16 | DataType::Bf16 | DataType::I8 | DataType::U8 | DataType::Bool => {
+        _ => {
             through(isa, (DataType::F64, src), DataType::F32, (to, dst), how, |src, odd| {
                 map(isa, src, odd, round_to_odd)
             });
@@ -149,6 +145,8 @@ macro_rules! from_integer {
                 DataType::I32 => map(isa, src, dst, |x| narrow(x, i32::MIN, i32::MAX) as i32),
                 DataType::I8 => map(isa, src, dst, |x| narrow(x, -128, 127) as i8),
                 DataType::U8 => map(isa, src, dst, |x| narrow(x, 0, 255) as u8),
+                DataType::I16 => map(isa, src, dst, |x| narrow(x, -32768, 32767) as i16),
+                DataType::U16 => map(isa, src, dst, |x| narrow(x, 0, 65535) as u16),
                 DataType::Bool => map(isa, src, dst, |x: $type| u8::from(x != 0)),
                 DataType::F16 | DataType::Bf16 => through(
                     isa,
@@ -176,6 +174,9 @@ pub(super) fn add(isa: Isa, data_type: DataType, src: &[u8], dst: &mut [u8]) {
         DataType::F64 => zip(isa, src, dst, |a: f64, b: &mut f64| *b += a),
         DataType::I64 => zip(isa, src, dst, |a: i64, b: &mut i64| *b = b.wrapping_add(a)),
         DataType::I32 => zip(isa, src, dst, |a: i32, b: &mut i32| *b = b.wrapping_add(a)),
+        DataType::I16 | DataType::U16 => {
+            zip(isa, src, dst, |a: u16, b: &mut u16| *b = b.wrapping_add(a))
+        }
         DataType::I8 | DataType::U8 => {
             zip(isa, src, dst, |a: u8, b: &mut u8| *b = b.wrapping_add(a))
         }

@@ -13,6 +13,7 @@ use crate::{Error, ForkDelay, Isa, Result, ensure};
 #[cfg(target_os = "linux")]
 use affinity::with_process_cpus;
 use pool::SpinPool;
+use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
 use std::{env, fmt, thread};
 
@@ -36,10 +37,35 @@ pub trait ThreadPool: Send + Sync {
     fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync));
 }
 
+/// How exactly convolutions and matrix products of `f32` are computed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// The factors keep all their bits.
+    #[default]
+    F32,
+    /// Where the CPU and the layer gain by it, the factors are rounded to `bf16`, which has 8 bits.
+    /// Sums and results stay in `f32`.
+    Bf16,
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "f32" => Ok(Precision::F32),
+            "bf16" => Ok(Precision::Bf16),
+            _ => Err(Error::invalid("precision", format!("expected f32 or bf16, got {name:?}"))),
+        }
+    }
+}
+
 /// Where primitives run. Clones share their threads, and any number of callers may use them at once.
 #[derive(Clone)]
 pub struct Cpu {
     isa: Isa,
+    precision: Precision,
     pool: Arc<dyn ThreadPool>,
 }
 
@@ -79,7 +105,7 @@ impl Cpu {
                 )?
             }
         };
-        Ok(Cpu { isa, pool: Arc::new(SpinPool::new(threads)) })
+        Ok(Cpu { isa, precision: Precision::F32, pool: Arc::new(SpinPool::new(threads)) })
     }
 
     /// The same instruction set, on a new pool of `threads` threads, the caller among them.
@@ -94,12 +120,22 @@ impl Cpu {
 
     /// The same instruction set, on the host's own threads.
     pub fn with_pool(&self, pool: Arc<dyn ThreadPool>) -> Cpu {
-        Cpu { isa: self.isa, pool }
+        Cpu { pool, ..*self }
     }
 
     /// The same threads, with another instruction set.
     pub fn with_isa(&self, isa: Isa) -> Cpu {
-        Cpu { isa, pool: self.pool.clone() }
+        Cpu { isa, ..self.clone() }
+    }
+
+    /// The same threads, with another precision for the plans that are made for it.
+    pub fn with_precision(&self, precision: Precision) -> Cpu {
+        Cpu { precision, ..self.clone() }
+    }
+
+    /// The precision that plans are made for.
+    pub fn precision(&self) -> Precision {
+        self.precision
     }
 
     /// The instruction set that plans are made for.

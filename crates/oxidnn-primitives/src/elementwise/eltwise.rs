@@ -90,6 +90,8 @@ pub enum Eltwise {
     Square,
     /// `1 / x`.
     Reciprocal,
+    /// The nearest whole number, with ties to the even one. Its gradient is 0.
+    Round,
 }
 
 impl Eltwise {
@@ -177,6 +179,7 @@ impl Eltwise {
             Erf => map_lanes!(simd, dst, |x = src| x.erf()),
             Square => map_lanes!(simd, dst, |x = src| x * x),
             Reciprocal => map_lanes!(simd, dst, |x = src| one / x),
+            Round => map_lanes!(simd, dst, |x = src| x.round()),
         }
     }
 
@@ -213,6 +216,7 @@ impl Eltwise {
             Erf => libm::erf(x),
             Square => x * x,
             Reciprocal => x.recip(),
+            Round => x.round_ties_even(),
         }
     }
 

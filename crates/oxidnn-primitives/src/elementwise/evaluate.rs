@@ -79,8 +79,11 @@ fn plan_vector(&formula: &Formula, call: &Call) -> Result<Choice, Decline> {
 }
 
 fn plan_reference(&formula: &Formula, call: &Call) -> Result<Choice, Decline> {
+    let result = call.outputs[0].data_type();
     Ok(match call.inputs.iter().any(|src| src.data_type().is_float()) {
-        true => reference::map_wide(call, Evaluate::NAME, move |x| Ok(formula.of_floats(x))),
+        true => {
+            reference::map_wide(call, Evaluate::NAME, move |x| Ok(formula.of_floats(x, result)))
+        }
         false => reference::map_wide(call, Evaluate::NAME, move |x| formula.of_integers(x)),
     })
 }

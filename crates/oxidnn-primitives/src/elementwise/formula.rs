@@ -32,6 +32,12 @@ pub enum Formula {
     Modulo,
     /// What is left of `a / b` rounded toward zero, which has the sign of `a`.
     Remainder,
+    /// `round(x / scale) + zero`, saturated to the type of `zero`, which has 8 or 16 bits. Ties go
+    /// to even. `x` and `scale` are `f32`.
+    Quantise,
+    /// `(x - zero) * scale`, of the inputs `x`, `scale` and `zero`. The scale and the result are `f32`, and
+    /// the others have 8 or 16 bits, or are `i32`.
+    Dequantise,
     /// -1, 0 or 1.
     Sign,
     /// Rounds down.
@@ -104,8 +110,11 @@ impl Formula {
 
     /// The type of the result, if the function takes these inputs.
     pub(super) fn result_type(self, types: &[DataType]) -> Option<DataType> {
+        use DataType::{F32, I8, I16, I32, U8, U16};
         use Formula::*;
         match (self, types) {
+            (Quantise, &[F32, F32, zero @ (U8 | I8 | U16 | I16)]) => Some(zero),
+            (Dequantise, &[x @ (U8 | I8 | U16 | I16 | I32), F32, zero]) if x == zero => Some(F32),
             (Equal | NotEqual | Less | LessOrEqual, [a, b]) if a == b => Some(DataType::Bool),
             (And | Or | Xor, &[a, b]) if a == b && !a.is_float() => Some(a),
             (Select, &[DataType::Bool, a, b]) | (Modulo | Remainder, &[a, b]) if a == b => Some(a),
@@ -116,8 +125,16 @@ impl Formula {
     }
 
     /// The reference, if any input is a float.
-    pub(super) fn of_floats(self, x @ [a, b, _]: [f64; 3]) -> f64 {
+    pub(super) fn of_floats(self, x @ [a, b, c]: [f64; 3], result: DataType) -> f64 {
         match (self, self.of_one()) {
+            (Formula::Quantise, _) => {
+                let steps = f64::from((a as f32 / b as f32).round_ties_even());
+                let count = f64::from(1 << (8 * result.size()));
+                let least =
+                    if matches!(result, DataType::I8 | DataType::I16) { -count / 2.0 } else { 0.0 };
+                (steps + c).max(least).min(least + count - 1.0)
+            }
+            (Formula::Dequantise, _) => f64::from(a as f32 - c as f32) * b,
             (_, Some(function)) => function(a),
             (Formula::Pow, _) => a.powf(b),
             (Formula::Remainder, _) => a % b,

@@ -4,7 +4,7 @@ use super::formula::{Formula, float_modulo, integer_power};
 use super::typed::{Refusal, Run, TypedKernel, divide, kernel, lane_type, map, zip, zip_each};
 use crate::{DataType, Isa};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use oxidnn_simd::dispatch;
+use oxidnn_simd::{Simd, dispatch};
 use std::f64::consts::FRAC_1_PI;
 
 /// The kernel for inputs of these types, which `formula` takes.
@@ -33,6 +33,13 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
             };
             TypedKernel { operands: [Bool, types[1], types[1]], result: types[1], run }
         }
+        (Quantise, _) if types[2] == DataType::U8 => kernel(F32, types[2], quantise::<false>),
+        (Quantise, _) if types[2] == DataType::I8 => kernel(F32, types[2], quantise::<true>),
+        (Quantise, _) => kernel(F32, F32, quantise_wide),
+        (Dequantise, _) if first == DataType::U8 => {
+            TypedKernel { operands: [first, F32, F32], result: F32, run: dequantise::<u8> }
+        }
+        (Dequantise, _) => kernel(F32, F32, dequantise::<f32>),
         (Pow, F32 | F64) => kernel(F64, F64, |_, tiles, dst| zip_each(tiles, dst, f64::powf)),
         (Pow, _) if on_floats => {
             kernel(F64, I64, |_, tiles, dst| zip_each(tiles, dst, |a: f64, b| a.powf(b) as i64))
@@ -90,6 +97,65 @@ where
         dst.iter_mut().zip(truths).zip(yes).zip(no)
     {
         *dst = no ^ ((yes ^ no) * T::from(truth != 0));
+    });
+    Ok(())
+}
+
+fn quantise<const SIGNED: bool>(
+    isa: Isa,
+    tiles: [&[u8]; 3],
+    dst: &mut [u8],
+) -> Result<(), Refusal> {
+    #[inline(always)]
+    fn run<S: Simd>(simd: S, [x, scale, zero]: [&[f32]; 3], offset: f32, dst: &mut [u8]) {
+        let (whole, rest) = dst.split_at_mut(dst.len() / S::LANES * S::LANES);
+        let at = whole.len();
+        let [xs, scales, zeros] = [x, scale, zero].map(|own| own.chunks_exact(S::LANES));
+        for (((bytes, x), scale), zero) in
+            whole.chunks_exact_mut(S::LANES).zip(xs).zip(scales).zip(zeros)
+        {
+            ((simd.load(x) / simd.load(scale)).round() + simd.load(zero) + offset)
+                .store_bytes(bytes);
+        }
+        let steps = (simd.load_partial(&x[at..]) / simd.load_partial(&scale[at..])).round();
+        (steps + simd.load_partial(&zero[at..]) + offset).store_bytes(rest);
+    }
+    // A signed byte is the unsigned one that is 128 greater, with its top bit inverted.
+    let (tiles, offset) = (tiles.map(cast_slice), if SIGNED { 128.0 } else { 0.0 });
+    dispatch!(isa, |simd| {
+        run(simd, tiles, offset, dst);
+        if SIGNED {
+            for byte in dst.iter_mut() {
+                *byte ^= 0x80;
+            }
+        }
+    });
+    Ok(())
+}
+
+/// The conversion to the result's type saturates. As with bytes, NaN gives its least value.
+fn quantise_wide(isa: Isa, tiles: [&[u8]; 3], dst: &mut [u8]) -> Result<(), Refusal> {
+    let ([x, scale, zero], dst): ([&[f32]; 3], &mut [f32]) =
+        (tiles.map(cast_slice), cast_slice_mut(dst));
+    dispatch!(isa, |_simd| for (((dst, x), scale), zero) in
+        dst.iter_mut().zip(x).zip(scale).zip(zero)
+    {
+        *dst = ((x / scale).round_ties_even() + zero).max(f32::MIN);
+    });
+    Ok(())
+}
+
+fn dequantise<T: Pod + Into<f32>>(
+    isa: Isa,
+    [x, scale, zero]: [&[u8]; 3],
+    dst: &mut [u8],
+) -> Result<(), Refusal> {
+    let (x, dst): (&[T], &mut [f32]) = (cast_slice(x), cast_slice_mut(dst));
+    let [scale, zero]: [&[f32]; 2] = [scale, zero].map(cast_slice);
+    dispatch!(isa, |_simd| for (((dst, &x), scale), zero) in
+        dst.iter_mut().zip(x).zip(scale).zip(zero)
+    {
+        *dst = (x.into() - zero) * scale;
     });
     Ok(())
 }

@@ -124,6 +124,7 @@ impl Derivative {
             Exp => gradient!(|dy, saved| dy * if reads_dst { saved } else { saved.exp() }),
             Log => gradient!(|dy, x| dy / x),
             Erf => gradient!(|dy, x| dy * ((-(x * x)).exp_non_positive() * FRAC_2_SQRT_PI as f32)),
+            Round => gradient!(|_dy, _x| zero),
             Square => gradient!(|dy, x| dy * x * 2.0),
             Reciprocal => gradient!(|dy, saved| {
                 let y = if reads_dst { saved } else { one / saved };
@@ -172,6 +173,7 @@ impl Derivative {
             Exp => dy * y,
             Log => dy / x,
             Erf => dy * FRAC_2_SQRT_PI * (-x * x).exp(),
+            Round => 0.0,
             Square => dy * 2.0 * x,
             Reciprocal => -dy * y * y,
         }

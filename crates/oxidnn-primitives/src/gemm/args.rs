@@ -1,7 +1,7 @@
 //! The buffers of one product.
 
 use super::epilogue::MAX_INPUTS;
-use crate::{Buffer, BufferMut, Cpu, Plan, Result};
+use crate::{Buffer, BufferMut, Cpu, Element, Plan, Result};
 use smallvec::{SmallVec, smallvec};
 
 /// The buffers for one convolution, inner product or matmul.
@@ -25,6 +25,22 @@ impl<'a> ProductArgs<'a> {
     pub fn bias(mut self, bias: impl Into<Buffer<'a>>) -> Self {
         self.inputs.insert(2, bias.into());
         self
+    }
+
+    /// Adds the source's zero point, for an integer product.
+    pub fn zero_point<T: Element>(mut self, zero_point: &'a T) -> Self {
+        self.inputs.insert(2, std::slice::from_ref(zero_point).into());
+        self
+    }
+
+    /// The same, and the weights' zero points, for an integer product that has those.
+    pub fn zero_points<T: Element>(
+        mut self,
+        of_src: &'a T,
+        of_weights: impl Into<Buffer<'a>>,
+    ) -> Self {
+        self.inputs.insert(2, of_weights.into());
+        self.zero_point(of_src)
     }
 
     /// Adds the operand of the next post-op that takes one.

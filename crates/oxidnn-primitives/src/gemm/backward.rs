@@ -42,6 +42,7 @@ impl<Forward: Primitive> FactorGradient<Forward> {
         signature
             .expect_dims(operation, result_role, forward.input_desc(own).dims())?
             .flops(flops)
+            .precision(finish.precision)
             .floats_only(operation)
     }
 }

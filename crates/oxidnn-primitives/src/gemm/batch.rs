@@ -73,6 +73,8 @@ impl Batch<'_> {
                 // Adding afterwards rounds less than one long chain would.
                 residual: if add { dst } else { ptr::null() },
                 activation: Activation::None,
+                scaling: None,
+                requantiser: None,
                 dst,
                 dst_offsets,
                 dst_stride: height * row_stride,

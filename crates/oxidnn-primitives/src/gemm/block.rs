@@ -1,97 +1,16 @@
 //! The loop nest around the microkernel.
 
 use super::blocking::DELIVERED_SUMS;
-use super::microkernel::{self, MAX_PIECES, Pairing, Piece, ROWS, Tiles, ZEROS};
-use super::panels::{Loops, Panels, Prefetch};
-use super::{Activation, Destination, is_wide};
+use super::destination::end_of;
+use super::microkernel::{self, Pairing, ROWS, Tiles, ZEROS};
+use super::panels::{Loops, Prefetch};
+use super::rounding::{ROUNDED_WORDS, RoundedRows};
+use super::{Activation, Block, Destination, Operands, TileRows, ZeroPoints, is_wide};
 use crate::Isa;
-use smallvec::SmallVec;
-use std::ops::Range;
 use std::{array, ptr};
 
 /// The most tiles that are finished from scratch memory at a time.
 const DELIVERED_TILES: usize = 8;
-
-/// Where one tile's rows are read and written.
-#[derive(Default)]
-pub(crate) struct TileRows {
-    pub(crate) pieces: SmallVec<[Piece; MAX_PIECES]>,
-    /// Of the block's first column.
-    pub(crate) dst_offsets: [usize; ROWS],
-    /// From each row of a piece to the next, if that is known to be always the same.
-    pub(crate) row_stride: Option<usize>,
-    /// Whether a row of a piece may point at [`ZEROS`] to stand for padding. Then `repeats` is 1.
-    pub(crate) padded: bool,
-    /// How many evenly spaced tiles have this shape, this one included. The strides lead from one to
-    /// the next, in the source and in the result.
-    pub(crate) repeats: usize,
-    pub(crate) src_stride: usize,
-    pub(crate) dst_stride: usize,
-}
-
-/// Some tiles whose rows are consecutive rows of a matrix.
-pub(crate) struct MatrixTiles {
-    pub(crate) tiles: usize,
-    /// Of each tile.
-    pub(crate) rows: usize,
-    pub(crate) steps: usize,
-    /// Where the first row's results begin.
-    pub(crate) dst_start: usize,
-    /// From row to row.
-    pub(crate) src_stride: usize,
-    pub(crate) dst_stride: usize,
-}
-
-impl TileRows {
-    /// Describes tiles of a matrix, whose first row `values` begins with.
-    pub(crate) fn set_matrix(&mut self, values: &[f32], matrix: MatrixTiles) {
-        let MatrixTiles { tiles, rows, steps, dst_start, src_stride, dst_stride } = matrix;
-        let values = values[..(rows * tiles - 1) * src_stride + steps].as_ptr();
-        self.pieces.clear();
-        self.pieces.push(Piece {
-            rows: array::from_fn(|row| values.wrapping_add(row * src_stride)),
-            first_step: 0,
-            steps,
-        });
-        self.dst_offsets = array::from_fn(|row| dst_start + row * dst_stride);
-        (self.repeats, self.src_stride, self.dst_stride) =
-            (tiles, rows * src_stride, rows * dst_stride);
-    }
-
-    /// Joins pieces that continue each other in the sum and in every row.
-    pub(crate) fn merge_adjacent(&mut self) {
-        self.pieces.dedup_by(|next, piece| {
-            let continues = next.first_step == piece.first_step + piece.steps
-                && next.rows == piece.rows.map(|row| row.wrapping_add(piece.steps));
-            if continues {
-                piece.steps += next.steps;
-            }
-            continues
-        });
-    }
-}
-
-/// The factors of one block.
-///
-/// # Safety
-/// The pieces' rows must be readable, and so must the steps of the panels that they name, over the
-/// block's columns rounded up to whole vectors. Each row's place in the result must be its own.
-pub(crate) unsafe trait Operands {
-    /// Moves to the first row of a stretch of the sum. Gives its panels and its number of steps.
-    fn begin(&mut self, stretch: usize) -> (Panels, usize);
-    /// Describes the next tile of `count` rows, and its repeats, up to `most` tiles in all.
-    fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows);
-}
-
-/// The part of a result that one task computes.
-pub(crate) struct Block {
-    pub(crate) product: Pairing,
-    pub(crate) rows: usize,
-    /// Counted as the bias counts them.
-    pub(crate) columns: Range<usize>,
-    pub(crate) panel_width: usize,
-    pub(crate) stretches: usize,
-}
 
 /// Computes a block and delivers it. `scratch` is as [`super::Blocking::scratch`] says.
 ///
@@ -106,17 +25,19 @@ pub(crate) unsafe fn multiply_block(
 ) {
     let columns = block.columns.len();
     let width = columns.next_multiple_of(isa.lanes());
-    let (padded_bias, sums) = scratch.split_at_mut(width);
-    let first_values = match destination.bias() {
-        Some(bias) => {
-            padded_bias[..columns].copy_from_slice(&bias[block.columns.clone()]);
-            padded_bias[columns..].fill(0.0);
-            padded_bias
-        }
-        None => &ZEROS[..width],
-    };
+    let is_rounded = block.product == Pairing::Rounded;
+    let (rounded, scratch) = scratch.split_at_mut(if is_rounded { ROUNDED_WORDS } else { 0 });
+    let mut rounded = RoundedRows::new(rounded);
+    let (own_start, sums) = scratch.split_at_mut(width);
+    let first_values = first_values(isa, block, operands, destination.bias(), own_start);
     // Where the microkernel stores whole vectors, a ragged block is finished from scratch memory.
-    let in_registers = destination.in_registers().filter(|_| columns == width || is_wide(isa));
+    let can_finish = (columns == width || is_wide(isa))
+        && block.product != Pairing::BytesPerColumn
+        && operands.zero_points().is_none_or(ZeroPoints::are_symmetric);
+    let in_registers = destination.in_registers().filter(|_| can_finish);
+    let requantises = can_finish && destination.requantiser(&block.columns, 0).is_some();
+    let scaling = (block.product == Pairing::Bytes).then(|| destination.scaling(&block.columns));
+    let is_delivered = in_registers.is_none() && !requantises;
     let sum_offsets = array::from_fn(|row| row * width);
 
     // Near-equal tiles, because one with few rows is bound by latency.
@@ -124,7 +45,10 @@ pub(crate) unsafe fn multiply_block(
     let (least_rows, longer_tiles) = (block.rows / tiles, block.rows % tiles);
     let mut rows = TileRows::default();
     for stretch in 0..block.stretches {
-        let (panels, steps) = operands.begin(stretch);
+        let (mut panels, mut steps) = operands.begin(stretch);
+        if is_rounded {
+            (panels.step_stride, steps) = (2 * panels.step_stride, steps.div_ceil(2));
+        }
         let last = stretch + 1 == block.stretches;
         let loops = Loops { tiles, panel_count: width.div_ceil(block.panel_width), steps };
         let ahead = panels.ahead.map(|ahead| ahead.schedule(&panels, loops));
@@ -137,16 +61,17 @@ pub(crate) unsafe fn multiply_block(
             };
             operands.next_tiles(count, alike - done, &mut rows);
             // Tiles that are finished from scratch memory come a few at a time, and so stay in cache.
-            let most = if last && in_registers.is_none() {
+            let most = if last && is_delivered {
                 (DELIVERED_SUMS / (count * width)).clamp(1, DELIVERED_TILES)
             } else {
                 rows.repeats
             };
+            let most = if is_rounded { most.min(RoundedRows::room(&rows, count)) } else { most };
             for repeat in (0..rows.repeats).step_by(most) {
                 let at_once = most.min(rows.repeats - repeat);
-                let waiting = match (block.stretches, in_registers) {
-                    (1, Some(_)) => &mut [],
-                    (1, None) => &mut sums[..at_once * count * width],
+                let waiting = match (block.stretches, is_delivered) {
+                    (1, false) => &mut [],
+                    (1, true) => &mut sums[..at_once * count * width],
                     _ => &mut sums[first_row * width..][..at_once * count * width],
                 };
                 let waiting_start = waiting.as_mut_ptr();
@@ -156,11 +81,7 @@ pub(crate) unsafe fn multiply_block(
                     rows: count,
                     pieces: &rows.pieces,
                     src_stride: rows.src_stride,
-                    src_panel_stride: if block.product == Pairing::PerColumn {
-                        block.panel_width
-                    } else {
-                        0
-                    },
+                    src_panel_stride: block.product.left_stride(block.panel_width),
                     row_stride: rows.row_stride,
                     padded: rows.padded,
                     src_shift: repeat * rows.src_stride,
@@ -173,26 +94,46 @@ pub(crate) unsafe fn multiply_block(
                     start_stride: if stretch == 0 { 0 } else { width },
                     residual: ptr::null(),
                     activation: Activation::None,
+                    scaling: None,
+                    requantiser: None,
                     dst: waiting_start,
                     dst_offsets: &sum_offsets,
                     dst_stride: count * width,
                 };
-                if let Some(finish) = in_registers.filter(|_| last) {
-                    (tiles.residual, tiles.activation) =
-                        (finish.residual.unwrap_or_default(), finish.activation);
+                let (skip, requantiser) = (repeat * rows.dst_stride, &mut None);
+                if last && !is_delivered {
+                    let reach = skip + (at_once - 1) * rows.dst_stride + columns;
+                    let offsets = &rows.dst_offsets[..count];
+                    if let Some(finish) = in_registers {
+                        tiles.dst = destination.start_for(offsets, reach).wrapping_add(skip);
+                        tiles.residual = finish
+                            .residual
+                            .map(|start| start.wrapping_add(skip))
+                            .unwrap_or_default();
+                        tiles.activation = finish.activation;
+                    } else {
+                        *requantiser =
+                            destination.requantiser(&block.columns, end_of(offsets, reach));
+                        tiles.requantiser = requantiser.as_ref();
+                    }
                     (tiles.dst_offsets, tiles.dst_stride) = (&rows.dst_offsets, rows.dst_stride);
+                    tiles.scaling = scaling.as_ref();
                     tiles.whole_panels = columns / block.panel_width;
                     tiles.last_columns = columns % block.panel_width;
-                    tiles.dst = destination.start_for(
-                        &rows.dst_offsets[..count],
-                        (at_once - 1) * rows.dst_stride + columns,
-                    );
                 }
                 // SAFETY: `Operands` vouches for the factors, and the caller for the destination, whose
-                // bounds `start_for` checked. The bias and the sums are `width` wide.
+                // bounds were checked. Only rounded tiles come in several parts, so bytes need no `skip`.
+                // The bias and the sums are `width` wide.
                 unsafe {
-                    microkernel::multiply(isa, &tiles);
-                    if last && in_registers.is_none() {
+                    if is_rounded {
+                        microkernel::multiply(isa, &rounded.round(isa, tiles));
+                    } else {
+                        microkernel::multiply(isa, &tiles);
+                    }
+                    if let Some(zero_points) = operands.zero_points() {
+                        zero_points.correct_tiles(isa, &tiles, &block.columns, waiting);
+                    }
+                    if last && is_delivered {
                         let mut offsets = [0; DELIVERED_TILES * ROWS];
                         for (tile, offsets) in
                             (repeat..repeat + at_once).zip(offsets.chunks_exact_mut(count))
@@ -213,4 +154,34 @@ pub(crate) unsafe fn multiply_block(
             }
         }
     }
+}
+
+/// What the sums of each row start from, in whole vectors: `own`, or zeros.
+fn first_values<'a>(
+    isa: Isa,
+    block: &Block,
+    operands: &impl Operands,
+    bias: Option<&[f32]>,
+    own: &'a mut [f32],
+) -> &'a [f32] {
+    if let Some(bias) = bias {
+        own[..block.columns.len()].copy_from_slice(&bias[block.columns.clone()]);
+        own[block.columns.len()..].fill(0.0);
+        return own;
+    }
+    let Some(zero_points) = operands.zero_points().filter(|own| own.row().is_some()) else {
+        return &ZEROS[..own.len()];
+    };
+    own.fill(0.0);
+    // SAFETY: `Operands` vouches for the panels.
+    operands.for_each_run(|panels, steps| unsafe {
+        zero_points.add_products(isa, (block.product, block.panel_width), panels, steps, own)
+    });
+    for value in &mut *own {
+        *value = match block.product {
+            Pairing::Bytes => f32::from_bits(value.to_bits().wrapping_neg()),
+            _ => -*value,
+        };
+    }
+    own
 }

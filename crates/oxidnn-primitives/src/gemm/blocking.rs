@@ -4,7 +4,8 @@
 //! 512 KiB second) and for AVX-512 on Skylake. None of them changes a result: each element's sum is
 //! one chain, in order.
 
-use super::{MAX_DEPTH, ROWS, is_wide};
+use super::rounding::ROUNDED_WORDS;
+use super::{MAX_DEPTH, Pairing, ROWS, is_wide};
 use crate::Isa;
 use std::ops::Range;
 
@@ -16,6 +17,8 @@ const BLOCK_WEIGHTS: usize = 64 * 1024;
 const WIDE_BLOCK_WEIGHTS: usize = 32 * 1024;
 /// A block that copies its factors needs room for the originals too.
 const COPYING_BLOCK_WEIGHTS: usize = 40 * 1024;
+/// Each block of columns rounds its rows anew. CPUs with `bf16` have a second cache of 1 MiB or more.
+const ROUNDING_BLOCK_WEIGHTS: usize = 160 * 1024;
 /// The most sums that wait for the next stretch.
 const BLOCK_SUMS: usize = 24 * 1024;
 /// A block that copies its right-hand side gains more from using it for many rows.
@@ -77,15 +80,22 @@ pub(crate) struct Blocking {
     pub(crate) panel_width: usize,
     pub(crate) row_blocks: usize,
     pub(crate) column_blocks: usize,
+    rounds: bool,
 }
 
 impl Blocking {
     pub(crate) fn new(isa: Isa, threads: usize, shape: Shape) -> Self {
+        Blocking::for_pairing(isa, threads, shape, Pairing::Matrix)
+    }
+
+    pub(crate) fn for_pairing(isa: Isa, threads: usize, shape: Shape, pairing: Pairing) -> Self {
+        let rounds = pairing == Pairing::Rounded;
         let Shape { count, rows, columns, depth, stretch, block_rows, copies } = shape;
         let panel_width = panel_width(isa, columns);
         let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(panel_width));
         let (weights, sums) = match copies {
             true => (COPYING_BLOCK_WEIGHTS, COPYING_BLOCK_SUMS),
+            false if rounds => (ROUNDING_BLOCK_WEIGHTS, 2 * BLOCK_SUMS),
             false if is_wide(isa) => (WIDE_BLOCK_WEIGHTS, BLOCK_SUMS),
             false => (BLOCK_WEIGHTS, BLOCK_SUMS),
         };
@@ -94,6 +104,7 @@ impl Blocking {
             shape,
             panel_width,
             row_blocks: 1,
+            rounds,
             column_blocks: panels.div_ceil(panels_per_block),
         };
 
@@ -168,6 +179,7 @@ impl Blocking {
     /// The scratch that [`super::multiply_block`] needs for blocks of up to `rows` rows.
     pub(crate) fn scratch(&self, rows: usize) -> usize {
         let waiting_rows = if self.shape.stretch < self.shape.depth { rows } else { ROWS };
-        self.max_columns() + DELIVERED_SUMS.max(waiting_rows * self.max_columns())
+        let rounded = if self.rounds { ROUNDED_WORDS } else { 0 };
+        rounded + self.max_columns() + DELIVERED_SUMS.max(waiting_rows * self.max_columns())
     }
 }

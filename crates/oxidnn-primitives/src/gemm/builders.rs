@@ -11,6 +11,20 @@ macro_rules! finish_builders {
                 self
             }
 
+            /// Adds a bias in `f32`, whatever the weights' type.
+            #[doc(hidden)]
+            pub fn f32_bias(mut self) -> Self {
+                self.finish.bias = Some($crate::DataType::F32);
+                self
+            }
+
+            /// Sets the precision of this product alone, if that is lower than the engine's.
+            #[doc(hidden)]
+            pub fn precision(mut self, precision: $crate::Precision) -> Self {
+                self.finish.precision = precision;
+                self
+            }
+
             /// Appends a post-op.
             pub fn then(mut self, post_op: impl Into<$crate::PostOp>) -> Self {
                 self.finish.post_ops.push(post_op.into());
@@ -69,3 +83,29 @@ macro_rules! finish_builders {
     };
 }
 pub(crate) use finish_builders;
+
+/// Defines `integer`, for a descriptor with a `finish` field.
+macro_rules! integer_builder {
+    () => {
+        /// Makes it a product of bytes: `src` less its zero point, times `weights`. Each is `u8` or
+        /// `i8`. The zero point has the source's type, and is one more input, before any post-op's operand.
+        /// `u8` times `i8` is the fastest: a factor of the other type is copied on each execution.
+        ///
+        /// The sums are exact on every instruction set, unless they pass the range of `i32`, which is
+        /// the result's default type. With post-ops, which see the sums as `f32`, set the result to
+        /// floats or to bytes. Those are rounded, with ties to even, and saturated. A post-op's operand
+        /// may be bytes too. Scales and the bias are post-ops.
+        pub fn integer(mut self) -> Self {
+            self.finish.set_bytes(&self.src, &self.weights, false);
+            self
+        }
+
+        /// The same, where the weights have a zero point for each output channel. Those have the
+        /// weights' type, and follow the source's.
+        pub fn integer_with_zero_points(mut self) -> Self {
+            self.finish.set_bytes(&self.src, &self.weights, true);
+            self
+        }
+    };
+}
+pub(crate) use integer_builder;

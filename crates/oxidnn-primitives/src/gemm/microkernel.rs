@@ -1,12 +1,13 @@
 //! The register tile.
 
-use super::Activation;
-use super::panels::{Panels, Prefetch, UNROLL};
+use super::panels::{MAX_ROUND_LINES, Panels, Prefetch, UNROLL};
+use super::{Activation, Requantiser, Scaling};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
-use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
+use oxidnn_simd::{Dot, F32, MAX_LANES, Simd, dispatch, dispatch_bf16, dispatch_dot};
 use smallvec::SmallVec;
 use std::ops::Range;
+use std::ptr;
 
 /// The most rows of a tile. With 2 vectors a row in 16 registers, or 4 in 32, nothing spills.
 pub(crate) const ROWS: usize = 6;
@@ -44,7 +45,42 @@ pub(crate) enum Pairing {
     /// `sum[row][column] += left[row][column] * right[step][column]`, with one step a piece:
     /// a depthwise convolution.
     PerColumn,
+    /// As `Matrix`, where each value is four bytes and the sums are `i32`.
+    Bytes,
+    /// As `PerColumn`, with a byte for each column on the left. Distances there are still in words.
+    BytesPerColumn,
+    /// As `Matrix`, where each value is two `bf16`s.
+    Bf16,
+    /// The same, once [`rounding`](super::rounding) has made it so of floats on the left.
+    Rounded,
+    /// As `Matrix`, in blocks. Each has so many steps of two `i16`s, then a step with the scales of their
+    /// sum, and then one of plain floats, which counts if there are `offsets`.
+    Shorts { steps: usize, offsets: bool },
 }
+
+impl Pairing {
+    pub(crate) fn is_per_column(self) -> bool {
+        matches!(self, Pairing::PerColumn | Pairing::BytesPerColumn)
+    }
+
+    /// The words of a left-hand row that a panel of this width moves on by.
+    pub(crate) fn left_stride(self, panel_width: usize) -> usize {
+        match self {
+            Pairing::PerColumn => panel_width,
+            Pairing::BytesPerColumn => panel_width / size_of::<f32>(),
+            _ => 0,
+        }
+    }
+}
+
+/// The forms of [`register_tile`], one for each [`Pairing`].
+const MATRIX: u8 = 0;
+const STRIDED: u8 = 1;
+const PER_COLUMN: u8 = 2;
+const BYTES: u8 = 3;
+const BYTES_PER_COLUMN: u8 = 4;
+const BF16: u8 = 5;
+const SHORTS: u8 = 6;
 
 /// A stretch of the sum over which each row of the left-hand side is contiguous.
 #[derive(Clone, Copy)]
@@ -86,6 +122,10 @@ pub(super) struct Tiles<'a> {
     /// Added to the sums, unless null. Its rows lie as those of `dst`.
     pub(super) residual: *const f32,
     pub(super) activation: Activation,
+    /// For [`Pairing::Bytes`]: it makes floats of the sums. Without it they are stored as they are.
+    pub(super) scaling: Option<&'a Scaling<'a>>,
+    /// It makes bytes of those floats, and its own `dst` stands for ours.
+    pub(super) requantiser: Option<&'a Requantiser<'a>>,
     pub(super) dst: *mut f32,
     pub(super) dst_offsets: &'a [usize; ROWS],
     pub(super) dst_stride: usize,
@@ -123,9 +163,21 @@ pub(crate) fn are_finite<S: Simd>(vectors: &[F32<S>]) -> bool {
 pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
     let (whole, rest) = (tiles.whole_panels, tiles.last_columns);
     for (panels, width) in [(0..whole, tiles.panel_width), (whole..whole + rest.min(1), rest)] {
-        if !panels.is_empty() {
-            // SAFETY: the caller's promise is passed on.
-            dispatch!(isa, |simd| unsafe { select_shape(simd, tiles, width, panels) });
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            match tiles.product {
+                _ if panels.is_empty() => {}
+                Pairing::Bytes => {
+                    dispatch_dot!(isa, |dot| select_shape::<_, BYTES>(dot, tiles, width, panels))
+                }
+                Pairing::Shorts { .. } => {
+                    dispatch_dot!(isa, |dot| select_shape::<_, SHORTS>(dot, tiles, width, panels))
+                }
+                Pairing::Bf16 | Pairing::Rounded => {
+                    dispatch_bf16!(isa, |dot| select_shape::<_, BF16>(dot, tiles, width, panels))
+                }
+                _ => dispatch!(isa, |simd| select_pairing(simd, tiles, width, panels)),
+            }
         }
     }
 }
@@ -133,32 +185,55 @@ pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
 /// # Safety
 /// As for [`multiply`].
 #[inline(always)]
-unsafe fn select_shape<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels: Range<usize>) {
+unsafe fn select_pairing<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels: Range<usize>) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        match tiles.product {
+            Pairing::Matrix => select_shape::<S, MATRIX>(simd, tiles, width, panels),
+            Pairing::Strided(_) => select_shape::<S, STRIDED>(simd, tiles, width, panels),
+            Pairing::PerColumn => select_shape::<S, PER_COLUMN>(simd, tiles, width, panels),
+            Pairing::BytesPerColumn => {
+                select_shape::<S, BYTES_PER_COLUMN>(simd, tiles, width, panels)
+            }
+            _ => unreachable!("it has instructions of its own"),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`multiply`].
+#[inline(always)]
+unsafe fn select_shape<D: Dot, const FORM: u8>(
+    dot: D,
+    tiles: &Tiles<'_>,
+    width: usize,
+    panels: Range<usize>,
+) {
     macro_rules! by_rows {
         ($vectors:literal) => { by_rows!($vectors: 1 2 3 4 5 6) };
         ($vectors:literal: $($rows:literal)*) => {
-            match (tiles.rows, tiles.product) {
-                $(($rows, Pairing::Matrix) => register_tile::<S, $rows, $vectors, false, false>,
-                  ($rows, Pairing::Strided(_)) => register_tile::<S, $rows, $vectors, false, true>,
-                  ($rows, Pairing::PerColumn) => register_tile::<S, $rows, $vectors, true, false>,)*
+            match tiles.rows {
+                $($rows => register_tile::<D, $rows, $vectors, FORM>,)*
                 _ => unreachable!("the tile does not fit the registers"),
             }
         };
     }
-    let kernel = match width.div_ceil(S::LANES) {
-        1 => by_rows!(1),
-        2 => by_rows!(2),
-        // A constant condition keeps the shapes that would spill from being compiled at all.
-        vectors => {
-            if const { S::REGISTERS >= 32 } {
-                if vectors == 3 { by_rows!(3) } else { by_rows!(4) }
-            } else {
-                by_rows!(3: 1 2 3 4)
-            }
-        }
-    };
+    let vectors = width.div_ceil(D::Simd::LANES);
+    // Constant conditions keep what a set lacks, and the shapes that would spill, from being compiled.
+    let kernel: unsafe fn(D, &Tiles<'_>, Range<usize>, usize) =
+        if const { (FORM == BF16 && !D::HAS_BF16) || (FORM == SHORTS && !D::HAS_SHORTS) } {
+            unreachable!("it was planned for another set")
+        } else if vectors == 1 {
+            by_rows!(1)
+        } else if vectors == 2 {
+            by_rows!(2)
+        } else if const { D::Simd::REGISTERS >= 32 } {
+            if vectors == 3 { by_rows!(3) } else { by_rows!(4) }
+        } else {
+            by_rows!(3: 1 2 3 4)
+        };
     // SAFETY: the caller's promise is passed on.
-    unsafe { kernel(simd, tiles, panels, (width - 1) % S::LANES + 1) }
+    unsafe { kernel(dot, tiles, panels, (width - 1) % D::Simd::LANES + 1) }
 }
 
 /// Each shape is a function of its own, so that it has all the registers to itself.
@@ -166,46 +241,76 @@ unsafe fn select_shape<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels
 /// # Safety
 /// As for [`multiply`].
 #[inline(never)]
-unsafe fn register_tile<
-    S: Simd,
-    const M: usize,
-    const V: usize,
-    const PER_COLUMN: bool,
-    const STRIDED: bool,
->(
-    simd: S,
+unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
+    dot: D,
     tiles: &Tiles<'_>,
     panels: Range<usize>,
     last_lanes: usize,
 ) {
-    simd.enter(
+    let (simd, lanes) = (dot.simd(), D::Simd::LANES);
+    dot.enter_with_dot(
         #[inline(always)]
         move || {
             for tile in 0..tiles.count {
                 let mut at = Cursor::new(tiles, tile * M, tile, panels.start);
                 for panel in panels.clone() {
                     fetch(simd, at.ahead[1], tiles.ahead[1].panel_stride);
+                    if const { FORM == BYTES }
+                        && let Some(requantiser) = tiles.requantiser
+                    {
+                        requantiser.prefetch(simd, &tiles.dst_offsets[..M], at.dst_shift);
+                    }
                     // SAFETY: the caller vouches for `M` rows and `V` vectors of each tile and panel.
                     unsafe {
                         let mut sums: [[_; V]; M] =
                             first_values(simd, at.start, tiles.start_stride);
-                        if PER_COLUMN {
-                            accumulate_per_column(simd, tiles, &at, &mut sums);
+                        if const { matches!(FORM, PER_COLUMN | BYTES_PER_COLUMN) } {
+                            accumulate_per_column::<_, M, V, FORM>(simd, tiles, &at, &mut sums);
+                        } else if const { FORM == SHORTS } {
+                            accumulate_blocks(dot, tiles, &at, &mut sums);
                         } else {
                             let advance = match tiles.product {
-                                Pairing::Strided(stride) if STRIDED => stride,
+                                Pairing::Strided(stride) if FORM == STRIDED => stride,
                                 _ => 1,
                             };
-                            accumulate(simd, tiles, &at, advance, &mut sums);
+                            accumulate::<D, M, V, FORM>(dot, tiles, &at, advance, &mut sums);
                         }
-                        // Every row meets every weight, so the first shows any that is not finite.
-                        if !STRIDED && tiles.padded && !are_finite(&sums[0]) {
-                            skip_padding(simd, tiles, (V - 1) * S::LANES + last_lanes, panel);
+                        if const { FORM == BYTES }
+                            && let Some(scaling) = tiles.scaling
+                        {
+                            let count = (V - 1) * lanes + last_lanes;
+                            Scaling { converts: true, ..*scaling }.apply(
+                                simd,
+                                &mut sums,
+                                [panel * tiles.panel_width, count],
+                            );
+                            match tiles.requantiser {
+                                Some(own) => own.store(
+                                    simd,
+                                    sums,
+                                    &tiles.dst_offsets.map(|offset| offset + at.dst_shift),
+                                    count,
+                                ),
+                                None => store(simd, tiles, at.dst_shift, last_lanes, sums),
+                            }
+                        } else if const { matches!(FORM, BYTES | BYTES_PER_COLUMN) } {
+                            store_whole(tiles, at.dst_shift, sums);
+                        } else if const { !matches!(FORM, STRIDED | SHORTS) }
+                            && tiles.padded
+                            && !are_finite(&sums[0])
+                        {
+                            // Every row meets every weight, so the first shows any that is not finite.
+                            skip_padding::<D, FORM>(
+                                dot,
+                                tiles,
+                                (V - 1) * lanes + last_lanes,
+                                panel,
+                            );
                         } else {
                             store(simd, tiles, at.dst_shift, last_lanes, sums);
                         }
                     }
-                    at.next_panel(tiles, V * S::LANES);
+                    at.next_panel(tiles, V * lanes);
                 }
             }
         },
@@ -219,7 +324,12 @@ unsafe fn register_tile<
 /// As for [`multiply`].
 #[cold]
 #[inline(never)]
-unsafe fn skip_padding<S: Simd>(simd: S, tile: &Tiles<'_>, width: usize, panel: usize) {
+unsafe fn skip_padding<D: Dot, const FORM: u8>(
+    dot: D,
+    tile: &Tiles<'_>,
+    width: usize,
+    panel: usize,
+) {
     assert_eq!(tile.count, 1);
     for row in 0..tile.rows {
         let inside = tile.pieces.iter().filter(|piece| piece.rows[row] != ZEROS.as_ptr());
@@ -234,7 +344,7 @@ unsafe fn skip_padding<S: Simd>(simd: S, tile: &Tiles<'_>, width: usize, panel: 
             ..*tile
         };
         // SAFETY: this is a part of the tile that the caller vouches for.
-        unsafe { select_shape(simd, &one_row, width, panel..panel + 1) };
+        unsafe { select_shape::<D, FORM>(dot, &one_row, width, panel..panel + 1) };
     }
 }
 
@@ -301,14 +411,14 @@ unsafe fn first_values<S: Simd, const M: usize, const V: usize>(
 }
 
 #[inline(always)]
-unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
-    simd: S,
+unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
+    dot: D,
     tiles: &Tiles<'_>,
     at: &Cursor,
     advance: usize,
-    sums: &mut [[F32<S>; V]; M],
+    sums: &mut [[F32<D::Simd>; V]; M],
 ) {
-    let (step_stride, mut ahead) = (tiles.panels.step_stride, at.ahead[0]);
+    let (simd, step_stride, mut ahead) = (dot.simd(), tiles.panels.step_stride, at.ahead[0]);
     for &Piece { rows, first_step, steps } in tiles.pieces {
         let mut right = at.panel.wrapping_add(first_step * step_stride);
         let mut step = at.src_shift;
@@ -321,21 +431,25 @@ unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
                     // SAFETY: as above.
                     let left = simd.splat(unsafe { *rows[row].add(step) });
                     for vector in 0..V {
-                        sums[row][vector] = left.mul_add(weights[vector], sums[row][vector]);
+                        sums[row][vector] = match FORM {
+                            BYTES => dot.add_bytes(sums[row][vector], left, weights[vector]),
+                            BF16 => dot.add_bf16(sums[row][vector], left, weights[vector]),
+                            _ => left.mul_add(weights[vector], sums[row][vector]),
+                        };
                     }
                 }
                 (step, right) = (step + advance, right.wrapping_add(step_stride));
             }};
         }
         let end = step + steps * advance;
-        while step + UNROLL * advance <= end {
+        // Where a product of bytes takes several instructions, unrolling would only lengthen the build.
+        while const { FORM != BYTES || D::HAS_BYTES } && step + UNROLL * advance <= end {
             simd.prefetch(ahead);
-            if tiles.ahead[0].stride > CACHE_LINE {
-                fetch(
-                    simd,
-                    ahead.wrapping_byte_add(CACHE_LINE),
-                    tiles.ahead[0].stride - CACHE_LINE,
-                );
+            for line in 1..MAX_ROUND_LINES {
+                if tiles.ahead[0].stride <= line * CACHE_LINE {
+                    break;
+                }
+                simd.prefetch(ahead.wrapping_byte_add(line * CACHE_LINE));
             }
             ahead = ahead.wrapping_byte_add(tiles.ahead[0].stride);
             for _ in 0..UNROLL {
@@ -349,7 +463,67 @@ unsafe fn accumulate<S: Simd, const M: usize, const V: usize>(
 }
 
 #[inline(always)]
-unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize>(
+unsafe fn accumulate_blocks<D: Dot, const M: usize, const V: usize>(
+    dot: D,
+    tiles: &Tiles<'_>,
+    at: &Cursor,
+    totals: &mut [[F32<D::Simd>; V]; M],
+) {
+    let (Pairing::Shorts { steps, offsets }, &[piece]) = (tiles.product, tiles.pieces) else {
+        unreachable!("a matrix has one piece")
+    };
+    // The registers are for the block's own sums, so the totals must live in memory.
+    macro_rules! add {
+        ($total:expr, $a:expr, $b:expr) => {
+            // SAFETY: it is a place of our own.
+            unsafe {
+                ptr::write_volatile(
+                    &raw mut $total,
+                    $a.mul_add($b, ptr::read_volatile(&raw const $total)),
+                )
+            }
+        };
+    }
+    let (simd, step_stride) = (dot.simd(), tiles.panels.step_stride);
+    let (mut step, mut right) = (at.src_shift, at.panel);
+    macro_rules! one_step {
+        (|$row:ident, $vector:ident, $left:ident, $weights:ident| $body:expr) => {{
+            // SAFETY: `step` is within the piece, whose rows and panel the caller vouches for.
+            let all: [_; V] = unsafe { read_vectors(simd, right) };
+            for $row in 0..M {
+                // SAFETY: as above.
+                let $left = simd.splat(unsafe { *piece.rows[$row].add(step) });
+                for $vector in 0..V {
+                    let $weights = all[$vector];
+                    $body;
+                }
+            }
+            (step, right) = (step + 1, right.wrapping_add(step_stride));
+        }};
+    }
+    while step < at.src_shift + piece.steps {
+        let mut sums = [[simd.splat(0.0); V]; M];
+        for _ in 0..steps / 2 {
+            for _ in 0..2 {
+                one_step!(|row, vector, left, weights| sums[row][vector] =
+                    dot.add_shorts(sums[row][vector], left, weights));
+            }
+        }
+        one_step!(|row, vector, left, scales| add!(
+            totals[row][vector],
+            sums[row][vector].integer_value() * left,
+            scales
+        ));
+        if offsets {
+            one_step!(|row, vector, left, offsets| add!(totals[row][vector], left, offsets));
+        } else {
+            (step, right) = (step + 1, right.wrapping_add(step_stride));
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize, const FORM: u8>(
     simd: S,
     tiles: &Tiles<'_>,
     at: &Cursor,
@@ -363,10 +537,16 @@ unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize>(
                 // SAFETY: the caller vouches for this panel's columns, in the weights and in each row.
                 let weights: [_; V] = unsafe { read_vectors(simd, at.panel.add($piece.first_step * step_stride)) };
                 for ($row, sums) in sums.iter_mut().enumerate() {
-                    // SAFETY: as above.
-                    let left: [_; V] = unsafe { read_vectors(simd, $row_start) };
                     for vector in 0..V {
-                        sums[vector] = left[vector].mul_add(weights[vector], sums[vector]);
+                        // SAFETY: as above.
+                        let left = unsafe {
+                            let start: *const f32 = $row_start;
+                            match FORM {
+                                PER_COLUMN => simd.read(start.add(vector * S::LANES)),
+                                _ => F32::read_bytes(simd, start.cast::<u8>().add(vector * S::LANES)),
+                            }
+                        };
+                        sums[vector] = left.mul_add(weights[vector], sums[vector]);
                     }
                 }
             }
@@ -378,6 +558,22 @@ unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize>(
             for_each_piece!(|piece, row| piece.rows[0].add(at.src_shift).add(row * stride))
         }
         None => for_each_piece!(|piece, row| piece.rows[row].add(at.src_shift)),
+    }
+}
+
+/// Stores sums of bytes as they are. Those always go to scratch memory, in whole vectors.
+#[inline(always)]
+unsafe fn store_whole<S: Simd, const M: usize, const V: usize>(
+    tiles: &Tiles<'_>,
+    shift: usize,
+    sums: [[F32<S>; V]; M],
+) {
+    let (dst, offsets) = (tiles.dst.wrapping_add(shift), *tiles.dst_offsets);
+    for row in 0..M {
+        for (vector, sum) in sums[row].iter().enumerate() {
+            // SAFETY: the caller vouches for `V` vectors in each row of `dst`.
+            unsafe { sum.write(dst.add(offsets[row] + vector * S::LANES)) };
+        }
     }
 }
 

@@ -12,29 +12,47 @@ mod bias;
 mod block;
 mod blocking;
 mod builders;
+mod destination;
 mod epilogue;
+mod factors;
 mod finish;
+#[cfg(test)]
+mod integer_tests;
 mod microkernel;
+#[cfg(test)]
+mod narrow_tests;
+mod operands;
 mod panels;
 mod post_op;
 mod registers;
+mod rescale;
+mod rounding;
+mod words;
+mod zero_point;
 
 pub use args::ProductArgs;
 pub(crate) use backward::FactorGradient;
 pub use backward::{DataBackward, WeightsBackward};
 pub(crate) use batch::Batch;
 pub use bias::BiasBackward;
-pub(crate) use block::{Block, MatrixTiles, Operands, TileRows, multiply_block};
+pub(crate) use block::multiply_block;
 pub(crate) use blocking::{BlockIndex, Blocking, Shape, even_part, panel_width};
-pub(crate) use builders::finish_builders;
-pub(crate) use epilogue::{Destination, Epilogue};
+pub(crate) use builders::{finish_builders, integer_builder};
+pub(crate) use destination::Destination;
+pub(crate) use epilogue::Epilogue;
+pub(crate) use factors::{Factors, WORD};
 pub(crate) use finish::Finish;
 pub(crate) use microkernel::{
     MAX_DEPTH, MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece, ROWS, ZEROS, are_finite, is_wide,
 };
+pub(crate) use operands::{Block, MatrixTiles, Operands, TileRows};
 pub(crate) use panels::{Ahead, Panels};
 pub use post_op::{Fused, PostOp};
 pub(crate) use registers::{Activation, InRegisters};
+pub(crate) use rescale::{Requantiser, Scaling};
+pub(crate) use rounding::MIN_ROUNDED_ROWS;
+pub(crate) use words::{WordLayout, Words};
+pub(crate) use zero_point::ZeroPoints;
 
 /// The multiplications and additions of a product with loops of these lengths.
 pub(crate) fn flops<'a>(lengths: impl Iterator<Item = &'a usize>) -> u64 {

@@ -7,7 +7,7 @@ use std::ops::Range;
 pub(super) const UNROLL: usize = 4;
 /// The most cache lines of other panels that one such round prefetches. With it, two tiles can fetch
 /// all the next weights, which took a sixth off MiniLM at 33 tokens on Zen 5.
-const MAX_ROUND_LINES: usize = 8;
+pub(super) const MAX_ROUND_LINES: usize = 8;
 
 /// Memory to fetch meanwhile, with a share for each pair of a tile and a panel. Distances are in bytes.
 #[derive(Clone, Copy)]

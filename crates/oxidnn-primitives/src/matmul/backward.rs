@@ -5,8 +5,8 @@ use crate::gemm::{FactorGradient, Finish};
 use crate::memory::Dims;
 use crate::plan::{Call, Chain, Choice, Decline, Describe, Implementation, Signature};
 use crate::{
-    DataBackward, DataType, Layout, MemoryDesc, Plan, Primitive, ReduceOp, Reduction, Result,
-    WeightsBackward,
+    DataBackward, DataType, Layout, MemoryDesc, Plan, Precision, Primitive, ReduceOp, Reduction,
+    Result, WeightsBackward,
 };
 
 /// A validated gradient.
@@ -69,6 +69,8 @@ impl GradientProblem {
         let by_columns = flat && !given.is_row_major() && transposed(given).is_row_major();
         let result = if by_columns { given.f32() } else { given.row_major().f32() };
         let order: &[usize] = if self.of_weights && !by_columns { &[1, 0] } else { &[0, 1] };
+        let call =
+            &call.with_precision(if call.allows_bf16() { Precision::Bf16 } else { Precision::F32 });
         let chain = Chain::new(call, result, reference);
         let product = self.product(&inputs, flat, by_columns);
         let steps = product.and_then(|product| steps(&chain, product, given));

@@ -14,6 +14,7 @@ const COLUMNS: usize = 4;
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let Problem { rows, columns, depth, .. } = *problem;
+    problem.epilogue.factors.floats_only()?;
     decline_unless(rows <= MAX_ROWS || columns < COLUMNS, "there are many rows")?;
     decline_unless(depth >= 4 * call.isa.lanes(), "the sums are short")?;
     let weights = &call.inputs[1];

@@ -6,10 +6,12 @@
 
 use super::backward::GradientProblem;
 use super::{Matmul, Problem, transposed};
-use crate::gemm::{Finish, finish_builders};
+use crate::gemm::{Finish, WORD, finish_builders, integer_builder};
 use crate::memory::Dims;
-use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
-use crate::{DataBackward, Layout, MemoryDesc, Request, Result, WeightsBackward, ensure};
+use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature, decline_unless};
+use crate::{
+    DataBackward, Layout, MemoryDesc, Precision, Request, Result, WeightsBackward, ensure,
+};
 
 /// A fully connected layer: `[batch, in...]` and weights `[out, in...]` give `[batch, out]`.
 ///
@@ -36,6 +38,8 @@ impl InnerProduct {
     pub fn new(src: &MemoryDesc, weights: &MemoryDesc) -> Self {
         InnerProduct { src: src.clone(), weights: weights.clone(), finish: Finish::default() }
     }
+
+    integer_builder!();
 }
 
 finish_builders!(InnerProduct, |_| 1);
@@ -96,10 +100,30 @@ fn forward<const INDEX: usize>(problem: &Problem, call: &Call) -> Result<Choice,
     let mut views = call.clone();
     views.inputs[0] = as_rows(&call.inputs[0]);
     views.inputs[1] = transposed(&as_rows(&call.inputs[1]));
+    // No layout of the layer's own axes has words that run on from one line into the next.
+    let (weights, words_fit) = (&call.inputs[1], |terms| fills_words(&call.inputs[1], terms));
+    if call.allows_bf16() && !words_fit(2) {
+        views = views.with_precision(Precision::F32);
+        views.inputs[1] = views.inputs[1].f32();
+    }
+    let is_fast = INDEX + 1 < Matmul::IMPLEMENTATIONS.len();
+    decline_unless(
+        !(is_fast && problem.epilogue.factors.are_bytes()) || words_fit(WORD),
+        "a line ends within a word",
+    )?;
     let mut choice = (Matmul::IMPLEMENTATIONS[INDEX].plan)(problem, &views)?;
     choice.inputs[0] = from_rows(&choice.inputs[0], &call.inputs[0])?;
-    choice.inputs[1] = from_rows(&transposed(&choice.inputs[1]), &call.inputs[1])?;
+    choice.inputs[1] = from_rows(&transposed(&choice.inputs[1]), weights)?;
     Ok(choice)
+}
+
+/// The last axis that has more than one index, of those that make up a row.
+fn terms_axis(desc: &MemoryDesc) -> usize {
+    (1..desc.rank()).rfind(|&axis| desc.dims()[axis] > 1).unwrap_or(1)
+}
+
+fn fills_words(desc: &MemoryDesc, terms: usize) -> bool {
+    terms_axis(desc) == 1 || desc.dims()[terms_axis(desc)].is_multiple_of(terms)
 }
 
 /// The second input is one factor, and the output is the gradient of the other.
@@ -131,9 +155,16 @@ fn as_rows(desc: &MemoryDesc) -> MemoryDesc {
 
 /// The inverse of [`as_rows`], for a matrix that is strided or packed in panels of rows.
 fn from_rows(matrix: &MemoryDesc, own: &MemoryDesc) -> Result<MemoryDesc, Decline> {
-    let desc = match matrix.block_size(0) {
-        1 => matrix.reshape(own.dims()).ok().flatten(),
-        width => own.packed(&Dims::from_iter(0..own.rank()), (0, width)),
+    let order = Dims::from_iter(0..own.rank());
+    let desc = match [matrix.block_size(0), matrix.block_size(1)] {
+        [1, 1] => matrix.reshape(own.dims()).ok().flatten(),
+        [width, 1] => {
+            own.packed(&order, (0, width)).map(|packed| packed.with_type(matrix.data_type()))
+        }
+        [width, terms] => {
+            let blocks = [(0, width), (terms_axis(own), terms)];
+            MemoryDesc::blocked(own.dims(), matrix.data_type(), &order, &blocks).ok()
+        }
     };
     desc.ok_or("the weights are too large to pack")
 }

@@ -1,6 +1,7 @@
 //! Matrix products.
 
 mod backward;
+mod blocks;
 mod dot;
 mod inner_product;
 mod reference;
@@ -9,17 +10,19 @@ mod row;
 mod tests;
 mod tiled;
 
+pub use blocks::BlockMatmul;
 pub use inner_product::InnerProduct;
 
-use crate::gemm::{Epilogue, Finish, finish_builders, flops};
+use crate::gemm::{Epilogue, Factors, Finish, finish_builders, flops, integer_builder};
 use crate::memory::{AxisList, Dims, broadcast_dims};
-use crate::plan::{Decline, Describe, Implementation, Signature};
+use crate::plan::{Call, Decline, Describe, Implementation, Signature};
 use crate::{DataType, Error, Layout, MemoryDesc, Result, ensure};
 
 /// The product of `[batch..., M, K]` and `[batch..., K, N]`, whose batch axes broadcast.
 ///
 /// Transpose a factor with [`MemoryDesc::permute`]. Bias and post-ops take the last axis as the
 /// channels. If the second factor is used again, leave its layout open and reorder it once.
+/// Weights of `f16` or `bf16` then stay so, and are widened as they are used.
 ///
 /// ```
 /// use oxidnn_primitives::{Cpu, DataType::F32, Layout, Matmul, MemoryDesc, ProductArgs};
@@ -44,6 +47,8 @@ impl Matmul {
     pub fn new(src: &MemoryDesc, weights: &MemoryDesc) -> Self {
         Matmul { src: src.clone(), weights: weights.clone(), finish: Finish::default() }
     }
+
+    integer_builder!();
 }
 
 finish_builders!(Matmul, |rank| rank - 1);
@@ -124,6 +129,13 @@ impl Problem {
 
     /// The source as the fast kernels want it, with contiguous rows: as it is given, if that will do.
     fn contiguous_left(&self, src: &MemoryDesc) -> Result<(MemoryDesc, Matrices), Decline> {
+        if let per_word @ 2.. = self.epilogue.factors.per_word() {
+            let dims = [&src.dims()[..src.rank() - 1], &[self.depth.div_ceil(per_word)]].concat();
+            let in_words = MemoryDesc::new(&dims, DataType::F32, Layout::RowMajor).ok();
+            let left =
+                in_words.and_then(|words| self.matrices(&words)).ok_or("the batch is too large")?;
+            return Ok((self.epilogue.factors.left(src, &Dims::from_iter(0..src.rank()))?, left));
+        }
         let usable = |desc: MemoryDesc| {
             self.matrices(&desc)
                 .filter(|left| left.column_stride == 1 || self.depth == 1)
@@ -131,6 +143,19 @@ impl Problem {
         };
         let given = (src.data_type() == DataType::F32).then(|| usable(src.clone())).flatten();
         given.or_else(|| usable(src.row_major().f32())).ok_or("the batch is too large")
+    }
+
+    /// The same problem, with the factors that suit its weights once those are packed.
+    fn with_packed_factors(&self, call: &Call) -> Problem {
+        let mut problem = self.clone();
+        problem.epilogue.factors = match (self.epilogue.factors, call.inputs[1].data_type()) {
+            (Factors::Floats, _) if call.allows_bf16() => {
+                Factors::in_bf16(&call.inputs[0], self.columns)
+            }
+            (Factors::Floats, narrow @ (DataType::F16 | DataType::Bf16)) => Factors::Narrow(narrow),
+            (factors, _) => factors,
+        };
+        problem
     }
 
     /// Where matrix `index` of the batch begins.

@@ -7,6 +7,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let factors = problem
         .matrices(&call.inputs[0].row_major())
         .zip(problem.matrices(&call.inputs[1].row_major()));
+    let epilogue = &problem.epilogue;
     let ((left, right), problem) = (factors.ok_or("the batch is too large")?, problem.clone());
     let kernel = move |mut args: Args<'_>| {
         let (src, weights, dst) =
@@ -20,12 +21,15 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             let column_start =
                 problem.batch_offset(&right.batch_strides, matrix) + column * right.column_stride;
             let term = |step: usize| {
-                f64::from(src[row_start + step * left.column_stride])
-                    * f64::from(weights[column_start + step * right.row_stride])
+                let factors = [
+                    src[row_start + step * left.column_stride],
+                    weights[column_start + step * right.row_stride],
+                ];
+                problem.epilogue.term(args.inputs, factors, column)
             };
             *result =
                 problem.epilogue.reference(args.inputs, (0..depth).map(term).sum(), column, offset);
         }
     };
-    Ok(Choice::plain_f32(kernel, call))
+    Ok(epilogue.reference_choice(kernel, call))
 }

@@ -1,46 +1,52 @@
 //! The matrix product on the microkernel.
 
 use super::{Matrices, Problem};
-use crate::copy::{Rectangle, TileShape, move_tile};
+use crate::copy::{Conversion, Rectangle, TileShape, convert, move_tile};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, MAX_DEPTH, MatrixTiles, Operands, Pairing,
-    Panels, ROWS, Shape, TileRows,
+    Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_DEPTH, MIN_ROUNDED_ROWS,
+    MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, WORD, WordLayout, Words, ZeroPoints,
+    even_part, multiply_block, panel_width,
 };
-use crate::gemm::{even_part, multiply_block, panel_width};
 use crate::memory::AxisList;
-use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
+use crate::plan::{Args, Call, Choice, Decline, Kernel};
 use crate::{DataType, Isa, MemoryDesc};
-
+use bytemuck::cast_slice_mut;
 use std::ops::Range;
 
 /// How many rows of unpacked weights one tile reads at a time: few enough for the hardware to
 /// prefetch each as a stream.
 const STREAMED_ROWS: usize = 16;
+/// Shorter sums would not repay the rounding of both factors.
+const MIN_ROUNDED_DEPTH: usize = 48;
 /// Stretches begin on a cache line of the source.
 const STRETCH_UNIT: usize = 16;
 
 struct Tiled {
+    /// Its depth counts words.
     problem: Problem,
     left: Matrices,
-    /// If `packed`, its strides are from step to step and from panel to panel.
+    /// If `packed`, its strides are from step to step and from panel to panel, and count words.
     right: Matrices,
     packed: bool,
     blocking: Blocking,
     stretches: usize,
+    layout: WordLayout,
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    let (src, mut left) = problem.contiguous_left(&call.inputs[0])?;
     let given = &call.inputs[1];
     let strided = problem.matrices(given).filter(|_| given.data_type() == DataType::F32);
     let packed = strided.is_none();
+    let mut problem = if packed { problem.with_packed_factors(call) } else { problem.clone() };
+    let (src, mut left) = problem.contiguous_left(&call.inputs[0])?;
     let (weights, right) = match strided {
         Some(right) => (given.clone(), right),
-        None => packed_weights(problem, given, panel_width(call.isa, problem.columns))?,
+        None => packed_weights(&problem, given, panel_width(call.isa, problem.columns))?,
     };
 
     // Matrices that share their weights and follow each other are one taller matrix.
-    let mut problem = problem.clone();
+    let layout = WordLayout { terms: problem.depth, ..WordLayout::default() };
+    problem.depth = problem.depth.div_ceil(problem.epilogue.factors.per_word());
     while let Some(axis) = problem.batch.len().checked_sub(1) {
         let (size, stride) = (problem.batch[axis], left.batch_strides[axis]);
         if size > 1
@@ -56,10 +62,15 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     }
 
     let Problem { rows, columns, depth, .. } = problem;
+    if !packed && call.allows_bf16() && rows >= MIN_ROUNDED_ROWS && depth >= MIN_ROUNDED_DEPTH {
+        problem.epilogue.factors = Factors::Rounded;
+    }
+    let factors = problem.epilogue.factors;
+    let copies = !packed || matches!(factors, Factors::Narrow(_));
     let limit = if streams(rows, &right, packed) { STREAMED_ROWS } else { MAX_DEPTH };
     let stretches = depth.div_ceil(limit);
     let stretch = even_part(depth, STRETCH_UNIT, stretches, 0).len();
-    let blocking = Blocking::new(
+    let blocking = Blocking::for_pairing(
         call.isa,
         call.threads,
         Shape {
@@ -69,16 +80,24 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             depth,
             stretch,
             block_rows: rows,
-            copies: !packed,
+            copies,
         },
+        factors.pairing(),
     );
-    let scratch = blocking.scratch(blocking.max_rows())
-        + if packed { 0 } else { stretch * blocking.max_columns() };
+    let copy = if copies { stretch * blocking.max_columns() } else { 0 };
+    let rounded = if copies && factors == Factors::Rounded {
+        stretch.div_ceil(2) * blocking.max_columns()
+    } else {
+        0
+    };
+    let scratch = blocking.scratch(blocking.max_rows()) + copy + rounded;
     let epilogue = problem.epilogue.clone();
-    let tiled = Tiled { problem, left, right, packed, blocking, stretches };
+    let shared_scratch = layout.scratch(&epilogue, &src, &weights);
+    let tiled = Tiled { problem, left, right, packed, blocking, stretches, layout };
     Ok(epilogue
         .choice(tiled, call, [src, weights, call.outputs[0].row_major().f32()])
-        .thread_scratch(scratch))
+        .thread_scratch(scratch)
+        .shared_scratch(shared_scratch))
 }
 
 /// Whether the weights are read where they lie, because a single tile would not repay packing them.
@@ -95,24 +114,31 @@ pub(super) fn packed_weights(
     let batch_rank = weights.rank() - 2;
     let mut order = AxisList::from_fn(weights.rank(), |axis| axis);
     order.swap(batch_rank, batch_rank + 1);
-    let desc = weights
-        .packed(&order, (batch_rank + 1, width))
-        .ok_or("the weights are too large to pack")?;
+    let factors = problem.epilogue.factors;
+    let desc = factors.packed(weights, &order, (batch_rank + 1, width), batch_rank)?;
+    let in_words = |elements: usize| elements * desc.data_type().size() / WORD;
     let batch_strides = AxisList::from_fn(problem.batch.len(), |axis| {
         match (axis + batch_rank).checked_sub(problem.batch.len()) {
-            Some(own) if desc.dims()[own] > 1 => desc.axis_offset(own, 1) as usize,
+            Some(own) if desc.dims()[own] > 1 => in_words(desc.axis_offset(own, 1) as usize),
             _ => 0,
         }
     });
-    Ok((desc, Matrices { batch_strides, row_stride: width, column_stride: problem.depth * width }))
+    let column_stride =
+        in_words(problem.depth.next_multiple_of(desc.block_size(batch_rank)) * width);
+    let row_stride = in_words(factors.per_word() * width);
+    Ok((desc, Matrices { batch_strides, row_stride, column_stride }))
 }
 
 impl Kernel for Tiled {
     fn run(&self, mut args: Args<'_>) {
-        let (isa, inputs) = (args.isa, args.inputs);
+        let (isa, words) = (args.isa, self.layout.words(&self.problem.epilogue, &mut args));
+        let (words, weights) = match &words {
+            Ok(words) => (words, args.input(1)),
+            Err(error) => return args.fail(error.clone()),
+        };
         let destination = self.problem.epilogue.destination(&mut args);
         args.workers.for_each(self.blocking.tasks(), |task, scratch| {
-            self.run_task(isa, task, inputs, &destination, scratch)
+            self.run_task(isa, task, words, weights, &destination, scratch)
         });
     }
 }
@@ -122,7 +148,8 @@ impl Tiled {
         &self,
         isa: Isa,
         task: usize,
-        inputs: Inputs<'_>,
+        &Words { src, weights, ref zero_points }: &Words<'_>,
+        weight_bytes: &[u8],
         destination: &Destination<'_>,
         scratch: &mut [f32],
     ) {
@@ -134,22 +161,28 @@ impl Tiled {
         );
         let first_column =
             if self.packed { columns.start / blocking.panel_width } else { columns.start };
+        let first_weight = problem.batch_offset(&self.right.batch_strides, matrix)
+            + first_column * self.right.column_stride;
         let (sums, packing) = scratch.split_at_mut(blocking.scratch(blocking.max_rows()));
+        let (packing, rounded) = packing
+            .split_at_mut(packing.len().min(blocking.shape.stretch * blocking.max_columns()));
         let mut operands = BlockOperands {
             isa,
             tiled: self,
-            src: &inputs.get(0)[problem.batch_offset(&self.left.batch_strides, matrix)
+            zero_points: zero_points.as_ref(),
+            src: &src[problem.batch_offset(&self.left.batch_strides, matrix)
                 + rows.start * self.left.row_stride..],
-            weights: &inputs.get(1)[problem.batch_offset(&self.right.batch_strides, matrix)
-                + first_column * self.right.column_stride..],
+            weights: weights.get(first_weight..).unwrap_or_default(),
+            weight_bytes: &weight_bytes[first_weight * WORD..],
             packing,
+            rounded,
             columns: columns.len(),
             dst_start: (matrix * problem.rows + rows.start) * problem.columns + columns.start,
             steps: 0..0,
             row: 0,
         };
         let block = Block {
-            product: Pairing::Matrix,
+            product: problem.epilogue.factors.pairing(),
             rows: rows.len(),
             columns,
             panel_width: blocking.panel_width,
@@ -163,10 +196,14 @@ impl Tiled {
 struct BlockOperands<'a> {
     isa: Isa,
     tiled: &'a Tiled,
-    /// Both begin at the block's first element.
+    zero_points: Option<&'a ZeroPoints<'a>>,
+    /// These three begin at the block's first element.
     src: &'a [f32],
     weights: &'a [f32],
+    weight_bytes: &'a [u8],
+    /// For a copy of the weights, and for that in `bf16`.
     packing: &'a mut [f32],
+    rounded: &'a mut [f32],
     columns: usize,
     dst_start: usize,
     steps: Range<usize>,
@@ -174,6 +211,30 @@ struct BlockOperands<'a> {
 }
 
 impl BlockOperands<'_> {
+    fn widen(&mut self, narrow: DataType, is_last: bool) -> Panels {
+        let Tiled { right, blocking, .. } = self.tiled;
+        let (panel_stride, panels) =
+            (self.steps.len() * blocking.panel_width, self.columns.div_ceil(blocking.panel_width));
+        let start = |panel: usize, step: usize| {
+            (panel * right.column_stride + step * right.row_stride) * WORD
+        };
+        for (panel, to) in self.packing.chunks_mut(panel_stride).take(panels).enumerate() {
+            let from =
+                &self.weight_bytes[start(panel, self.steps.start)..start(panel, self.steps.end)];
+            convert(self.isa, narrow, from, DataType::F32, cast_slice_mut(to), Conversion::Nearest);
+        }
+        // What comes next lies in one piece if it is the next block's only stretch, or a single panel's.
+        let next = if is_last { start(panels, 0) } else { start(0, self.steps.end) } / WORD;
+        let ahead =
+            Ahead::range(self.weight_bytes.as_ptr().cast(), next..next + panels * panel_stride / 2);
+        Panels {
+            start: self.packing.as_ptr(),
+            step_stride: blocking.panel_width,
+            panel_stride,
+            ahead: [ahead, Ahead::Nothing],
+        }
+    }
+
     fn pack(&mut self) -> Panels {
         let (Matrices { row_stride, column_stride, .. }, width) =
             (&self.tiled.right, self.tiled.blocking.panel_width);
@@ -217,6 +278,10 @@ unsafe impl Operands for BlockOperands<'_> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
         let Tiled { problem, right, packed, blocking, stretches, .. } = self.tiled;
         (self.steps, self.row) = (even_part(problem.depth, STRETCH_UNIT, *stretches, stretch), 0);
+        if let Factors::Narrow(narrow) = problem.epilogue.factors {
+            return (self.widen(narrow, stretch + 1 == *stretches), self.steps.len());
+        }
+        let rounds = !packed && problem.epilogue.factors == Factors::Rounded;
         let (start, step_stride) =
             (self.weights[self.steps.start * right.row_stride..].as_ptr(), right.row_stride);
         let panels = if *packed {
@@ -236,7 +301,7 @@ unsafe impl Operands for BlockOperands<'_> {
                 panel_stride: right.column_stride,
                 ahead: [ahead, Ahead::Nothing],
             }
-        } else if streams(problem.rows, right, false)
+        } else if (streams(problem.rows, right, false) || (rounds && right.column_stride == 1))
             && self.columns.is_multiple_of(self.isa.lanes())
         {
             Panels {
@@ -248,7 +313,15 @@ unsafe impl Operands for BlockOperands<'_> {
         } else {
             self.pack()
         };
-        (panels, self.steps.len())
+        if !rounds {
+            return (panels, self.steps.len());
+        }
+        let widths = [self.columns, blocking.panel_width];
+        // SAFETY: these panels are readable, as said above.
+        (
+            unsafe { panels.rounded(self.isa, self.steps.len(), widths, self.rounded) },
+            self.steps.len(),
+        )
     }
 
     fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {
@@ -266,5 +339,20 @@ unsafe impl Operands for BlockOperands<'_> {
             },
         );
         self.row += count * most;
+    }
+
+    fn zero_points(&self) -> Option<&ZeroPoints<'_>> {
+        self.zero_points
+    }
+
+    fn for_each_run(&self, mut visit: impl FnMut(&Panels, Range<usize>)) {
+        let Tiled { problem, right, .. } = self.tiled;
+        let panels = Panels {
+            start: self.weights.as_ptr(),
+            step_stride: right.row_stride,
+            panel_stride: right.column_stride,
+            ahead: [Ahead::Nothing; 2],
+        };
+        visit(&panels, 0..problem.depth);
     }
 }

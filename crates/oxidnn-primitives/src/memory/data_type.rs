@@ -71,6 +71,10 @@ data_types! {
     U8(u8),
     /// One byte that holds 0 or 1.
     Bool(bool),
+    /// Signed, 16 bits.
+    I16(i16),
+    /// Unsigned, 16 bits.
+    U16(u16),
 }
 
 impl DataType {

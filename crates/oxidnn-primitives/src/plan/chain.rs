@@ -46,6 +46,7 @@ impl<'a> Chain<'a> {
         let between = second.as_ref().map_or(0, |_| first.dst_desc().span());
         let own_scratch =
             second.iter().fold(first.scratch_size(), |size, plan| size.max(plan.scratch_size()));
+        let arithmetic = first.arithmetic();
         let run = move |args: &mut Args<'_>| {
             let inputs: SmallVec<[Buffer<'_>; 2]> =
                 order.iter().map(|&index| args.input::<f32>(index).into()).collect();
@@ -62,7 +63,9 @@ impl<'a> Chain<'a> {
             inputs,
             vec![self.result.clone()],
         );
-        let choice = choice.shared_scratch(between + own_scratch.div_ceil(size_of::<f32>()));
+        let choice = choice
+            .arithmetic(arithmetic)
+            .shared_scratch(between + own_scratch.div_ceil(size_of::<f32>()));
         Ok(if self.adds() { choice.honours_request(0) } else { choice })
     }
 }

@@ -6,13 +6,14 @@ use super::staging::{Arguments, Inputs, Route};
 use super::verbose;
 use crate::cpu::Workers;
 use crate::memory::CACHE_LINE;
-use crate::{Buffer, BufferMut, Cpu, Error, Isa, Primitive, Request, Result, ensure};
+use crate::{Buffer, BufferMut, Cpu, DataType, Error, Isa, Primitive, Request, Result, ensure};
 use std::time::Instant;
 
 /// A kernel with all that surrounds it, whatever its primitive.
 pub(super) struct Executable {
     pub(super) operation: &'static str,
     pub(super) implementation: &'static str,
+    pub(super) arithmetic: &'static str,
     /// The implementation's place in its list.
     pub(super) position: usize,
     pub(super) flops: u64,
@@ -69,8 +70,10 @@ impl Executable {
         position: usize,
     ) -> Result<Self> {
         let Call { operation, roles, flops, isa, threads, requests, .. } = call;
-        let mut inputs = Arguments::settled(call.inputs, &choice.inputs);
-        let mut outputs = Arguments::settled(call.outputs, &choice.outputs);
+        let mut inputs = Arguments::settled(call.inputs, &choice.inputs, call.settles_types);
+        let mut outputs = Arguments::settled(call.outputs, &choice.outputs, false);
+        let first_type =
+            choice.inputs.iter().chain(&choice.outputs).next().map(|own| own.data_type());
         let mut kernel_requests = Requests::new();
 
         for (index, wanted) in choice.outputs.iter().enumerate() {
@@ -116,6 +119,7 @@ impl Executable {
         Ok(Executable {
             operation,
             implementation,
+            arithmetic: choice.arithmetic.or(first_type.map(DataType::name)).unwrap_or_default(),
             position,
             flops,
             requests,

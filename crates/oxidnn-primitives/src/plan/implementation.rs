@@ -8,7 +8,7 @@
 
 use super::staging::Inputs;
 use crate::cpu::Workers;
-use crate::{Cpu, Error, Isa, MemoryDesc, Request, Result, ensure};
+use crate::{Cpu, DataType, Error, Isa, MemoryDesc, Precision, Request, Result, ensure};
 use bytemuck::Pod;
 use smallvec::SmallVec;
 use std::{iter, mem};
@@ -46,6 +46,7 @@ pub struct Signature {
     pub(super) outputs: Vec<MemoryDesc>,
     roles: Roles,
     flops: u64,
+    precision: Precision,
 }
 
 impl Default for Signature {
@@ -53,7 +54,7 @@ impl Default for Signature {
     fn default() -> Self {
         // The plan keeps these lists, and most have no need to grow.
         let (inputs, outputs) = (Vec::with_capacity(4), Vec::with_capacity(1));
-        Signature { inputs, outputs, roles: Roles::default(), flops: 0 }
+        Signature { inputs, outputs, roles: Roles::default(), flops: 0, precision: Precision::F32 }
     }
 }
 
@@ -83,6 +84,12 @@ impl Signature {
     #[inline]
     pub(crate) fn flops(mut self, flops: u64) -> Self {
         self.flops = flops;
+        self
+    }
+
+    #[inline]
+    pub(crate) fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
         self
     }
 
@@ -159,6 +166,8 @@ pub struct Call {
     pub(crate) inputs: Vec<MemoryDesc>,
     pub(crate) outputs: Vec<MemoryDesc>,
     pub(crate) requests: Requests,
+    /// Floats whose layout is open take the kernel's type too, because the caller converts them once.
+    pub(super) settles_types: bool,
 }
 
 impl Call {
@@ -168,7 +177,7 @@ impl Call {
         signature: Signature,
         requests: &[Request],
     ) -> Result<Self> {
-        let Signature { mut inputs, mut outputs, roles, flops } = signature;
+        let Signature { mut inputs, mut outputs, roles, flops, precision } = signature;
         ensure!(
             requests.len() <= outputs.len(),
             operation,
@@ -206,8 +215,30 @@ impl Call {
             }
             ensure!(output.is_writable(), operation, "elements of {role} {output} overlap");
         }
-        let (cpu, isa, threads) = (cpu.clone(), cpu.isa(), cpu.threads());
-        Ok(Call { operation, roles, flops, cpu, isa, threads, inputs, outputs, requests })
+        let precision = if precision == Precision::F32 { cpu.precision() } else { precision };
+        let (cpu, isa, threads) = (cpu.with_precision(precision), cpu.isa(), cpu.threads());
+        Ok(Call {
+            operation,
+            roles,
+            flops,
+            cpu,
+            isa,
+            threads,
+            inputs,
+            outputs,
+            requests,
+            settles_types: false,
+        })
+    }
+
+    /// For a product: whether its factors may be `bf16`, and the CPU gains by that.
+    pub(crate) fn allows_bf16(&self) -> bool {
+        let are_bf16 = self.inputs[..2].iter().all(|own| own.data_type() == DataType::Bf16);
+        self.isa.has_bf16() && (are_bf16 || self.cpu.precision() == Precision::Bf16)
+    }
+
+    pub(crate) fn with_precision(&self, precision: Precision) -> Call {
+        Call { cpu: self.cpu.with_precision(precision), ..self.clone() }
     }
 
     pub(super) fn has_empty_argument(&self) -> bool {
@@ -223,6 +254,7 @@ pub struct Choice {
     pub(super) shared_scratch: usize,
     pub(super) thread_scratch: usize,
     pub(super) honours: [bool; MAX_OUTPUTS],
+    pub(super) arithmetic: Option<&'static str>,
 }
 
 impl Choice {
@@ -240,6 +272,7 @@ impl Choice {
             shared_scratch: 0,
             thread_scratch: 0,
             honours: [false; _],
+            arithmetic: None,
         }
     }
 
@@ -258,6 +291,11 @@ impl Choice {
     /// Books this many `f32` values for each thread, which its tasks receive.
     pub(crate) fn thread_scratch(self, values: usize) -> Self {
         Choice { thread_scratch: values, ..self }
+    }
+
+    /// Sets [`Plan::arithmetic`](crate::Plan::arithmetic), where that is not the first input's type.
+    pub(crate) fn arithmetic(self, name: &'static str) -> Self {
+        Choice { arithmetic: Some(name), ..self }
     }
 
     /// Says that the kernel can carry out the call's request for this output by itself. It is

@@ -140,7 +140,7 @@ impl Plan {
         assert!(
             signature.outputs.iter().zip(&inferred).all(|(own, inferred)| own.any() == *inferred)
         );
-        let call = Call::new(P::NAME, cpu, signature, requests)?;
+        let call = Call { settles_types: true, ..Call::new(P::NAME, cpu, signature, requests)? };
         let executable = Arc::new(Executable::choose(descriptor, &problem, call, 0)?);
         Ok(Plan { descriptor: (), executable })
     }
@@ -150,6 +150,12 @@ impl<P> Plan<P> {
     /// The implementation's name. That of the plain loops is `reference`.
     pub fn implementation(&self) -> &'static str {
         self.executable.implementation
+    }
+
+    /// What the kernel computes with, such as `f32`, `bf16`, `u8*i8` or `i16*4bit`. For a product
+    /// these are the factors; its sums have 32 bits.
+    pub fn arithmetic(&self) -> &'static str {
+        self.executable.arithmetic
     }
 
     /// The inputs in the order that [`Plan::run`] takes them, with their layouts settled.

@@ -45,7 +45,8 @@ impl Plan {
                 }
             }
         }
-        let call = Call::new(P::NAME, cpu, signature, &inner_requests)?;
+        let call =
+            Call { settles_types: true, ..Call::new(P::NAME, cpu, signature, &inner_requests)? };
         let inner = Executable::choose(descriptor, &problem, call, 0)?;
 
         let mut signature = Signature::default().flops(inner.flops);
@@ -66,11 +67,13 @@ impl Plan {
         }
         let call = Call::new(P::NAME, cpu, signature, requests)?;
 
-        let (name, scratch) = (inner.implementation, inner.scratch_size());
+        let (name, arithmetic, scratch) =
+            (inner.implementation, inner.arithmetic, inner.scratch_size());
         let (read, positions) = (inner.inputs.descs.clone(), positions.to_vec());
         let kernel = move |mut args: Args<'_>| *args.outcome = run(&inner, &positions, &mut args);
-        let choice =
-            Choice::new(kernel, read, written).shared_scratch(scratch.div_ceil(size_of::<f32>()));
+        let choice = Choice::new(kernel, read, written)
+            .arithmetic(arithmetic)
+            .shared_scratch(scratch.div_ceil(size_of::<f32>()));
         let direct = (0..outputs.len()).filter(|&index| staged[index].is_none());
         let outer = Executable::new(call, direct.fold(choice, Choice::honours_request), name, 0)?;
         Ok(Plan { descriptor: (), executable: Arc::new(outer) })

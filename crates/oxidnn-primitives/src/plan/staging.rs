@@ -24,11 +24,17 @@ pub(super) struct Arguments {
 }
 
 impl Arguments {
-    /// Arguments without routes yet. Each layout that the caller left open becomes the kernel's.
-    pub(super) fn settled(mut descs: Vec<MemoryDesc>, wanted: &[MemoryDesc]) -> Self {
+    /// Arguments without routes yet. Each layout that the caller left open becomes the kernel's,
+    /// and `with_types` its type of float too.
+    pub(super) fn settled(
+        mut descs: Vec<MemoryDesc>,
+        wanted: &[MemoryDesc],
+        with_types: bool,
+    ) -> Self {
         assert_eq!(descs.len(), wanted.len());
         for (given, wanted) in descs.iter_mut().zip(wanted).filter(|pair| pair.0.is_any()) {
-            *given = wanted.with_type(given.data_type());
+            let converts = with_types && given.data_type().computes_in_f32();
+            *given = wanted.with_type(if converts { wanted } else { &*given }.data_type());
         }
         Arguments { descs, routes: SmallVec::new(), scratch_size: 0 }
     }

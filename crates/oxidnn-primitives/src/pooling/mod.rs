@@ -1,6 +1,7 @@
 //! Pooling over fixed, global and adaptive windows.
 
 mod backward;
+mod bytes;
 mod folds;
 mod geometry;
 mod global;
@@ -177,6 +178,7 @@ impl Describe for Pooling {
     const NAME: &'static str = "pooling";
     const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &[
         Implementation { name: "global", plan: global::forward },
+        Implementation { name: "bytes", plan: bytes::forward },
         Implementation { name: "stencil", plan: folds::forward },
         Implementation { name: "reference", plan: reference::forward },
     ];

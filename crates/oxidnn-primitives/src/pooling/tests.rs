@@ -367,3 +367,16 @@ fn rounding_up_lets_the_only_window_overhang() {
         assert!(pooling.plan_forward(&crate::testing::cpus()[0]).is_err());
     }
 }
+
+#[test]
+fn channels_last_bytes_match_the_reference() {
+    let bytes = Vec::from_iter((0..257).map(|at| f64::from(at * 37 % 256)));
+    for dims in [&[2, 16, 7][..], &[2, 70, 5, 6], &[1, 64, 3, 4, 5]] {
+        let (src, each) = (plain(dims).with_type(DataType::U8).channels_last(), |size| {
+            vec![size; dims.len() - 2]
+        });
+        let pooling = Pooling::new(&src, PoolKind::Max, each(3)).stride(each(2)).padding(each(1));
+        assert_eq!(pooling.plan_forward(&testing::cpus()[0]).unwrap().implementation(), "bytes");
+        Check::exact().input(0, &bytes).against_reference(&pooling.rounding(PoolRounding::Ceil));
+    }
+}

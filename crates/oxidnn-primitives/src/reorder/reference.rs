@@ -46,6 +46,8 @@ fn decode(data_type: DataType, bytes: &[u8]) -> Number {
         DataType::F64 => Number::Float(read(bytes)),
         DataType::I64 => Number::Integer(read(bytes)),
         DataType::I32 => Number::Integer(read::<i32>(bytes).into()),
+        DataType::I16 => Number::Integer(read::<i16>(bytes).into()),
+        DataType::U16 => Number::Integer(read::<u16>(bytes).into()),
         DataType::I8 => Number::Integer(read::<i8>(bytes).into()),
         DataType::U8 => Number::Integer(bytes[0].into()),
         DataType::Bool => Number::Integer((bytes[0] != 0).into()),
@@ -72,6 +74,8 @@ fn encode(number: Number, how: Conversion, data_type: DataType, bytes: &mut [u8]
         DataType::I32 => {
             bytes.copy_from_slice(bytes_of(&(integer(i32::MIN.into(), i32::MAX.into()) as i32)))
         }
+        DataType::I16 => bytes.copy_from_slice(&(integer(-32768, 32767) as i16).to_ne_bytes()),
+        DataType::U16 => bytes.copy_from_slice(&(integer(0, 65535) as u16).to_ne_bytes()),
         DataType::I8 => bytes[0] = integer(-128, 127) as u8,
         DataType::U8 => bytes[0] = integer(0, 255) as u8,
         DataType::Bool => bytes[0] = (double != 0.0).into(),

@@ -243,7 +243,14 @@ impl Check {
         want: &[Vec<f64>],
         include: impl Fn(&Plan<P>) -> bool,
     ) {
-        for cpu in cpus() {
+        // Only integers meet a set's dot product, so only they are also tried without it.
+        let signature = descriptor.describe().unwrap().1;
+        let is_bytes =
+            |input| matches!(signature.input_desc(input).data_type(), DataType::U8 | DataType::I8);
+        let has_bytes = signature.roles()[0].len() > 2 && is_bytes(1);
+        let plain = cpus().iter().filter(|cpu| has_bytes && cpu.isa() != cpu.isa().without_dot());
+        let plain = plain.map(|cpu| cpu.with_isa(cpu.isa().without_dot()));
+        for cpu in &Vec::from_iter(cpus().iter().cloned().chain(plain)) {
             let alone = cpu.with_threads(1).unwrap();
             for (plan, serial) in implementations(descriptor, cpu, &[]).iter().zip(implementations(
                 descriptor,

@@ -7,13 +7,14 @@ use std::arch::x86_64::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Avx2(());
 
-x86_features!(Avx2: "avx2", "fma");
+x86_features!(Avx2: "avx2", "fma", "f16c");
 
 impl Backend for Avx2 {
     type Raw = __m256;
     type RawMask = __m256;
     const WIDTH: usize = 8;
     const REGISTER_COUNT: usize = 16;
+    const FAST_SHORTS: bool = true;
 
     #[inline(always)]
     fn call<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -68,6 +69,40 @@ impl Backend for Avx2 {
         }
     }
 
+    #[inline(always)]
+    unsafe fn raw_read_bytes(self, from: *const u8) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))) }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_write_bytes(self, to: *mut u8, a: __m256) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            // NaN passes the minimum and becomes the least integer, which the packing raises to 0.
+            let whole = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(255.0), a));
+            let halves = _mm_packs_epi32(
+                _mm256_castsi256_si128(whole),
+                _mm256_extracti128_si256::<1>(whole),
+            );
+            _mm_storeu_si64(to, _mm_packus_epi16(halves, halves));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_read_f16(self, from: *const u16) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_read_bf16(self, from: *const u16) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        self.bits_raise_half(unsafe {
+            _mm256_castsi256_ps(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())))
+        })
+    }
+
     register_ops! {
         fn raw_prefetch(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
         fn raw_splat(value: f32) -> __m256 = _mm256_set1_ps(value);
@@ -95,6 +130,30 @@ impl Backend for Avx2 {
         fn bits_to_exponent(a: __m256) -> __m256 =
             _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
         fn bits_as_integer(a: __m256) -> __m256 = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+        fn bits_shift_down(a: __m256, count: u32) -> __m256 =
+            _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
+        fn bits_raise_half(a: __m256) -> __m256 =
+            _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_castps_si256(a)));
+        fn raw_pack_bytes(vectors: [__m256; 4], offset: u8) -> __m256 = {
+            let ([a, b, c, d], offset) = (vectors, _mm256_set1_epi16(offset.into()));
+            let first = _mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b));
+            let second = _mm256_packs_epi32(_mm256_cvtps_epi32(c), _mm256_cvtps_epi32(d));
+            let bytes = _mm256_packus_epi16(_mm256_adds_epi16(first, offset), _mm256_adds_epi16(second, offset));
+            // Packing works within each half.
+            _mm256_castsi256_ps(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
+        };
+        fn bits_dot_shorts(a: __m256, b: __m256) -> __m256 =
+            _mm256_castsi256_ps(_mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+        // In 16 bits, even and odd bytes apart. `vpmaddubsw` would be quicker, but it saturates.
+        fn bits_dot_bytes(unsigned: __m256, signed: __m256) -> __m256 = {
+            let (a, b) = (_mm256_castps_si256(unsigned), _mm256_castps_si256(signed));
+            let even = _mm256_madd_epi16(
+                _mm256_and_si256(a, _mm256_set1_epi16(0xFF)),
+                _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(b)),
+            );
+            let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
+            _mm256_castsi256_ps(_mm256_add_epi32(even, odd))
+        };
 
         fn raw_lt(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
         fn raw_le(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);

@@ -13,6 +13,11 @@ fn first_lanes(count: usize) -> __mmask16 {
     ((1u32 << count) - 1) as __mmask16
 }
 
+#[inline(always)]
+fn first_bytes(count: usize) -> __mmask64 {
+    !u64::MAX.unbounded_shl(count as u32)
+}
+
 impl Backend for Avx512 {
     type Raw = __m512;
     type RawMask = __mmask16;
@@ -49,6 +54,77 @@ impl Backend for Avx512 {
         unsafe { _mm512_mask_storeu_ps(to, first_lanes(count), a) }
     }
 
+    #[inline(always)]
+    unsafe fn raw_read_bytes(self, from: *const u8) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_write_bytes(self, to: *mut u8, a: __m512) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            // The maximum also turns NaN into 0. The two conversions saturate at the upper end.
+            let whole = _mm512_cvtps_epu32(_mm512_max_ps(a, _mm512_setzero_ps()));
+            _mm_storeu_si128(to.cast(), _mm512_cvtusepi32_epi8(whole));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_read_some_bytes(self, from: *const u8, count: usize) -> __m512 {
+        // SAFETY: only the first `count` bytes are accessed, and the caller vouches for them.
+        unsafe {
+            _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(
+                first_lanes(count),
+                from.cast(),
+            )))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_read_f16(self, from: *const u16) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_read_bf16(self, from: *const u16) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        self.bits_raise_half(unsafe {
+            _mm512_castsi512_ps(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn raw_write_bits(self, to: *mut u8, count: usize, a: __m512) {
+        // SAFETY: only the first `count` bytes are accessed, and the caller vouches for them.
+        unsafe { _mm512_mask_storeu_epi8(to.cast(), first_bytes(count), _mm512_castps_si512(a)) }
+    }
+
+    /// A permutation picks among 64 pairs of entries. The highest bit chooses one of two such, and
+    /// the lowest one entry of the pair.
+    #[inline(always)]
+    fn raw_look_up(self, table: &[u8; 256], src: &[u8], dst: &mut [u8]) {
+        // SAFETY: `self` exists only if the CPU has the set. The masks keep within the chunks.
+        unsafe {
+            let quarters = table.as_ptr().cast::<[__m512i; 4]>().read_unaligned();
+            for (dst, src) in dst.chunks_mut(32).zip(src.chunks(32)) {
+                let mask = first_bytes(dst.len().min(src.len())) as u32;
+                let bytes = _mm256_maskz_loadu_epi8(mask, src.as_ptr().cast());
+                let entries = _mm512_cvtepu8_epi16(bytes);
+                let pairs = _mm512_srli_epi16::<1>(entries);
+                let pair = _mm512_mask_blend_epi16(
+                    _mm256_movepi8_mask(bytes),
+                    _mm512_permutex2var_epi16(quarters[0], pairs, quarters[1]),
+                    _mm512_permutex2var_epi16(quarters[2], pairs, quarters[3]),
+                );
+                let is_odd = _mm512_test_epi16_mask(entries, _mm512_set1_epi16(1));
+                let found = _mm512_cvtepi16_epi8(_mm512_mask_srli_epi16::<8>(pair, is_odd, pair));
+                _mm256_mask_storeu_epi8(dst.as_mut_ptr().cast(), mask, found);
+            }
+        }
+    }
+
     register_ops! {
         fn raw_prefetch(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
         fn raw_splat(value: f32) -> __m512 = _mm512_set1_ps(value);
@@ -72,6 +148,29 @@ impl Backend for Avx512 {
         fn bits_to_exponent(a: __m512) -> __m512 =
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)));
         fn bits_as_integer(a: __m512) -> __m512 = _mm512_cvtepi32_ps(_mm512_castps_si512(a));
+        fn bits_shift_down(a: __m512, count: u32) -> __m512 =
+            _mm512_castsi512_ps(_mm512_srlv_epi32(_mm512_castps_si512(a), _mm512_set1_epi32(count as i32)));
+        fn bits_raise_half(a: __m512) -> __m512 =
+            _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_castps_si512(a)));
+        fn raw_pack_bytes(vectors: [__m512; 4], offset: u8) -> __m512 = {
+            let ([a, b, c, d], offset) = (vectors, _mm512_set1_epi16(offset.into()));
+            let first = _mm512_packs_epi32(_mm512_cvtps_epi32(a), _mm512_cvtps_epi32(b));
+            let second = _mm512_packs_epi32(_mm512_cvtps_epi32(c), _mm512_cvtps_epi32(d));
+            let bytes = _mm512_packus_epi16(_mm512_adds_epi16(first, offset), _mm512_adds_epi16(second, offset));
+            // Packing works within each quarter.
+            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            _mm512_castsi512_ps(_mm512_permutexvar_epi32(order, bytes))
+        };
+        // In 16 bits, even and odd bytes apart. `vpmaddubsw` would be quicker, but it saturates.
+        fn bits_dot_bytes(unsigned: __m512, signed: __m512) -> __m512 = {
+            let (a, b) = (_mm512_castps_si512(unsigned), _mm512_castps_si512(signed));
+            let even = _mm512_madd_epi16(
+                _mm512_and_si512(a, _mm512_set1_epi16(0xFF)),
+                _mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(b)),
+            );
+            let odd = _mm512_madd_epi16(_mm512_srli_epi16::<8>(a), _mm512_srai_epi16::<8>(b));
+            _mm512_castsi512_ps(_mm512_add_epi32(even, odd))
+        };
 
         fn raw_lt(a: __m512, b: __m512) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b);
         fn raw_le(a: __m512, b: __m512) -> __mmask16 = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b);

@@ -60,6 +60,10 @@ pub trait Backend: Copy + Send + Sync + 'static {
     type RawMask: Copy;
     const WIDTH: usize;
     const REGISTER_COUNT: usize;
+    /// As [`Dot::HAS_SHORTS`](crate::Dot::HAS_SHORTS).
+    const FAST_SHORTS: bool = false;
+    /// Whether it stands for a set with `bf16` products in the tests.
+    const EMULATES_BF16: bool = false;
 
     /// The default serves the sets that need no features to be enabled.
     #[inline(always)]
@@ -102,6 +106,162 @@ pub trait Backend: Copy + Send + Sync + 'static {
                 unsafe { *to.add(index) = lane };
             }
         }
+    }
+
+    /// # Safety
+    /// `WIDTH` bytes must be readable at `from`.
+    #[inline(always)]
+    unsafe fn raw_read_bytes(self, from: *const u8) -> Self::Raw {
+        let mut lanes = [0.0; MAX_LANES];
+        for (index, lane) in lanes[..Self::WIDTH].iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the memory.
+            *lane = unsafe { *from.add(index) }.into();
+        }
+        // SAFETY: `lanes` holds the widest vector.
+        unsafe { self.raw_read(lanes.as_ptr()) }
+    }
+
+    /// # Safety
+    /// `count` is at most `WIDTH`, and that many bytes must be readable at `from`.
+    #[inline(always)]
+    unsafe fn raw_read_some_bytes(self, from: *const u8, count: usize) -> Self::Raw {
+        let mut whole = [0; MAX_LANES];
+        // SAFETY: the caller vouches for `count` bytes, and `whole` holds the widest vector.
+        unsafe {
+            if count == Self::WIDTH {
+                return self.raw_read_bytes(from);
+            }
+            from.copy_to_nonoverlapping(whole.as_mut_ptr(), count);
+            self.raw_read_bytes(whole.as_ptr())
+        }
+    }
+
+    /// # Safety
+    /// `WIDTH` values must be readable at `from`.
+    #[inline(always)]
+    unsafe fn raw_read_f16(self, from: *const u16) -> Self::Raw {
+        let mut lanes = [0; MAX_LANES];
+        for (index, lane) in lanes[..Self::WIDTH].iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the memory.
+            let bits = u32::from(unsafe { *from.add(index) });
+            let magnitude = match bits & 0x7FFF {
+                subnormal @ ..0x400 => (subnormal as f32 / 16_777_216.0).to_bits(),
+                finite @ ..0x7C00 => (finite << 13) + (112 << 23),
+                other => other << 13 | 0x7F80_0000,
+            };
+            *lane = magnitude | (bits & 0x8000) << 16;
+        }
+        self.with_lane_bits(lanes)
+    }
+
+    /// # Safety
+    /// `WIDTH` values must be readable at `from`.
+    #[inline(always)]
+    unsafe fn raw_read_bf16(self, from: *const u16) -> Self::Raw {
+        let mut lanes = [0; MAX_LANES];
+        for (index, lane) in lanes[..Self::WIDTH].iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the memory.
+            *lane = u32::from(unsafe { *from.add(index) }) << 16;
+        }
+        self.with_lane_bits(lanes)
+    }
+
+    /// Writes the first `count` bytes of the register as they are.
+    ///
+    /// # Safety
+    /// It must have so many, and they must be writable at `to`.
+    #[inline(always)]
+    unsafe fn raw_write_bits(self, to: *mut u8, count: usize, a: Self::Raw) {
+        // SAFETY: the caller vouches for the memory and for the count.
+        unsafe { to.copy_from_nonoverlapping(self.lane_bits(a).as_ptr().cast(), count) };
+    }
+
+    /// The lanes of four vectors as the bytes of one: rounded, plus `offset`, and saturated.
+    #[inline(always)]
+    fn raw_pack_bytes(self, vectors: [Self::Raw; 4], offset: u8) -> Self::Raw {
+        let mut words = [0; MAX_LANES];
+        for (index, vector) in vectors.into_iter().enumerate() {
+            let moved = self.raw_add(self.raw_round(vector), self.raw_splat(offset.into()));
+            let to = words.as_mut_ptr().cast::<u8>().wrapping_add(index * Self::WIDTH);
+            // SAFETY: `words` has four bytes for each lane.
+            unsafe { self.raw_write_bytes(to, moved) };
+        }
+        self.with_lane_bits(words)
+    }
+
+    #[inline(always)]
+    fn raw_look_up(self, table: &[u8; 256], src: &[u8], dst: &mut [u8]) {
+        for (dst, &byte) in dst.iter_mut().zip(src) {
+            *dst = table[usize::from(byte)];
+        }
+    }
+
+    /// # Safety
+    /// `WIDTH` bytes must be writable at `to`.
+    #[inline(always)]
+    unsafe fn raw_write_bytes(self, to: *mut u8, a: Self::Raw) {
+        for (index, bits) in self.lane_bits(self.raw_round(a))[..Self::WIDTH].iter().enumerate() {
+            // SAFETY: the caller vouches for the memory.
+            unsafe { *to.add(index) = f32::from_bits(*bits) as u8 };
+        }
+    }
+
+    #[inline(always)]
+    fn lane_bits(self, a: Self::Raw) -> [u32; MAX_LANES] {
+        let mut lanes = [0; MAX_LANES];
+        // SAFETY: `lanes` holds the widest vector.
+        unsafe { self.raw_write(lanes.as_mut_ptr().cast(), a) };
+        lanes
+    }
+
+    #[inline(always)]
+    fn with_lane_bits(self, lanes: [u32; MAX_LANES]) -> Self::Raw {
+        // SAFETY: `lanes` holds the widest vector.
+        unsafe { self.raw_read(lanes.as_ptr().cast()) }
+    }
+
+    #[inline(always)]
+    fn bits_shift_down(self, a: Self::Raw, count: u32) -> Self::Raw {
+        let mut lanes = self.lane_bits(a);
+        for lane in &mut lanes[..Self::WIDTH] {
+            *lane >>= count;
+        }
+        self.with_lane_bits(lanes)
+    }
+
+    #[inline(always)]
+    fn bits_raise_half(self, a: Self::Raw) -> Self::Raw {
+        let mut lanes = self.lane_bits(a);
+        for lane in &mut lanes[..Self::WIDTH] {
+            *lane <<= 16;
+        }
+        self.with_lane_bits(lanes)
+    }
+
+    /// For each lane, the sum of the products of its two `i16`s, as an `i32`.
+    #[inline(always)]
+    fn bits_dot_shorts(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
+        let (mut lanes, b) = (self.lane_bits(a), self.lane_bits(b));
+        for (lane, b) in lanes[..Self::WIDTH].iter_mut().zip(b) {
+            let product =
+                |shift: u32| i32::from((*lane >> shift) as i16) * i32::from((b >> shift) as i16);
+            *lane = product(0).wrapping_add(product(16)) as u32;
+        }
+        self.with_lane_bits(lanes)
+    }
+
+    /// The same for its four bytes.
+    #[inline(always)]
+    fn bits_dot_bytes(self, unsigned: Self::Raw, signed: Self::Raw) -> Self::Raw {
+        let (mut lanes, signed) = (self.lane_bits(unsigned), self.lane_bits(signed));
+        for (lane, signed) in lanes[..Self::WIDTH].iter_mut().zip(signed) {
+            let mut sum = 0;
+            for shift in [0, 8, 16, 24] {
+                sum += i32::from((*lane >> shift) as u8) * i32::from((signed >> shift) as i8);
+            }
+            *lane = sum as u32;
+        }
+        self.with_lane_bits(lanes)
     }
 
     #[inline(always)]

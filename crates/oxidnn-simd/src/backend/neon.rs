@@ -33,6 +33,20 @@ impl Backend for Neon {
         unsafe { vst1q_f32(to, a) }
     }
 
+    #[inline(always)]
+    unsafe fn raw_read_f16(self, from: *const u16) -> Floats {
+        let floats;
+        // SAFETY: the caller vouches for the memory. The intrinsic is not stable yet.
+        unsafe {
+            std::arch::asm!(
+                "fcvtl {0:v}.4s, {1:v}.4h",
+                lateout(vreg) floats, in(vreg) vld1_u16(from),
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        floats
+    }
+
     register_ops! {
         // The intrinsic is not stable yet.
         fn raw_prefetch(address: *const f32) -> () =
@@ -58,6 +72,16 @@ impl Backend for Neon {
             vreinterpretq_f32_u32(vaddq_u32(vreinterpretq_u32_f32(a), vreinterpretq_u32_f32(b)));
         fn bits_to_exponent(a: Floats) -> Floats = vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)));
         fn bits_as_integer(a: Floats) -> Floats = vcvtq_f32_s32(vreinterpretq_s32_f32(a));
+        // In 16 bits, even and odd bytes apart. One product always fits those.
+        fn bits_dot_bytes(unsigned: Floats, signed: Floats) -> Floats = {
+            let (a, b) = (vreinterpretq_u16_f32(unsigned), vreinterpretq_s16_f32(signed));
+            let even = vmulq_s16(
+                vreinterpretq_s16_u16(vandq_u16(a, vdupq_n_u16(0xFF))),
+                vshrq_n_s16::<8>(vshlq_n_s16::<8>(b)),
+            );
+            let odd = vmulq_s16(vreinterpretq_s16_u16(vshrq_n_u16::<8>(a)), vshrq_n_s16::<8>(b));
+            vreinterpretq_f32_s32(vpadalq_s16(vpaddlq_s16(even), odd))
+        };
 
         fn raw_lt(a: Floats, b: Floats) -> Bits = vcltq_f32(a, b);
         fn raw_le(a: Floats, b: Floats) -> Bits = vcleq_f32(a, b);

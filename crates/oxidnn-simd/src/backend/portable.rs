@@ -26,6 +26,7 @@ impl<const N: usize> Backend for Portable<N> {
     const WIDTH: usize = N;
     /// As SSE at 4 lanes, and as AVX-512 at 16.
     const REGISTER_COUNT: usize = if N == 16 { 32 } else { 16 };
+    const EMULATES_BF16: bool = N == 16;
 
     #[inline(always)]
     unsafe fn raw_read(self, from: *const f32) -> [f32; N] {

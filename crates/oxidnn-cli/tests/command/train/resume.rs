@@ -48,6 +48,18 @@ fn a_run_that_is_killed_again_and_again_ends_with_the_same_bits() {
 }
 
 #[test]
+fn a_resumed_run_keeps_its_precision() {
+    let (sandbox, train) = (with_idx(), format!("{ON_IDX} --epochs 2 --resume"));
+    sandbox.oxidnn(&format!("{train} --precision bf16 --out unbroken")).succeeds();
+    kill_at(&mut sandbox.oxidnn(&format!("{train} --precision bf16")), "epoch 1/");
+    sandbox
+        .oxidnn(&format!("{train} --precision f32"))
+        .fails_saying(&["the run began with --precision bf16"]);
+    sandbox.oxidnn(&train).succeeds();
+    assert_same_files(&sandbox, "trained", "unbroken");
+}
+
+#[test]
 fn a_resumed_run_drops_out_the_same_elements() {
     let (sandbox, train) =
         (with_idx(), "train --data idx --model mobilenet_v2 --epochs 2 --resume");

@@ -12,6 +12,7 @@ mod indexing;
 mod movement;
 mod normalisation;
 mod products;
+mod quantised;
 mod ranking;
 mod rearrangement;
 mod reduce;
@@ -34,6 +35,7 @@ const FAMILIES: &[Table] = &[
     movement::OPERATORS,
     normalisation::OPERATORS,
     products::OPERATORS,
+    quantised::OPERATORS,
     ranking::OPERATORS,
     rearrangement::OPERATORS,
     reduce::OPERATORS,
@@ -81,15 +83,22 @@ fn on_rows(
     node: &mut Node<'_>,
     function: impl Fn(&Tensor, isize) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Result<Translation> {
-    let (op, spans_rest) = (node.op, node.opset < 13);
-    let axis = node.int("axis")?.unwrap_or(if spans_rest { 1 } else { -1 });
-    node.compute(move |[x], []| {
-        let rank = x.rank();
-        if !spans_rest || op.axis(axis, rank)? == rank - 1 {
-            return function(x, axis);
-        }
-        reshaped(&function(&x.apply(Flatten::new(axis), &[])?, 1)?, x.dims())
-    })
+    let (op, opset) = (node.op, node.opset);
+    let axis = node.int("axis")?.unwrap_or(if opset < 13 { 1 } else { -1 });
+    node.compute(move |[x], []| softmax_rows(op, x, axis, opset, &function))
+}
+
+fn softmax_rows(
+    op: Op,
+    x: &Tensor,
+    axis: isize,
+    opset: i64,
+    function: &impl Fn(&Tensor, isize) -> Result<Tensor>,
+) -> Result<Tensor> {
+    if opset >= 13 || op.axis(axis, x.rank())? == x.rank() - 1 {
+        return function(x, axis);
+    }
+    reshaped(&function(&x.apply(Flatten::new(axis), &[])?, 1)?, x.dims())
 }
 
 /// Where `index` lies from 0 to `len`, counting from the end if it is negative.

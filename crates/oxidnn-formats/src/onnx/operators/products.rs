@@ -3,17 +3,22 @@
 use super::arithmetic::scaled;
 use super::{Node, Table, Translation, reshaped};
 use oxidnn_ops::internal::check_sizes;
-use oxidnn_ops::ops::{Linear, Reduce, ReduceOp};
-use oxidnn_ops::{Result, Tensor};
+use oxidnn_ops::ops::{Linear, Matmul, Reduce, ReduceOp};
+use oxidnn_ops::{Precision, Result, Tensor};
 use oxidnn_primitives::ensure;
 
-pub(super) const OPERATORS: Table =
-    &[("Gemm", gemm), ("MatMul", |node| node.compute(|[a, b], []| matmul(a, b)))];
+pub(super) const OPERATORS: Table = &[
+    ("Gemm", gemm),
+    ("MatMul", |node| {
+        let precision = node.precision();
+        node.compute(move |[a, b], []| matmul_in(precision, a, b))
+    }),
+];
 
 fn gemm(node: &mut Node<'_>) -> Result<Translation> {
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));
     let (op, transpose_a, transpose_b) = (node.op, node.flag("transA")?, node.flag("transB")?);
-    let takes_any_rank = node.opset >= 29;
+    let (takes_any_rank, precision) = (node.opset >= 29, node.precision());
     node.compute(move |[a, b], [c]| {
         if b.rank() != 2 || (a.rank() != 2 && !takes_any_rank) {
             return Err(op.invalid(format!(
@@ -26,8 +31,8 @@ fn gemm(node: &mut Node<'_>) -> Result<Translation> {
         // A model can put the packed form in the place of weights, but not in that of their view.
         let is_weights = b.placeholder_number().is_none() && b.data_type().computes_in_f32();
         let product = match transpose_b && is_weights && a.rank() > 1 {
-            true => a.apply(Linear::new(), &[b])?,
-            false => matmul(&a, &transposed_if(transpose_b, b)?)?,
+            true => a.apply(Linear::new().precision(precision), &[b])?,
+            false => matmul_in(precision, &a, &transposed_if(transpose_b, b)?)?,
         };
         let product = scaled(&product, alpha)?;
         let Some(c) = c.filter(|_| beta != 0.0) else { return Ok(product) };
@@ -44,7 +49,7 @@ fn gemm(node: &mut Node<'_>) -> Result<Translation> {
 }
 
 /// Swaps the last two axes, if there are two.
-fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
+pub(super) fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
     match factor.rank() {
         rank @ 2.. if wanted => {
             factor.transpose(Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))
@@ -53,8 +58,15 @@ fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
     }
 }
 
+fn matmul_in(precision: Precision, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    match a.rank().min(b.rank()) >= 2 && a.data_type().computes_in_f32() {
+        true => a.apply(Matmul::new().precision(precision), &[b]),
+        false => matmul(a, b),
+    }
+}
+
 /// A vector is a row on the left and a column on the right, and the result lacks that axis.
-fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+pub(super) fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     if a.rank().min(b.rank()) >= 2 && a.data_type().computes_in_f32() {
         return a.matmul(b);
     }

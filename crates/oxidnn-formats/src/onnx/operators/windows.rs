@@ -41,23 +41,41 @@ fn window(node: &mut Node<'_>) -> Result<Window> {
     Ok(window)
 }
 
+/// A convolution's attributes.
+pub(super) struct Convolution {
+    op: Op,
+    conv: Conv,
+    kernel: Option<Vec<usize>>,
+}
+
+impl Convolution {
+    pub(super) fn read(node: &mut Node<'_>) -> Result<Self> {
+        let mut conv =
+            Conv::new().groups(node.size("group")?.unwrap_or(1)).precision(node.precision());
+        conv.window = window(node)?;
+        Ok(Convolution { op: node.op, conv, kernel: node.sizes("kernel_shape")? })
+    }
+
+    /// The operator, if these weights suit it.
+    pub(super) fn for_weights(&self, weights: &Tensor) -> Result<Conv> {
+        match (self.kernel.as_deref(), weights.dims()) {
+            (Some(kernel), filter) if filter.get(2..) != Some(kernel) => Err(self
+                .op
+                .invalid(format!("kernel_shape is {kernel:?}, but the weights are {filter:?}"))),
+            _ => Ok(self.conv.clone()),
+        }
+    }
+}
+
 /// `adapt` completes the operator for the data and the dimensions of the weights.
 fn convolution(
     node: &mut Node<'_>,
     adapt: impl Fn(Conv, &Tensor, &[usize]) -> Result<Conv> + Send + Sync + 'static,
 ) -> Result<Translation> {
-    let (op, kernel) = (node.op, node.sizes("kernel_shape")?);
-    let mut conv = Conv::new().groups(node.size("group")?.unwrap_or(1));
-    conv.window = window(node)?;
+    let convolution = Convolution::read(node)?;
     node.compute(move |[x, weights], [bias]| {
-        let filter = weights.dims();
-        if let Some(kernel) = kernel.as_deref().filter(|&kernel| filter.get(2..) != Some(kernel)) {
-            return Err(
-                op.invalid(format!("kernel_shape is {kernel:?}, but the weights are {filter:?}"))
-            );
-        }
         let others: Vec<&Tensor> = [weights].into_iter().chain(bias).collect();
-        x.apply(adapt(conv.clone(), x, filter)?, &others)
+        x.apply(adapt(convolution.for_weights(weights)?, x, weights.dims())?, &others)
     })
 }
 
@@ -114,7 +132,7 @@ fn padded_to(
 }
 
 /// A pooling's attributes.
-struct SlidingPool {
+pub(super) struct SlidingPool {
     kind: PoolKind,
     kernel: Vec<usize>,
     window: Window,
@@ -122,7 +140,7 @@ struct SlidingPool {
 }
 
 impl SlidingPool {
-    fn read(node: &mut Node<'_>, kind: PoolKind) -> Result<Self> {
+    pub(super) fn read(node: &mut Node<'_>, kind: PoolKind) -> Result<Self> {
         let rounding =
             if node.flag("ceil_mode")? { PoolRounding::CeilInside } else { PoolRounding::Floor };
         let kernel = node.required("kernel_shape", Node::sizes)?;
@@ -133,7 +151,7 @@ impl SlidingPool {
     ///
     /// ONNX Runtime's division rounds toward zero, so a window that overhangs an axis by less than a
     /// stride still gives one result, and models rely on that for small images. It is cut to fit.
-    fn fitted(&self, dims: &[usize]) -> (Pool, Vec<usize>) {
+    pub(super) fn fitted(&self, dims: &[usize]) -> (Pool, Vec<usize>) {
         let (sizes, mut kernel) = (dims.get(2..).unwrap_or_default(), self.kernel.clone());
         let (begin, end) = self.window.pads(sizes, &kernel);
         for (axis, (taps, size)) in kernel.iter_mut().zip(sizes).enumerate() {
@@ -163,8 +181,12 @@ fn global_pool(node: &Node<'_>, kind: PoolKind) -> Result<Translation> {
 }
 
 fn average_pool(node: &mut Node<'_>) -> Result<Translation> {
+    average_kind(node).and_then(|kind| pool(node, kind))
+}
+
+pub(super) fn average_kind(node: &mut Node<'_>) -> Result<PoolKind> {
     let counts_padding = node.flag("count_include_pad")?;
-    pool(node, if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average })
+    Ok(if counts_padding { PoolKind::AverageWithPadding } else { PoolKind::Average })
 }
 
 fn max_pool(node: &mut Node<'_>) -> Result<Translation> {

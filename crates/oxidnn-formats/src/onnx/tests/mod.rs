@@ -8,6 +8,7 @@ mod half;
 mod indexing;
 mod open_sizes;
 mod operators;
+mod quantised;
 mod resize;
 mod selection;
 mod types;

@@ -2,7 +2,9 @@
 
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
-use crate::gemm::Activation;
+use super::target::Ends;
+use crate::gemm::Words;
+use bytemuck::{Pod, cast_slice};
 use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
 use std::ptr;
@@ -13,15 +15,6 @@ pub(super) struct Block {
     pub(super) lines: Range<usize>,
     pub(super) positions: Range<usize>,
     pub(super) channels: Range<usize>,
-}
-
-/// Where a block is written.
-#[derive(Clone, Copy)]
-pub(super) struct Target {
-    pub(super) start: *mut f32,
-    pub(super) line_stride: usize,
-    pub(super) position_stride: usize,
-    pub(super) activation: Activation,
 }
 
 impl Sliding {
@@ -38,14 +31,16 @@ impl Sliding {
         const SPAN: usize,
         const PADDED: bool,
         const STREAMED: bool,
+        E: Ends<Element: Pod>,
     >(
         &self,
         simd: S,
         block: &Block,
-        (src, weights, bias): (&[f32], &[f32], Option<&[f32]>),
-        target: Target,
+        &Words { src, weights, .. }: &Words<'_>,
+        target: E,
         streams: &mut [Stream; 2],
     ) {
+        let (src, (start, position_stride)) = (cast_slice::<_, E::Element>(src), target.place());
         let (geometry, zero) = (&self.geometry, simd.splat(0.0));
         let (Geometry { src: [height, width], channels, .. }, [line_len, _]) =
             (*geometry, geometry.line_lens());
@@ -82,8 +77,8 @@ impl Sliding {
                 // SAFETY: the panels were cut above to hold every tap of the block's channels.
                 *weight = unsafe { simd.read(taps.offset(tap * tap_stride)) };
             }
-            let fresh =
-                [if let Some(bias) = bias { simd.load(&bias[channel..]) } else { zero }; LINES];
+            let (first_value, factors) = target.constants(simd, channel);
+            let fresh = [first_value; LINES];
             let (mut x, mut from) = (first_x, lines);
             // Adds the next column of the source to the sums, each with the given column of the filter.
             macro_rules! take_column {
@@ -93,7 +88,7 @@ impl Sliding {
                         for row in 0..SPAN {
                             if inside[row] {
                                 // SAFETY: the position is within the line, and the channels are whole vectors.
-                                let value = unsafe { simd.read(from[row]) };
+                                let value = unsafe { target.read(simd, from[row]) };
                                 $(add_value::<S, LINES>(&mut $sums, value, row, &filter, $column);)*
                             }
                         }
@@ -112,7 +107,7 @@ impl Sliding {
             if STRIDE == 1 {
                 take_column!(older = newer + 1, newer = fresh + 0);
             }
-            let mut to = target.start.wrapping_add(channel - block.channels.start);
+            let mut to = start.wrapping_add(channel - block.channels.start);
             for _ in block.positions.clone() {
                 if STREAMED {
                     src_ahead.fetch(simd, STRIDE * STRIDE * LINES);
@@ -123,12 +118,9 @@ impl Sliding {
                 }
                 let mut whole;
                 take_column!(whole = older + 2, older = newer + 1, newer = fresh + 0);
-                target.activation.apply(simd, &mut whole);
-                for (line, sum) in whole.into_iter().enumerate() {
-                    // SAFETY: the caller vouches for this place.
-                    unsafe { sum.write(to.add(line * target.line_stride)) };
-                }
-                to = to.wrapping_add(target.position_stride);
+                // SAFETY: the caller vouches for this place.
+                unsafe { target.write(&mut whole, factors, to) };
+                to = to.wrapping_add(position_stride);
             }
 
             for line in &mut lines {

@@ -7,6 +7,7 @@
 mod geometry;
 mod kernel;
 mod spread;
+mod target;
 mod weight_gradient;
 
 pub(super) use weight_gradient::plan as plan_weight_gradient;
@@ -15,13 +16,16 @@ use super::Problem;
 use super::direct::packed_weights;
 use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
-use crate::gemm::{Activation, Destination, InRegisters, Pairing, even_part, panel_width};
+use crate::gemm::{
+    Activation, Destination, InRegisters, Pairing, WordLayout, Words, even_part, panel_width,
+};
 use crate::memory::LINE_VALUES;
-use crate::plan::{Args, Call, Choice, Decline, Inputs, Kernel};
+use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use geometry::{Geometry, Stream};
-use kernel::{Block, Target};
+use kernel::Block;
 use oxidnn_simd::dispatch;
 use std::array;
+use target::{ByteTarget, Target};
 
 /// The most positions of the source that one slide passes in a line. The other halves of their cache
 /// lines are then still in the first cache when the next vector needs them.
@@ -41,6 +45,12 @@ struct Sliding {
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(problem, call)?;
+    let mut problem = problem.clone();
+    let factors = problem.epilogue.factors.per_column(problem.taps())?;
+    problem.epilogue.factors = factors;
+    let (problem, are_bytes) = (&problem, factors.are_bytes());
+    let is_served = !are_bytes || (problem.epilogue.only_requantises() && !geometry.spreads);
+    decline_unless(is_served, "its bytes are spread, or need more than requantising")?;
     let Geometry { images, channels, stride, dst: [height, width], .. } = geometry;
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
     let wanted =
@@ -57,17 +67,26 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         slide: width.div_ceil(slides),
     };
     let descs = [
-        call.inputs[0].channels_last().f32(),
+        if are_bytes {
+            call.inputs[0].channels_last()
+        } else {
+            call.inputs[0].channels_last().f32()
+        },
         packed_weights(problem, call, Pairing::PerColumn, sliding.panel_width)?,
         call.outputs[0].channels_last().f32(),
     ];
-    let scratch = 2 * sliding.slide * channels;
-    Ok(problem.epilogue.choice(sliding, call, descs).thread_scratch(scratch))
+    let scratch = if are_bytes { 0 } else { 2 * sliding.slide * channels };
+    let shared = sliding.layout().scratch(&problem.epilogue, &descs[0], &descs[1]);
+    Ok(problem.epilogue.choice(sliding, call, descs).thread_scratch(scratch).shared_scratch(shared))
 }
 
 impl Kernel for Sliding {
     fn run(&self, mut args: Args<'_>) {
-        let (isa, inputs) = (args.isa, args.inputs);
+        let (isa, words) = (args.isa, self.layout().words(&self.problem.epilogue, &mut args));
+        let words = match &words {
+            Ok(words) => words,
+            Err(error) => return args.fail(error.clone()),
+        };
         let destination = self.problem.epilogue.destination(&mut args);
         let Geometry { images, channels, stride, dst: [height, width], .. } = self.geometry;
         args.workers.for_each(self.line_blocks * self.channel_blocks, |task, waiting| {
@@ -86,7 +105,7 @@ impl Kernel for Sliding {
                 for line in (first..height.min(first + 2)).step_by(together) {
                     let lines = line..height.min(line + together);
                     let mut streams = self.geometry.streams(
-                        [inputs.get(0).as_ptr(), destination.start_for(&[], 0)],
+                        [words.src.as_ptr(), destination.start_for(&[], 0)],
                         image,
                         lines.end,
                     );
@@ -99,7 +118,7 @@ impl Kernel for Sliding {
                         };
                         // SAFETY: tasks differ in their lines or channels, and each runs once.
                         unsafe {
-                            self.run_block(isa, &block, inputs, &destination, &mut streams, waiting)
+                            self.run_block(isa, &block, words, &destination, &mut streams, waiting)
                         };
                     }
                 }
@@ -109,13 +128,17 @@ impl Kernel for Sliding {
 }
 
 impl Sliding {
+    fn layout(&self) -> WordLayout {
+        WordLayout { terms: self.geometry.channels, slack: 0, panel: [9, self.panel_width] }
+    }
+
     /// # Safety
     /// Nothing else may access the block's part of the result.
     unsafe fn run_block(
         &self,
         isa: Isa,
         block: &Block,
-        inputs: Inputs<'_>,
+        words: &Words<'_>,
         destination: &Destination<'_>,
         streams: &mut [Stream; 2],
         waiting: &mut [f32],
@@ -124,57 +147,68 @@ impl Sliding {
         let offset = |line: usize, position: usize| {
             ((block.image * height + line) * width + position) * channels + block.channels.start
         };
+        let top = self.geometry.window_start(0, block.lines.start);
+        let padded =
+            top >= self.geometry.src[0] || top + block.lines.len() + 2 > self.geometry.src[0];
+        let first = offset(block.lines.start, block.positions.start);
+        let last = offset(block.lines.end - 1, block.positions.end - 1);
+        macro_rules! slide {
+            ($target:expr, $streamed:literal) => {
+                match (stride, block.lines.len()) {
+                    (1, 2) => slide!($target, $streamed, 1, 2, 4),
+                    (1, _) => slide!($target, $streamed, 1, 1, 3),
+                    _ => slide!($target, $streamed, 2, 1, 3),
+                }
+            };
+            ($target:expr, $streamed:literal, $($shape:literal),*) => {
+                match padded {
+                    false => dispatch!(isa, |simd| self.slide::<_, $($shape),*, false, $streamed, _>(simd, block, words, $target, streams)),
+                    true => dispatch!(isa, |simd| self.slide::<_, $($shape),*, true, $streamed, _>(simd, block, words, $target, streams)),
+                }
+            };
+        }
+        if let Some(zero_points) = &words.zero_points {
+            let requantiser = destination.requantiser(&(0..channels), last + block.channels.len());
+            let requantiser = requantiser.expect("the plan checked it");
+            let target = ByteTarget {
+                start: requantiser.dst.wrapping_add(first),
+                line_stride: width * channels,
+                position_stride: channels,
+                zero_point: zero_points.of_src.into(),
+                requantiser,
+            };
+            // SAFETY: the target was checked to hold the block, for which the caller vouches.
+            return unsafe { slide!(target, false) };
+        }
+
         let line_len = block.positions.len() * block.channels.len();
         let waiting = &mut waiting[..block.lines.len() * line_len];
         let in_registers = destination.in_registers().filter(|finish| finish.residual.is_none());
         let target = match in_registers {
-            Some(InRegisters { activation, .. }) => {
-                let start = destination.start_for(
-                    &[offset(block.lines.end - 1, block.positions.end - 1)],
-                    block.channels.len(),
-                );
-                Target {
-                    start: start.wrapping_add(offset(block.lines.start, block.positions.start)),
-                    line_stride: width * channels,
-                    position_stride: channels,
-                    activation,
-                }
-            }
+            Some(InRegisters { activation, .. }) => Target {
+                start: destination.start_for(&[last], block.channels.len()).wrapping_add(first),
+                line_stride: width * channels,
+                position_stride: channels,
+                activation,
+                bias: destination.bias(),
+            },
             None => Target {
                 start: waiting.as_mut_ptr(),
                 line_stride: line_len,
                 position_stride: block.channels.len(),
                 activation: Activation::None,
+                bias: destination.bias(),
             },
         };
-        let operands = (inputs.get(0), inputs.get(1), destination.bias());
-        let top = self.geometry.window_start(0, block.lines.start);
-        let padded =
-            top >= self.geometry.src[0] || top + block.lines.len() + 2 > self.geometry.src[0];
         // SAFETY: the target was checked to hold the block, for which the caller vouches.
         unsafe {
-            macro_rules! slide {
-                ($($shape:literal),*) => {
-                    match (padded, self.geometry.streamed) {
-                        (false, false) => slide!($($shape),*; false, false),
-                        (false, true) => slide!($($shape),*; false, true),
-                        (true, false) => slide!($($shape),*; true, false),
-                        (true, true) => slide!($($shape),*; true, true),
-                    }
-                };
-                ($($shape:literal),*; $padded:literal, $streamed:literal) => {
-                    dispatch!(isa, |simd| {
-                        self.slide::<_, $($shape),*, $padded, $streamed>(simd, block, operands, target, streams)
-                    })
-                };
-            }
-            match (stride, block.lines.len()) {
-                _ if self.geometry.spreads => {
-                    dispatch!(isa, |simd| self.spread(simd, block, operands, target, streams))
-                }
-                (1, 2) => slide!(1, 2, 4),
-                (1, _) => slide!(1, 1, 3),
-                _ => slide!(2, 1, 3),
+            if self.geometry.spreads {
+                let operands = (words.src, words.weights, destination.bias());
+                dispatch!(isa, |simd| self.spread(simd, block, operands, target, streams))
+            } else if self.geometry.streamed {
+                slide!(target, true)
+            } else {
+                slide!(target, false)
             }
             if in_registers.is_none() {
                 for (line, sums) in block.lines.clone().zip(waiting.chunks_exact_mut(line_len)) {

@@ -5,7 +5,8 @@
 
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
-use super::kernel::{Block, Target};
+use super::kernel::Block;
+use super::target::Target;
 use oxidnn_simd::Simd;
 
 impl Sliding {
@@ -19,7 +20,7 @@ impl Sliding {
         simd: S,
         block: &Block,
         (src, weights, bias): (&[f32], &[f32], Option<&[f32]>),
-        target: Target,
+        target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
         let (Geometry { src: [height, _], channels, .. }, zero) = (self.geometry, simd.splat(0.0));

@@ -7,8 +7,8 @@ use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::phase::Run;
 use crate::copy::{Rectangle, TileShape, move_tile};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, MAX_PIECES, MatrixTiles, Operands, Pairing,
-    Panels, ROWS, Shape, TileRows, even_part, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_PIECES, MIN_ROUNDED_ROWS,
+    MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, even_part, multiply_block,
 };
 use crate::memory::{Dims, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
@@ -51,11 +51,14 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
         block_rows: rows,
         copies: true,
     };
-    let blocking = Blocking::new(call.isa, call.threads, shape);
+    let rounds = call.allows_bf16() && rows >= MIN_ROUNDED_ROWS;
+    let factors = if rounds { Factors::Rounded } else { Factors::Floats };
+    let blocking = Blocking::for_pairing(call.isa, call.threads, shape, factors.pairing());
     let scratch = [
         blocking.scratch(blocking.max_rows()).next_multiple_of(LINE_VALUES),
         blocking.max_rows() * GRADIENT_STRIDE,
         stretch * window_stride(&blocking),
+        if rounds { stretch / 2 * blocking.max_columns() } else { 0 },
     ];
 
     let (rank, first) = (call.outputs[0].rank(), call.outputs[0].rank() - call.inputs[0].rank());
@@ -72,12 +75,18 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
             let destination = Destination::plain(sums);
             workers.for_each(blocking.tasks(), |task, memory| {
                 let (sums, memory) = memory.split_at_mut(scratch[0]);
-                let (gradients, windows) = memory.split_at_mut(scratch[1]);
-                let mut operands =
-                    BlockOperands::new(&shared, &blocking, task, tensors, gradients, windows);
+                let (gradients, memory) = memory.split_at_mut(scratch[1]);
+                let (windows, rounded) = memory.split_at_mut(scratch[2]);
+                let mut operands = BlockOperands::new(
+                    &shared,
+                    &blocking,
+                    task,
+                    tensors,
+                    [gradients, windows, &mut rounded[..scratch[3]]],
+                );
                 let (rows, columns) = (operands.channels.len(), operands.columns.clone());
                 let block = Block {
-                    product: Pairing::Matrix,
+                    product: factors.pairing(),
                     rows,
                     columns,
                     panel_width: blocking.panel_width,
@@ -94,7 +103,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
             }
         },
     );
-    Ok(choice?.thread_scratch(scratch.iter().sum()))
+    Ok(choice?.arithmetic(factors.name()).thread_scratch(scratch.iter().sum()))
 }
 
 fn window_stride(blocking: &Blocking) -> usize {
@@ -115,6 +124,8 @@ struct BlockOperands<'a> {
     /// `[position][column]` of the source.
     gradients: &'a mut [f32],
     windows: &'a mut [f32],
+    /// The windows in `bf16`, unless it is empty.
+    rounded: &'a mut [f32],
     steps: usize,
     row: usize,
 }
@@ -125,8 +136,7 @@ impl<'a> BlockOperands<'a> {
         blocking: &'a Blocking,
         task: usize,
         tensors: Tensors<'a>,
-        gradients: &'a mut [f32],
-        windows: &'a mut [f32],
+        [gradients, windows, rounded]: [&'a mut [f32]; 3],
     ) -> Self {
         let (BlockIndex { product, row_block, column_block }, shape, groups) =
             (blocking.task(task), blocking.shape, positions.problem.conv.groups);
@@ -152,6 +162,7 @@ impl<'a> BlockOperands<'a> {
             dst_start,
             gradients,
             windows,
+            rounded,
             steps: 0,
             row: 0,
         }
@@ -219,8 +230,9 @@ impl<'a> BlockOperands<'a> {
             let covered =
                 runs[0].first_step..runs[runs.len() - 1].first_step + runs[runs.len() - 1].steps;
             let (conv, phase) = (&self.positions.problem.conv, &self.positions.phase);
-            let image = Image::of_source(conv, &self.tensors.src[self.group * conv.src_channels..]);
-            let mut gather = WindowWalk::new(phase, image, [0; _], 0);
+            let src = &self.tensors.src[self.group * conv.src_channels..];
+            let image = Image::of_source(conv, src, conv.groups * conv.src_channels);
+            let mut gather = WindowWalk::new(phase, image, [0; _], 0, None);
             gather.move_to(position_of(phase, first));
             let mut rest = &mut self.windows[..self.steps * stride];
             while !rest.is_empty() {
@@ -295,7 +307,13 @@ unsafe impl Operands for BlockOperands<'_> {
             let per_position = tensor.len() / self.positions.count;
             Ahead::range(tensor.as_ptr(), next.start * per_position..next.end * per_position)
         });
-        (Panels { start, step_stride, panel_stride: self.blocking.panel_width, ahead }, self.steps)
+        let widths = [self.columns.len(), self.blocking.panel_width];
+        let mut panels = Panels { start, step_stride, panel_stride: widths[1], ahead };
+        if !self.rounded.is_empty() {
+            // SAFETY: these panels are readable, as said above.
+            panels = unsafe { panels.rounded(self.tensors.isa, self.steps, widths, self.rounded) };
+        }
+        (panels, self.steps)
     }
 
     fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {

@@ -125,7 +125,7 @@ unsafe impl Operands for PartOperands<'_> {
         let ends =
             [positions.start, positions.end - 1].map(|position| position_of(phase, position));
         let Image { strides: [_, strides @ ..], .. } =
-            patches.copy(isa, conv, phase, ends, src, self.patch);
+            patches.copy(isa, conv, phase, ends, (src, 0.0), self.patch);
         (self.strides, self.positions, self.row) = (strides, positions.len(), 0);
 
         let gradients = positions.start * conv.dst_channels..positions.end * conv.dst_channels;

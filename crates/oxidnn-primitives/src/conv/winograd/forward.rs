@@ -56,6 +56,7 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
     problem: &Problem,
     call: &Call,
 ) -> Result<Choice, Decline> {
+    problem.epilogue.factors.floats_only()?;
     let shape = |points| Shape {
         points,
         count: problem.groups,

@@ -31,6 +31,8 @@ use cost::{Blocks, Shape};
 
 /// The taps of a filter.
 const TAPS: usize = 9;
+/// The direct algorithm's time in `bf16`, over that in `f32`. Winograd's stays in `f32`.
+const BF16_SHARE: f64 = 0.55;
 
 /// Accepts the problem for tiles of `points` if no other algorithm would be faster. `shape` gives
 /// the products for a number of points.
@@ -52,7 +54,8 @@ fn check(
     // The choice changes the result's bits, so the number of threads may play no part in it.
     let cycles = |points| Blocks::new(call.isa, 1, shape(points)).cycles(call.isa, 1);
     decline_unless(points == 4 || cycles(points) < cycles(4), "smaller tiles are faster")?;
-    let pays = cycles(points) < cost::direct_cycles(call.isa, problem);
+    let share = if problem.rounds_to_bf16(call) { BF16_SHARE } else { 1.0 };
+    let pays = cycles(points) < share * cost::direct_cycles(call.isa, problem);
     decline_unless(
         pays || problem.algorithm == ConvAlgorithm::Winograd,
         "the direct algorithm is faster",

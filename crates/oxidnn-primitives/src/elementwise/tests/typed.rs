@@ -144,3 +144,22 @@ fn errors_name_the_types() {
     assert!(Binary::new(BinaryOp::Add, &whole, &whole).dst(&real).infer().is_err());
     assert!(Binary::new(BinaryOp::Add, &whole, &whole).then(Eltwise::Relu).infer().is_err());
 }
+
+#[test]
+fn quantising_rounds_ties_to_even_and_saturates() {
+    let x = [-1e10, -128.6, -2.5, -0.5, 0.5, 1.5, 2.5, 127.5, 1e10];
+    let check = Check::exact().input(0, &x).input(1, &[1.0]).input(2, &[0.0]);
+    for (own, wanted) in [
+        (I8, [-128, -128, -2, 0, 0, 2, 2, 127, 127]),
+        (U8, [0, 0, 0, 0, 0, 2, 2, 128, 255]),
+        (I16, [-32768, -129, -2, 0, 0, 2, 2, 128, 32767]),
+        (U16, [0, 0, 0, 0, 0, 2, 2, 128, 65535]),
+    ] {
+        let quantise = Evaluate::new(Quantise, &[plain(&[67]), plain(&[]), typed(&[], own)]);
+        check.gives(&quantise, &[&wanted.map(f64::from)]);
+        Check::exact().against_reference(&Evaluate::new(
+            Dequantise,
+            &[typed(&[67], own), plain(&[]), typed(&[], own)],
+        ));
+    }
+}

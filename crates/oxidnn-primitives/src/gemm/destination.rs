@@ -1,0 +1,314 @@
+//! Finishing a product's sums and storing them.
+
+use super::epilogue::{Epilogue, OperandShape};
+use super::microkernel::ZEROS;
+use super::rescale::{Requantisation, Requantiser, Scaling};
+use super::{Activation, Fused, InRegisters};
+use crate::cpu::Disjoint;
+use crate::plan::{Args, Inputs};
+use crate::{BinaryOp, DataType, Isa, Request};
+use oxidnn_simd::{F32, Simd, dispatch};
+use std::ops::Range;
+use std::slice;
+
+/// The scales of sums that have none of their own.
+static ONES: [f32; ZEROS.len()] = [1.0; _];
+
+/// An epilogue with one execution's buffers.
+pub(crate) struct Destination<'a> {
+    epilogue: &'a Epilogue,
+    inputs: Inputs<'a>,
+    request: Request,
+    /// The result, unless that is `u8`. An `i32` is held as its bits.
+    dst: Disjoint<'a, f32>,
+    /// The result, if that is `u8`.
+    dst_bytes: Disjoint<'a, u8>,
+    len: usize,
+    /// For a product of bytes: how many of the first steps a [`Scaling`] does, and the others, if they are one.
+    rescaling: (usize, Option<Requantisation>),
+}
+
+impl Epilogue {
+    /// Takes the output from `args`.
+    pub(crate) fn destination<'a, 'b: 'a>(&'a self, args: &mut Args<'b>) -> Destination<'a> {
+        let (dst, dst_bytes): (&mut [f32], &mut [u8]) = match self.result {
+            DataType::U8 => (&mut [], args.output(0)),
+            _ => (args.output(0), &mut []),
+        };
+        Destination {
+            epilogue: self,
+            inputs: args.inputs,
+            request: args.request(0),
+            len: dst.len().max(dst_bytes.len()),
+            dst: Disjoint::new(dst),
+            dst_bytes: Disjoint::new(dst_bytes),
+            rescaling: if self.factors.are_bytes() { self.rescaling() } else { (0, None) },
+        }
+    }
+
+    /// Whether it has scales and shifts, and a [`Requantisation`] without a residual sum.
+    pub(crate) fn only_requantises(&self) -> bool {
+        matches!(self.rescaling(), (2, Some(rest)) if rest.residual.is_none())
+    }
+
+    fn rescaling(&self) -> (usize, Option<Requantisation>) {
+        let first = self.first_operand();
+        let is_per_channel = [0, 1].map(|at| self.shapes[first + at] == OperandShape::PerChannel);
+        let count = Scaling::step_count(self.fused(), is_per_channel);
+        let rest = Requantisation::of(&self.fused()[count..]).filter(|rest| {
+            self.result == DataType::U8
+                && (rest.residual.is_none() || self.shapes[first + count] == OperandShape::Bytes)
+        });
+        (count, rest)
+    }
+}
+
+impl<'a> Destination<'a> {
+    /// Writes the bare sums.
+    pub(crate) fn plain(dst: &'a mut [f32]) -> Self {
+        Destination {
+            epilogue: &Epilogue::NOTHING,
+            inputs: Inputs::default(),
+            request: Request::Write,
+            len: dst.len(),
+            dst: Disjoint::new(dst),
+            dst_bytes: Disjoint::new(&mut []),
+            rescaling: (0, None),
+        }
+    }
+
+    pub(crate) fn bias(&self) -> Option<&'a [f32]> {
+        self.epilogue.bias.map(|input| self.inputs.get(input))
+    }
+
+    /// As [`Destination::full_operand`], for one of bytes.
+    fn byte_operand(&self, input: usize) -> *const u8 {
+        if self.request == Request::InPlace(input) {
+            self.dst_bytes.pointer(0..self.len)
+        } else {
+            self.inputs.get(input)[..self.len].as_ptr()
+        }
+    }
+
+    /// The start of an operand that lies as the result does, and is as long.
+    fn full_operand(&self, input: usize) -> *const f32 {
+        if self.request == Request::InPlace(input) {
+            self.dst.pointer(0..self.len)
+        } else {
+            self.inputs.get(input)[..self.len].as_ptr()
+        }
+    }
+
+    /// What follows the bias or the [`Scaling`], if a kernel can do all of it before its one store.
+    pub(crate) fn in_registers(&self) -> Option<InRegisters> {
+        let (epilogue, first_operand) =
+            (self.epilogue, self.epilogue.first_operand() + self.rescaling.0);
+        let (residual, rest) = match &epilogue.fused()[self.rescaling.0..] {
+            _ if epilogue.result != DataType::F32 => return None,
+            [] if self.request == Request::Add => {
+                (Some(self.dst.pointer(0..self.len).cast_const()), &[][..])
+            }
+            _ if self.request == Request::Add => return None,
+            [Fused::Binary(BinaryOp::Add), rest @ ..]
+                if epilogue.is_full_operand(first_operand) =>
+            {
+                (Some(self.full_operand(first_operand)), rest)
+            }
+            steps => (None, steps),
+        };
+        Some(InRegisters { residual, activation: Activation::of(rest)? })
+    }
+
+    /// What does all that follows the sums of these channels, if one pass can. It is checked that the
+    /// result has `len` bytes.
+    #[inline]
+    pub(crate) fn requantiser(
+        &self,
+        channels: &Range<usize>,
+        len: usize,
+    ) -> Option<Requantiser<'a>> {
+        let (count, steps) = (self.rescaling.0, self.rescaling.1?);
+        let residual =
+            steps.residual.map(|_| self.byte_operand(self.epilogue.first_operand() + count));
+        let dst = self.dst_bytes.pointer(0..len);
+        Some(Requantiser {
+            scaling: self.scaling(channels),
+            steps,
+            residual: residual.unwrap_or_default(),
+            dst,
+        })
+    }
+
+    #[inline]
+    pub(super) fn scaling(&self, channels: &Range<usize>) -> Scaling<'a> {
+        let operand = |at: usize, default: &'a [f32]| match at < self.rescaling.0 {
+            true => &self.inputs.get(self.epilogue.first_operand() + at)[channels.clone()],
+            false => &default[..channels.len()],
+        };
+        let converts = self.epilogue.factors.has_integer_sums();
+        Scaling { scales: operand(0, &ONES), shifts: operand(1, &ZEROS), converts }
+    }
+
+    /// The start of the result, after checking that it holds `columns` values at each offset.
+    #[inline]
+    pub(crate) fn start_for(&self, offsets: &[usize], columns: usize) -> *mut f32 {
+        self.dst.pointer(0..end_of(offsets, columns))
+    }
+
+    /// Applies the post-ops to `sums`, which has one row for each offset, and stores those rows.
+    ///
+    /// # Safety
+    /// Nothing else may access those parts of the result.
+    pub(crate) unsafe fn deliver(
+        &self,
+        isa: Isa,
+        sums: &mut [f32],
+        offsets: &[usize],
+        channels: Range<usize>,
+    ) {
+        let (mut width, columns) = (sums.len() / offsets.len(), channels.len());
+        let are_bytes = self.epilogue.factors.are_bytes();
+        // SAFETY: the caller's promise is passed on.
+        if are_bytes && unsafe { self.rescale(isa, sums, offsets, &channels) } {
+            return;
+        }
+        // Rows that are mostly filler are closed up, so that the post-ops fill their vectors.
+        if 2 * columns <= width && !self.epilogue.fused().is_empty() {
+            for row in 1..offsets.len() {
+                for column in 0..columns {
+                    sums[row * columns + column] = sums[row * width + column];
+                }
+            }
+            width = columns;
+        }
+        let sums = &mut sums[..offsets.len() * width];
+        for (step, input) in self.epilogue.steps().skip(self.rescaling.0) {
+            let op = match step {
+                Fused::Binary(op) => op,
+                Fused::Unary(function) => {
+                    function.apply(isa, sums);
+                    continue;
+                }
+            };
+            dispatch!(
+                isa,
+                |simd| for (row, &offset) in sums.chunks_exact_mut(width).zip(offsets) {
+                    assert!(offset + columns <= self.len);
+                    let operand = match self.epilogue.shapes[input] {
+                        OperandShape::Bytes => {
+                            // SAFETY: it is as long as the result, and if it is the result, this part is ours.
+                            let bytes = unsafe {
+                                slice::from_raw_parts(self.byte_operand(input).add(offset), columns)
+                            };
+                            combine_bytes(simd, op, &mut row[..columns], bytes);
+                            continue;
+                        }
+                        OperandShape::Scalar => self.inputs.get(input),
+                        OperandShape::PerChannel => &self.inputs.get(input)[channels.clone()],
+                        // SAFETY: it is as long as the result, and if it is the result, this part is ours.
+                        OperandShape::Full => unsafe {
+                            slice::from_raw_parts(self.full_operand(input).add(offset), columns)
+                        },
+                    };
+                    combine(simd, op, &mut row[..columns], operand);
+                }
+            );
+        }
+        if self.epilogue.result == DataType::U8 {
+            return dispatch!(
+                isa,
+                |simd| for (row, &offset) in sums.chunks_exact(width).zip(offsets) {
+                    // SAFETY: the caller promises that this part is ours.
+                    store_bytes(simd, row, unsafe {
+                        self.dst_bytes.slice(offset..offset + columns)
+                    });
+                }
+            );
+        }
+        let (dst, add) = (self.start_for(offsets, columns), self.request == Request::Add);
+        dispatch!(isa, |simd| for (row, &offset) in sums.chunks_exact(width).zip(offsets) {
+            // SAFETY: `start_for` checked the bounds, and the caller promises that this part is ours.
+            store(simd, row, unsafe { slice::from_raw_parts_mut(dst.add(offset), columns) }, add);
+        });
+    }
+
+    /// Turns sums of bytes into the result's type or into floats, and does the steps that one pass
+    /// can. Gives whether that has stored them too.
+    ///
+    /// # Safety
+    /// As for [`Destination::deliver`].
+    unsafe fn rescale(
+        &self,
+        isa: Isa,
+        sums: &mut [f32],
+        offsets: &[usize],
+        channels: &Range<usize>,
+    ) -> bool {
+        let (width, columns) = (sums.len() / offsets.len(), channels.len());
+        if self.epilogue.result == DataType::I32 {
+            if !self.epilogue.factors.has_integer_sums() {
+                sums.iter_mut().for_each(|sum| *sum = f32::from_bits(*sum as i32 as u32));
+            }
+            return false;
+        }
+        let Some(requantiser) = self.requantiser(channels, end_of(offsets, columns)) else {
+            let scaling = self.scaling(channels);
+            dispatch!(isa, |simd| scaling.replace(simd, sums, width));
+            return false;
+        };
+        // SAFETY: the bounds were checked, which are the residual's too, and these parts are ours.
+        dispatch!(isa, |simd| unsafe { requantiser.store_rows(simd, sums, offsets) });
+        true
+    }
+}
+
+#[inline]
+pub(super) fn end_of(offsets: &[usize], columns: usize) -> usize {
+    offsets.iter().fold(0, |end, offset| end.max(offset + columns))
+}
+
+#[inline(always)]
+fn store_bytes<S: Simd>(simd: S, values: &[f32], dst: &mut [u8]) {
+    for (bytes, values) in dst.chunks_mut(S::LANES).zip(values.chunks(S::LANES)) {
+        simd.load_partial(values).store_bytes(bytes);
+    }
+}
+
+#[inline(always)]
+fn combine_bytes<S: Simd>(simd: S, op: BinaryOp, values: &mut [f32], operand: &[u8]) {
+    for (lanes, bytes) in values.chunks_mut(S::LANES).zip(operand.chunks(S::LANES)) {
+        op.vector(simd.load_partial(lanes), F32::load_bytes(simd, bytes)).store_partial(lanes);
+    }
+}
+
+/// Writes the first of `values` to `dst`, or with `add` adds them.
+#[inline(always)]
+fn store<S: Simd>(simd: S, values: &[f32], dst: &mut [f32], add: bool) {
+    let (whole, rest) = dst.split_at_mut(dst.len() / S::LANES * S::LANES);
+    let last = simd.load_partial(&values[whole.len()..]);
+    for (lanes, values) in whole.chunks_exact_mut(S::LANES).zip(values.chunks_exact(S::LANES)) {
+        if add { simd.load(lanes) + simd.load(values) } else { simd.load(values) }.store(lanes);
+    }
+    if !rest.is_empty() {
+        if add { simd.load_partial(rest) + last } else { last }.store_partial(rest);
+    }
+}
+
+/// Combines each value with its own element of `operand`, or with the only one.
+#[inline(always)]
+fn combine<S: Simd>(simd: S, op: BinaryOp, values: &mut [f32], operand: &[f32]) {
+    // The commonest steps get loops of their own.
+    if operand.len() == values.len() && op == BinaryOp::Add {
+        return values.iter_mut().zip(operand).for_each(|(value, other)| *value += other);
+    } else if operand.len() == values.len() && op == BinaryOp::Mul {
+        return values.iter_mut().zip(operand).for_each(|(value, other)| *value *= other);
+    }
+    for (index, lanes) in values.chunks_mut(S::LANES).enumerate() {
+        let operand = if let [only] = operand {
+            simd.splat(*only)
+        } else {
+            simd.load_partial(&operand[index * S::LANES..])
+        };
+        op.vector(simd.load_partial(lanes), operand).store_partial(lanes);
+    }
+}

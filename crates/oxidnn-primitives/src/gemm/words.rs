@@ -1,0 +1,141 @@
+//! One execution's factors, as the loop nest reads them.
+//!
+//! The nest multiplies `u8` by `i8`. Bytes of the other type are moved by 128 in a copy, and their
+//! zero points with them.
+
+use super::factors::ByteFactors;
+use super::{Epilogue, Factors, WORD, ZeroPoints};
+use crate::plan::Args;
+use crate::{Error, MemoryDesc, Result};
+use bytemuck::{cast_slice_mut, try_cast_slice};
+
+/// The factors as words.
+pub(crate) struct Words<'a> {
+    pub(crate) src: &'a [f32],
+    /// Empty for [`Factors::Narrow`], which has no words.
+    pub(crate) weights: &'a [f32],
+    pub(crate) zero_points: Option<ZeroPoints<'a>>,
+}
+
+/// What a kernel knows of how its factors lie.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WordLayout {
+    /// The bytes of a row or a position of the source, before they are filled up to whole words.
+    pub(crate) terms: usize,
+    /// So many words after the source's end must be readable.
+    pub(crate) slack: usize,
+    /// For depthwise weights: the steps and the width of a panel.
+    pub(crate) panel: [usize; 2],
+}
+
+impl ByteFactors {
+    /// Whether the weights, as the nest reads them, have zero points.
+    fn is_asymmetric(self) -> bool {
+        self.has_weight_zero_points || (self.unsigned_weights && !self.as_floats)
+    }
+
+    fn copies_weights(self) -> bool {
+        if self.as_floats { self.has_weight_zero_points } else { self.unsigned_weights }
+    }
+}
+
+impl WordLayout {
+    /// The shared scratch that [`WordLayout::words`] needs.
+    pub(crate) fn scratch(
+        &self,
+        epilogue: &Epilogue,
+        src: &MemoryDesc,
+        weights: &MemoryDesc,
+    ) -> usize {
+        let src_copy = src.size_in_bytes() / WORD + self.slack;
+        match epilogue.factors {
+            Factors::Bytes(bytes) => {
+                src_copy
+                    + epilogue.channels
+                    + usize::from(bytes.copies_weights()) * weights.size_in_bytes() / WORD
+            }
+            Factors::Bf16 => src_copy,
+            _ if self.slack > 0 => src_copy,
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn words<'a>(&self, epilogue: &Epilogue, args: &mut Args<'a>) -> Result<Words<'a>> {
+        let weights = match (epilogue.factors, args.input::<u8>(1)) {
+            (Factors::Narrow(_), _) => &[],
+            (_, weights) => try_cast_slice(weights).map_err(|_| {
+                Error::invalid(
+                    "product",
+                    format!("packed weights at {weights:p} should be aligned to 4 bytes"),
+                )
+            })?,
+        };
+        let Factors::Bytes(bytes) = epilogue.factors else {
+            let in_place = try_cast_slice(args.input::<u8>(0)).ok().filter(|_| self.slack == 0);
+            let src = in_place.unwrap_or_else(|| copy(args, 0, self.slack, 0));
+            return Ok(Words { src, weights, zero_points: None });
+        };
+
+        let flip = if bytes.signed_src { 0x80 } else { 0 };
+        let (zero_point, filled) =
+            (args.input::<u8>(2)[0] ^ flip, self.terms.next_multiple_of(WORD));
+        // Filler adds nothing if it meets a weight of 0, or if it is the zero point.
+        let needs_filling = bytes.is_asymmetric() && filled > self.terms;
+        let src = match try_cast_slice(args.input::<u8>(0)) {
+            Ok(src) if self.slack == 0 && flip == 0 && !needs_filling => src,
+            _ => {
+                let src = copy(args, 0, self.slack, flip);
+                let rows = cast_slice_mut::<_, u8>(src).chunks_exact_mut(filled);
+                rows.take_while(|_| needs_filling)
+                    .for_each(|row| row[self.terms..].fill(zero_point));
+                src
+            }
+        };
+
+        let given: &[i32] = if bytes.has_weight_zero_points { args.input(3) } else { &[] };
+        let weights = match bytes.copies_weights() {
+            false => weights,
+            true if bytes.as_floats => self.centred(copy(args, 1, 0, 0), given),
+            true => copy(args, 1, 0, 0x80),
+        };
+        let of_weights = (bytes.is_asymmetric() && !bytes.as_floats).then(|| {
+            let moved: &mut [i32] = cast_slice_mut(take(args, epilogue.channels));
+            for (channel, moved) in moved.iter_mut().enumerate() {
+                *moved = given.get(channel).unwrap_or(&0) - 128 * i32::from(bytes.unsigned_weights);
+            }
+            &*moved
+        });
+        Ok(Words {
+            src,
+            weights,
+            zero_points: Some(ZeroPoints::new(args.isa, zero_point, of_weights)),
+        })
+    }
+
+    /// Takes each column's zero point from depthwise weights.
+    fn centred<'a>(&self, weights: &'a mut [f32], zero_points: &[i32]) -> &'a [f32] {
+        let [steps, width] = self.panel;
+        for (panel, zero_points) in weights.chunks_mut(steps * width).zip(zero_points.chunks(width))
+        {
+            for step in panel.chunks_mut(width) {
+                step.iter_mut().zip(zero_points).for_each(|(weight, &zero)| *weight -= zero as f32);
+            }
+        }
+        weights
+    }
+}
+
+fn take<'a>(args: &mut Args<'a>, len: usize) -> &'a mut [f32] {
+    args.scratch.split_off_mut(..len).expect("it was booked")
+}
+
+/// An input in the shared scratch, with these bits of each byte inverted.
+fn copy<'a>(args: &mut Args<'a>, input: usize, slack: usize, flip: u8) -> &'a mut [f32] {
+    let bytes = args.input::<u8>(input);
+    let words = take(args, bytes.len() / WORD + slack);
+    cast_slice_mut(words)
+        .iter_mut()
+        .zip(bytes)
+        .for_each(|(to, from): (&mut u8, _)| *to = from ^ flip);
+    words
+}
