@@ -404,11 +404,11 @@ def test_each_operator_refuses_scales_that_it_has_no_meaning_for(build, nodes, w
         build(nodes, inputs, constants)[1].run(inputs)
 
 
-@pytest.mark.parametrize("rows, level", [(1, 4), (8, 1)])
-def test_an_outlier_costs_one_row_or_accuracy_level_1_nothing(build, rows, level):
+@pytest.mark.parametrize("rows", [1, 8])
+def test_an_outlier_costs_accuracy_level_1_nothing(build, rows):
     x = np.tile(np.float32([1e5] + 31 * [0.01]), (rows, 1))
     constants = {"b": np.uint8([[[128] + 31 * [129]]]), "s": np.float32([1])}
-    attributes = f"K = 32, N = 1, bits = 8, block_size = 32, accuracy_level = {level}"
+    attributes = "K = 32, N = 1, bits = 8, block_size = 32, accuracy_level = 1"
     _, model = build(f"y = com.microsoft.MatMulNBits <{attributes}> (x, b, s)", {"x": x}, constants)
     np.testing.assert_allclose(model.run({"x": x})[0], np.full((rows, 1), 0.31), rtol=1e-6)
 

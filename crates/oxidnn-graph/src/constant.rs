@@ -105,6 +105,14 @@ impl Constant {
         Ok(constant)
     }
 
+    /// Whether [narrowing](Constant::narrowed) it frees the original, or has done so.
+    pub(crate) fn is_private(&self) -> bool {
+        let values = self.0.values.lock();
+        values.as_ref().is_some_and(|held| {
+            held.is_replaceable || held.tensor.data_type() != self.desc().data_type()
+        })
+    }
+
     /// How a constant is described to a kernel: with its layout left open, if there is a choice.
     pub(crate) fn offer(desc: &MemoryDesc) -> MemoryDesc {
         if desc.element_count() == 1 { desc.row_major() } else { desc.any() }
@@ -140,12 +148,14 @@ impl Constant {
     }
 
     /// The same stored `f32` values in a type of 16 bits, if one holds them all exactly. That is so of
-    /// a half-precision model, and of most that were trained so. A private original is freed.
-    pub(crate) fn narrowed(&self) -> Option<Constant> {
+    /// a half-precision model, and of most that were trained so. If the reader `rounds` them to `bf16`
+    /// anyway, a private one is rounded here. A private original is freed.
+    pub(crate) fn narrowed(&self, rounds: bool) -> Option<Constant> {
         let mut values = self.0.expression.is_none().then(|| self.0.values.lock())?;
         let Held { tensor, is_replaceable } = values.as_mut()?;
         if tensor.data_type() == DataType::F32 {
-            let narrow_type = exact_narrow_type(tensor)?;
+            let rounds = rounds && *is_replaceable;
+            let narrow_type = if rounds { DataType::Bf16 } else { exact_narrow_type(tensor)? };
             if !*is_replaceable {
                 return self.apply(Cast::new(narrow_type), &[]);
             }

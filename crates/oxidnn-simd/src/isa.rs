@@ -207,6 +207,12 @@ impl Isa {
         self.abilities().has_shorts
     }
 
+    /// Its [`Dot::HAS_LIGHT_BYTES`].
+    #[doc(hidden)]
+    pub fn has_light_bytes(self) -> bool {
+        self.abilities().has_light_bytes
+    }
+
     /// Its [`Dot::BYTE_OFFSET`].
     #[doc(hidden)]
     pub fn byte_offset(self) -> u8 {
@@ -284,11 +290,17 @@ impl Isa {
 struct Abilities {
     has_bf16: bool,
     has_shorts: bool,
+    has_light_bytes: bool,
     byte_offset: u8,
 }
 
 fn abilities<D: Dot>(_: D) -> Abilities {
-    Abilities { has_bf16: D::HAS_BF16, has_shorts: D::HAS_SHORTS, byte_offset: D::BYTE_OFFSET }
+    Abilities {
+        has_bf16: D::HAS_BF16,
+        has_shorts: D::HAS_SHORTS,
+        has_light_bytes: D::HAS_LIGHT_BYTES,
+        byte_offset: D::BYTE_OFFSET,
+    }
 }
 
 fn geometry<B: Backend>(_: B) -> (usize, usize) {

@@ -96,6 +96,19 @@ impl<S: Simd> F32<S> {
         self.with(self.simd.bits_add(self.raw, other.raw))
     }
 
+    /// Whether these `i8`s suit [`F32::add_light_bytes`]. On x86, each pair of neighbours must then have
+    /// a sum within ±128, so that its products with any `u8`s fit 16 bits.
+    #[inline(always)]
+    pub fn are_light_bytes(self) -> bool {
+        self.simd.bits_are_light(self.raw)
+    }
+
+    /// As [`Dot::add_bytes`](crate::Dot::add_bytes), if the `signed` ones [are light](F32::are_light_bytes).
+    #[inline(always)]
+    pub fn add_light_bytes(self, unsigned: Self, signed: Self) -> Self {
+        self.with(self.simd.bits_add_light_bytes(self.raw, unsigned.raw, signed.raw))
+    }
+
     #[inline(always)]
     pub(crate) fn dot_of_bytes(self, signed: Self) -> Self {
         self.with(self.simd.bits_dot_bytes(self.raw, signed.raw))

@@ -116,6 +116,18 @@ on_every_set! {
         }
     }
 
+    fn every_light_pair_of_bytes_gives_an_exact_product<S>(simd) {
+        let word = |bytes: [u8; 4]| simd.splat(f32::from_ne_bytes(bytes));
+        for (a, b) in (-128..=127i32).flat_map(|a| (-128..=127).map(move |b| (a, b))) {
+            let signed = word([a as u8, b as u8, 0, 0]);
+            assert!(signed.are_light_bytes() || (a + b).abs() > 128, "{a} and {b}");
+            for [x, y] in [[255, 255], [255, 0], [0, 255]].into_iter().filter(|_| signed.are_light_bytes()) {
+                let sums = simd.splat(0.0).add_light_bytes(word([x, y, 9, 9]), signed);
+                assert_eq!(sums.to_array()[0].to_bits() as i32, a * i32::from(x) + b * i32::from(y));
+            }
+        }
+    }
+
     fn a_table_is_read_at_every_entry<S>(simd) {
         let table: [u8; 256] = std::array::from_fn(|at| (at * 91 + 5) as u8);
         let src = Vec::from_iter((0..301).map(|at| (at * 37) as u8));

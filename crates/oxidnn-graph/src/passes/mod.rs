@@ -43,5 +43,6 @@ pub(crate) fn optimise(graph: &mut Graph, device: &Device) {
     graph.rewrite(quantised::absorb_quantising);
     graph.expand(|graph, node| quantised::keep_bytes(graph, node, device));
     graph.rewrite(broadcast::repeated_operand);
-    graph.rewrite(narrow::weights);
+    graph.rewrite(|_, node| narrow::weights(node, device));
+    graph.expand(narrow::table);
 }

@@ -426,9 +426,7 @@ unsafe impl Operands for BlockOperands<'_> {
         self.zero_points
     }
 
-    fn for_each_run(&self, mut visit: impl FnMut(&Panels, Range<usize>)) {
-        for run in self.stretches.iter().flatten() {
-            visit(&self.panels, run.first_step..run.first_step + run.steps);
-        }
+    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        self.runs.iter().map(|run| run.first_step..run.first_step + run.steps)
     }
 }

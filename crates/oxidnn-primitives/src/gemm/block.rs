@@ -1,10 +1,11 @@
 //! The loop nest around the microkernel.
 
-use super::blocking::DELIVERED_SUMS;
+use super::blocking::{DELIVERED_SUMS, sums_len};
 use super::destination::end_of;
 use super::microkernel::{self, Pairing, ROWS, Tiles, ZEROS};
 use super::panels::{Loops, Prefetch};
 use super::rounding::{ROUNDED_WORDS, RoundedRows};
+use super::splitting::{self, SplitPanels};
 use super::{Activation, Block, Destination, Operands, TileRows, ZeroPoints, is_wide};
 use crate::Isa;
 use std::{array, ptr};
@@ -28,7 +29,14 @@ pub(crate) unsafe fn multiply_block(
     let is_rounded = block.product == Pairing::Rounded;
     let (rounded, scratch) = scratch.split_at_mut(if is_rounded { ROUNDED_WORDS } else { 0 });
     let mut rounded = RoundedRows::new(rounded);
-    let (own_start, sums) = scratch.split_at_mut(width);
+    let (own_start, scratch) = scratch.split_at_mut(width);
+    let is_split = splitting::splits(isa, block.product, block.rows)
+        && operands.zero_points().is_none_or(|own| !own.is_light);
+    let (sums, copy) = scratch.split_at_mut(match is_split {
+        true => sums_len(block.stretches > 1, block.rows, width),
+        false => scratch.len(),
+    });
+    let mut split = SplitPanels::new(copy);
     let first_values = first_values(isa, block, operands, destination.bias(), own_start);
     // Where the microkernel stores whole vectors, a ragged block is finished from scratch memory.
     let can_finish = (columns == width || is_wide(isa))
@@ -52,6 +60,13 @@ pub(crate) unsafe fn multiply_block(
         let last = stretch + 1 == block.stretches;
         let loops = Loops { tiles, panel_count: width.div_ceil(block.panel_width), steps };
         let ahead = panels.ahead.map(|ahead| ahead.schedule(&panels, loops));
+        let mut product = block.product;
+        if is_split {
+            // SAFETY: they are this stretch's.
+            panels =
+                unsafe { split.split(isa, operands, (&panels, steps), [width, block.panel_width]) };
+            product = Pairing::SplitBytes { steps };
+        }
         let (mut done, mut first_row) = (0, 0);
         while done < tiles {
             let (count, alike) = if done < longer_tiles {
@@ -60,6 +75,9 @@ pub(crate) unsafe fn multiply_block(
                 (least_rows, tiles)
             };
             operands.next_tiles(count, alike - done, &mut rows);
+            if is_split {
+                split.renumber(&mut rows.pieces);
+            }
             // Tiles that are finished from scratch memory come a few at a time, and so stay in cache.
             let most = if last && is_delivered {
                 (DELIVERED_SUMS / (count * width)).clamp(1, DELIVERED_TILES)
@@ -76,7 +94,7 @@ pub(crate) unsafe fn multiply_block(
                 };
                 let waiting_start = waiting.as_mut_ptr();
                 let mut tiles = Tiles {
-                    product: block.product,
+                    product,
                     count: at_once,
                     rows: count,
                     pieces: &rows.pieces,
@@ -160,7 +178,7 @@ pub(crate) unsafe fn multiply_block(
 fn first_values<'a>(
     isa: Isa,
     block: &Block,
-    operands: &impl Operands,
+    operands: &mut impl Operands,
     bias: Option<&[f32]>,
     own: &'a mut [f32],
 ) -> &'a [f32] {
@@ -169,14 +187,18 @@ fn first_values<'a>(
         own[block.columns.len()..].fill(0.0);
         return own;
     }
-    let Some(zero_points) = operands.zero_points().filter(|own| own.row().is_some()) else {
+    if operands.zero_points().is_none_or(|own| own.row().is_none()) {
         return &ZEROS[..own.len()];
-    };
+    }
     own.fill(0.0);
-    // SAFETY: `Operands` vouches for the panels.
-    operands.for_each_run(|panels, steps| unsafe {
-        zero_points.add_products(isa, (block.product, block.panel_width), panels, steps, own)
-    });
+    for stretch in 0..block.stretches {
+        let ((panels, _), kind) = (operands.begin(stretch), (block.product, block.panel_width));
+        let zero_points = operands.zero_points().expect("it has a row of them");
+        for steps in operands.runs() {
+            // SAFETY: `Operands` vouches for the panels.
+            unsafe { zero_points.add_products(isa, kind, &panels, steps, own) };
+        }
+    }
     for value in &mut *own {
         *value = match block.product {
             Pairing::Bytes => f32::from_bits(value.to_bits().wrapping_neg()),

@@ -5,6 +5,7 @@
 //! one chain, in order.
 
 use super::rounding::ROUNDED_WORDS;
+use super::splitting;
 use super::{MAX_DEPTH, Pairing, ROWS, is_wide};
 use crate::Isa;
 use std::ops::Range;
@@ -19,6 +20,8 @@ const WIDE_BLOCK_WEIGHTS: usize = 32 * 1024;
 const COPYING_BLOCK_WEIGHTS: usize = 40 * 1024;
 /// Each block of columns rounds its rows anew. CPUs with `bf16` have a second cache of 1 MiB or more.
 const ROUNDING_BLOCK_WEIGHTS: usize = 160 * 1024;
+/// A block that splits its weights keeps the copy in the first cache.
+const SPLITTING_BLOCK_WEIGHTS: usize = 8 * 1024;
 /// The most sums that wait for the next stretch.
 const BLOCK_SUMS: usize = 24 * 1024;
 /// A block that copies its right-hand side gains more from using it for many rows.
@@ -80,7 +83,8 @@ pub(crate) struct Blocking {
     pub(crate) panel_width: usize,
     pub(crate) row_blocks: usize,
     pub(crate) column_blocks: usize,
-    rounds: bool,
+    isa: Isa,
+    pairing: Pairing,
 }
 
 impl Blocking {
@@ -89,13 +93,13 @@ impl Blocking {
     }
 
     pub(crate) fn for_pairing(isa: Isa, threads: usize, shape: Shape, pairing: Pairing) -> Self {
-        let rounds = pairing == Pairing::Rounded;
         let Shape { count, rows, columns, depth, stretch, block_rows, copies } = shape;
         let panel_width = panel_width(isa, columns);
         let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(panel_width));
         let (weights, sums) = match copies {
             true => (COPYING_BLOCK_WEIGHTS, COPYING_BLOCK_SUMS),
-            false if rounds => (ROUNDING_BLOCK_WEIGHTS, 2 * BLOCK_SUMS),
+            false if pairing == Pairing::Rounded => (ROUNDING_BLOCK_WEIGHTS, 2 * BLOCK_SUMS),
+            false if splitting::splits(isa, pairing, rows) => (SPLITTING_BLOCK_WEIGHTS, BLOCK_SUMS),
             false if is_wide(isa) => (WIDE_BLOCK_WEIGHTS, BLOCK_SUMS),
             false => (BLOCK_WEIGHTS, BLOCK_SUMS),
         };
@@ -104,7 +108,8 @@ impl Blocking {
             shape,
             panel_width,
             row_blocks: 1,
-            rounds,
+            isa,
+            pairing,
             column_blocks: panels.div_ceil(panels_per_block),
         };
 
@@ -178,8 +183,19 @@ impl Blocking {
 
     /// The scratch that [`super::multiply_block`] needs for blocks of up to `rows` rows.
     pub(crate) fn scratch(&self, rows: usize) -> usize {
-        let waiting_rows = if self.shape.stretch < self.shape.depth { rows } else { ROWS };
-        let rounded = if self.rounds { ROUNDED_WORDS } else { 0 };
-        rounded + self.max_columns() + DELIVERED_SUMS.max(waiting_rows * self.max_columns())
+        let (Blocking { isa, pairing, panel_width, .. }, columns) = (*self, self.max_columns());
+        let copy = match pairing {
+            Pairing::Rounded => ROUNDED_WORDS,
+            _ if splitting::splits(isa, pairing, rows) => {
+                columns / panel_width * splitting::panel_len(isa, panel_width, self.shape.stretch)
+            }
+            _ => 0,
+        };
+        copy + columns + sums_len(self.shape.stretch < self.shape.depth, rows, columns)
     }
+}
+
+/// The scratch for a block's sums. Those of all its rows wait there if the sum has several stretches.
+pub(super) fn sums_len(all_wait: bool, rows: usize, columns: usize) -> usize {
+    DELIVERED_SUMS.max(if all_wait { rows } else { ROWS } * columns)
 }

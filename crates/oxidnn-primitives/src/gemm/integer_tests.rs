@@ -19,33 +19,45 @@ struct Form {
     /// Counted from the least value. 0 and 128 have shortcuts on some sets.
     zero_point: u8,
     is_asymmetric: bool,
+    /// Whether few weights are large, as after training. x86 without VNNI then splits only some vectors.
+    is_trained: bool,
     finish: usize,
 }
 
-const PLAIN: Form = Form { types: [U8, I8], zero_point: 200, is_asymmetric: false, finish: 0 };
+const PLAIN: Form =
+    Form { types: [U8, I8], zero_point: 200, is_asymmetric: false, is_trained: false, finish: 0 };
 
 fn any_form() -> impl Strategy<Value = Form> {
     let types = select(&[[U8, I8], [U8, I8], [U8, I8], [I8, I8], [U8, U8], [I8, U8]]);
-    (types, select(&[0u8, 3, 128, 255]), prop::bool::weighted(0.3), 0..7usize).prop_map(
-        |(types, zero_point, is_asymmetric, finish)| Form {
+    let zero_points = (select(&[0u8, 3, 128, 255]), prop::bool::weighted(0.3));
+    (types, zero_points, any::<bool>(), 0..7usize).prop_map(
+        |(types, (zero_point, is_asymmetric), is_trained, finish)| Form {
             types,
             zero_point,
             is_asymmetric,
+            is_trained,
             finish,
         },
     )
 }
 
 impl Form {
-    /// Both factors take all their values.
+    /// Both factors reach the ends of their range.
     fn check(self) -> Check {
         let [src, weights] = self.types.map(|own| if own == I8 { -128 } else { 0 });
         let bytes = |step: i32, least: i32| {
             Vec::from_iter((0..257).map(|at| f64::from(at * step % 256 + least)))
         };
+        let mut values = bytes(101, weights);
+        if self.is_trained {
+            let middle = f64::from(weights + 128);
+            for (_, value) in values.iter_mut().enumerate().filter(|(at, _)| at % 16 > 0) {
+                *value = middle + ((*value - middle) / 2.0).round();
+            }
+        }
         let first = 3 + usize::from(self.is_asymmetric);
         let residual = [0.0, 255.0, 17.0, 128.0, 3.0, 90.0, 201.0];
-        (Check::exact().input(0, &bytes(37, src)).input(1, &bytes(101, weights)))
+        (Check::exact().input(0, &bytes(37, src)).input(1, &values))
             .input(2, &[(i32::from(self.zero_point) + src).into()])
             .input(3, &bytes(59, weights))
             .input(first, &[1.0 / 256.0, 1.0 / 512.0, -1.0 / 128.0])
@@ -150,7 +162,10 @@ fn sliding_depthwise_layers_match_the_reference() {
 
 #[test]
 fn long_sums_match_the_reference() {
-    for form in [PLAIN, Form { is_asymmetric: true, ..PLAIN }, Form { finish: 4, ..PLAIN }] {
+    let trained = Form { is_trained: true, ..PLAIN };
+    for form in
+        [PLAIN, trained, Form { is_asymmetric: true, ..trained }, Form { finish: 4, ..PLAIN }]
+    {
         for rows in [1, 8] {
             check!(form, Matmul::new(&typed(&[rows, 7001], U8), &typed(&[7001, 70], I8).any()), 1);
         }
@@ -169,6 +184,26 @@ fn extreme_products_do_not_saturate() {
             .input(1, &[weight])
             .input(2, &[0.0])
             .gives(&matmul, &[&[sum]]);
+    }
+}
+
+#[test]
+fn a_small_source_meets_extreme_weights_exactly() {
+    // On x86 without VNNI, neighbours that add up to 256 at most have a shortcut. The last pair decides.
+    let (rows, depth) = (300, 256);
+    let matmul = Matmul::new(&typed(&[rows, depth], U8), &typed(&[depth, 9], I8).any()).integer();
+    for last in [128.0, 129.0] {
+        let mut src = vec![128.0; rows * depth];
+        src[rows * depth - 1] = last;
+        let check = Check::exact().input(0, &src).input(1, &[-128.0]).input(2, &[0.0]);
+        check.against_reference(&matmul);
+    }
+    // Padding is part of the source.
+    let conv =
+        Conv::new(&typed(&[1, 8, 4, 4], U8), &typed(&[5, 8, 3, 3], I8)).padding([1, 1]).integer();
+    for zero_point in [0.0, 128.0, 129.0] {
+        let check = Check::exact().input(0, &[3.0]).input(1, &[-128.0]).input(2, &[zero_point]);
+        check.against_reference(&conv);
     }
 }
 

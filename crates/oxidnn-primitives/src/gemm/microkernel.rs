@@ -1,6 +1,7 @@
 //! The register tile.
 
 use super::panels::{MAX_ROUND_LINES, Panels, Prefetch, UNROLL};
+use super::splitting::add_extra_steps;
 use super::{Activation, Requantiser, Scaling};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
@@ -47,6 +48,8 @@ pub(crate) enum Pairing {
     PerColumn,
     /// As `Matrix`, where each value is four bytes and the sums are `i32`.
     Bytes,
+    /// The same, once [`splitting`](super::splitting) has copied panels of so many steps.
+    SplitBytes { steps: usize },
     /// As `PerColumn`, with a byte for each column on the left. Distances there are still in words.
     BytesPerColumn,
     /// As `Matrix`, where each value is two `bf16`s.
@@ -167,7 +170,7 @@ pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
         unsafe {
             match tiles.product {
                 _ if panels.is_empty() => {}
-                Pairing::Bytes => {
+                Pairing::Bytes | Pairing::SplitBytes { .. } => {
                     dispatch_dot!(isa, |dot| select_shape::<_, BYTES>(dot, tiles, width, panels))
                 }
                 Pairing::Shorts { .. } => {
@@ -419,6 +422,8 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
     sums: &mut [[F32<D::Simd>; V]; M],
 ) {
     let (simd, step_stride, mut ahead) = (dot.simd(), tiles.panels.step_stride, at.ahead[0]);
+    // Either the source is light, or the panels were split.
+    let is_light = const { FORM == BYTES && D::HAS_LIGHT_BYTES && M > 1 };
     for &Piece { rows, first_step, steps } in tiles.pieces {
         let mut right = at.panel.wrapping_add(first_step * step_stride);
         let mut step = at.src_shift;
@@ -432,6 +437,9 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                     let left = simd.splat(unsafe { *rows[row].add(step) });
                     for vector in 0..V {
                         sums[row][vector] = match FORM {
+                            BYTES if is_light => {
+                                sums[row][vector].add_light_bytes(left, weights[vector])
+                            }
                             BYTES => dot.add_bytes(sums[row][vector], left, weights[vector]),
                             BF16 => dot.add_bf16(sums[row][vector], left, weights[vector]),
                             _ => left.mul_add(weights[vector], sums[row][vector]),
@@ -442,8 +450,10 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
             }};
         }
         let end = step + steps * advance;
-        // Where a product of bytes takes several instructions, unrolling would only lengthen the build.
-        while const { FORM != BYTES || D::HAS_BYTES } && step + UNROLL * advance <= end {
+        // Where a product of bytes takes many instructions, unrolling would only lengthen the build.
+        while (const { FORM != BYTES || D::HAS_BYTES } || is_light)
+            && step + UNROLL * advance <= end
+        {
             simd.prefetch(ahead);
             for line in 1..MAX_ROUND_LINES {
                 if tiles.ahead[0].stride <= line * CACHE_LINE {
@@ -459,6 +469,11 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
         while step < end {
             one_step!();
         }
+    }
+    if is_light && let Pairing::SplitBytes { steps } = tiles.product {
+        let lists = at.panel.wrapping_add(steps * step_stride);
+        // SAFETY: the caller vouches for the rows and the panel.
+        unsafe { add_extra_steps(simd, (tiles.pieces, at.src_shift), (lists, steps), sums) };
     }
 }
 

@@ -27,6 +27,7 @@ mod post_op;
 mod registers;
 mod rescale;
 mod rounding;
+mod splitting;
 mod words;
 mod zero_point;
 

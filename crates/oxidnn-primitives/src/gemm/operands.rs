@@ -3,8 +3,8 @@
 use super::microkernel::{MAX_PIECES, Pairing, Piece, ROWS};
 use super::{Panels, ZeroPoints};
 use smallvec::SmallVec;
-use std::array;
 use std::ops::Range;
+use std::{array, iter};
 
 /// Where one tile's rows are read and written.
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl TileRows {
 /// The factors of one block.
 ///
 /// # Safety
-/// The pieces' rows must be readable, and so must the steps of the panels that they name, over the
+/// The pieces' rows must be readable, and so must the steps of the panels that they and the runs name, over the
 /// block's columns rounded up to whole vectors. Each row's place in the result must be its own.
 pub(crate) unsafe trait Operands {
     /// Moves to the first row of a stretch of the sum. Gives its panels and its number of steps.
@@ -81,8 +81,10 @@ pub(crate) unsafe trait Operands {
         None
     }
 
-    /// For the same: calls `visit` with the panels, and with each run of their steps that the whole sum has.
-    fn for_each_run(&self, _visit: impl FnMut(&Panels, Range<usize>)) {}
+    /// For the same: the steps of the panels that this stretch has. A tile's pieces are some of these, in order.
+    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        iter::empty()
+    }
 }
 
 /// The part of a result that one task computes.

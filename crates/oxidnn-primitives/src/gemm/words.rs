@@ -4,7 +4,7 @@
 //! zero points with them.
 
 use super::factors::ByteFactors;
-use super::{Epilogue, Factors, WORD, ZeroPoints};
+use super::{Epilogue, Factors, WORD, ZeroPoints, splitting};
 use crate::plan::Args;
 use crate::{Error, MemoryDesc, Result};
 use bytemuck::{cast_slice_mut, try_cast_slice};
@@ -105,10 +105,13 @@ impl WordLayout {
             }
             &*moved
         });
+        let is_light = args.isa.has_light_bytes()
+            && !bytes.as_floats
+            && splitting::is_light(args.isa, src, zero_point, &mut args.workers);
         Ok(Words {
             src,
             weights,
-            zero_points: Some(ZeroPoints::new(args.isa, zero_point, of_weights)),
+            zero_points: Some(ZeroPoints::new(args.isa, zero_point, of_weights, is_light)),
         })
     }
 

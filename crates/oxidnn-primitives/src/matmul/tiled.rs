@@ -345,14 +345,7 @@ unsafe impl Operands for BlockOperands<'_> {
         self.zero_points
     }
 
-    fn for_each_run(&self, mut visit: impl FnMut(&Panels, Range<usize>)) {
-        let Tiled { problem, right, .. } = self.tiled;
-        let panels = Panels {
-            start: self.weights.as_ptr(),
-            step_stride: right.row_stride,
-            panel_stride: right.column_stride,
-            ahead: [Ahead::Nothing; 2],
-        };
-        visit(&panels, 0..problem.depth);
+    fn runs(&self) -> impl Iterator<Item = Range<usize>> {
+        std::iter::once(0..self.steps.len())
     }
 }

@@ -16,6 +16,8 @@ impl Backend for Avx2 {
     const REGISTER_COUNT: usize = 16;
     const FAST_SHORTS: bool = true;
 
+    x86_light_bytes!(__m256 in ymm_reg, "avx2");
+
     #[inline(always)]
     fn call<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `self` exists only if `detect` found the features.
@@ -144,7 +146,11 @@ impl Backend for Avx2 {
         };
         fn bits_dot_shorts(a: __m256, b: __m256) -> __m256 =
             _mm256_castsi256_ps(_mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b)));
-        // In 16 bits, even and odd bytes apart. `vpmaddubsw` would be quicker, but it saturates.
+        fn bits_are_light(signed: __m256) -> bool = {
+            let pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), _mm256_castps_si256(signed));
+            _mm256_movemask_epi8(_mm256_cmpgt_epi16(_mm256_abs_epi16(pairs), _mm256_set1_epi16(128))) == 0
+        };
+        // In 16 bits, even and odd bytes apart.
         fn bits_dot_bytes(unsigned: __m256, signed: __m256) -> __m256 = {
             let (a, b) = (_mm256_castps_si256(unsigned), _mm256_castps_si256(signed));
             let even = _mm256_madd_epi16(

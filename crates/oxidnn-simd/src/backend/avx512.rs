@@ -24,6 +24,8 @@ impl Backend for Avx512 {
     const WIDTH: usize = 16;
     const REGISTER_COUNT: usize = 32;
 
+    x86_light_bytes!(__m512 in zmm_reg, "avx512bw");
+
     #[inline(always)]
     fn call<R>(self, kernel: impl FnOnce() -> R) -> R {
         // SAFETY: `self` exists only if `detect` found the features.
@@ -161,7 +163,11 @@ impl Backend for Avx512 {
             let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
             _mm512_castsi512_ps(_mm512_permutexvar_epi32(order, bytes))
         };
-        // In 16 bits, even and odd bytes apart. `vpmaddubsw` would be quicker, but it saturates.
+        fn bits_are_light(signed: __m512) -> bool = {
+            let pairs = _mm512_maddubs_epi16(_mm512_set1_epi8(1), _mm512_castps_si512(signed));
+            _mm512_cmpgt_epi16_mask(_mm512_abs_epi16(pairs), _mm512_set1_epi16(128)) == 0
+        };
+        // In 16 bits, even and odd bytes apart.
         fn bits_dot_bytes(unsigned: __m512, signed: __m512) -> __m512 = {
             let (a, b) = (_mm512_castps_si512(unsigned), _mm512_castps_si512(signed));
             let even = _mm512_madd_epi16(

@@ -25,7 +25,7 @@ macro_rules! x86_features {
         }
 
         /// As `OutOfLine`, with the features enabled.
-trait WithFeatures<R>: FnOnce() -> R + Sized {
+        trait WithFeatures<R>: FnOnce() -> R + Sized {
             $(#[target_feature(enable = $feature)])*
             unsafe fn call_with_features(self) -> R {
                 self()
@@ -33,6 +33,43 @@ trait WithFeatures<R>: FnOnce() -> R + Sized {
         }
 
         impl<R, F: FnOnce() -> R> WithFeatures<R> for F {}
+    };
+}
+
+/// Defines the product of light bytes by `vpmaddubsw`, which saturates for any others.
+#[cfg(target_arch = "x86_64")]
+macro_rules! x86_light_bytes {
+    ($raw:ident in $class:ident, $feature:tt) => {
+        const HAS_LIGHT_BYTES: bool = true;
+
+        #[inline(always)]
+        fn bits_add_light_bytes(self, sums: $raw, unsigned: $raw, signed: $raw) -> $raw {
+            /// A tile has no register left for the ones, and given the intrinsics LLVM would spill its sums.
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn instructions(mut sums: $raw, unsigned: $raw, signed: $raw) -> $raw {
+                #[repr(align(64))]
+                struct Ones([i16; 2 * crate::MAX_LANES]);
+                static ONES: Ones = Ones([1; _]);
+                // Without a type, LLVM names the wrong register.
+                let _pairs: $raw;
+                // SAFETY: it reads one vector, of which `ONES` holds the widest.
+                unsafe {
+                    std::arch::asm!(
+                        "vpmaddubsw {pairs}, {unsigned}, {signed}",
+                        "vpmaddwd {pairs}, {pairs}, [{ones}]",
+                        "vpaddd {sums}, {sums}, {pairs}",
+                        sums = inout($class) sums, pairs = out($class) _pairs,
+                        unsigned = in($class) unsigned, signed = in($class) signed,
+                        ones = in(reg) ONES.0.as_ptr(),
+                        options(pure, readonly, nostack, preserves_flags),
+                    );
+                }
+                sums
+            }
+            // SAFETY: `self` exists only if the CPU has the set.
+            unsafe { instructions(sums, unsigned, signed) }
+        }
     };
 }
 
@@ -62,6 +99,8 @@ pub trait Backend: Copy + Send + Sync + 'static {
     const REGISTER_COUNT: usize;
     /// As [`Dot::HAS_SHORTS`](crate::Dot::HAS_SHORTS).
     const FAST_SHORTS: bool = false;
+    /// As [`Dot::HAS_LIGHT_BYTES`](crate::Dot::HAS_LIGHT_BYTES).
+    const HAS_LIGHT_BYTES: bool = false;
     /// Whether it stands for a set with `bf16` products in the tests.
     const EMULATES_BF16: bool = false;
 
@@ -173,7 +212,16 @@ pub trait Backend: Copy + Send + Sync + 'static {
     #[inline(always)]
     unsafe fn raw_write_bits(self, to: *mut u8, count: usize, a: Self::Raw) {
         // SAFETY: the caller vouches for the memory and for the count.
-        unsafe { to.copy_from_nonoverlapping(self.lane_bits(a).as_ptr().cast(), count) };
+        unsafe {
+            if count == 2 * Self::WIDTH {
+                // The commonest count, as a constant, needs no call of `memcpy`.
+                to.copy_from_nonoverlapping(self.lane_bits(a).as_ptr().cast(), 2 * Self::WIDTH);
+            } else if count == 4 * Self::WIDTH {
+                to.cast::<Self::Raw>().write_unaligned(a);
+            } else {
+                to.copy_from_nonoverlapping(self.lane_bits(a).as_ptr().cast(), count);
+            }
+        }
     }
 
     /// The lanes of four vectors as the bytes of one: rounded, plus `offset`, and saturated.
@@ -262,6 +310,21 @@ pub trait Backend: Copy + Send + Sync + 'static {
             *lane = sum as u32;
         }
         self.with_lane_bits(lanes)
+    }
+
+    #[inline(always)]
+    fn bits_add_light_bytes(
+        self,
+        sums: Self::Raw,
+        unsigned: Self::Raw,
+        signed: Self::Raw,
+    ) -> Self::Raw {
+        self.bits_add(sums, self.bits_dot_bytes(unsigned, signed))
+    }
+
+    #[inline(always)]
+    fn bits_are_light(self, _signed: Self::Raw) -> bool {
+        true
     }
 
     #[inline(always)]

@@ -16,6 +16,8 @@ pub trait Dot: Copy {
     const BYTE_OFFSET: u8 = 0;
     /// Whether that is one instruction.
     const HAS_BYTES: bool = false;
+    /// Whether [`F32::add_light_bytes`] is faster.
+    const HAS_LIGHT_BYTES: bool = false;
     /// Whether [`Dot::add_shorts`] is faster than two multiply-adds of floats.
     const HAS_SHORTS: bool;
     /// The same for [`Dot::add_bf16`].
@@ -69,6 +71,7 @@ pub type Lanes<D> = F32<<D as Dot>::Simd>;
 
 impl<S: Simd> Dot for S {
     type Simd = S;
+    const HAS_LIGHT_BYTES: bool = S::HAS_LIGHT_BYTES;
     const HAS_SHORTS: bool = S::FAST_SHORTS;
     const HAS_BF16: bool = S::EMULATES_BF16;
 

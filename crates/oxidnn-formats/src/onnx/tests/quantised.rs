@@ -102,6 +102,23 @@ fn weights_are_narrowed_only_if_that_loses_nothing() {
 }
 
 #[test]
+fn an_embedding_is_narrowed_only_if_that_loses_nothing() {
+    for (last, wanted) in [(3.0, "bf16"), (1025.0, "f16"), (4097.0f32, "f32")] {
+        let mut table = vec![1f32; 128 * 128];
+        table[128 * 128 - 1] = last;
+        let file =
+            File::new(21).constant("table", &Tensor::from_slice(&[128, 128], &table).unwrap());
+        let file = file.node("Cast", "x", "indices", &[("to", Value::Int(7))]);
+        let model = file.node("Gather", "table,indices", "y", &[]).load().unwrap();
+        for dims in [&[2][..], &[1, 3]] {
+            let x = Tensor::full(dims, 127f32).unwrap();
+            assert_eq!(arithmetic(&model, &x)[1], wanted);
+            assert_eq!(model.run(&[&x]).unwrap()[0].to_vec::<f32>().unwrap()[127], last);
+        }
+    }
+}
+
+#[test]
 fn products_are_in_bf16_only_if_the_file_or_the_user_says_so() {
     let (device, x, weights) = (Device::cpu().unwrap(), counting(&[4, 8]), counting(&[8, 8]));
     let narrow = if device.engine().isa().has_bf16() { "bf16" } else { "f32" };

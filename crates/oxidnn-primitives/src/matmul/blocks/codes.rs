@@ -66,23 +66,29 @@ pub(super) fn centred_code<S: Simd, const BITS: usize>(
     half.keep_bits(((1 << BITS) - 1) << place).integer_value().mul_add(factor, negated_zero)
 }
 
-/// Evaluates the body with the named constant equal to a problem's bits.
-macro_rules! with_bits {
-    ($bits:expr, $name:ident => $body:expr) => {
-        match $bits {
-            2 => {
-                const $name: usize = 2;
+/// The code with this index in each half of each lane, as two `i16`s.
+#[inline(always)]
+pub(super) fn code_pair<S: Simd, const BITS: usize>(words: F32<S>, index: usize) -> F32<S> {
+    words.shifted_down((index * BITS) as u32).keep_bits(((1 << BITS) - 1) * 0x1_0001)
+}
+
+/// Evaluates the body with the named constant equal to a value, which is one of those listed.
+macro_rules! with_constant {
+    ($value:expr, $name:ident in [$($case:literal),*] => $body:expr) => {
+        match $value {
+            $($case => {
+                const $name: usize = $case;
                 $body
-            }
-            4 => {
-                const $name: usize = 4;
-                $body
-            }
-            _ => {
-                const $name: usize = 8;
-                $body
-            }
+            })*
+            other => unreachable!("there is no kernel for {other}"),
         }
     };
 }
-pub(super) use with_bits;
+
+/// The same for a problem's bits.
+macro_rules! with_bits {
+    ($bits:expr, $name:ident => $body:expr) => {
+        super::codes::with_constant!($bits, $name in [2, 4, 8] => $body)
+    };
+}
+pub(super) use {with_bits, with_constant};

@@ -16,8 +16,8 @@ use crate::{DataType, Layout, MemoryDesc, PostOp, Result, ensure};
 
 /// `src · weightsᵀ`, where a weight is `(code − zero point) · scale`, as in ONNX Runtime's MatMulNBits.
 ///
-/// The weights stay packed. With many rows on x86, each block of the source is rounded to 16 bits, to
-/// within 2⁻¹⁶ of its greatest value. Otherwise, or with [`BlockMatmul::exact`], it keeps all its bits.
+/// The weights stay packed. On x86, each block of the source may be rounded to 16 bits, to
+/// within 2⁻¹⁶ of its greatest value. With [`BlockMatmul::exact`], it keeps all its bits.
 /// The inputs are, in order:
 ///
 /// | Input | Dimensions | |
@@ -71,7 +71,7 @@ impl BlockMatmul {
         BlockMatmul { zero_points: Some(zero_points.clone()), ..self }
     }
 
-    /// With `true`, the source is never rounded. Many rows then take up to twice as long.
+    /// With `true`, the source is never rounded. It then takes up to twice as long.
     pub fn exact(self, is_exact: bool) -> Self {
         BlockMatmul { is_exact, ..self }
     }

@@ -2,14 +2,14 @@
 //!
 //! Masking a word of codes gives a pair that is half a word apart, so the source is paired in that way too.
 
-use super::codes::{CodePanel, per_word};
+use super::codes::{CodePanel, code_pair, per_word};
 use super::{MAX_BLOCK_LEN, Problem};
 use crate::Isa;
 use crate::gemm::Pairing;
 use oxidnn_simd::Simd;
 use std::ops::Range;
 
-/// With fewer rows, unpacking the codes takes most of the time either way.
+/// With fewer rows, unpacking the codes takes most of the time either way. One row unpacks nothing.
 const MIN_ROWS: usize = 4;
 /// The reciprocal of a smaller block's scale could overflow.
 const LEAST_SIZE: f32 = 1e-30;
@@ -18,7 +18,7 @@ impl Problem {
     pub(super) fn suits_shorts(&self, isa: Isa) -> bool {
         !self.is_exact
             && isa.has_shorts()
-            && self.rows >= MIN_ROWS
+            && (self.rows == 1 || self.rows >= MIN_ROWS)
             && self.block_len.is_multiple_of(2 * isa.lanes())
     }
 
@@ -102,10 +102,7 @@ pub(super) fn unpack<S: Simd, const BITS: usize>(
                     codes.chunks_exact(S::LANES).zip(pairs.chunks_exact_mut(S::LANES))
                 {
                     simd.prefetch(codes.as_ptr().wrapping_add(4 * group * width));
-                    let pair = simd
-                        .load(codes)
-                        .shifted_down((index * BITS) as u32)
-                        .keep_bits(((1 << BITS) - 1) * BOTH);
+                    let pair = code_pair::<S, BITS>(simd.load(codes), index);
                     pair.wrapping_add(bias).flip_bits(0x8000 * BOTH).store(pairs);
                 }
             }

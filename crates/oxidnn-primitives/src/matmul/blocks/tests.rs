@@ -55,18 +55,24 @@ fn long_sums_match_the_reference() {
 }
 
 #[test]
-fn many_rows_keep_15_bits_in_each_block() {
+fn the_source_keeps_15_bits_in_each_block() {
     // An outlier in the first block must not cost the second its bits. Only that has weights.
     let (mut src, mut codes) = (vec![0.0; 64], vec![f64::from(0x88); 32]);
     (src[0], src[32], src[33], codes[16]) = (1e6, 1.0, 1.0 / 16384.0, f64::from(0x98));
     let check = Check::within(1e-4).input(0, &src).input(1, &codes).input(2, &[16384.0]);
-    check.gives(&product(8, 64, 1, [4, 32]), &[&[1.0]]);
+    for rows in [1, 8] {
+        check.clone().gives(&product(rows, 64, 1, [4, 32]), &[&[1.0]]);
+    }
 }
 
 #[test]
 fn extreme_codes_do_not_overflow_a_block() {
-    let check = Check::within(1e-6).input(0, &[-1.0]).input(1, &[0.0]).input(2, &[1.0]);
-    check.gives(&product(8, 512, 1, [8, 512]), &[&[65536.0]]);
+    for (rows, (code, sum)) in
+        [1, 8].into_iter().flat_map(|rows| [(rows, (0.0, 65536.0)), (rows, (255.0, -65024.0))])
+    {
+        let check = Check::within(1e-6).input(0, &[-1.0]).input(1, &[code]).input(2, &[1.0]);
+        check.gives(&product(rows, 512, 1, [8, 512]), &[&[sum]]);
+    }
 }
 
 #[test]
@@ -80,11 +86,11 @@ fn values_that_16_bits_cannot_hold_stay_floats() {
 }
 
 #[test]
-fn a_few_rows_keep_all_their_bits() {
+fn an_exact_product_keeps_all_bits() {
     let value = f64::from(1.0 + f32::EPSILON * 8.0);
     let check = Check::exact().input(0, &[value, 0.0]).input(1, &[0x09.into()]).input(2, &[1.0]);
-    for rows in [1, 3] {
-        let product = product(rows, 2, 1, [4, 16]).zero_points(&plain(&[1, 1]));
+    for rows in [1, 3, 8] {
+        let product = product(rows, 2, 1, [4, 16]).exact(true).zero_points(&plain(&[1, 1]));
         check.clone().input(3, &[0.0]).gives(&product, &[&[9.0 * value]]);
     }
 }

@@ -1,0 +1,226 @@
+//! Exact products of bytes on x86 without VNNI, by the instruction that saturates for some weights.
+//!
+//! It is exact for any weights if [the source is light](is_light), as it usually is after a ReLU. Otherwise
+//! it is exact for a vector of weights that [is light](F32::are_light_bytes), as most trained ones are.
+//! A block then copies its panels, and splits each other vector in two that are light. The even bytes stay in
+//! its place, and the odd ones go on a list of extra steps, which a tile takes after the usual ones.
+//!
+//! A panel of the copy holds its steps, and then a list for each of its vectors. An entry is a step's
+//! number and then the weights. The numbers rise, and [`END`] follows the last.
+
+use super::microkernel::{MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece};
+use super::{Operands, Panels};
+use crate::Isa;
+use crate::cpu::{TASK_ELEMENTS, Workers};
+use bytemuck::cast_slice;
+use oxidnn_simd::{F32, Simd, dispatch};
+use smallvec::SmallVec;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const EVEN_BYTES: u32 = 0x00FF_00FF;
+const END: u32 = u32::MAX;
+
+/// Whether no two neighbours among the source's bytes, or those of its padding, add up to more than 256.
+pub(super) fn is_light(isa: Isa, src: &[f32], zero_point: u8, workers: &mut Workers<'_>) -> bool {
+    let has_heavy_pair = |words: &[f32]| {
+        let sums = cast_slice::<_, u16>(words).iter().map(|pair| (pair & 0xFF) + (pair >> 8));
+        dispatch!(isa, |_simd| sums.fold(0, u16::max) > 256)
+    };
+    // Around a zero point far from 0, the first words already show it.
+    if zero_point > 128 || has_heavy_pair(&src[..src.len().min(256)]) {
+        return false;
+    }
+    let is_light = AtomicBool::new(true);
+    workers.for_each(src.len().div_ceil(TASK_ELEMENTS), |task, _| {
+        let part = &src[task * TASK_ELEMENTS..src.len().min((task + 1) * TASK_ELEMENTS)];
+        if is_light.load(Relaxed) && has_heavy_pair(part) {
+            is_light.store(false, Relaxed);
+        }
+    });
+    is_light.into_inner()
+}
+
+/// Whether a block of so many rows is split, unless the source is light. A single row meets each weight only once.
+pub(super) fn splits(isa: Isa, pairing: Pairing, rows: usize) -> bool {
+    pairing == Pairing::Bytes && isa.has_light_bytes() && rows > 1
+}
+
+/// The words of a list, which has room for every step.
+fn list_len(lanes: usize, steps: usize) -> usize {
+    steps * (1 + lanes) + 1
+}
+
+/// The words of a panel, which keep the next one aligned.
+pub(super) fn panel_len(isa: Isa, panel_width: usize, steps: usize) -> usize {
+    let lists = panel_width / isa.lanes() * list_len(isa.lanes(), steps);
+    (steps * panel_width + lists).next_multiple_of(MAX_PANEL_WIDTH)
+}
+
+/// The copy of one stretch of a block's panels.
+pub(super) struct SplitPanels<'a> {
+    words: &'a mut [f32],
+    /// The steps of the original, which follow each other here.
+    runs: SmallVec<[Range<usize>; MAX_PIECES]>,
+}
+
+impl<'a> SplitPanels<'a> {
+    pub(super) fn new(words: &'a mut [f32]) -> Self {
+        SplitPanels { words, runs: SmallVec::new() }
+    }
+
+    /// Copies the `steps` steps of the operands' stretch. The panels have `columns` in all, in whole vectors.
+    ///
+    /// # Safety
+    /// The panels and the steps must be those that [`Operands::begin`] last gave.
+    pub(super) unsafe fn split(
+        &mut self,
+        isa: Isa,
+        operands: &impl Operands,
+        (panels, steps): (&Panels, usize),
+        [columns, panel_width]: [usize; 2],
+    ) -> Panels {
+        self.runs.clear();
+        self.runs.extend(operands.runs());
+        assert_eq!(self.runs.iter().map(Range::len).sum::<usize>(), steps);
+        let panel_stride = panel_len(isa, panel_width, steps);
+        for (index, column) in (0..columns).step_by(panel_width).enumerate() {
+            let panel = Original {
+                start: panels.start.wrapping_add(index * panels.panel_stride),
+                step_stride: panels.step_stride,
+                runs: &self.runs,
+            };
+            let words = &mut self.words[index * panel_stride..][..panel_stride];
+            let (light, lists) = words.split_at_mut(steps * panel_width);
+            let vectors = panel_width.min(columns - column) / isa.lanes();
+            // SAFETY: `Operands` vouches for the runs.
+            unsafe { panel.split(isa, [vectors, panel_width], light, lists) };
+        }
+        Panels { start: self.words.as_ptr(), step_stride: panel_width, panel_stride, ..*panels }
+    }
+
+    /// Makes the pieces name the copy's steps.
+    pub(super) fn renumber(&self, pieces: &mut [Piece]) {
+        let (mut run, mut before) = (0, 0);
+        for piece in pieces {
+            while !self.runs[run].contains(&piece.first_step) {
+                (run, before) = (run + 1, before + self.runs[run].len());
+            }
+            piece.first_step = piece.first_step - self.runs[run].start + before;
+        }
+    }
+}
+
+/// One panel as it was packed.
+struct Original<'a> {
+    start: *const f32,
+    step_stride: usize,
+    runs: &'a [Range<usize>],
+}
+
+impl Original<'_> {
+    /// # Safety
+    /// The runs must be readable over so many vectors. `light` and `lists` are as long as [`panel_len`] has them.
+    unsafe fn split(&self, isa: Isa, widths: [usize; 2], light: &mut [f32], lists: &mut [f32]) {
+        #[inline(always)]
+        unsafe fn select_width<S: Simd>(
+            simd: S,
+            panel: &Original<'_>,
+            [vectors, width]: [usize; 2],
+            light: &mut [f32],
+            lists: &mut [f32],
+        ) {
+            // SAFETY: the caller's promise is passed on.
+            unsafe {
+                match vectors {
+                    _ if const { !S::HAS_LIGHT_BYTES } => {
+                        unreachable!("it was planned for another set")
+                    }
+                    1 => panel.split_vectors::<S, 1>(simd, width, light, lists),
+                    2 => panel.split_vectors::<S, 2>(simd, width, light, lists),
+                    3 => panel.split_vectors::<S, 3>(simd, width, light, lists),
+                    _ => panel.split_vectors::<S, 4>(simd, width, light, lists),
+                }
+            }
+        }
+        // SAFETY: as above.
+        unsafe { dispatch!(isa, |simd| select_width(simd, self, widths, light, lists)) }
+    }
+
+    /// # Safety
+    /// As for [`Original::split`].
+    #[inline(always)]
+    unsafe fn split_vectors<S: Simd, const V: usize>(
+        &self,
+        simd: S,
+        width: usize,
+        light: &mut [f32],
+        lists: &mut [f32],
+    ) {
+        let (lanes, list_len) = (S::LANES, list_len(S::LANES, light.len() / width));
+        let mut ends: [usize; V] = std::array::from_fn(|vector| vector * list_len);
+        let mut number = 0;
+        for run in self.runs {
+            for step in run.clone() {
+                for (vector, end) in ends.iter_mut().enumerate() {
+                    // Every step is noted, and the next overwrites a light one: a branch would be mispredicted.
+                    // SAFETY: the caller vouches for the runs, and for the room for each of their steps.
+                    unsafe {
+                        let weights =
+                            simd.read(self.start.add(step * self.step_stride + vector * lanes));
+                        weights.write(light.as_mut_ptr().add(number * width + vector * lanes));
+                        *lists.get_unchecked_mut(*end) = f32::from_bits(number as u32);
+                        *end += usize::from(!weights.are_light_bytes()) * (1 + lanes);
+                    }
+                }
+                number += 1;
+            }
+        }
+        for (vector, end) in ends.into_iter().enumerate() {
+            for entry in lists[vector * list_len..end].chunks_exact_mut(1 + lanes) {
+                let place = &mut light[entry[0].to_bits() as usize * width + vector * lanes..];
+                let weights = simd.load(place);
+                weights.keep_bits(EVEN_BYTES).store(place);
+                weights.keep_bits(!EVEN_BYTES).store(&mut entry[1..]);
+            }
+            lists[end] = f32::from_bits(END);
+        }
+    }
+}
+
+/// Adds a tile's extra steps for one panel of a copy, whose lists begin at `lists` and have room for `steps`.
+///
+/// # Safety
+/// The pieces' rows must be readable from `shift` words on, and the panel must have `V` vectors.
+#[inline(always)]
+pub(super) unsafe fn add_extra_steps<S: Simd, const M: usize, const V: usize>(
+    simd: S,
+    (pieces, shift): (&[Piece], usize),
+    (lists, steps): (*const f32, usize),
+    sums: &mut [[F32<S>; V]; M],
+) {
+    // A loop over the vectors would not be unrolled, and would put the sums in memory.
+    macro_rules! for_vectors {
+        ($($vector:literal)*) => {$(if const { $vector < V } {
+            let mut entry = lists.wrapping_add($vector * list_len(S::LANES, steps));
+            for piece in pieces {
+                let (rows, end) = (piece.rows, piece.first_step + piece.steps);
+                // SAFETY: `END` is past every piece, and a row is read only at a step within its piece.
+                unsafe {
+                    while let step = (*entry).to_bits() as usize && step < end {
+                        // A tile leaves out the runs that are all padding.
+                        if let Some(step) = step.checked_sub(piece.first_step) {
+                            let weights = simd.read(entry.add(1));
+                            for row in 0..M {
+                                let (sum, left) = (&mut sums[row][$vector % V], *rows[row].add(shift + step));
+                                *sum = sum.add_light_bytes(simd.splat(left), weights);
+                            }
+                        }
+                        entry = entry.add(1 + S::LANES);
+                    }
+                }
+            }
+        })*};
+    }
+    for_vectors!(0 1 2 3);
+}
