@@ -23,6 +23,15 @@ thread_local! {
     static HELD: Cell<usize> = const { Cell::new(0) };
 }
 
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// A number that is greater in a child than in its parent. The process id would cost a system call.
+pub(crate) fn generation() -> usize {
+    #[cfg(unix)]
+    handlers::register();
+    FORKS.load(Ordering::Relaxed)
+}
+
 /// While it lives, a `fork` by another thread waits.
 ///
 /// A fork that waits holds nobody back, because a holder may itself be waiting for a thread that
@@ -86,6 +95,7 @@ mod handlers {
     }
 
     extern "C" fn in_child() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
         HELD.set(HELD.get() - 1);
         HOLDERS.store(HELD.get().min(1), Ordering::Release);
     }

@@ -123,7 +123,10 @@ unsafe fn move_elements<T: Copy>(
         unsafe {
             let from = src.start.cast::<T>().offset(offset(src.strides, row, 0));
             let to = dst.start.cast::<T>().offset(offset(dst.strides, row, 0));
-            if contiguous {
+            if contiguous && shape.columns * size_of::<T>() == 4 {
+                // Packing narrow weights moves single words, for which a call of `memcpy` is slow.
+                to.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned());
+            } else if contiguous {
                 to.copy_from_nonoverlapping(from, shape.columns);
             } else if src.strides[1] == 0 && dst.strides[1] == 1 {
                 slice::from_raw_parts_mut(to, shape.columns).fill(*from);

@@ -5,12 +5,13 @@
 //! callers can share the workers, and handing out work takes no lock that a `fork` could leave held.
 
 use super::{ThreadPool, with_process_cpus};
+use crate::fork;
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
-use std::{hint, process, ptr, thread};
+use std::{hint, ptr, thread};
 
 /// Long enough to bridge the gap between two layers; waking a parked thread takes 20 to 100 µs.
 const SPIN_TIME: Duration = Duration::from_micros(500);
@@ -24,7 +25,7 @@ pub(super) struct SpinPool {
 
 /// The workers of one process. Threads do not survive `fork`, so a child starts a crew of its own.
 struct Crew {
-    process: u32,
+    generation: usize,
     workers: Vec<(Arc<Mailbox>, thread::Thread)>,
     after_fork: OnceLock<Box<Crew>>,
 }
@@ -148,13 +149,13 @@ impl Crew {
             Some((mailbox, handle.thread().clone()))
         };
         let workers = with_process_cpus(|| (1..=workers).filter_map(start_worker).collect());
-        Box::new(Crew { process: process::id(), workers, after_fork: OnceLock::new() })
+        Box::new(Crew { generation: fork::generation(), workers, after_fork: OnceLock::new() })
     }
 }
 
 impl Drop for Crew {
     fn drop(&mut self) {
-        if self.process == process::id() {
+        if self.generation == fork::generation() {
             for (mailbox, thread) in &self.workers {
                 mailbox.closed.store(true, Ordering::Release);
                 thread.unpark();
@@ -177,7 +178,7 @@ impl SpinPool {
                 _ = slot.set(Crew::start(self.threads - 1));
                 continue;
             };
-            if crew.process == process::id() {
+            if crew.generation == fork::generation() {
                 return crew;
             }
             slot = &crew.after_fork;
