@@ -154,9 +154,10 @@ def test_numpy_s_bfloat16_keeps_its_type():
     assert ops.linear(array, array).tolist() == exact.tolist()
     largest, indices = ops.top_k(array, 1)
     assert (largest.dtype, indices.dtype) == (array.dtype, np.int64)
-    for other in [np.uint16, ml_dtypes.float8_e4m3fn]:
-        with pytest.raises(TypeError):
-            ops.relu(np.ones(3, other))
+    with pytest.raises(ValueError, match="u16"):
+        ops.relu(np.ones(3, np.uint16))
+    with pytest.raises(TypeError):
+        ops.relu(np.ones(3, ml_dtypes.float8_e4m3fn))
 
 
 @pytest.mark.parametrize("labels", [[2, -100, 0, -100], [-100] * 4])
@@ -234,7 +235,7 @@ IMAGE, WEIGHT = np.ones(X, np.float32), np.ones((2, 4, 3, 3), np.float32)
         (lambda: ops.reduce(IMAGE, "median"), ValueError, "median"),
         (lambda: ops.take(IMAGE, [2]), ValueError, "gather"),
         (lambda: ops.concatenate([]), ValueError, "no input"),
-        (lambda: ops.relu(np.ones(2, np.uint16)), TypeError, "16 bits"),
+        (lambda: ops.relu(np.ones(2, np.uint32)), TypeError, "32 bits"),
         (lambda: ops.relu("text"), TypeError, "real numbers"),
     ],
 )

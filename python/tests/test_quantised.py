@@ -265,7 +265,8 @@ def test_dynamic_quantisation(build, nodes):
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("zero_points", ["none", "packed", "floats"])
-def test_matmul_nbits_keeps_the_activations_exact(build, bits, zero_points):
+@pytest.mark.parametrize("level", [0, 4])
+def test_matmul_nbits_keeps_15_bits_of_the_activations_or_all(build, bits, zero_points, level):
     def packed(codes):
         places = np.uint8(1) << np.arange(0, 8, bits, dtype=np.uint8)
         return codes.reshape(len(codes), -1, len(places)) @ places
@@ -278,7 +279,7 @@ def test_matmul_nbits_keeps_the_activations_exact(build, bits, zero_points):
         constants["z"] = packed(zeros)[:, : -(-3 * bits // 8)]
     else:
         constants["z"] = zeros[:, :3].astype(np.float32)
-    attributes = f"K = 37, N = 5, bits = {bits}, block_size = 16, accuracy_level = 4"
+    attributes = f"K = 37, N = 5, bits = {bits}, block_size = 16, accuracy_level = {level}"
     third = "z" if "z" in constants else '""'
     nodes = f'y = com.microsoft.MatMulNBits <{attributes}> (x, b, s, {third}, "", bias)'
     _, model = build(nodes, {"x": floats(1, 1, 37)}, constants)
@@ -288,7 +289,8 @@ def test_matmul_nbits_keeps_the_activations_exact(build, bits, zero_points):
     ]
     for x in (floats(1, 1, 37), floats(2, 4, 37)):
         wanted = x @ weights.T + constants["bias"]
-        np.testing.assert_allclose(model.run({"x": x})[0], wanted, atol=1e-5 * abs(wanted).max())
+        rounding = 2**-16 * abs(x).max(-1, keepdims=True) * abs(weights).sum(-1) if level else 0
+        assert (abs(model.run({"x": x})[0] - wanted) <= 1e-5 * abs(wanted).max() + rounding).all()
     with pytest.raises(ValueError, match="its last axis should be K"):
         model.run({"x": floats(1, 1, 36)})
 
@@ -405,10 +407,11 @@ def test_each_operator_refuses_scales_that_it_has_no_meaning_for(build, nodes, w
 
 
 @pytest.mark.parametrize("rows", [1, 8])
-def test_an_outlier_costs_accuracy_level_1_nothing(build, rows):
+@pytest.mark.parametrize("level", ["", ", accuracy_level = 0", ", accuracy_level = 1"])
+def test_an_outlier_costs_nothing_unless_the_file_allows_it(build, rows, level):
     x = np.tile(np.float32([1e5] + 31 * [0.01]), (rows, 1))
     constants = {"b": np.uint8([[[128] + 31 * [129]]]), "s": np.float32([1])}
-    attributes = "K = 32, N = 1, bits = 8, block_size = 32, accuracy_level = 1"
+    attributes = f"K = 32, N = 1, bits = 8, block_size = 32{level}"
     _, model = build(f"y = com.microsoft.MatMulNBits <{attributes}> (x, b, s)", {"x": x}, constants)
     np.testing.assert_allclose(model.run({"x": x})[0], np.full((rows, 1), 0.31), rtol=1e-6)
 

@@ -5,7 +5,7 @@ use crate::kernel::Gradient;
 use crate::{Error, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{self as primitives, ensure};
 
-/// Moves weights against their gradient. [`optim`](crate::optim) runs it in place.
+/// Moves weights against their gradient. An optimiser runs it in place.
 ///
 /// The inputs are the weights, the rule's moments, the gradient, and the rule's settings as a vector
 /// of `f64`. Those are data, so a new learning rate needs no new kernel. The outputs are the new

@@ -1,25 +1,23 @@
 //! Exact products of bytes on x86 without VNNI, by the instruction that saturates for some weights.
 //!
 //! It is exact for any weights if [the source is light](is_light), as it usually is after a ReLU. Otherwise
-//! it is exact for a vector of weights that [is light](F32::are_light_bytes), as most trained ones are.
+//! it is exact for a vector of weights that [is light](oxidnn_simd::F32::are_light_bytes), as most trained ones are.
 //! A block then copies its panels, and splits each other vector in two that are light. The even bytes stay in
 //! its place, and the odd ones go on a list of extra steps, which a tile takes after the usual ones.
-//!
-//! A panel of the copy holds its steps, and then a list for each of its vectors. An entry is a step's
-//! number and then the weights. The numbers rise, and [`END`] follows the last.
+//! A panel of the copy holds its steps, and then a list for each of its vectors.
 
+use super::microkernel::extra_steps::{END, list_len};
 use super::microkernel::{MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece};
 use super::{Operands, Panels};
 use crate::Isa;
 use crate::cpu::{TASK_ELEMENTS, Workers};
 use bytemuck::cast_slice;
-use oxidnn_simd::{F32, Simd, dispatch};
+use oxidnn_simd::{Simd, dispatch};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const EVEN_BYTES: u32 = 0x00FF_00FF;
-const END: u32 = u32::MAX;
 
 /// Whether no two neighbours among the source's bytes, or those of its padding, add up to more than 256.
 pub(super) fn is_light(isa: Isa, src: &[f32], zero_point: u8, workers: &mut Workers<'_>) -> bool {
@@ -44,11 +42,6 @@ pub(super) fn is_light(isa: Isa, src: &[f32], zero_point: u8, workers: &mut Work
 /// Whether a block of so many rows is split, unless the source is light. A single row meets each weight only once.
 pub(super) fn splits(isa: Isa, pairing: Pairing, rows: usize) -> bool {
     pairing == Pairing::Bytes && isa.has_light_bytes() && rows > 1
-}
-
-/// The words of a list, which has room for every step.
-fn list_len(lanes: usize, steps: usize) -> usize {
-    steps * (1 + lanes) + 1
 }
 
 /// The words of a panel, which keep the next one aligned.
@@ -186,41 +179,4 @@ impl Original<'_> {
             lists[end] = f32::from_bits(END);
         }
     }
-}
-
-/// Adds a tile's extra steps for one panel of a copy, whose lists begin at `lists` and have room for `steps`.
-///
-/// # Safety
-/// The pieces' rows must be readable from `shift` words on, and the panel must have `V` vectors.
-#[inline(always)]
-pub(super) unsafe fn add_extra_steps<S: Simd, const M: usize, const V: usize>(
-    simd: S,
-    (pieces, shift): (&[Piece], usize),
-    (lists, steps): (*const f32, usize),
-    sums: &mut [[F32<S>; V]; M],
-) {
-    // A loop over the vectors would not be unrolled, and would put the sums in memory.
-    macro_rules! for_vectors {
-        ($($vector:literal)*) => {$(if const { $vector < V } {
-            let mut entry = lists.wrapping_add($vector * list_len(S::LANES, steps));
-            for piece in pieces {
-                let (rows, end) = (piece.rows, piece.first_step + piece.steps);
-                // SAFETY: `END` is past every piece, and a row is read only at a step within its piece.
-                unsafe {
-                    while let step = (*entry).to_bits() as usize && step < end {
-                        // A tile leaves out the runs that are all padding.
-                        if let Some(step) = step.checked_sub(piece.first_step) {
-                            let weights = simd.read(entry.add(1));
-                            for row in 0..M {
-                                let (sum, left) = (&mut sums[row][$vector % V], *rows[row].add(shift + step));
-                                *sum = sum.add_light_bytes(simd.splat(left), weights);
-                            }
-                        }
-                        entry = entry.add(1 + S::LANES);
-                    }
-                }
-            }
-        })*};
-    }
-    for_vectors!(0 1 2 3);
 }

@@ -8,12 +8,12 @@ use oxidnn_ops::ops::{Formula, Gather};
 use oxidnn_ops::{DataType, Result, Tensor};
 use oxidnn_primitives::ensure;
 
-/// ONNX Runtime's MatMulNBits. An `accuracy_level` of 1 demands `f32`. With others, ours keep 15 bits or more.
+/// ONNX Runtime's MatMulNBits. Only an `accuracy_level` above 1 lets the activations be rounded, and ours then keep 15 bits.
 pub(super) fn matmul(node: &mut Node<'_>) -> Result<Translation> {
     let (op, bits) = (node.op, node.size("bits")?.unwrap_or(4));
     let (depth, columns) = (node.required("K", Node::size)?, node.required("N", Node::size)?);
     let block_size = node.required("block_size", Node::size)?;
-    let is_exact = node.long("accuracy_level")? == Some(1);
+    let is_exact = node.long("accuracy_level")?.is_none_or(|level| level <= 1);
     node.only_default("weight_prepacked", 0)?;
     if ![2, 4, 8].contains(&bits) {
         return Err(node.refuse("bits", &bits));

@@ -1,7 +1,8 @@
 //! The register tile.
 
+pub(super) mod extra_steps;
+
 use super::panels::{MAX_ROUND_LINES, Panels, Prefetch, UNROLL};
-use super::splitting::add_extra_steps;
 use super::{Activation, Requantiser, Scaling};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
@@ -473,7 +474,9 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
     if is_light && let Pairing::SplitBytes { steps } = tiles.product {
         let lists = at.panel.wrapping_add(steps * step_stride);
         // SAFETY: the caller vouches for the rows and the panel.
-        unsafe { add_extra_steps(simd, (tiles.pieces, at.src_shift), (lists, steps), sums) };
+        unsafe {
+            extra_steps::add_extra_steps(simd, (tiles.pieces, at.src_shift), (lists, steps), sums)
+        };
     }
 }
 
