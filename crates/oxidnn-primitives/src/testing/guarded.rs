@@ -28,7 +28,8 @@ impl Guarded {
             let mapping = libc::mmap(std::ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(mapping, libc::MAP_FAILED);
             let access = libc::PROT_READ | libc::PROT_WRITE;
-            assert_eq!(libc::mprotect(mapping.byte_add(page), open, access), 0);
+            // qemu refuses a length of 0.
+            assert!(open == 0 || libc::mprotect(mapping.byte_add(page), open, access) == 0);
             let offset = match edge {
                 Edge::Start => page,
                 Edge::End => page + open - bytes.len(),
