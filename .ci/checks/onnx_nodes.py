@@ -37,7 +37,7 @@ TYPES = {
 FOUR_BITS = {TensorProto.INT4, TensorProto.UINT4}
 FIRST_OPSET = 9
 # A case that silently drops out of scope shows as a wrong count. .ci/full pins the version of onnx.
-PASSING_CASES = 1248
+PASSING_CASES = 1372
 # Reasons, each with the names of its cases.
 EXCLUDED = {
     "expects NumPy's random numbers": r"test_training_dropout(_default)?(_mask)?",
