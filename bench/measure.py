@@ -27,7 +27,6 @@ BATCHES = (1, 4, 16, 32)
 BUSY = "2 threads, 1 of 2 cores busy"
 
 Turn = Callable[[], Sample]
-NARROW_TYPES = ("int8", "bf16")
 TYPED_FILES = ("resnet50_infer", "mobilenet_v2_infer", "other_primitives")
 
 
@@ -105,10 +104,11 @@ def problems(settings: Settings) -> Iterator[Row]:
 
 
 def types(settings: Settings) -> Iterator[Row]:
-    """The products of some files, with each narrow type."""
+    """The products of some files, with each narrow type that oneDNN has on this CPU."""
+    has_bf16 = "avx512_bf16" in run([settings.oxidnn, "info"]).output
     rows = (
         (f"{name}:{factors}", line.replace(" ", f":{factors} ", 1))
-        for factors in NARROW_TYPES
+        for factors in (["int8", "bf16"] if has_bf16 else ["int8"])
         for name in TYPED_FILES
         for line in problem_lines(ROOT / "bench" / "problems" / f"{name}.txt")
         if line.startswith("matmul " if name == "other_primitives" else "conv ")

@@ -1,8 +1,8 @@
 """Runs PP-OCRv4's recogniser on lines of 2,000 different widths, in random order, on Linux.
 
 Peak resident memory must stay within 1.2 times that of the widest line alone. At every width, the
-first call may take 1.1 times a repeated one, plus 0.5 ms. Any one call may be interrupted, so each
-width has its best times of several rounds, each in a new process and another order. This needs the
+first call may take 1.1 times a repeated one, plus 0.5 ms. Any one call may be interrupted, so a
+width that misses gets further rounds, each in a new process, and its best times count. This needs the
 changing_widths example, built beside the command.
 """
 
@@ -35,7 +35,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("oxidnn", type=Path, help="the command")
     parser.add_argument("--every", type=int, default=1, help="take only every so many widths")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=10, help="the most for one width")
     arguments = parser.parse_args()
     example = arguments.oxidnn.resolve().parent / "examples/changing_widths"
     # A child's peak starts from its parent's memory, so this process imports nothing large.
@@ -43,22 +43,23 @@ def main() -> int:
     model = subprocess.check_output([sys.executable, "-c", find], text=True).strip()
     widths = list(WIDTHS[:: -arguments.every])
     alone, _ = run(example, model, widths[:1])
-    together, times = 0.0, {width: (math.inf, math.inf) for width in widths}
+    together, times, slow = 0.0, {width: (math.inf, math.inf) for width in widths}, widths[:]
     for seed in range(arguments.rounds):
-        random.Random(seed).shuffle(widths)
-        peak, rows = run(example, model, widths)
+        random.Random(seed).shuffle(slow)
+        # The very first call also packs the weights, so it has a width of its own.
+        peak, rows = run(example, model, [WIDTHS.start - 1, *slow])
         together = max(together, peak)
-        # The very first call also packs the weights.
         for width, first, repeated in rows[1:]:
             best_first, best_repeated = times[int(width)]
             times[int(width)] = min(first, best_first), min(repeated, best_repeated)
+        excess = {width: own[0] - TIME_FACTOR * own[1] for width, own in times.items()}
+        slow = [width for width in widths if excess[width] > TIME_SLACK_MS]
+        print(f"round {seed + 1} leaves {len(slow)} widths", flush=True)
+        if not slow:
+            break
 
     extra = statistics.median(first - repeated for first, repeated in times.values())
-    excess = {width: first - TIME_FACTOR * repeated for width, (first, repeated) in times.items()}
-    worst, slow = (
-        max(excess, key=excess.__getitem__),
-        [w for w in widths if excess[w] > TIME_SLACK_MS],
-    )
+    worst = max(excess, key=excess.__getitem__)
     print(f"memory: {together:.1f} MiB, {together / alone:.2f} times the widest's {alone:.1f} MiB")
     print(f"a first call takes {extra:.2f} ms more than a repeated one, in the median")
     print(

@@ -70,10 +70,12 @@ def worst_gradient(ours: nn.Module, model: nn.Module) -> tuple[float, str]:
 def test_outputs_and_gradients(make: Callable[[], nn.Module], shape: tuple[int, ...]) -> None:
     model, images = make(), torch.randn(shape)
     ours = converted_copy(model)
-    training = error(passes(ours, images)["output"], passes(model, images)["output"])
+    # In f32, PyTorch's own rounding would flip ReLUs too.
+    exact = images.double()
+    training = error(passes(ours, images)["output"], passes(model.double(), exact)["output"])
     gradients, worst = worst_gradient(ours, model)
     with torch.no_grad():
-        inference = error(ours.eval()(images), model.eval()(images))
+        inference = error(ours.eval()(images), model.eval()(exact))
     print(f"outputs {training:.1e} and in eval {inference:.1e}, gradient {worst} {gradients:.1e}")
     assert training < 1e-4 and inference < 1e-4 and gradients < 5e-2
     assert fallbacks(ours) == {}
