@@ -1,7 +1,7 @@
 //! What binding has worked out before, so that only what has changed is worked out again.
 //!
 //! Each class of nodes has a few recent entries. A node so finds its own work for the last sizes,
-//! or that of its twin in an earlier layer for these, without any hashing.
+//! or that of its twin in an earlier layer for these, without a hash table.
 
 use crate::expansion::{Argument, Expansion, Term};
 use crate::graph::Graph;
@@ -43,7 +43,8 @@ enum Seen {
 /// The latest first.
 #[derive(Default)]
 struct Class {
-    calls: VecDeque<Arc<Attempt>>,
+    /// Each with its [`fingerprint`].
+    calls: VecDeque<(usize, Arc<Attempt>)>,
     expansions: VecDeque<(Vec<Seen>, Arc<Expansion>)>,
 }
 
@@ -63,14 +64,15 @@ impl Memo {
         inputs: &[&MemoryDesc],
         Destination { layout, in_place }: Destination<'_>,
     ) -> Arc<Attempt> {
-        let calls = &mut self.0[class].calls;
-        let known = calls.iter().find(|call| {
-            call.in_place == in_place
+        let (calls, print) = (&mut self.0[class].calls, fingerprint(inputs));
+        let known = calls.iter().find(|(own, call)| {
+            *own == print
+                && call.in_place == in_place
                 && call.inputs.iter().eq(inputs.iter().copied())
                 && call.layout.as_deref() == layout
                 && (Arc::ptr_eq(&call.op, op) || *call.op == **op)
         });
-        if let Some(known) = known {
+        if let Some((_, known)) = known {
             return known.clone();
         }
         calls.truncate(MAX_CALLS - 1);
@@ -78,8 +80,9 @@ impl Memo {
         let (request, output) = (in_place.map(Request::InPlace), layout.cloned().map(Some));
         let prepared = device.prepare_anew(&**op, &inputs, request.as_slice(), output.as_slice());
         let (layout, prepared) = (output.flatten().map(Box::new), prepared.map(Arc::new));
-        calls.push_front(Arc::new(Attempt { op: op.clone(), inputs, layout, in_place, prepared }));
-        calls[0].clone()
+        let attempt = Arc::new(Attempt { op: op.clone(), inputs, layout, in_place, prepared });
+        calls.push_front((print, attempt.clone()));
+        attempt
     }
 
     /// The expansion for `arguments`, of which `varying` are not constants. `expand` makes a new one.
@@ -108,6 +111,12 @@ impl Memo {
         }
         Ok(Some(expansion))
     }
+}
+
+/// Tells most calls of other sizes apart without reading them. Running the model has pushed them out of the cache.
+fn fingerprint(inputs: &[&MemoryDesc]) -> usize {
+    let dims = inputs.iter().take(2).flat_map(|desc| desc.dims());
+    dims.fold(0, |print: usize, &size| print.wrapping_mul(1021).wrapping_add(size))
 }
 
 fn is_small(tensor: &Tensor) -> bool {

@@ -147,6 +147,8 @@ type Run = Box<dyn Fn(RunArgs<'_, '_>) -> Result<()> + Send + Sync>;
 enum Work {
     /// The output lies in the input's buffer, from this byte on.
     View(usize),
+    /// It runs as it is, and its descriptors stand for those that are left empty.
+    Plan(Plan),
     Run(Run),
 }
 
@@ -201,12 +203,14 @@ impl Prepared {
 
     /// The same kernel, for a caller to whom this input, a matrix, is its transpose.
     pub(crate) fn transposing_input(mut self, index: usize) -> Result<Self> {
+        self.inputs = self.inputs().to_vec();
         self.inputs[index] = self.inputs[index].permute(&[1, 0])?;
         Ok(self)
     }
 
     /// The same for an output.
     pub(crate) fn transposing_output(mut self, index: usize) -> Result<Self> {
+        self.outputs = self.outputs().to_vec();
         self.outputs[index] = self.outputs[index].permute(&[1, 0])?;
         Ok(self)
     }
@@ -224,12 +228,18 @@ impl Prepared {
     /// What the kernel wants. The caller converts each input that differs, reshaping it first if
     /// the dimensions differ.
     pub fn inputs(&self) -> &[MemoryDesc] {
-        &self.inputs
+        match &self.work {
+            Work::Plan(plan) if self.inputs.is_empty() => plan.input_descs(),
+            _ => &self.inputs,
+        }
     }
 
     /// What the kernel gives.
     pub fn outputs(&self) -> &[MemoryDesc] {
-        &self.outputs
+        match &self.work {
+            Work::Plan(plan) if self.outputs.is_empty() => plan.output_descs(),
+            _ => &self.outputs,
+        }
     }
 
     /// The temporary bytes of one run, which the calling thread lends.
@@ -247,7 +257,7 @@ impl Prepared {
     pub fn view_offset(&self) -> Option<usize> {
         match self.work {
             Work::View(offset) => Some(offset),
-            Work::Run(_) => None,
+            _ => None,
         }
     }
 
@@ -259,6 +269,7 @@ impl Prepared {
     ) -> Result<()> {
         match &self.work {
             Work::View(_) => Ok(()),
+            Work::Plan(plan) => plan.run(device.engine(), inputs, outputs, None),
             Work::Run(run) => run(RunArgs { cpu: device.engine(), inputs, outputs }),
         }
     }
@@ -266,15 +277,20 @@ impl Prepared {
 
 impl From<Plan> for Prepared {
     fn from(plan: Plan) -> Self {
-        let (inputs, outputs) = (plan.input_descs().to_vec(), plan.output_descs().to_vec());
-        Prepared::around(plan, inputs, outputs, |plan, args| {
-            plan.run(args.cpu, args.inputs, args.outputs, None)
-        })
+        Prepared {
+            implementation: plan.implementation(),
+            arithmetic: plan.arithmetic(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            scratch_size: plan.scratch_size(),
+            flops: plan.flops(),
+            work: Work::Plan(plan),
+        }
     }
 }
 
 impl fmt::Debug for Prepared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?} -> {:?}", self.implementation, self.inputs, self.outputs)
+        write!(f, "{} {:?} -> {:?}", self.implementation, self.inputs(), self.outputs())
     }
 }

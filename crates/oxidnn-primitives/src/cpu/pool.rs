@@ -13,8 +13,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{hint, ptr, thread};
 
-/// Long enough to bridge the gap between two layers; waking a parked thread takes 20 to 100 µs.
-const SPIN_TIME: Duration = Duration::from_micros(500);
+/// Long enough to bridge the gap between two layers, or the binding of new sizes. Waking a parked thread
+/// takes 20 to 200 µs.
+const SPIN_TIME: Duration = Duration::from_millis(3);
 /// How often a spinning thread looks before it lets others have its CPU.
 const SPINS_PER_YIELD: usize = 256;
 

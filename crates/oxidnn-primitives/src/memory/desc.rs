@@ -287,7 +287,8 @@ impl MemoryDesc {
     pub fn span(&self) -> usize {
         let Some(strides) = &self.strides else { return 0 };
         let mut span = self.block_elements();
-        for (count, stride) in self.outer_dims().iter().zip(strides.iter()) {
+        let blocked = (!self.blocks.is_empty()).then(|| self.outer_dims());
+        for (count, stride) in blocked.as_ref().unwrap_or(&self.dims).iter().zip(strides.iter()) {
             let Some(steps) = count.checked_sub(1) else { return 0 };
             span += steps * stride.unsigned_abs();
         }
