@@ -35,7 +35,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("oxidnn", type=Path, help="the command")
     parser.add_argument("--every", type=int, default=1, help="take only every so many widths")
-    parser.add_argument("--rounds", type=int, default=10, help="the most for one width")
+    parser.add_argument("--rounds", type=int, default=20, help="the most for one width")
     arguments = parser.parse_args()
     example = arguments.oxidnn.resolve().parent / "examples/changing_widths"
     # A child's peak starts from its parent's memory, so this process imports nothing large.
@@ -45,9 +45,12 @@ def main() -> int:
     alone, _ = run(example, model, widths[:1])
     together, times, slow = 0.0, {width: (math.inf, math.inf) for width in widths}, widths[:]
     for seed in range(arguments.rounds):
-        random.Random(seed).shuffle(slow)
+        # A few widths alone would find each other's layers prepared.
+        generator = random.Random(seed)
+        order = list({*slow, *generator.sample(widths[-400:], min(len(widths), 200))})
+        generator.shuffle(order)
         # The very first call also packs the weights, so it has a width of its own.
-        peak, rows = run(example, model, [WIDTHS.start - 1, *slow])
+        peak, rows = run(example, model, [WIDTHS.start - 1, *order])
         together = max(together, peak)
         for width, first, repeated in rows[1:]:
             best_first, best_repeated = times[int(width)]

@@ -4,7 +4,7 @@
 mod tests;
 
 use crate::copy::{Conversion, StridedCopy};
-use crate::cpu::Disjoint;
+use crate::cpu::{Disjoint, TASK_ELEMENTS};
 use crate::memory::Dims;
 use crate::plan::{
     Args, Call, Choice, Decline, Describe, Implementation, Signature, forward_methods,
@@ -122,9 +122,12 @@ fn plan_tiled(&axis: &usize, call: &Call) -> Result<Choice, Decline> {
 
     // The copies advance together, so that they fill each stretch of dst while it is in the cache.
     let rounds = parts.iter().map(|(copy, _)| copy.tasks()).sum::<usize>().div_ceil(parts.len());
+    // A small result, such as a shape, is not worth a second thread.
+    let turns = rounds * parts.len();
+    let task_turns = if dst.element_count() < TASK_ELEMENTS / 4 { turns.max(1) } else { 1 };
     let kernel = move |mut args: Args<'_>| {
         let (isa, inputs, dst) = (args.isa, args.inputs, Disjoint::new(args.output(0)));
-        args.workers.for_each(rounds * parts.len(), |turn, _| {
+        let take_turn = |turn: usize| {
             let (round, index) = (turn / parts.len(), turn % parts.len());
             let (copy, dst_start) = &parts[index];
             let before =
@@ -133,6 +136,9 @@ fn plan_tiled(&axis: &usize, call: &Call) -> Result<Choice, Decline> {
                 // SAFETY: each task runs once, and the parts are different slices of a writable tensor.
                 unsafe { copy.run_task(isa, task, inputs.get(index), &dst, *dst_start) };
             }
+        };
+        args.workers.for_each(turns / task_turns, |task, _| {
+            (task * task_turns..(task + 1) * task_turns).for_each(take_turn)
         });
     };
     let choice = Choice::new(kernel, srcs, vec![dst]);
