@@ -3,17 +3,16 @@
 //! A segment nearly always has one graph. It gets another if a call breaks what the first assumed:
 //! a rank, the branch that a condition takes, or the dimensions that a user's function has seen.
 
-use crate::binding::{Binder, Binding, Memo};
+use crate::binding::{Binder, Binding, BindingCache, BindingKey, Memo};
 use crate::constant::SharedConstants;
 use crate::trace::{Input, MAX_KNOWN_ELEMENTS, Tensors, Trace};
 use crate::{Result, passes};
 use oxidnn_ops::internal::Lock;
-use oxidnn_ops::{Device, MemoryDesc, Tensor};
+use oxidnn_ops::{Device, Tensor};
 use std::sync::Arc;
 
-/// The least recently used go first. Neither holds weights of its own.
+/// The least recently used goes first. None holds weights of its own.
 const MAX_GRAPHS: usize = 8;
-const MAX_BINDINGS: usize = 8;
 /// What packing prepares is used once, but for layers of the same shape.
 const PACKER_CACHE_BYTES: usize = 1 << 20;
 
@@ -32,14 +31,10 @@ impl Shared {
     }
 }
 
-/// How an input lay when a graph was bound, and its bytes if shape arithmetic reads them.
-type BindingKey = Vec<(MemoryDesc, Option<Vec<u8>>)>;
-
 struct Variant {
     trace: Arc<Trace>,
     memo: Memo,
-    /// The latest first.
-    bindings: Vec<(BindingKey, Arc<Binding>)>,
+    bindings: BindingCache,
 }
 
 /// It is locked while it is traced or bound, so that threads wait for weights that another is packing.
@@ -82,10 +77,9 @@ impl Segment {
         Ok((variants[0].trace.clone(), binding))
     }
 
-    /// Drops the bindings that need more than `bytes`, and with them their large tables and masks.
     pub(crate) fn forget_larger_than(&self, bytes: usize) {
         for variant in self.0.lock().iter_mut() {
-            variant.bindings.retain(|(_, binding)| binding.arena_size() <= bytes);
+            variant.bindings.forget_larger_than(bytes);
         }
     }
 }
@@ -98,7 +92,11 @@ impl Variant {
     fn new(mut trace: Trace, shared: &Shared) -> Variant {
         passes::optimise(&mut trace.graph, &shared.packer);
         trace.graph.finish(&mut shared.constants.lock());
-        Variant { memo: Memo::new(&trace.graph), trace: Arc::new(trace), bindings: Vec::new() }
+        Variant {
+            memo: Memo::new(&trace.graph),
+            trace: Arc::new(trace),
+            bindings: BindingCache::default(),
+        }
     }
 
     /// Whether the tensors are like those that it was traced on. Another graph may have other inputs.
@@ -115,14 +113,7 @@ impl Variant {
 
     fn known_binding(&mut self, tensors: &Tensors) -> Option<Arc<Binding>> {
         let inputs = self.trace.inputs.iter().map(|input| tensors.get(&input.slot));
-        let inputs: Vec<&Tensor> = inputs.collect::<Option<_>>()?;
-        let at = self.bindings.iter().position(|(key, _)| {
-            key.iter().zip(&inputs).all(|((desc, bytes), input)| {
-                desc == input.desc() && (bytes.is_none() || *bytes == input.to_bytes().ok())
-            })
-        })?;
-        self.bindings[..=at].rotate_right(1);
-        Some(self.bindings[0].1.clone())
+        self.bindings.find(&inputs.collect::<Option<Vec<_>>>()?)
     }
 
     /// Gives `None` if the graph does not hold for these tensors.
@@ -132,27 +123,27 @@ impl Variant {
         tensors: &Tensors,
         is_last: bool,
     ) -> Result<Option<Arc<Binding>>> {
-        let mut binder =
-            Binder::new(&self.trace.graph, &mut self.memo, &shared.device, &shared.packer);
-        let mut key = BindingKey::with_capacity(self.trace.inputs.len());
-        for (index, input) in self.trace.inputs.iter().enumerate() {
-            let desc = tensors[&input.slot].desc();
-            let bytes = input.is_known.then(|| tensors[&input.slot].to_bytes()).transpose()?;
-            match &bytes {
-                // A copy, because the caller's memory may change after the call.
-                Some(bytes) => {
-                    let copy = Tensor::from_bytes(desc.dims(), desc.data_type(), bytes)?;
-                    binder.set_known(input.value, copy.to(&shared.device)?);
+        let Variant { trace, memo, bindings } = self;
+        let key_of = |input: &Input| {
+            let tensor = &tensors[&input.slot];
+            Ok((tensor.desc().clone(), input.is_known.then(|| tensor.to_bytes()).transpose()?))
+        };
+        let key = trace.inputs.iter().map(key_of).collect::<Result<BindingKey>>()?;
+        bindings.add(key, |key| {
+            let mut binder = Binder::new(&trace.graph, memo, &shared.device, &shared.packer);
+            for (index, (input, (desc, bytes))) in trace.inputs.iter().zip(key).enumerate() {
+                match bytes {
+                    // A copy, because the caller's memory may change after the call.
+                    Some(bytes) => {
+                        let copy = Tensor::from_bytes(desc.dims(), desc.data_type(), bytes)?;
+                        binder.set_known(input.value, copy.to(&shared.device)?);
+                    }
+                    None => binder.set_input(input.value, index, desc),
                 }
-                None => binder.set_input(input.value, index, desc),
             }
-            key.push((desc.clone(), bytes));
-        }
-        let binding = binder.bind(is_last);
-        shared.packer.release_memory();
-        let Some(binding) = binding?.map(Arc::new) else { return Ok(None) };
-        self.bindings.truncate(MAX_BINDINGS - 1);
-        self.bindings.insert(0, (key, binding.clone()));
-        Ok(Some(binding))
+            let binding = binder.bind(is_last);
+            shared.packer.release_memory();
+            binding
+        })
     }
 }

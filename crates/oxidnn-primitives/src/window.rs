@@ -98,23 +98,27 @@ pub(crate) fn widen(values: &[usize], fill: usize) -> [usize; AXES] {
 macro_rules! window_builders {
     () => {
         /// Sets the step of the window on each spatial axis. The default is 1.
+        #[inline]
         pub fn stride(mut self, stride: impl AsRef<[usize]>) -> Self {
             self.window.stride = stride.as_ref().into();
             self
         }
 
         /// Sets the distance between the window's taps on each spatial axis. The default is 1.
+        #[inline]
         pub fn dilation(mut self, dilation: impl AsRef<[usize]>) -> Self {
             self.window.dilation = dilation.as_ref().into();
             self
         }
 
         /// Sets the padding at both ends of each spatial axis. The default is 0.
+        #[inline]
         pub fn padding(self, padding: impl AsRef<[usize]>) -> Self {
             self.unequal_padding(&padding, &padding)
         }
 
         /// Sets the padding before and after each spatial axis.
+        #[inline]
         pub fn unequal_padding(
             mut self,
             begin: impl AsRef<[usize]>,

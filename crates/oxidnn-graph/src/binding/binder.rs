@@ -82,6 +82,7 @@ impl<'a> Binder<'a> {
         device: &'a Device,
         packer: &'a Device,
     ) -> Self {
+        memo.begin_binding();
         let (positions, count) = (vec![0; graph.value_count()], graph.nodes.len());
         let values = Values { positions, bound: Vec::with_capacity(count + count / 4) };
         Binder { graph, device, values, lowering: Lowering::new(packer, memo, count) }

@@ -8,7 +8,6 @@ use crate::graph::Graph;
 use oxidnn_ops::kernel::{Prepared, Request};
 use oxidnn_ops::{Device, MemoryDesc, Operator, Result, Tensor};
 use smallvec::SmallVec;
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// One node may prepare its operator apart, in place and into a concatenation, and convert inputs.
@@ -40,20 +39,57 @@ enum Seen {
     Sizes(MemoryDesc),
 }
 
-/// The latest first.
-#[derive(Default)]
-struct Class {
-    /// Each with its [`fingerprint`].
-    calls: VecDeque<(usize, Arc<Attempt>)>,
-    expansions: VecDeque<(Vec<Seen>, Arc<Expansion>)>,
+/// A few entries of one kind, the oldest first.
+struct Recent<T, const MAX: usize>(Vec<Entry<T>>);
+
+struct Entry<T> {
+    value: T,
+    /// The number of the binding that made it, unless a later one has used it too.
+    only_for: Option<usize>,
 }
 
-pub(crate) struct Memo(Vec<Class>);
+impl<T, const MAX: usize> Recent<T, MAX> {
+    fn find(&mut self, binding: usize, is_wanted: impl Fn(&T) -> bool) -> Option<&T> {
+        let entry = self.0.iter_mut().find(|entry| is_wanted(&entry.value))?;
+        entry.only_for = entry.only_for.filter(|&own| own == binding);
+        Some(&entry.value)
+    }
+
+    /// Drops an entry that served only an earlier binding, so that the next takes memory that is still in a cache.
+    fn make_room(&mut self, binding: usize) {
+        let passed =
+            self.0.iter().position(|entry| entry.only_for.is_some_and(|own| own != binding));
+        if let Some(at) = passed.or((self.0.len() == MAX).then_some(0)) {
+            self.0.remove(at);
+        }
+    }
+
+    fn push(&mut self, binding: usize, value: T) {
+        self.0.push(Entry { value, only_for: Some(binding) });
+    }
+}
+
+struct Class {
+    /// Each with its [`fingerprint`].
+    calls: Recent<(usize, Arc<Attempt>), MAX_CALLS>,
+    expansions: Recent<(Vec<Seen>, Arc<Expansion>), MAX_EXPANSIONS>,
+}
+
+pub(crate) struct Memo {
+    classes: Vec<Class>,
+    /// The number of the binding that is being made.
+    binding: usize,
+}
 
 impl Memo {
     /// The last class is for converting the graph's outputs.
     pub(crate) fn new(graph: &Graph) -> Memo {
-        Memo((0..=graph.class_count).map(|_| Class::default()).collect())
+        let class = |_| Class { calls: Recent(Vec::new()), expansions: Recent(Vec::new()) };
+        Memo { classes: (0..=graph.class_count).map(class).collect(), binding: 0 }
+    }
+
+    pub(super) fn begin_binding(&mut self) {
+        self.binding += 1;
     }
 
     pub(super) fn prepare(
@@ -64,8 +100,8 @@ impl Memo {
         inputs: &[&MemoryDesc],
         Destination { layout, in_place }: Destination<'_>,
     ) -> Arc<Attempt> {
-        let (calls, print) = (&mut self.0[class].calls, fingerprint(inputs));
-        let known = calls.iter().find(|(own, call)| {
+        let (calls, print) = (&mut self.classes[class].calls, fingerprint(inputs));
+        let known = calls.find(self.binding, |(own, call)| {
             *own == print
                 && call.in_place == in_place
                 && call.inputs.iter().eq(inputs.iter().copied())
@@ -75,13 +111,13 @@ impl Memo {
         if let Some((_, known)) = known {
             return known.clone();
         }
-        calls.truncate(MAX_CALLS - 1);
+        calls.make_room(self.binding);
         let inputs = Vec::from_iter(inputs.iter().copied().cloned());
         let (request, output) = (in_place.map(Request::InPlace), layout.cloned().map(Some));
         let prepared = device.prepare_anew(&**op, &inputs, request.as_slice(), output.as_slice());
         let (layout, prepared) = (output.flatten().map(Box::new), prepared.map(Arc::new));
         let attempt = Arc::new(Attempt { op: op.clone(), inputs, layout, in_place, prepared });
-        calls.push_front((print, attempt.clone()));
+        calls.push(self.binding, (print, attempt.clone()));
         attempt
     }
 
@@ -92,11 +128,12 @@ impl Memo {
         varying: &[&Argument<'_>],
         expand: impl FnOnce() -> Result<Option<Expansion>>,
     ) -> Result<Option<Arc<Expansion>>> {
-        let expansions = &mut self.0[class].expansions;
+        let expansions = &mut self.classes[class].expansions;
         let is_same = |seen: &[Seen]| seen.iter().zip(varying).all(|(seen, own)| seen.is(own));
-        if let Some((_, known)) = expansions.iter().find(|(seen, _)| is_same(seen)) {
+        if let Some((_, known)) = expansions.find(self.binding, |(seen, _)| is_same(seen)) {
             return Ok(Some(known.clone()));
         }
+        expansions.make_room(self.binding);
         let Some(expansion) = expand()?.map(Arc::new) else { return Ok(None) };
         let terms = expansion.applications.iter().flat_map(|application| &application.inputs);
         let holds_little = terms.chain(&expansion.outputs).all(|term| match term {
@@ -106,8 +143,7 @@ impl Memo {
         if let Some(seen) = varying.iter().map(|own| Seen::of(own)).collect::<Option<_>>()
             && holds_little
         {
-            expansions.truncate(MAX_EXPANSIONS - 1);
-            expansions.push_front((seen, expansion.clone()));
+            expansions.push(self.binding, (seen, expansion.clone()));
         }
         Ok(Some(expansion))
     }

@@ -1,6 +1,7 @@
 //! A graph bound to one set of sizes: its kernels are prepared, and its results have their places.
 
 mod binder;
+mod cache;
 mod lower;
 mod memo;
 mod placement;
@@ -8,6 +9,7 @@ mod placement;
 mod tests;
 
 pub(crate) use binder::Binder;
+pub(crate) use cache::{BindingCache, BindingKey};
 pub(crate) use memo::Memo;
 
 use crate::{Error, Result};
@@ -53,6 +55,7 @@ pub(crate) struct Step {
 }
 
 /// It never changes, so many threads can run it at once, each in an arena of its own.
+#[cfg_attr(test, derive(Default))]
 pub(crate) struct Binding {
     steps: Vec<Step>,
     /// Where each buffer begins: in the arena, or in one of `results`.

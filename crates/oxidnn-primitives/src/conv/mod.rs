@@ -77,6 +77,7 @@ pub enum ConvAlgorithm {
 
 impl Conv {
     /// A convolution.
+    #[inline]
     pub fn new(src: &MemoryDesc, weights: &MemoryDesc) -> Self {
         Conv {
             src: src.clone(),

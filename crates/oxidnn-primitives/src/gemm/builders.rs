@@ -6,6 +6,7 @@ macro_rules! finish_builders {
     ($descriptor:ident, $channel_axis:expr) => {
         impl $descriptor {
             /// Adds a bias: a vector of the weights' type, with one value for each output channel.
+            #[inline]
             pub fn bias(mut self) -> Self {
                 self.finish.bias = Some(self.weights.data_type());
                 self
@@ -13,6 +14,7 @@ macro_rules! finish_builders {
 
             /// Adds a bias in `f32`, whatever the weights' type.
             #[doc(hidden)]
+            #[inline]
             pub fn f32_bias(mut self) -> Self {
                 self.finish.bias = Some($crate::DataType::F32);
                 self
@@ -20,24 +22,28 @@ macro_rules! finish_builders {
 
             /// Sets the precision of this product alone, if that is lower than the engine's.
             #[doc(hidden)]
+            #[inline]
             pub fn precision(mut self, precision: $crate::Precision) -> Self {
                 self.finish.precision = precision;
                 self
             }
 
             /// Appends a post-op.
+            #[inline]
             pub fn then(mut self, post_op: impl Into<$crate::PostOp>) -> Self {
                 self.finish.post_ops.push(post_op.into());
                 self
             }
 
             /// Sets the result's layout and type. By default the plan picks the layout, and the type is the source's.
+            #[inline]
             pub fn dst(mut self, dst: &$crate::MemoryDesc) -> Self {
                 self.finish.dst = Some(dst.clone());
                 self
             }
 
             /// Plans the product.
+            #[inline]
             pub fn plan_forward(&self, cpu: &$crate::Cpu) -> $crate::Result<$crate::Plan<Self>> {
                 $crate::Plan::new(self, cpu, &[])
             }
@@ -45,11 +51,13 @@ macro_rules! finish_builders {
 
         impl $crate::Plan<$descriptor> {
             /// The weights, with their layout settled. If it was left open, reorder them to this once.
+            #[inline]
             pub fn weights_desc(&self) -> &$crate::MemoryDesc {
                 &self.input_descs()[1]
             }
 
             /// Computes the product.
+            #[inline]
             pub fn execute(
                 &self,
                 cpu: &$crate::Cpu,
@@ -59,6 +67,7 @@ macro_rules! finish_builders {
             }
 
             /// Describes the gradient of the source, from a gradient of the result that lies as `diff_dst`.
+            #[inline]
             pub fn backward_data(
                 &self,
                 diff_dst: &$crate::MemoryDesc,
@@ -67,6 +76,7 @@ macro_rules! finish_builders {
             }
 
             /// Describes the gradient of the weights.
+            #[inline]
             pub fn backward_weights(
                 &self,
                 diff_dst: &$crate::MemoryDesc,
@@ -75,6 +85,7 @@ macro_rules! finish_builders {
             }
 
             /// Describes the gradient of the bias.
+            #[inline]
             pub fn backward_bias(&self, diff_dst: &$crate::MemoryDesc) -> $crate::BiasBackward {
                 let dst = self.dst_desc();
                 $crate::BiasBackward::new(dst, diff_dst, $channel_axis(dst.rank()))
