@@ -23,7 +23,8 @@ impl Sliding {
         target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
-        let (Geometry { src: [height, _], channels, .. }, zero) = (self.geometry, simd.splat(0.0));
+        let (Geometry { src: [height, width], channels, .. }, zero) =
+            (self.geometry, simd.splat(0.0));
         let ([line_len, _], panel_width) = (self.geometry.line_lens(), self.panel_width);
         let y = self.geometry.uncut(0, block.lines.start);
         let first_x = self.geometry.uncut(1, block.positions.start);
@@ -35,25 +36,36 @@ impl Sliding {
             _ => (row, &[][..]),
         });
 
+        // Only at the ends of a line does a filter meet padding, which must add nothing even to an infinite weight.
+        let end_x = first_x + block.positions.len();
+        let inner = 2.clamp(first_x, end_x)..(2 * width).clamp(first_x, end_x);
+
         let [mut src_ahead, mut dst_ahead] = *streams;
         for channel in block.channels.clone().step_by(S::LANES) {
             let taps = &weights[9 * (channel - channel % panel_width) + channel % panel_width..];
-            let mut filter = [[zero; 3]; 2];
-            for (filter, (row, _)) in
-                filter.iter_mut().zip(rows).filter(|(_, row)| !row.1.is_empty())
-            {
-                for (column, weight) in filter.iter_mut().enumerate() {
-                    *weight = simd.load(&taps[(3 * row + column) * panel_width..]);
-                }
+            // Spelled out, because an iterator here keeps the filter in memory.
+            macro_rules! filter_row {
+                ($side:literal) => {
+                    match rows[$side] {
+                        (_, []) => [zero; 3],
+                        (row, _) => {
+                            let taps = &taps[3 * row * panel_width..];
+                            [
+                                simd.load(taps),
+                                simd.load(&taps[panel_width..]),
+                                simd.load(&taps[2 * panel_width..]),
+                            ]
+                        }
+                    }
+                };
             }
+            let filter = [filter_row!(0), filter_row!(1)];
             let fresh = if let Some(bias) = bias { simd.load(&bias[channel..]) } else { zero };
             // The last column that an earlier position has met. It wraps around before the first.
             let mut column = (first_x.div_ceil(2) * channels + channel).wrapping_sub(channels);
             let mut values = [zero; 2];
-            let mut inside;
             macro_rules! next_column {
                 () => {
-                    inside = column < line_len;
                     for (value, (_, line)) in values.iter_mut().zip(rows) {
                         // SAFETY: the position is within the line, and the channels are whole vectors.
                         *value = if column < line.len() { unsafe { simd.read(line.as_ptr().add(column)) } } else { zero };
@@ -62,8 +74,8 @@ impl Sliding {
                 };
             }
             macro_rules! add_column {
-                ($sum:expr, $tap:literal) => {
-                    if inside {
+                ($sum:expr, $tap:literal, $is_inner:literal) => {
+                    if $is_inner || column.wrapping_sub(channels) < line_len {
                         values[1].mul_add(filter[1][$tap], values[0].mul_add(filter[0][$tap], $sum))
                     } else {
                         $sum
@@ -73,21 +85,28 @@ impl Sliding {
 
             next_column!();
             let mut to = target.start.wrapping_add(channel - block.channels.start);
-            for x in first_x..first_x + block.positions.len() {
-                let mut sum = if x.is_multiple_of(2) {
-                    let from_previous = add_column!(fresh, 2);
-                    next_column!();
-                    src_ahead.fetch(simd, 1);
-                    [add_column!(from_previous, 0)]
-                } else {
-                    [add_column!(fresh, 1)]
+            macro_rules! write_positions {
+                ($range:expr, $is_inner:literal) => {
+                    for x in $range {
+                        let mut sum = if x.is_multiple_of(2) {
+                            let from_previous = add_column!(fresh, 2, $is_inner);
+                            next_column!();
+                            src_ahead.fetch(simd, 1);
+                            [add_column!(from_previous, 0, $is_inner)]
+                        } else {
+                            [add_column!(fresh, 1, $is_inner)]
+                        };
+                        dst_ahead.fetch(simd, 1);
+                        target.activation.apply(simd, &mut sum);
+                        // SAFETY: the caller vouches for this place.
+                        unsafe { sum[0].write(to) };
+                        to = to.wrapping_add(target.position_stride);
+                    }
                 };
-                dst_ahead.fetch(simd, 1);
-                target.activation.apply(simd, &mut sum);
-                // SAFETY: the caller vouches for this place.
-                unsafe { sum[0].write(to) };
-                to = to.wrapping_add(target.position_stride);
             }
+            write_positions!(first_x..inner.start, false);
+            write_positions!(inner.clone(), true);
+            write_positions!(inner.end..end_x, false);
         }
         *streams = [src_ahead, dst_ahead];
     }

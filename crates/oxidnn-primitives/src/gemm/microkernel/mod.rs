@@ -456,7 +456,10 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
             && step + UNROLL * advance <= end
         {
             simd.prefetch(ahead);
-            for line in 1..MAX_ROUND_LINES {
+            // A tile that fills every register would spill around a branch.
+            for line in
+                1..const { if (M + 1) * V + 1 < D::Simd::REGISTERS { MAX_ROUND_LINES } else { 1 } }
+            {
                 if tiles.ahead[0].stride <= line * CACHE_LINE {
                     break;
                 }
