@@ -62,6 +62,19 @@ fn packed_weights_go_with_their_last_graph() {
 }
 
 #[test]
+fn only_private_weights_are_rounded_in_place() {
+    let weights = || Tensor::full(&[32], 1.001f32).unwrap();
+    assert!(Constant::new(weights()).unwrap().narrowed(true).is_none());
+    let private = Constant::private(weights()).unwrap();
+    assert!(private.narrowed(false).is_none());
+    let original = Arc::downgrade(&private.stored().unwrap());
+    let rounded = private.narrowed(true).unwrap();
+    assert_eq!(rounded.desc().data_type(), DataType::Bf16);
+    assert_eq!(rounded.floats().unwrap(), [1.0; 32]);
+    assert!(original.upgrade().is_none());
+}
+
+#[test]
 fn packed_weights_take_the_place_of_their_original() {
     let device = Device::cpu().unwrap();
     let weights = Constant::private(Tensor::full(&[32, 16, 1, 1], 1f32).unwrap()).unwrap();
