@@ -34,10 +34,19 @@ TYPES = {
     TensorProto.UINT8,
     TensorProto.BOOL,
 }
-FOUR_BITS = {TensorProto.INT4, TensorProto.UINT4}
+# Only quantising and dequantising take these.
+SMALL_TYPES = {
+    TensorProto.INT4,
+    TensorProto.UINT4,
+    TensorProto.INT2,
+    TensorProto.UINT2,
+    TensorProto.FLOAT8E4M3FN,
+    TensorProto.FLOAT8E5M2,
+    TensorProto.FLOAT4E2M1,
+}
 FIRST_OPSET = 9
 # A case that silently drops out of scope shows as a wrong count. .ci/full pins the version of onnx.
-PASSING_CASES = 1372
+PASSING_CASES = 1384
 # Reasons, each with the names of its cases.
 EXCLUDED = {
     "expects NumPy's random numbers": r"test_training_dropout(_default)?(_mask)?",
@@ -88,7 +97,7 @@ def exclusion(case: TestCase, model: onnx.ModelProto) -> str | None:
     if TensorProto.UNDEFINED in types:
         return "has sequences or optional values"
     is_quantising = all(node.op_type.endswith("uantizeLinear") for node in nodes(model))
-    if not types <= (TYPES | FOUR_BITS if is_quantising else TYPES):
+    if not types <= (TYPES | SMALL_TYPES if is_quantising else TYPES):
         return "has an element type that oxidnn lacks"
     opset = model.opset_import[0].version
     schemas = [onnx.defs.get_schema(node.op_type, max(opset, FIRST_OPSET)) for node in nodes(model)]
@@ -111,8 +120,10 @@ def compare(case: TestCase, got: np.ndarray, value: Any) -> None:
     if expected.dtype.name == "bfloat16":
         # The command writes it as float32. ONNX's own runner allows it two units in the last place.
         expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)
-    elif expected.dtype.name in ("int4", "uint4"):
-        expected = expected.astype(expected.dtype.name.replace("4", "8"))
+    elif expected.dtype.name in ("int4", "uint4", "int2", "uint2"):
+        expected = expected.astype(expected.dtype.name[:-1] + "8")
+    elif expected.dtype.name.startswith(("float8", "float4")):
+        expected, rtol = expected.astype(np.float32), 0
     if expected.dtype.kind == "f":
         np.testing.assert_allclose(got, expected, rtol=rtol, atol=case.atol, strict=True)
     else:

@@ -295,6 +295,34 @@ def test_matmul_nbits_keeps_15_bits_of_the_activations_or_all(build, bits, zero_
         model.run({"x": floats(1, 1, 36)})
 
 
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float4_e2m1fn]
+)
+def test_small_floats_are_read_and_rounded_exactly(build, dtype):
+    limits = ml_dtypes.finfo(dtype)
+    codes = np.arange(2**limits.bits, dtype=np.uint8).view(dtype)
+    values, one = codes.astype(np.float32), np.float32([1])
+    _, model = build("y = DequantizeLinear (w, s)", {"s": one}, {"w": codes})
+    np.testing.assert_array_equal(model.run({"s": one})[0], values)
+
+    grid = np.unique(values[np.isfinite(values)])
+    ties = (grid[1:] + grid[:-1]) / 2
+    near = [np.nextafter(own, to) for own in (grid, ties) for to in (-1e9 * one, 1e9 * one)]
+    x = np.concatenate([grid, ties, *near, np.float32([1e9, -np.inf])])
+    constants = {"s": np.float32(1), "z": np.zeros((), dtype)}
+    nodes = "q = QuantizeLinear (x, s, z) y = DequantizeLinear (q, s, z)"
+    (got,) = build(nodes, {"x": x}, constants)[1].run({"x": x})
+    np.testing.assert_array_equal(got, x.clip(grid[0], grid[-1]).astype(dtype).astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype, least", [(ml_dtypes.int2, -2), (ml_dtypes.uint2, 0)])
+def test_integers_of_2_bits_saturate(build, dtype, least):
+    x = np.arange(-4, 5, dtype=np.float32)
+    constants = {"s": np.float32(1), "z": np.array(1, dtype)}
+    (got,) = build("y = QuantizeLinear (x, s, z)", {"x": x}, constants)[1].run({"x": x})
+    np.testing.assert_array_equal(got, (x + 1).clip(least, least + 3))
+
+
 def nibbles(shape, dtype):
     least = -8 if dtype == ml_dtypes.int4 else 0
     return RANDOM.integers(least, least + 16, shape).astype(dtype)

@@ -3,6 +3,7 @@
 use super::proto::{GraphProto, TypeProto, ValueInfoProto};
 use super::prune::prune;
 use super::resolve::{Model, resolve};
+use super::small_types::SmallType;
 use super::source::Source;
 use super::translate::Translator;
 use super::{malformed, tensor};
@@ -33,13 +34,13 @@ pub(super) fn import(mut source: Source<'_>, device: &Device) -> Result<Imported
         let (tensor, stored) = translator.tensor(proto).map_err(unreadable)?;
         (constants[slot], translator.half_types[slot]) =
             (Some(tensor), is_half(stored).then_some(stored));
-        translator.four_bit_slots.extend(proto.has_four_bits().then_some(slot));
+        translator.small_types.extend(proto.small_type().map(|own| (slot, own)));
     }
     let (mut layers, mut input_slots, mut output_slots) = (Vec::new(), Vec::new(), Vec::new());
     for (&(info, slot), port) in graph.inputs.iter().zip(&inputs) {
         let declared = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
-        translator.four_bit_slots.extend(
-            declared.and_then(|own| tensor::four_bit_type(own.elem_type.into())).map(|_| slot),
+        translator.small_types.extend(
+            declared.and_then(|own| SmallType::of(own.elem_type.into())).map(|own| (slot, own)),
         );
         let (given, layer) = translator.widen_input(slot, port.data_type()).unzip();
         input_slots.push(given.unwrap_or(slot));

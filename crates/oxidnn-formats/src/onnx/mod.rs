@@ -37,6 +37,7 @@ mod outline;
 mod proto;
 mod prune;
 mod resolve;
+mod small_types;
 mod source;
 mod tensor;
 #[cfg(test)]

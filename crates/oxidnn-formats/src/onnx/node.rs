@@ -2,6 +2,7 @@
 
 use super::proto::{AttributeProto, AttributeType, TensorProto};
 use super::resolve::Resolved;
+use super::small_types::SmallType;
 use crate::half::is_half;
 pub(super) use oxidnn_graph::Translation;
 use oxidnn_ops::{DataType, Device, Error, Precision, Result, Tensor, internal};
@@ -31,10 +32,10 @@ pub(super) struct Node<'a> {
     /// says otherwise, and means nothing for a tensor that does not hold floats.
     pub(super) half_type: Option<DataType>,
     pub(super) half_outputs: usize,
-    /// For each input, whether the file gives it 4 bits. It is held in bytes.
-    pub(super) four_bit_inputs: Vec<bool>,
+    /// For each input, its type in the file if that is a small one.
+    pub(super) small_inputs: Vec<Option<SmallType>>,
     /// The same for the outputs.
-    pub(super) gives_four_bits: bool,
+    pub(super) small_output: Option<SmallType>,
     /// How many outputs there are, up to the last that something reads.
     pub(super) outputs_read: usize,
     /// As [`Layer::is_lazy`](oxidnn_graph::Layer::is_lazy). The translation then gets constants as placeholders.
@@ -137,8 +138,8 @@ impl<'a> Node<'a> {
             half_type: input_half_types.first().copied().flatten(),
             input_half_types,
             half_outputs: usize::MAX,
-            four_bit_inputs: Vec::new(),
-            gives_four_bits: false,
+            small_inputs: Vec::new(),
+            small_output: None,
             is_lazy: false,
             outputs_read: resolved
                 .outputs
@@ -241,7 +242,7 @@ impl<'a> Node<'a> {
         let proto =
             self.take(name, AttributeType::Tensor)?.and_then(|attribute| attribute.t.as_deref());
         let (tensor, stored) = proto.map(&mut *self.read_tensor).transpose()?.unzip();
-        self.gives_four_bits = proto.is_some_and(TensorProto::has_four_bits);
+        self.small_output = proto.and_then(TensorProto::small_type);
         self.half_type = stored.filter(|&stored| is_half(stored));
         Ok(tensor)
     }

@@ -1,6 +1,7 @@
 //! Element types and tensors.
 
 use super::proto::TensorProto;
+use super::small_types::SmallType;
 use super::source::{Part, Source, Stream, unreadable};
 use oxidnn_ops::kernel::Buffer;
 use oxidnn_ops::{DataType, Error, Layout, MemoryDesc, Result, Tensor};
@@ -30,23 +31,14 @@ pub(super) fn data_type(number: i64) -> Result<DataType> {
     })
 }
 
-/// For integers of 4 bits, the bytes in which they are held, one in each.
-pub(super) fn four_bit_type(number: i64) -> Option<DataType> {
-    match number {
-        21 => Some(DataType::U8),
-        22 => Some(DataType::I8),
-        _ => None,
-    }
-}
-
-/// As [`data_type`], where integers of 4 bits will do too.
+/// As [`data_type`], where a [`SmallType`] will do too.
 pub(super) fn held_type(number: i64) -> Result<DataType> {
-    four_bit_type(number).map_or_else(|| data_type(number), Ok)
+    SmallType::of(number).map_or_else(|| data_type(number), |own| Ok(own.held_type()))
 }
 
 impl TensorProto {
-    pub(super) fn has_four_bits(&self) -> bool {
-        four_bit_type(self.data_type.into()).is_some()
+    pub(super) fn small_type(&self) -> Option<SmallType> {
+        SmallType::of(self.data_type.into())
     }
 
     pub(super) fn to_tensor(&self, source: &mut Source<'_>) -> Result<Tensor> {
@@ -54,16 +46,15 @@ impl TensorProto {
         let dims: Result<Vec<usize>, _> = self.dims.iter().map(|&size| size.try_into()).collect();
         let dims =
             dims.map_err(|_| Error::invalid(NAME, format!("{:?} are no dimensions", self.dims)))?;
-        if !self.has_four_bits() {
-            return self.read_as(&dims, data_type, source);
-        }
-        // Two lie in each byte, the first in its low bits.
+        let Some(small) = self.small_type() else { return self.read_as(&dims, data_type, source) };
+        // The first of a byte's codes lies in its low bits.
         let count = MemoryDesc::new(&dims, data_type, Layout::RowMajor)?.element_count();
-        let pairs = self.read_as(&[count.div_ceil(2)], DataType::U8, source)?;
-        let (pairs, sign) = (pairs.to_bytes()?, if data_type == DataType::I8 { 8 } else { 0 });
+        let (bits, per_byte) = (usize::from(small.bits()), usize::from(8 / small.bits()));
+        let codes = self.read_as(&[count.div_ceil(per_byte)], DataType::U8, source)?.to_bytes()?;
         Tensor::filled(&dims, data_type, |bytes| {
-            for (index, byte) in bytes.iter_mut().enumerate() {
-                *byte = ((pairs[index / 2] >> (index % 2 * 4) & 0xF) ^ sign).wrapping_sub(sign);
+            for (index, element) in bytes.chunks_exact_mut(data_type.size()).enumerate() {
+                let code = codes[index / per_byte] >> (index % per_byte * bits);
+                small.decode(code & u8::MAX >> (8 - bits), element);
             }
             Ok(())
         })

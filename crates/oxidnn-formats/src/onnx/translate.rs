@@ -8,6 +8,7 @@ use super::control::Control;
 use super::node::{Node, Op};
 use super::proto::TensorProto;
 use super::resolve::{Graph, Resolved};
+use super::small_types::SmallType;
 use super::source::Source;
 use super::{malformed, operators};
 use crate::half::{conversion, is_half, rounding_error, widened};
@@ -15,28 +16,34 @@ use crate::{Error, Result};
 use oxidnn_graph::{Action, Block, Layer, Slot};
 use oxidnn_ops::{DataType, Device, Tensor};
 use prost::Message;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 const OPSETS: RangeInclusive<i64> = 9..=29;
-/// The operators that take integers of 4 bits: those that give them too, and the others.
-const MOVES_FOUR_BITS: [&str; 6] =
+/// The operators that take a [`SmallType`]: those that give them too, and the others.
+const MOVES_SMALL_TYPES: [&str; 6] =
     ["Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
-const READS_FOUR_BITS: [&str; 6] =
+const READS_SMALL_TYPES: [&str; 6] =
     ["Cast", "DequantizeLinear", "GatherBlockQuantized", "QuantizeLinear", "Shape", "Size"];
 
 /// All that a translation depends on: the operator, its opset, its outputs, its attributes, and
-/// the half types of its inputs, and which have 4 bits.
-type TranslationKey<'a> =
-    (&'a str, i64, [usize; 2], Vec<(&'a str, Vec<u8>)>, Vec<Option<DataType>>, Vec<bool>);
+/// the half types and the small types of its inputs.
+type TranslationKey<'a> = (
+    &'a str,
+    i64,
+    [usize; 2],
+    Vec<(&'a str, Vec<u8>)>,
+    Vec<Option<DataType>>,
+    Vec<Option<SmallType>>,
+);
 
 pub(super) struct Translator<'a, 's> {
     device: &'a Device,
     source: &'a mut Source<'s>,
     /// By slot: the type that the file gives a value that is held in `f32`, if that is narrower.
     pub(super) half_types: Vec<Option<DataType>>,
-    /// The values that the file gives 4 bits. They are held in bytes.
-    pub(super) four_bit_slots: HashSet<Slot>,
+    /// Those that the file gives to values.
+    pub(super) small_types: HashMap<Slot, SmallType>,
     signatures: HashMap<TranslationKey<'a>, usize>,
     /// Each call of a function names the same tensors again.
     tensors: HashMap<*const TensorProto, (Tensor, DataType)>,
@@ -45,14 +52,7 @@ pub(super) struct Translator<'a, 's> {
 impl<'a, 's> Translator<'a, 's> {
     pub(super) fn new(device: &'a Device, source: &'a mut Source<'s>, slot_count: usize) -> Self {
         let (half_types, (signatures, tensors)) = (vec![None; slot_count], Default::default());
-        Translator {
-            device,
-            source,
-            half_types,
-            four_bit_slots: HashSet::new(),
-            signatures,
-            tensors,
-        }
+        Translator { device, source, half_types, small_types: HashMap::new(), signatures, tensors }
     }
 
     /// The values of a stored tensor, and the type in which they were stored.
@@ -82,11 +82,11 @@ impl<'a, 's> Translator<'a, 's> {
         let half_types =
             Vec::from_iter(resolved.inputs.iter().map(|slot| self.half_types[(*slot)?]));
         let (name, translator) = operators::find(&resolved.operator()).expect("others are refused");
-        let four_bit_inputs = self.four_bit_inputs(resolved, Op(name))?;
+        let small_inputs = self.small_inputs(resolved, Op(name))?;
         let (device, read_tensor) = (self.device, &mut |proto: &TensorProto| self.tensor(proto));
         let mut node =
             Node::new(Op(name), resolved, opset, half_types.clone(), device, read_tensor);
-        node.four_bit_inputs.clone_from(&four_bit_inputs);
+        node.small_inputs.clone_from(&small_inputs);
         let translation = translator(&mut node)?;
         if let Some((graph, _)) = resolved.subgraphs.first() {
             return Err(node.op.unsupported(format!("it has the graph {graph:?}")));
@@ -94,8 +94,9 @@ impl<'a, 's> Translator<'a, 's> {
         node.refuse_other_attributes()?;
         let (counts, half_type) = ([node.outputs_read, node.output_count()], node.half_type);
         let (is_lazy, half_outputs) = (node.is_lazy, node.half_outputs);
-        if node.gives_four_bits || (MOVES_FOUR_BITS.contains(&name) && four_bit_inputs[0]) {
-            self.four_bit_slots.extend(resolved.outputs.iter().flatten());
+        let moved = MOVES_SMALL_TYPES.contains(&name).then(|| small_inputs[0]).flatten();
+        if let Some(small) = node.small_output.or(moved) {
+            self.small_types.extend(resolved.outputs.iter().flatten().map(|&slot| (slot, small)));
         }
         for slot in resolved.outputs.iter().take(half_outputs).flatten() {
             self.half_types[*slot] = half_type;
@@ -106,8 +107,7 @@ impl<'a, 's> Translator<'a, 's> {
             let attributes =
                 resolved.attributes.iter().map(|(name, own)| (*name, own.encode_to_vec()));
             let count = self.signatures.len();
-            let signature =
-                (name, opset, counts, attributes.collect(), half_types, four_bit_inputs);
+            let signature = (name, opset, counts, attributes.collect(), half_types, small_inputs);
             *self.signatures.entry(signature).or_insert(count)
         });
         let (inputs, outputs) = (resolved.inputs.clone(), resolved.outputs.clone());
@@ -120,18 +120,20 @@ impl<'a, 's> Translator<'a, 's> {
         })
     }
 
-    /// Refuses an operator that would treat them as the bytes in which they are held.
-    fn four_bit_inputs(&self, resolved: &Resolved<'a>, op: Op) -> oxidnn_ops::Result<Vec<bool>> {
-        let has_four_bits =
-            |slot: &Option<Slot>| slot.is_some_and(|slot| self.four_bit_slots.contains(&slot));
-        let flags = Vec::from_iter(resolved.inputs.iter().map(has_four_bits));
+    /// Refuses an operator that would treat them as the types in which they are held.
+    fn small_inputs(
+        &self,
+        resolved: &Resolved<'a>,
+        op: Op,
+    ) -> oxidnn_ops::Result<Vec<Option<SmallType>>> {
+        let types = Vec::from_iter(
+            resolved.inputs.iter().map(|slot| self.small_types.get(&(*slot)?).copied()),
+        );
         let name = op.0.rsplit('.').next().unwrap_or_default();
-        match flags.contains(&true)
-            && !MOVES_FOUR_BITS.contains(&name)
-            && !READS_FOUR_BITS.contains(&name)
-        {
-            true => Err(op.unsupported("it has an input of 4 bits")),
-            false => Ok(flags),
+        let takes_them = MOVES_SMALL_TYPES.contains(&name) || READS_SMALL_TYPES.contains(&name);
+        match types.iter().flatten().next().filter(|_| !takes_them) {
+            Some(small) => Err(op.unsupported(format!("it has an input of {} bits", small.bits()))),
+            None => Ok(types),
         }
     }
 
@@ -146,7 +148,7 @@ impl<'a, 's> Translator<'a, 's> {
         let no_tensors = &mut |_: &TensorProto| unreachable!("it has no such attribute");
         let mut node = Node::new(op, resolved, opset, Vec::new(), self.device, no_tensors);
         control.check(&node, resolved).map_err(in_layer())?;
-        self.four_bit_inputs(resolved, op).map_err(in_layer())?;
+        self.small_inputs(resolved, op).map_err(in_layer())?;
 
         let mut blocks = Vec::new();
         for name in control.graph_names() {
@@ -160,8 +162,8 @@ impl<'a, 's> Translator<'a, 's> {
             for (outer, &(_, inner)) in resolved.outputs.iter().zip(inner) {
                 if let (&Some(outer), Some(inner)) = (outer, inner) {
                     self.half_types[outer] = self.half_types[inner];
-                    self.four_bit_slots
-                        .extend(self.four_bit_slots.contains(&inner).then_some(outer));
+                    let small = self.small_types.get(&inner).map(|&own| (outer, own));
+                    self.small_types.extend(small);
                 }
             }
             let inputs = graph.inputs.iter().map(|&(_, slot)| slot).collect();

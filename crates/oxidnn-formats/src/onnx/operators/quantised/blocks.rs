@@ -3,6 +3,7 @@
 use super::spread::Spread;
 use crate::onnx::node::{Node, Op, Translation};
 use crate::onnx::operators::{reshaped, scalar, scalar_like};
+use crate::onnx::small_types::SmallType;
 use oxidnn_ops::internal::{QuantisedFactors, QuantisedProduct, check_sizes};
 use oxidnn_ops::ops::{Formula, Gather};
 use oxidnn_ops::{DataType, Result, Tensor};
@@ -83,7 +84,10 @@ pub(super) fn gather(node: &mut Node<'_>) -> Result<Translation> {
     let axes = [node.int("gather_axis")?.unwrap_or(0), node.int("quantize_axis")?.unwrap_or(1)];
     let block_size = node.size("block_size")?.unwrap_or(128);
     // Plain bytes hold several codes each, as for MatMulNBits.
-    let is_packed = node.four_bit_inputs.first() != Some(&true);
+    let is_packed = match node.small_inputs.first().copied().flatten() {
+        Some(SmallType::Float(_)) => return Err(op.invalid("its data should be integers")),
+        small => small.is_none(),
+    };
     if ![2, 4, 8].contains(&bits) {
         return Err(node.refuse("bits", &bits));
     } else if block_size == 0 {
