@@ -136,9 +136,14 @@ impl Constant {
         Some((op.downcast_ref()?, inputs))
     }
 
+    /// Whether it is no expression. Unlike [`Constant::stored`], this widens nothing.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.0.expression.is_none()
+    }
+
     /// The values, if they need no evaluating.
     pub(crate) fn stored(&self) -> Option<Arc<Tensor>> {
-        let values = self.0.expression.is_none().then(|| self.0.values.lock())?;
+        let values = self.is_stored().then(|| self.0.values.lock())?;
         let (tensor, own_type) = (&values.as_ref()?.tensor, self.desc().data_type());
         if tensor.data_type() == own_type {
             Some(tensor.clone())
@@ -151,7 +156,7 @@ impl Constant {
     /// a half-precision model, and of most that were trained so. If the reader `rounds` them to `bf16`
     /// anyway, a private one is rounded here. A private original is freed.
     pub(crate) fn narrowed(&self, rounds: bool) -> Option<Constant> {
-        let mut values = self.0.expression.is_none().then(|| self.0.values.lock())?;
+        let mut values = self.is_stored().then(|| self.0.values.lock())?;
         let Held { tensor, is_replaceable } = values.as_mut()?;
         if tensor.data_type() == DataType::F32 {
             let rounds = rounds && *is_replaceable;

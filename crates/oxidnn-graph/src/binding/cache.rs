@@ -1,7 +1,7 @@
 //! A graph's bindings for its recent sizes.
 //!
 //! Sizes that do not come back replace each other. Their bindings then take turns in memory that is
-//! still in a cache, which makes binding a quarter faster, and they push out none that does come back.
+//! still in a cache, which makes binding a seventh faster, and they push out none that does come back.
 
 use super::Binding;
 use oxidnn_ops::{MemoryDesc, Tensor};

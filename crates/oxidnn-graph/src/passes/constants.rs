@@ -14,7 +14,7 @@ pub(super) fn of_node(node: &Node, device: &Device) -> Option<Constant> {
     let inputs = node.inputs.iter().map(|input| input.constant().cloned());
     let inputs: Vec<Constant> =
         inputs.collect::<Option<_>>().filter(|all: &Vec<_>| !all.is_empty())?;
-    let is_stored = inputs.iter().all(|input| input.stored().is_some());
+    let is_stored = inputs.iter().all(Constant::is_stored);
     let constant = Constant::of(&**node.operator()?, inputs)?;
     let is_weights = node.op() == Some(&Formula::Dequantise) && constant.desc().rank() >= 2;
     if !is_stored || is_weights || constant.desc().element_count() > MAX_EAGER_ELEMENTS {

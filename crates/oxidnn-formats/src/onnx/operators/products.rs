@@ -11,7 +11,7 @@ pub(super) const OPERATORS: Table = &[
     ("Gemm", gemm),
     ("MatMul", |node| {
         let precision = node.precision();
-        node.compute(move |[a, b], []| matmul_in(precision, a, b))
+        node.compute(move |[a, b], []| matmul(precision, a, b))
     }),
 ];
 
@@ -32,7 +32,7 @@ fn gemm(node: &mut Node<'_>) -> Result<Translation> {
         let is_weights = b.placeholder_number().is_none() && b.data_type().computes_in_f32();
         let product = match transpose_b && is_weights && a.rank() > 1 {
             true => a.apply(Linear::new().precision(precision), &[b])?,
-            false => matmul_in(precision, &a, &transposed_if(transpose_b, b)?)?,
+            false => matmul(precision, &a, &transposed_if(transpose_b, b)?)?,
         };
         let product = scaled(&product, alpha)?;
         let Some(c) = c.filter(|_| beta != 0.0) else { return Ok(product) };
@@ -58,21 +58,14 @@ pub(super) fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
     }
 }
 
-fn matmul_in(precision: Precision, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    match a.rank().min(b.rank()) >= 2 && a.data_type().computes_in_f32() {
-        true => a.apply(Matmul::new().precision(precision), &[b]),
-        false => matmul(a, b),
-    }
-}
-
 /// A vector is a row on the left and a column on the right, and the result lacks that axis.
-pub(super) fn matmul(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+pub(super) fn matmul(precision: Precision, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     if a.rank().min(b.rank()) >= 2 && a.data_type().computes_in_f32() {
-        return a.matmul(b);
+        return a.apply(Matmul::new().precision(precision), &[b]);
     }
     let (product, axis_from_end) = match (a.dims(), b.dims()) {
-        (_, &[len]) => (matmul(a, &reshaped(b, &[len, 1])?)?, 1),
-        (&[len], _) => (matmul(&reshaped(a, &[1, len])?, b)?, 2),
+        (_, &[len]) => (matmul(Precision::F32, a, &reshaped(b, &[len, 1])?)?, 1),
+        (&[len], _) => (matmul(Precision::F32, &reshaped(a, &[1, len])?, b)?, 2),
         // Integers and `f64` have no kernel, so all their terms are made and then summed.
         (left @ [.., _, len], [batch @ .., own, columns])
             if len == own && !a.data_type().computes_in_f32() =>

@@ -7,7 +7,7 @@ use crate::onnx::operators::products::{self, transposed_if};
 use crate::onnx::operators::windows::{Convolution, SlidingPool, average_kind};
 use crate::onnx::operators::{arithmetic, softmax_rows};
 use oxidnn_ops::ops::{Binary, BinaryOp, Concat, Eltwise, Formula, Pool, PoolKind};
-use oxidnn_ops::{DataType, Result, Tensor};
+use oxidnn_ops::{DataType, Precision, Result, Tensor};
 use std::sync::Arc;
 
 /// A node's inputs, of which a quantised tensor takes three: its bytes, its scale and its zero point.
@@ -91,8 +91,11 @@ pub(super) fn conv(node: &mut Node<'_>) -> Result<Translation> {
 pub(super) fn matmul(node: &mut Node<'_>) -> Result<Translation> {
     spelled_out(node, 8, |inputs| {
         let (rows, columns) = (Spread::of_rows(inputs.op), Spread::of_columns(inputs.op));
-        let y =
-            products::matmul(&inputs.spread_floats(0, rows)?, &inputs.spread_floats(3, columns)?)?;
+        let y = products::matmul(
+            Precision::F32,
+            &inputs.spread_floats(0, rows)?,
+            &inputs.spread_floats(3, columns)?,
+        )?;
         rows.quantise(&y, inputs.required(6)?, inputs.optional(7), inputs.required(0)?.data_type())
     })
 }
