@@ -5,7 +5,7 @@ and `oxidnn.torch.convert` makes a PyTorch model train faster. Only that last mo
 """
 
 from oxidnn import ops
-from oxidnn._model import Model, Port
+from oxidnn._model import Model, Port, Session
 from oxidnn._native import __version__
 
-__all__ = ["Model", "Port", "__version__", "ops"]
+__all__ = ["Model", "Port", "Session", "__version__", "ops"]

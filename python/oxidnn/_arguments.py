@@ -44,9 +44,14 @@ def lendable(value: Input) -> Any:
     return array.astype(array.dtype.newbyteorder("="))
 
 
-def shape_of(value: Input) -> tuple[int, ...]:
+def array_like(value: Input) -> Any:
+    """An object with DLPack that also has a shape, a type and indexing."""
     array = lendable(value)
-    return tuple((array if hasattr(array, "shape") else np.from_dlpack(array)).shape)
+    return array if hasattr(array, "shape") else np.from_dlpack(array)
+
+
+def shape_of(value: Input) -> tuple[int, ...]:
+    return tuple(array_like(value).shape)
 
 
 def capsule(value: Input) -> Any:

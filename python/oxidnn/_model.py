@@ -39,6 +39,14 @@ def _port(name: str, data_type: str | None, dims: list[int | None] | None) -> Po
     return Port(name, _DTYPES.get(data_type), None if dims is None else tuple(dims))
 
 
+def _run(runner: _native.Model | _native.Session, inputs: Mapping[str, Input]) -> list[Array]:
+    if not isinstance(inputs, Mapping):
+        names = [name for name, _, _ in runner.inputs()]
+        raise TypeError(f"expected a dict with the keys {names}, not {type(inputs).__name__}")
+    outputs = runner.run(list(inputs), [capsule(array) for array in inputs.values()])
+    return [result(output) for output in outputs]
+
+
 class Model:
     """A network that is ready for inference, on inputs of changing shapes and from many threads.
 
@@ -82,11 +90,65 @@ class Model:
 
         Raises `ValueError` if a name is missing or unknown, or a type or a shape is wrong.
         """
-        if not isinstance(inputs, Mapping):
-            names = [port.name for port in self.inputs]
-            raise TypeError(f"expected a dict with the keys {names}, not {type(inputs).__name__}")
-        outputs = self._model.run(list(inputs), [capsule(array) for array in inputs.values()])
-        return [result(output) for output in outputs]
+        return _run(self._model, inputs)
+
+    def session(self, ties: Mapping[str, str] = {}, *, limit: int | None = None) -> "Session":
+        """A new `Session`, which shares this model's weights.
+
+        `ties` gives, for the name of an output, that of the input which takes it on the next call.
+        Each `present...` is tied to its `past_key_values...` or `past...` unasked. A call is
+        refused if an axis of the state would grow past `limit`, which is 32,768 by default.
+        """
+        session = self._model.session(None if limit is None else size("limit", limit))
+        for output, input in ties.items():
+            session.tie(output, input)
+        return Session(session)
 
     def __repr__(self) -> str:
         return f"<oxidnn.Model from {self.inputs} to {self.outputs}>"
+
+
+class Session:
+    """A model with state that stays between calls. `Model.session` makes one.
+
+    A cache of keys and values starts empty and grows in place. Other state starts as zeros if the
+    model fixes its shape. Sessions can run at once, but each serves one thread at a time.
+    """
+
+    def __init__(self, session: _native.Session) -> None:
+        self._session = session
+
+    @property
+    def inputs(self) -> list[Port]:
+        """What `run` needs: the model's inputs that are not tied."""
+        return [_port(*described) for described in self._session.inputs()]
+
+    @property
+    def outputs(self) -> list[Port]:
+        """What `run` gives, in order: the model's outputs that are not tied."""
+        return [_port(*described) for described in self._session.outputs()]
+
+    def run(self, inputs: Mapping[str, Input]) -> list[Array]:
+        """As `Model.run`, and keeps the new state. A call that fails leaves the old one.
+
+        A tied input that is given takes the place of its state.
+        """
+        return _run(self._session, inputs)
+
+    def state(self, name: str) -> Array | None:
+        """A copy of a tied input's present value, or `None` if it has none."""
+        state = self._session.state(name)
+        return None if state is None else result(state)
+
+    def reset(self) -> None:
+        """Drops the state, so that the next call is like the first."""
+        self._session.reset()
+
+    def copy(self) -> "Session":
+        """A session that goes on from the same state, as a branch of a beam search does."""
+        return Session(self._session.copy())
+
+    __copy__ = copy
+
+    def __repr__(self) -> str:
+        return f"<oxidnn.Session from {self.inputs} to {self.outputs}>"

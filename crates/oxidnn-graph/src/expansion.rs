@@ -7,6 +7,13 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A larger tensor, such as a mask, is made anew for each binding, so that it goes when that does.
+const MAX_KEPT_BYTES: usize = 4 << 10;
+
+pub(crate) fn is_small(tensor: &Tensor) -> bool {
+    tensor.desc().size_in_bytes() <= MAX_KEPT_BYTES
+}
+
 /// Computes a layer's outputs from its inputs, of which those that are left out are `None`.
 pub type Translation = Arc<dyn Fn(&[Option<&Tensor>]) -> Result<Vec<Tensor>> + Send + Sync>;
 
@@ -61,6 +68,8 @@ pub(crate) struct Expansion {
     pub(crate) outputs: SmallVec<[Term; 1]>,
     /// It looked at an open size, so other sizes may make it apply other operators.
     pub(crate) depends_on_sizes: bool,
+    /// It holds one that is not small, and is no view of an argument.
+    pub(crate) made_large_tensor: bool,
 }
 
 pub(crate) enum Outcome {
@@ -109,8 +118,17 @@ impl Expansion {
             Some(number) if output.is_recorded_by(&*log) => Ok(Term::Number(number)),
             Some(_) => Err(Error::invalid("model", format!("{output:?} is from an earlier call"))),
         };
-        let outputs = outputs?.into_iter().map(term).collect::<Result<_>>()?;
-        Ok(Outcome::Expanded(Expansion { outputs, ..expansion }))
+        let outputs: SmallVec<_> = outputs?.into_iter().map(term).collect::<Result<_>>()?;
+        let is_given = |tensor: &Tensor| {
+            arguments
+                .iter()
+                .any(|own| matches!(own, Argument::Tensor(own) if own.shares_storage(tensor)))
+        };
+        let terms = expansion.applications.iter().flat_map(|application| &application.inputs);
+        let made_large_tensor = terms
+            .chain(&outputs)
+            .any(|term| matches!(term, Term::Tensor(own) if !is_small(own) && !is_given(own)));
+        Ok(Outcome::Expanded(Expansion { outputs, made_large_tensor, ..expansion }))
     }
 
     /// How many numbers there are.
@@ -121,6 +139,14 @@ impl Expansion {
     /// The dimensions and the type of an operator's result, or `None` for an argument.
     pub(crate) fn result(&self, number: usize) -> Option<&MemoryDesc> {
         Some(&self.results[number.checked_sub(self.argument_count)?].0)
+    }
+
+    /// The operator that gives an output from the first argument alone, if one does.
+    pub(crate) fn view(&self, output: usize) -> Option<&Arc<dyn Operator>> {
+        let &Term::Number(number) = self.outputs.get(output)? else { return None };
+        let application =
+            self.applications.iter().find(|own| own.outputs == (number..number + 1))?;
+        matches!(application.inputs[..], [Term::Number(0)]).then_some(&application.op)
     }
 
     /// Whether it needed nothing of its placeholders but their sizes.

@@ -29,7 +29,7 @@ mod segment;
 mod trace;
 
 pub use error::{Error, Result};
-pub use executor::Executor;
+pub use executor::{Executor, Ties};
 pub use expansion::Translation;
 pub use network::{Action, Block, Layer, Loop, Network, Sequence, Slot};
 pub use port::Port;

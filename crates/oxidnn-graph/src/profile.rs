@@ -3,7 +3,7 @@
 use crate::binding::Step;
 use crate::passes::Product;
 use oxidnn_ops::internal::QuantisedProduct;
-use oxidnn_ops::ops::{BatchNorm, Binary, Eltwise, Formula, Fused, LayerNorm, Unary};
+use oxidnn_ops::ops::{BatchNorm, Binary, Eltwise, Formula, Fused, Gated, LayerNorm, Unary};
 use oxidnn_ops::{DataType, MemoryDesc, Operator};
 use std::time::Duration;
 
@@ -103,8 +103,11 @@ fn describe(op: &dyn Operator) -> String {
         (Some(op.name()), Vec::from_iter(norm.activation.map(Into::into)))
     } else if let Some(binary) = op.downcast_ref::<Binary>() {
         (None, [binary.op.into()].into_iter().chain(binary.then.map(Fused::from)).collect())
-    } else if op.downcast_ref::<LayerNorm>().is_some_and(|norm| norm.rms) {
-        return "rms norm".into();
+    } else if let Some(norm) = op.downcast_ref::<LayerNorm>() {
+        let name = if norm.rms { "rms norm" } else { op.name() };
+        return format!("{}{name}", if norm.residual { "add+" } else { "" });
+    } else if let Some(gated) = op.downcast_ref::<Gated>() {
+        (Some(op.name()), vec![gated.function.into()])
     } else if let Some(unary) = op.downcast_ref::<Unary>() {
         (None, vec![unary.function.into()])
     } else {

@@ -3,12 +3,13 @@
 //! A segment nearly always has one graph. It gets another if a call breaks what the first assumed:
 //! a rank, the branch that a condition takes, or the dimensions that a user's function has seen.
 
-use crate::binding::{Binder, Binding, BindingCache, BindingKey, Memo};
+use crate::binding::{Binder, Binding, BindingCache, BindingKey, InputKey, Memo};
 use crate::constant::SharedConstants;
 use crate::trace::{Input, MAX_KNOWN_ELEMENTS, Tensors, Trace};
-use crate::{Result, passes};
+use crate::{Result, Slot, passes};
 use oxidnn_ops::internal::Lock;
 use oxidnn_ops::{Device, Tensor};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 /// The least recently used goes first. None holds weights of its own.
@@ -31,8 +32,20 @@ impl Shared {
     }
 }
 
+/// A call's tensors, and what may be done with them.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub(crate) tensors: &'a Tensors,
+    /// Whether a graph's outputs go to the caller, and so are row-major.
+    pub(crate) is_last: &'a dyn Fn(&Trace) -> bool,
+    /// For a session's state that nothing reads after a graph: the length up to which it may grow.
+    pub(crate) limit: &'a dyn Fn(&Trace, Slot) -> Option<usize>,
+}
+
 struct Variant {
     trace: Arc<Trace>,
+    /// For each input: whether its one reader gives an output of the graph. Only such a one grows in place.
+    leads_to_output: Vec<bool>,
     memo: Memo,
     bindings: BindingCache,
 }
@@ -43,30 +56,28 @@ pub(crate) struct Segment(Lock<Vec<Variant>>);
 
 impl Segment {
     /// A graph and its binding for these tensors. `trace` makes a graph if none serves, and is told
-    /// how many there are. If `is_last`, the outputs go to the caller, and so are row-major.
+    /// how many there are.
     pub(crate) fn bind(
         &self,
         shared: &Shared,
-        tensors: &Tensors,
-        is_last: impl Fn(&Trace) -> bool,
+        call: Call<'_>,
         trace: impl FnOnce(usize) -> Result<Trace>,
     ) -> Result<(Arc<Trace>, Arc<Binding>)> {
         let mut variants = self.0.lock();
         let mut found = variants
             .iter_mut()
             .enumerate()
-            .find_map(|(at, variant)| Some((at, variant.known_binding(tensors)?)));
+            .find_map(|(at, variant)| Some((at, variant.known_binding(call)?)));
         for (at, variant) in variants.iter_mut().enumerate() {
-            if found.is_none() && variant.takes(tensors) {
-                let is_last = is_last(&variant.trace);
-                found = variant.bind(shared, tensors, is_last)?.map(|binding| (at, binding));
+            if found.is_none() && variant.takes(call.tensors) {
+                found = variant.bind(shared, call)?.map(|binding| (at, binding));
             }
         }
         let (at, binding) = match found {
             Some(found) => found,
             None => {
                 let mut variant = Variant::new(trace(variants.len())?, shared);
-                let binding = variant.bind(shared, tensors, is_last(&variant.trace));
+                let binding = variant.bind(shared, call);
                 // It keeps the weights that it packed, also if a later layer refused these sizes.
                 variants.insert(0, variant);
                 variants.truncate(MAX_GRAPHS);
@@ -92,7 +103,17 @@ impl Variant {
     fn new(mut trace: Trace, shared: &Shared) -> Variant {
         passes::optimise(&mut trace.graph, &shared.packer);
         trace.graph.finish(&mut shared.constants.lock());
+        let graph = &trace.graph;
+        let producers = graph.outputs.iter().filter_map(|output| graph.position(output.value()?));
+        let read: HashSet<_> = producers
+            .collect::<HashSet<_>>()
+            .into_iter()
+            .flat_map(|at| graph.nodes[at].reads())
+            .collect();
+        let leads_to_output =
+            |input: &Input| graph.readers(input.value) == 1 && read.contains(&input.value);
         Variant {
+            leads_to_output: trace.inputs.iter().map(leads_to_output).collect(),
             memo: Memo::new(&trace.graph),
             trace: Arc::new(trace),
             bindings: BindingCache::default(),
@@ -111,27 +132,35 @@ impl Variant {
         })
     }
 
-    fn known_binding(&mut self, tensors: &Tensors) -> Option<Arc<Binding>> {
-        let inputs = self.trace.inputs.iter().map(|input| tensors.get(&input.slot));
-        self.bindings.find(&inputs.collect::<Option<Vec<_>>>()?)
+    /// The tensor of each input, and the length up to which it may grow.
+    fn inputs<'a>(&self, call: Call<'a>) -> Option<Vec<(&'a Tensor, Option<usize>)>> {
+        let inputs =
+            self.trace.inputs.iter().zip(&self.leads_to_output).map(|(input, &leads_to_output)| {
+                let limit =
+                    leads_to_output.then(|| (call.limit)(&self.trace, input.slot)).flatten();
+                Some((call.tensors.get(&input.slot)?, limit))
+            });
+        inputs.collect()
+    }
+
+    fn known_binding(&mut self, call: Call<'_>) -> Option<Arc<Binding>> {
+        self.bindings.find(&self.inputs(call)?)
     }
 
     /// Gives `None` if the graph does not hold for these tensors.
-    fn bind(
-        &mut self,
-        shared: &Shared,
-        tensors: &Tensors,
-        is_last: bool,
-    ) -> Result<Option<Arc<Binding>>> {
-        let Variant { trace, memo, bindings } = self;
-        let key_of = |input: &Input| {
-            let tensor = &tensors[&input.slot];
-            Ok((tensor.desc().clone(), input.is_known.then(|| tensor.to_bytes()).transpose()?))
+    fn bind(&mut self, shared: &Shared, call: Call<'_>) -> Result<Option<Arc<Binding>>> {
+        let Some(inputs) = self.inputs(call) else { return Ok(None) };
+        let Variant { trace, memo, bindings, .. } = self;
+        let key_of = |(input, (tensor, limit)): (&Input, (&Tensor, _))| {
+            let bytes = input.is_known.then(|| tensor.to_bytes()).transpose()?;
+            Ok(InputKey { desc: tensor.desc().clone(), bytes, limit })
         };
-        let key = trace.inputs.iter().map(key_of).collect::<Result<BindingKey>>()?;
+        let key = trace.inputs.iter().zip(inputs).map(key_of).collect::<Result<BindingKey>>()?;
         bindings.add(key, |key| {
             let mut binder = Binder::new(&trace.graph, memo, &shared.device, &shared.packer);
-            for (index, (input, (desc, bytes))) in trace.inputs.iter().zip(key).enumerate() {
+            for (index, (input, InputKey { desc, bytes, limit })) in
+                trace.inputs.iter().zip(key).enumerate()
+            {
                 match bytes {
                     // A copy, because the caller's memory may change after the call.
                     Some(bytes) => {
@@ -140,8 +169,9 @@ impl Variant {
                     }
                     None => binder.set_input(input.value, index, desc),
                 }
+                limit.iter().for_each(|&limit| binder.allow_growth(index, limit));
             }
-            let binding = binder.bind(is_last);
+            let binding = binder.bind((call.is_last)(trace));
             shared.packer.release_memory();
             binding
         })

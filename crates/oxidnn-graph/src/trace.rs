@@ -285,6 +285,7 @@ impl<'a> Tracer<'a> {
             is_given: inputs.iter().map(Option::is_some).collect(),
             signature: layer.signature,
             effect: Effect::of(expansion),
+            views: (0..outputs.len()).map(|output| expansion.view(output).cloned()).collect(),
             ..Deferred::new(0, translation.clone())
         };
         let inputs: Vec<_> = inputs.iter().flatten().cloned().collect();
@@ -370,7 +371,7 @@ impl<'a> Tracer<'a> {
                     compute(&*op, &Vec::from_iter(inputs.iter().flatten().copied()), &mut [])
                 }),
             )),
-            Work::Expect(_) => unreachable!("it gives no value"),
+            Work::Expect(_) | Work::ExpectSizes(_) => unreachable!("it gives no value"),
         };
         let mut given = node.inputs.iter().cloned();
         let inputs = deferred.is_given.iter().map(|&is_given| is_given.then(|| given.next())?);

@@ -49,8 +49,8 @@ pub mod internal {
     pub use crate::arena::{Address, Arena, Frame, FrameInput};
     pub use crate::axes::{from_either_end, resolve_axis};
     pub use crate::operators::{
-        DynamicQuantise, Lookup, Normalisation, Pad, QuantisedFactors, QuantisedProduct,
-        SoftmaxOutput, Uniform,
+        DynamicQuantise, KeyPadding, Lookup, Normalisation, Pad, QuantisedFactors,
+        QuantisedProduct, SoftmaxOutput, Uniform,
     };
     pub use crate::tensor::{OfOneTensor, Recorder, Version, along_axis, check_sizes};
     pub use oxidnn_primitives::{Lock, f16};

@@ -15,10 +15,12 @@
 //! | `downscale_in_infer` | [`Dropout::scaled`] |
 
 pub use crate::operators::{
-    Backward, BatchNorm, Binary, BinaryOp, Broadcast, Cast, Clip, Concat, Conv, Convert,
-    Coordinates, CrossEntropy, Dropout, Eltwise, Flatten, Formula, Fused, Gather, Interpolation,
-    LayerNorm, Linear, Lrn, Matmul, NearestRounding, Padding, Pool, PoolExtent, PoolKind,
-    PoolRounding, Reduce, ReduceOp, Reshape, Resize, Scalar, SequenceMask, Slice, Softmax, Sum,
-    TopK, Transpose, Unary, Update, UpdateRule, Window,
+    Attention, Backward, BatchNorm, Binary, BinaryOp, Broadcast, CacheWrite, Cast, Cell, Clip,
+    Concat, Conv, Convert, Coordinates, CrossEntropy, Direction, Dropout, Eltwise, Flatten,
+    Formula, Fused, Gated, Gather, GroupNorm, Interpolation, LayerNorm, Linear, Lrn, Matmul,
+    NearestRounding, Padding, Pool, PoolExtent, PoolKind, PoolRounding, Recurrence, Recurrent,
+    RecurrentInput, Reduce, ReduceOp, Reshape, Resize, Rotary, Rotation, Scalar, Scoring,
+    SequenceMask, Slice, Softmax, Sum, TopK, Transpose, Unary, Undefined, Update, UpdateRule,
+    Window,
 };
-pub use crate::tensor::Border;
+pub use crate::tensor::{Border, RecurrentWeights};

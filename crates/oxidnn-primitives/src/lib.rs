@@ -39,39 +39,50 @@ pub use plan::{Plan, Primitive, Request};
 pub use scalar::Scalar;
 
 // One folder for each primitive.
+mod attention;
 mod batch_norm;
 mod binary_backward;
+mod cache_write;
 mod concat;
 mod conv;
 mod dropout;
 mod dynamic_quantise;
 mod elementwise;
 mod gather;
+mod group_norm;
 mod layer_norm;
 mod lookup;
 mod lrn;
 mod matmul;
 mod pooling;
+mod recurrent;
 mod reduction;
 mod reorder;
 mod resampling;
+mod rotary;
 mod softmax;
 mod top_k;
 mod update;
 
+pub use attention::{Attention, AttentionBackward, Scoring, Undefined};
 pub use batch_norm::{BatchNorm, BatchNormBackward};
 pub use binary_backward::BinaryBackward;
+pub use cache_write::CacheWrite;
 pub use concat::Concat;
 pub use conv::{Conv, ConvAlgorithm};
 pub use dropout::{Dropout, DropoutBackward};
 pub use dynamic_quantise::DynamicQuantise;
-pub use elementwise::{Binary, BinaryOp, Eltwise, Evaluate, Formula, Sum, Unary, UnaryBackward};
+pub use elementwise::{
+    Binary, BinaryOp, Eltwise, Evaluate, Formula, Gated, GatedBackward, Sum, Unary, UnaryBackward,
+};
 pub use gather::Gather;
+pub use group_norm::{GroupNorm, GroupNormBackward};
 pub use layer_norm::{LayerNorm, LayerNormBackward};
 pub use lookup::Lookup;
 pub use lrn::{Lrn, LrnBackward};
 pub use matmul::{BlockMatmul, InnerProduct, Matmul};
 pub use pooling::{PoolKind, PoolRounding, Pooling, PoolingBackward};
+pub use recurrent::{Cell, Direction, Recurrence, Recurrent, RecurrentBackward, RecurrentInput};
 pub use reduction::{ReduceOp, Reduction, ReductionBackward};
 #[doc(hidden)]
 pub use reorder::RawCopy;
@@ -79,6 +90,7 @@ pub use reorder::Reorder;
 #[doc(hidden)]
 pub use resampling::{AxisPosition, AxisScale, ResizedAxis};
 pub use resampling::{Coordinates, Interpolation, NearestRounding, Resampling, ResamplingBackward};
+pub use rotary::{Rotary, Rotation};
 pub use softmax::{Softmax, SoftmaxBackward};
 pub use top_k::TopK;
 pub use update::{Update, UpdateRule};

@@ -25,3 +25,8 @@ impl fmt::Debug for Scalar {
         self.0.fmt(f)
     }
 }
+
+/// A reference's sum of products, in `f64`.
+pub(crate) fn wide_dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}

@@ -14,6 +14,9 @@ use std::sync::Arc;
 #[pyclass(frozen, module = "oxidnn._native")]
 pub(crate) struct Gradient {
     op: Arc<dyn oxidnn::Operator>,
+    /// The forward outputs whose gradients it takes.
+    #[pyo3(get)]
+    of_outputs: Vec<usize>,
     /// What it reads, as indices into the forward call's inputs followed by its outputs.
     #[pyo3(get)]
     saved: Vec<usize>,
@@ -27,10 +30,6 @@ pub(crate) struct Gradient {
 impl Gradient {
     pub(crate) fn new(gradient: kernel::Gradient, inputs: &[MemoryDesc]) -> Result<Self> {
         let kernel::Gradient { op, of_outputs, saved, of_inputs, .. } = gradient;
-        if of_outputs != [0] {
-            let reason = format!("it takes the gradients of the outputs {of_outputs:?}");
-            return Err(OperatorError::unsupported(op.name(), reason).into());
-        }
         let index = |saved| match saved {
             Saved::Input(index) => Ok(index),
             Saved::Output(index) => Ok(inputs.len() + index),
@@ -38,13 +37,13 @@ impl Gradient {
         };
         let saved = saved.into_iter().map(index).collect::<std::result::Result<_, _>>()?;
         let layouts = of_inputs.iter().map(|&index| inputs[index].compact()).collect();
-        Ok(Gradient { op, saved, of_inputs, layouts })
+        Ok(Gradient { op, of_outputs, saved, of_inputs, layouts })
     }
 }
 
 #[pymethods]
 impl Gradient {
-    /// Takes the first output's gradient and then what was saved, and gives the gradients of those
+    /// Takes the outputs' gradients and then what was saved, and gives the gradients of those
     /// forward inputs that are `needed`.
     fn run(
         &self,

@@ -9,13 +9,15 @@ mod dlpack;
 mod error;
 mod gradient;
 mod model;
+mod names;
 mod operator;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::{
-        device::Device, dlpack::Array, gradient::Gradient, model::Model, operator::Operator,
+        device::Device, dlpack::Array, gradient::Gradient, model::Model, model::Session,
+        operator::Operator,
     };
     use pyo3::prelude::*;
 

@@ -5,10 +5,12 @@ use crate::device::Device;
 use crate::dlpack::{Array, Bfloat16Results, Input, import};
 use crate::error::Result;
 use crate::gradient::Gradient;
+use crate::names::{eltwise, pool_kind, recurrence, recurrent_input, unknown};
 use oxidnn::ops::{
-    BatchNorm, Binary, BinaryOp, Concat, Conv, Coordinates, CrossEntropy, Eltwise, Gather,
-    Interpolation, LayerNorm, Linear, Lrn, Matmul, NearestRounding, Padding, Pool, PoolKind,
-    PoolRounding, Reduce, ReduceOp, Resize, Softmax, TopK, Transpose, Unary,
+    Attention, BatchNorm, Binary, BinaryOp, Concat, Conv, Coordinates, CrossEntropy, Gated, Gather,
+    GroupNorm, Interpolation, LayerNorm, Linear, Lrn, Matmul, NearestRounding, Padding, Pool,
+    PoolRounding, Recurrent, RecurrentWeights, Reduce, ReduceOp, Resize, Rotary, Rotation, Scalar,
+    Scoring, Softmax, TopK, Transpose, Unary,
 };
 use oxidnn::{MemoryDesc, OperatorError, Tensor, compute};
 use pyo3::prelude::*;
@@ -19,20 +21,6 @@ type Pads = Option<(Vec<usize>, Vec<usize>)>;
 
 fn padding(pads: Pads) -> Padding {
     pads.map_or(Padding::SameUpper, |(before, after)| Padding::Explicit(before, after))
-}
-
-fn unknown<T>(operation: &'static str, name: &str) -> Result<T> {
-    Err(OperatorError::invalid(operation, format!("it has no form named {name:?}")).into())
-}
-
-fn pool_kind(name: &str) -> Result<PoolKind> {
-    match name {
-        "max" => Ok(PoolKind::Max),
-        "average" => Ok(PoolKind::Average),
-        "average_with_padding" => Ok(PoolKind::AverageWithPadding),
-        "sum" => Ok(PoolKind::Sum),
-        _ => unknown("pooling", name),
-    }
 }
 
 fn descs(tensors: &[Tensor]) -> Vec<MemoryDesc> {
@@ -86,6 +74,34 @@ impl Operator {
         Ok((detached(py, || outputs(&*op, &inputs, Bfloat16Results::Widened))?, steps))
     }
 
+    /// For a recurrent operator: the whole layer. The inputs are the data, the input's and the state's
+    /// weights, their biases or neither, and then the operator's optional inputs.
+    fn run_layer(
+        &self,
+        py: Python<'_>,
+        device: &Device,
+        inputs: Vec<Input<'_>>,
+    ) -> Result<Vec<Array>> {
+        let refusal =
+            || OperatorError::invalid(self.0.name(), "these inputs make no recurrent layer");
+        let op = self.0.downcast_ref::<Recurrent>().ok_or_else(refusal)?;
+        let bfloat16 = Bfloat16Results::for_inputs(&inputs);
+        let inputs = import(device, &inputs)?;
+        let (own, optional) = inputs.split_at(inputs.len().saturating_sub(op.optional.len()));
+        let (data, weights) = match own {
+            [data, input, state] => (data, RecurrentWeights { input, state, biases: None }),
+            [data, input, state, a, b] => {
+                (data, RecurrentWeights { input, state, biases: Some([a, b]) })
+            }
+            _ => return Err(refusal().into()),
+        };
+        detached(py, || {
+            let optional = op.optional.iter().copied().zip(optional);
+            let results = data.recurrent_layer(op.clone(), weights, optional)?;
+            results.into_iter().map(|result| Array::new(result, bfloat16)).collect()
+        })
+    }
+
     /// With an output padding, it is a transposed convolution.
     #[staticmethod]
     fn conv(
@@ -136,8 +152,44 @@ impl Operator {
     }
 
     #[staticmethod]
-    fn layer_norm(first_axis: isize, epsilon: f32) -> Self {
-        operator(LayerNorm::new().axes([first_axis, -1]).epsilon(epsilon))
+    fn layer_norm(first_axis: isize, epsilon: f32, rms: bool, residual: bool) -> Self {
+        operator(
+            LayerNorm::new().axes([first_axis, -1]).epsilon(epsilon).rms(rms).residual(residual),
+        )
+    }
+
+    #[staticmethod]
+    fn group_norm(groups: Option<usize>, epsilon: f32) -> Self {
+        operator(groups.map_or(GroupNorm::instance(), GroupNorm::new).epsilon(epsilon))
+    }
+
+    #[staticmethod]
+    fn attention(
+        scale: Option<f32>,
+        soft_cap: Option<f32>,
+        window: [Option<usize>; 2],
+        first_position: Option<usize>,
+    ) -> Self {
+        let mut scoring = Scoring::new().window(window).first_position(first_position);
+        (scoring.scale, scoring.soft_cap) = (scale.map(Scalar), soft_cap.map(Scalar));
+        operator(Attention::new(scoring))
+    }
+
+    #[staticmethod]
+    fn rotary(span: usize, interleaved: bool) -> Self {
+        operator(Rotary::new(Rotation::new().span(span).interleaved(interleaved)))
+    }
+
+    #[staticmethod]
+    fn gated(name: &str) -> Result<Self> {
+        Ok(operator(Gated::new(eltwise(name, &[])?)))
+    }
+
+    #[staticmethod]
+    fn recurrent(cell: &str, direction: &str, optional: Vec<String>) -> Result<Self> {
+        let op = Recurrent::new(recurrence(cell, direction)?);
+        let with = |op: Recurrent, name: &String| recurrent_input(name).map(|input| op.with(input));
+        optional.iter().try_fold(op, with).map(operator)
     }
 
     #[staticmethod]
@@ -170,27 +222,7 @@ impl Operator {
 
     #[staticmethod]
     fn unary(name: &str, parameters: Vec<f32>) -> Result<Self> {
-        Ok(operator(Unary::new(match (name, &parameters[..]) {
-            ("relu", []) => Eltwise::Relu,
-            ("relu6", []) => Eltwise::Relu6,
-            ("clip", &[min, max]) => Eltwise::Clip { min, max },
-            ("leaky_relu", &[slope]) => Eltwise::LeakyRelu { slope },
-            ("elu", &[alpha]) => Eltwise::Elu { alpha },
-            ("selu", []) => Eltwise::Selu,
-            ("gelu", []) => Eltwise::Gelu,
-            ("gelu_tanh", []) => Eltwise::GeluTanh,
-            ("sigmoid", []) => Eltwise::Sigmoid,
-            ("tanh", []) => Eltwise::Tanh,
-            ("softplus", &[beta]) => Eltwise::Softplus { beta, threshold: f32::INFINITY },
-            ("hard_sigmoid", &[slope, offset]) => Eltwise::HardSigmoid { slope, offset },
-            ("hard_swish", []) => Eltwise::HardSwish,
-            ("silu", []) => Eltwise::Silu,
-            ("mish", []) => Eltwise::Mish,
-            ("exp", []) => Eltwise::Exp,
-            ("log", []) => Eltwise::Log,
-            ("erf", []) => Eltwise::Erf,
-            _ => return unknown("unary", name),
-        })))
+        Ok(operator(Unary::new(eltwise(name, &parameters)?)))
     }
 
     #[staticmethod]

@@ -30,18 +30,20 @@
 //! parallel task and not around the pool.
 
 mod backend;
+mod bundle;
 mod dot;
 mod isa;
 mod math;
 mod narrow;
 mod vector;
 
+pub use bundle::Bundle;
 pub use dot::{Dot, Lanes, bf16_bits};
 #[doc(hidden)]
 pub use isa::{DotToken, Token};
 pub use isa::{Isa, IsaError};
 pub use narrow::look_up;
-pub use vector::{F32, Mask, Simd};
+pub use vector::{F32, Lanewise, Mask, Simd};
 
 /// The lanes of the widest vector, for sizing arrays in generic code.
 pub const MAX_LANES: usize = 16;

@@ -3,7 +3,7 @@
 //! Each states its greatest error in units in the last place (ULP), which holds on every
 //! instruction set. NaN gives NaN. The polynomials are weighted minimax fits on the ranges named.
 
-use crate::{F32, Simd};
+use crate::{F32, Lanewise};
 use std::f32::consts::LOG2_E;
 
 /// ln 2 in two parts. The first has few bits, so that its product with an exponent is exact.
@@ -64,13 +64,13 @@ const LN_NORMAL_TAIL: [f32; 8] = [
     -0.797_887_86,
 ];
 
-impl<S: Simd> F32<S> {
+impl<S: Lanewise> F32<S> {
     /// Horner's rule, highest power first.
     #[inline(always)]
     fn polynomial<const N: usize>(self, coefficients: [f32; N]) -> Self {
-        let mut sum = self.simd.splat(coefficients[0]);
+        let mut sum = self.constant(coefficients[0]);
         for &coefficient in &coefficients[1..] {
-            sum = sum.mul_add(self, self.simd.splat(coefficient));
+            sum = sum.mul_add(self, self.constant(coefficient));
         }
         sum
     }
@@ -79,11 +79,10 @@ impl<S: Simd> F32<S> {
     /// bits to add to a float in order to scale it.
     #[inline(always)]
     fn exp_parts(self) -> (Self, Self) {
-        let simd = self.simd;
-        let rounded = self.mul_add(simd.splat(LOG2_E), simd.splat(ROUNDER));
+        let rounded = self.mul_add(self.constant(LOG2_E), self.constant(ROUNDER));
         let n = rounded - ROUNDER;
-        let r = n.mul_add(simd.splat(-LN_2_LOW), n.mul_add(simd.splat(-LN_2_HIGH), self));
-        (r.polynomial(EXP).mul_add(r * r, r), self.with(simd.bits_to_exponent(rounded.raw)))
+        let r = n.mul_add(self.constant(-LN_2_LOW), n.mul_add(self.constant(-LN_2_HIGH), self));
+        (r.polynomial(EXP).mul_add(r * r, r), self.with(self.simd.bits_to_exponent(rounded.raw)))
     }
 
     #[inline(always)]
@@ -94,33 +93,30 @@ impl<S: Simd> F32<S> {
     /// `e^self`, within 2 ULP. A result that would be subnormal, and so slow to use, is 0.
     #[inline(always)]
     pub fn exp(self) -> Self {
-        let simd = self.simd;
-        let (m, n) = self.at_most(simd.splat(89.0)).exp_parts();
+        let (m, n) = self.at_most(self.constant(89.0)).exp_parts();
         // 2^n itself can overflow where the result does not, so a factor 2 moves between the two.
-        let large = self.gt(simd.splat(1.0));
-        let (one, two) = (simd.splat(1.0), simd.splat(2.0));
+        let large = self.gt(self.constant(1.0));
+        let (one, two) = (self.constant(1.0), self.constant(2.0));
         let factor = large.select(two, one);
-        let power = large.select(simd.splat(0.5), one).add_bits(n);
-        self.lt(simd.splat(EXP_UNDERFLOW))
-            .select(simd.splat(0.0), m.mul_add(factor, factor) * power)
+        let power = large.select(self.constant(0.5), one).add_bits(n);
+        self.lt(self.constant(EXP_UNDERFLOW))
+            .select(self.constant(0.0), m.mul_add(factor, factor) * power)
     }
 
     /// [`F32::exp`] in fewer instructions, for a `self` that is known not to be positive.
     #[inline(always)]
     pub fn exp_non_positive(self) -> Self {
-        let simd = self.simd;
-        self.lt(simd.splat(EXP_UNDERFLOW)).select(simd.splat(0.0), self.moderate_exp())
+        self.lt(self.constant(EXP_UNDERFLOW)).select(self.constant(0.0), self.moderate_exp())
     }
 
     /// `e^self - 1`, within 3 ULP, and so accurate near 0.
     #[inline(always)]
     pub fn exp_m1(self) -> Self {
-        let simd = self.simd;
-        let (m, n) = self.at_least(simd.splat(-20.0)).at_most(simd.splat(89.0)).exp_parts();
-        let half_power = simd.splat(0.5).add_bits(n);
+        let (m, n) = self.at_least(self.constant(-20.0)).at_most(self.constant(89.0)).exp_parts();
+        let half_power = self.constant(0.5).add_bits(n);
         let result = m.mul_add(half_power, half_power - 0.5) * 2.0;
         // Halving would cost a tiny argument its last bit.
-        self.abs().lt(simd.splat(1e-10)).select(self, result)
+        self.abs().lt(self.constant(1e-10)).select(self, result)
     }
 
     /// The natural logarithm, within 2 ULP: −∞ at 0, and NaN below.
@@ -128,80 +124,78 @@ impl<S: Simd> F32<S> {
     pub fn ln(self) -> Self {
         const TWO_THIRDS: u32 = 0x3F2A_AAAB;
         const MANTISSA_STEPS: f32 = (1 << 23) as f32;
-        let simd = self.simd;
-        let zero = simd.splat(0.0);
-        let subnormal = self.lt(simd.splat(f32::MIN_POSITIVE));
+        let zero = self.constant(0.0);
+        let subnormal = self.lt(self.constant(f32::MIN_POSITIVE));
         let normal = subnormal.select(self * MANTISSA_STEPS, self);
 
         // normal = (1 + f) * 2^n, with 1 + f between 2/3 and 4/3.
-        let shifted = normal.add_bits(simd.splat(f32::from_bits(TWO_THIRDS.wrapping_neg())));
-        let f =
-            shifted.keep_bits(0x007F_FFFF).add_bits(simd.splat(f32::from_bits(TWO_THIRDS))) - 1.0;
-        let exponent_field = self.with(simd.bits_as_integer(shifted.keep_bits(0xFF80_0000).raw));
-        let n = exponent_field
-            .mul_add(simd.splat(1.0 / MANTISSA_STEPS), subnormal.select(simd.splat(-23.0), zero));
+        let shifted = normal.add_bits(self.constant(f32::from_bits(TWO_THIRDS.wrapping_neg())));
+        let f = shifted.keep_bits(0x007F_FFFF).add_bits(self.constant(f32::from_bits(TWO_THIRDS)))
+            - 1.0;
+        let exponent_field =
+            self.with(self.simd.bits_as_integer(shifted.keep_bits(0xFF80_0000).raw));
+        let n = exponent_field.mul_add(
+            self.constant(1.0 / MANTISSA_STEPS),
+            subnormal.select(self.constant(-23.0), zero),
+        );
 
         let small_terms = f.polynomial(LN).mul_add(f * f, n * LN_2_LOW) + f;
-        let result = n.mul_add(simd.splat(LN_2_HIGH), small_terms);
-        let result = self.lt(simd.splat(f32::INFINITY)).select(result, self);
+        let result = n.mul_add(self.constant(LN_2_HIGH), small_terms);
+        let result = self.lt(self.constant(f32::INFINITY)).select(result, self);
         let outside_domain =
-            self.eq(zero).select(simd.splat(f32::NEG_INFINITY), simd.splat(f32::NAN));
+            self.eq(zero).select(self.constant(f32::NEG_INFINITY), self.constant(f32::NAN));
         self.gt(zero).select(result, outside_domain)
     }
 
     /// `ln(1 + self)`, within 3 ULP, and so accurate near 0.
     #[inline(always)]
     pub fn ln_1p(self) -> Self {
-        let simd = self.simd;
         let sum = self + 1.0;
         // What rounding the sum lost, times the logarithm's slope.
         let correction = (self - (sum - 1.0)) / sum;
-        sum.ln() + correction.is_nan().select(simd.splat(0.0), correction)
+        sum.ln() + correction.is_nan().select(self.constant(0.0), correction)
     }
 
     /// The hyperbolic tangent, within 2 ULP.
     #[inline(always)]
     pub fn tanh(self) -> Self {
-        let simd = self.simd;
         let (size, square) = (self.abs(), self * self);
         let near_zero = (square.polynomial(TANH) * square).mul_add(size, size);
-        let growth = (size.at_most(simd.splat(10.0)) * 2.0).moderate_exp();
-        let further_out = simd.splat(1.0) - simd.splat(2.0) / (growth + 1.0);
-        size.lt(simd.splat(0.625)).select(near_zero, further_out).times_sign_of(self)
+        let growth = (size.at_most(self.constant(10.0)) * 2.0).moderate_exp();
+        let further_out = self.constant(1.0) - self.constant(2.0) / (growth + 1.0);
+        size.lt(self.constant(0.625)).select(near_zero, further_out).times_sign_of(self)
     }
 
     /// The error function, within 2 ULP.
     #[inline(always)]
     pub fn erf(self) -> Self {
-        let simd = self.simd;
-        let (size, one) = (self.abs(), simd.splat(1.0));
+        let (size, one) = (self.abs(), self.constant(1.0));
         let near_zero = (self * self).polynomial(ERF).mul_add(size, size);
         let further_out =
-            one - (size.at_most(simd.splat(4.0)) - one).polynomial(LN_ERFC).moderate_exp();
+            one - (size.at_most(self.constant(4.0)) - one).polynomial(LN_ERFC).moderate_exp();
         size.lt(one).select(near_zero, further_out).times_sign_of(self)
     }
 
     /// The probability that a standard normal variable is less than `self`, within 2e-7.
     #[inline(always)]
     pub fn normal_distribution(self) -> Self {
-        let (simd, size) = (self.simd, self.abs());
+        let size = self.abs();
         let tail = (size.polynomial(LN_NORMAL_TAIL) * size).exp_non_positive() * 0.5;
-        self.lt(simd.splat(0.0)).select(tail, simd.splat(1.0) - tail)
+        self.lt(self.constant(0.0)).select(tail, self.constant(1.0) - tail)
     }
 
     /// `1 / (1 + e^-self)`, within 3 ULP. A result that would be subnormal is 0.
     #[inline(always)]
     pub fn sigmoid(self) -> Self {
-        let simd = self.simd;
-        let (one, decay) = (simd.splat(1.0), (-self.abs()).exp_non_positive());
-        self.lt(simd.splat(0.0)).select(decay, one) / (decay + one)
+        let (one, decay) = (self.constant(1.0), (-self.abs()).exp_non_positive());
+        self.lt(self.constant(0.0)).select(decay, one) / (decay + one)
     }
 
     /// `e^self` for a `self` that is known to lie within ±87.
     #[inline(always)]
     fn moderate_exp(self) -> Self {
         let (m, n) = self.exp_parts();
-        let power = self.simd.splat(1.0).add_bits(n);
+        let power = self.constant(1.0).add_bits(n);
         (m + 1.0) * power
     }
 }

@@ -1,7 +1,7 @@
 //! The vector types that kernels are written with.
 
 use crate::MAX_LANES;
-use crate::backend::Backend;
+use crate::backend::{Backend, LaneOps};
 use std::{fmt, ops};
 
 /// An instruction set as a type. A value of it proves that the CPU has the set, and makes vectors.
@@ -90,16 +90,21 @@ pub trait Simd: Backend {
 
 impl<B: Backend> Simd for B {}
 
+/// A [`Simd`] or a [`Bundle`](crate::Bundle): what a function of each lane alone may be written for.
+pub trait Lanewise: LaneOps {}
+
+impl<L: LaneOps> Lanewise for L {}
+
 /// A vector of `f32`. Arithmetic operators work lane by lane, with a vector or an `f32` on the right.
 #[derive(Clone, Copy)]
-pub struct F32<S: Simd> {
+pub struct F32<S: Lanewise> {
     pub(crate) simd: S,
     pub(crate) raw: S::Raw,
 }
 
 /// One truth value per lane. Combine with `&`, `|` and `!`.
 #[derive(Clone, Copy)]
-pub struct Mask<S: Simd> {
+pub struct Mask<S: Lanewise> {
     simd: S,
     raw: S::RawMask,
 }
@@ -115,7 +120,7 @@ macro_rules! lanewise {
     )*};
 }
 
-impl<S: Simd> F32<S> {
+impl<S: Lanewise> F32<S> {
     lanewise! {
         /// `self * factor + addend`, rounded once on every set but the portable one.
         fn mul_add(factor, addend) -> F32 = raw_mul_add;
@@ -170,6 +175,12 @@ impl<S: Simd> F32<S> {
         F32 { simd: self.simd, raw }
     }
 
+    /// As many lanes as `self` has, each with this value.
+    #[inline(always)]
+    pub fn constant(self, value: f32) -> Self {
+        self.with(self.simd.raw_splat(value))
+    }
+
     /// Each lane with only these of its bits.
     #[inline(always)]
     pub fn keep_bits(self, bits: u32) -> Self {
@@ -187,7 +198,9 @@ impl<S: Simd> F32<S> {
     pub fn times_sign_of(self, sign: Self) -> Self {
         self.with(self.simd.bits_xor(self.raw, sign.keep_bits(0x8000_0000).raw))
     }
+}
 
+impl<S: Simd> F32<S> {
     /// The lanes of `self` and `other` in alternation.
     #[inline(always)]
     pub fn interleave(self, other: Self) -> [Self; 2] {
@@ -267,7 +280,7 @@ impl<S: Simd> F32<S> {
     }
 }
 
-impl<S: Simd> Mask<S> {
+impl<S: Lanewise> Mask<S> {
     /// `yes` in the true lanes and `no` in the others.
     #[inline(always)]
     pub fn select(self, yes: F32<S>, no: F32<S>) -> F32<S> {
@@ -283,7 +296,7 @@ impl<S: Simd> Mask<S> {
 
 macro_rules! binary_operators {
     ($type:ident: $($trait:ident $method:ident $backend:ident),*) => {$(
-        impl<S: Simd> ops::$trait for $type<S> {
+        impl<S: Lanewise> ops::$trait for $type<S> {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
@@ -297,33 +310,33 @@ binary_operators!(Mask: BitAnd bitand mask_and, BitOr bitor mask_or);
 
 macro_rules! scalar_operators {
     ($($trait:ident $method:ident),*) => {$(
-        impl<S: Simd> ops::$trait<f32> for F32<S> {
+        impl<S: Lanewise> ops::$trait<f32> for F32<S> {
             type Output = Self;
             #[inline(always)]
             fn $method(self, other: f32) -> Self {
-                self.$method(self.simd.splat(other))
+                self.$method(self.constant(other))
             }
         }
     )*};
 }
 scalar_operators!(Add add, Sub sub, Mul mul, Div div);
 
-impl<S: Simd> ops::AddAssign for F32<S> {
+impl<S: Lanewise> ops::AddAssign for F32<S> {
     #[inline(always)]
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
 }
 
-impl<S: Simd> ops::Neg for F32<S> {
+impl<S: Lanewise> ops::Neg for F32<S> {
     type Output = Self;
     #[inline(always)]
     fn neg(self) -> Self {
-        self.times_sign_of(self.simd.splat(-1.0))
+        self.times_sign_of(self.constant(-1.0))
     }
 }
 
-impl<S: Simd> ops::Not for Mask<S> {
+impl<S: Lanewise> ops::Not for Mask<S> {
     type Output = Self;
     #[inline(always)]
     fn not(self) -> Self {

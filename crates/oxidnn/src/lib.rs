@@ -6,7 +6,8 @@
 //!
 //! A [`Model`] runs a whole network, from an ONNX file, an MXNet checkpoint or a function over
 //! tensors. It folds and fuses layers, packs the weights once and plans its memory. It takes inputs
-//! of changing sizes, and one model serves many threads.
+//! of changing sizes, and one model serves many threads. A [`Session`] keeps state between calls, such
+//! as a decoder's cache.
 //!
 //! ```no_run
 //! use oxidnn::{Model, Tensor};
@@ -109,7 +110,7 @@
 
 mod model;
 
-pub use model::Model;
+pub use model::{Model, Session};
 #[doc(inline)]
 pub use {
     oxidnn_formats::{Summary, mxnet, onnx},

@@ -150,3 +150,12 @@ def maximum(a: Input, b: Input) -> Array:
 def minimum(a: Input, b: Input) -> Array:
     """The lesser of each pair, with broadcasting."""
     return _binary("minimum", a, b)
+
+
+def gated(
+    x: Input,
+    gate: Input,
+    function: Literal["silu", "gelu", "gelu_tanh", "relu", "sigmoid", "tanh"] = "silu",
+) -> Array:
+    """`x * function(gate)` in one pass. The default is SwiGLU, and `"sigmoid"` gives GLU."""
+    return run(Operator.gated(function), x, gate)

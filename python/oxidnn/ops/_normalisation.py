@@ -5,7 +5,7 @@ import numpy as np
 from oxidnn._arguments import Array, Input, shape_of
 from oxidnn._arguments import size as checked_size
 from oxidnn._native import Operator
-from oxidnn.ops._run import optional, run
+from oxidnn.ops._run import optional, run, run_all
 
 
 def batch_norm(
@@ -37,9 +37,61 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Array:
     """Normalises over the axes from `axis` on, whose shape `weight` and `bias` have."""
+    return run(Operator.layer_norm(axis, eps, False, False), x, *_affine(weight, bias))
+
+
+def _affine(weight: Input | None, bias: Input | None) -> list[Input]:
     if weight is None and bias is not None:
         weight = np.ones(shape_of(bias), np.float32)
-    return run(Operator.layer_norm(axis, eps), x, *optional(weight), *optional(bias))
+    return [*optional(weight), *optional(bias)]
+
+
+def rms_norm(
+    x: Input, weight: Input | None = None, *, axis: int = -1, eps: float = 2**-23
+) -> Array:
+    """`weight * x / √(mean(x²) + eps)`, over the axes from `axis` on."""
+    return run(Operator.layer_norm(axis, eps, True, False), x, *optional(weight))
+
+
+def add_and_norm(
+    x: Input,
+    residual: Input,
+    weight: Input | None = None,
+    bias: Input | None = None,
+    *,
+    rms: bool = False,
+    axis: int = -1,
+    eps: float = 1e-5,
+) -> tuple[Array, Array]:
+    """The `layer_norm` or `rms_norm` of `x + residual`, and that sum, from one pass."""
+    operator = Operator.layer_norm(axis, eps, rms, True)
+    normalised, total = run_all(operator, x, residual, *_affine(weight, bias))
+    return normalised, total
+
+
+def group_norm(
+    x: Input,
+    groups: int,
+    weight: Input | None = None,
+    bias: Input | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Array:
+    """Normalises each group of each sample's channels. `weight` and `bias` are by channel."""
+    return _by_channel(Operator.group_norm(checked_size("groups", groups), eps), x, weight, bias)
+
+
+def instance_norm(
+    x: Input, weight: Input | None = None, bias: Input | None = None, *, eps: float = 1e-5
+) -> Array:
+    """`group_norm` in which each channel is a group."""
+    return _by_channel(Operator.group_norm(None, eps), x, weight, bias)
+
+
+def _by_channel(operator: Operator, x: Input, weight: Input | None, bias: Input | None) -> Array:
+    channels = shape_of(x)[1:2]
+    weight = np.ones(channels, np.float32) if weight is None else weight
+    return run(operator, x, weight, np.zeros(channels, np.float32) if bias is None else bias)
 
 
 def local_response_norm(

@@ -1,6 +1,7 @@
 //! `oxidnn bench`.
 
 mod job;
+mod layer;
 mod model;
 mod notation;
 mod plans;
@@ -21,6 +22,7 @@ use std::io::Write;
 pub(crate) enum Bench {
     Model(model::BenchModel),
     Train(train::BenchTrain),
+    Layer(layer::BenchLayer),
     Problems(problems::Problems),
 }
 
@@ -29,6 +31,7 @@ impl Bench {
         match self {
             Bench::Model(model) => model.run(out),
             Bench::Train(train) => train.run(out),
+            Bench::Layer(layer) => layer.run(out),
             Bench::Problems(problems) => problems.run(out),
         }
     }

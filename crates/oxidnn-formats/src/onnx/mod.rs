@@ -7,6 +7,7 @@
 //! | Products | Conv, ConvTranspose, Gemm, MatMul |
 //! | Pooling | MaxPool, AveragePool, LpPool, GlobalMaxPool, GlobalAveragePool, GlobalLpPool |
 //! | Normalisation | BatchNormalization, InstanceNormalization, GroupNormalization, LayerNormalization, RMSNormalization, LpNormalization, LRN, Softmax, LogSoftmax, Hardmax |
+//! | Sequences | Attention, RotaryEmbedding, RNN, LSTM, GRU |
 //! | Activations | Relu, LeakyRelu, PRelu, ThresholdedRelu, Clip, Elu, Celu, Selu, Gelu, GeGLU, Sigmoid, HardSigmoid, HardSwish, Swish, SwiGLU, Mish, Softplus, Softsign, Shrink, Tanh |
 //! | Arithmetic | Add, Sub, Mul, Div, Mod, Pow, Min, Max, Sum, Mean, Neg, Abs, Sign, Floor, Ceil, Round, Sqrt, Reciprocal, Exp, Expm1, Log, Log1p, Erf; Sin, Cos, Tan, Sinh, Cosh, Asin, Acos, Atan, Asinh, Acosh, Atanh |
 //! | Comparison and logic | Equal, Less, LessOrEqual, Greater, GreaterOrEqual, IsNaN, IsInf, And, Or, Xor, Not, BitwiseAnd, BitwiseOr, BitwiseXor, BitwiseNot, Where |
@@ -17,10 +18,11 @@
 //! | Control flow | If, Loop, Scan |
 //! | Quantised | QuantizeLinear, DequantizeLinear, DynamicQuantizeLinear, MatMulInteger, ConvInteger, QLinearConv, QLinearMatMul |
 //! | Quantised, in `com.microsoft` | MatMulNBits, GatherBlockQuantized, DynamicQuantizeMatMul, MatMulIntegerToFloat, QGemm, QLinearAdd, QLinearMul, QLinearAveragePool, QLinearGlobalAveragePool, QLinearConcat, QLinearLeakyRelu, QLinearSigmoid, QLinearSoftmax, QLinearWhere; QuantizeLinear, DequantizeLinear |
+//! | Fused, in `com.microsoft` | Attention, QAttention, MultiHeadAttention, GroupQueryAttention, RotaryEmbedding, EmbedLayerNormalization, QEmbedLayerNormalization, SkipLayerNormalization, SkipSimplifiedLayerNormalization, Gelu, BiasGelu, FastGelu, QuickGelu, FusedMatMul, DynamicQuantizeLSTM; SimplifiedLayerNormalization, which ONNX Runtime puts in the default domain |
 //!
 //! Data movement, comparison, logic, arithmetic and reductions take every
 //! [`DataType`](oxidnn_ops::DataType) that ONNX gives them, and so do Gemm and MatMul. Convolution,
-//! pooling, normalisation, Erf and the curved activations take `f32`, `f16` and `bf16`. A model's own
+//! pooling, normalisation, attention, recurrent layers, Erf and the curved activations take `f32`, `f16` and `bf16`. A model's own
 //! functions are inlined. A model whose outputs need other operators gets one error that lists them
 //! all, and an attribute that is not implemented is refused.
 //!

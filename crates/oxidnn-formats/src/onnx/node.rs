@@ -208,6 +208,13 @@ impl<'a> Node<'a> {
         Ok(self.take(name, AttributeType::Floats)?.map(|attribute| attribute.floats.clone()))
     }
 
+    pub(super) fn strings(&mut self, name: &str) -> Result<Option<Vec<String>>> {
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+        Ok(self
+            .take(name, AttributeType::Strings)?
+            .map(|own| own.strings.iter().map(text).collect()))
+    }
+
     pub(super) fn long(&mut self, name: &str) -> Result<Option<i64>> {
         Ok(self.take(name, AttributeType::Int)?.map(|attribute| attribute.i))
     }

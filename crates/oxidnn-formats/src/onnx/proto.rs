@@ -93,6 +93,8 @@ pub(super) struct AttributeProto {
     pub(super) floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub(super) ints: Vec<i64>,
+    #[prost(bytes = "vec", repeated, tag = "9")]
+    pub(super) strings: Vec<Vec<u8>>,
     /// An [`AttributeType`].
     #[prost(int32, tag = "20")]
     pub(super) r#type: i32,
@@ -117,6 +119,7 @@ pub(super) enum AttributeType {
     Graph = 5,
     Floats = 6,
     Ints = 7,
+    Strings = 8,
 }
 
 #[derive(Clone, Message)]

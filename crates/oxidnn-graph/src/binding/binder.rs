@@ -1,10 +1,10 @@
 //! Walking a graph with one set of sizes.
 
 use super::lower::{Context, Input, Lowering};
-use super::memo::Memo;
+use super::memo::{Descs, Memo};
 use super::{Binding, Home, Place};
 use crate::expansion::{Argument, Expansion, Outcome, Term};
-use crate::graph::{Deferred, Effect, Graph, Node, Operand, Role, ValueId, Work};
+use crate::graph::{Deferred, Graph, Node, Operand, Role, ValueId, Work};
 use crate::{Error, Result};
 use oxidnn_ops::{Device, MemoryDesc, Operator, Tensor};
 use smallvec::{SmallVec, smallvec};
@@ -94,6 +94,11 @@ impl<'a> Binder<'a> {
         self.values.set(value, Bound::Placed(place));
     }
 
+    /// Lets the input with this index be appended to where it lies, up to a length.
+    pub(crate) fn allow_growth(&mut self, index: usize, limit: usize) {
+        self.lowering.allow_growth(index, limit);
+    }
+
     pub(crate) fn set_known(&mut self, value: ValueId, tensor: Tensor) {
         self.values.set(value, Bound::Known(Arc::new(tensor)));
     }
@@ -113,6 +118,9 @@ impl<'a> Binder<'a> {
                     Input::Known(flag) => flag.item() == Ok(wanted),
                     _ => false,
                 }),
+                Work::ExpectSizes(rule) => Ok(rule(
+                    &node.inputs.iter().map(|own| self.values.desc(own)).collect::<Descs<'_>>(),
+                )),
             };
             if !holds.map_err(Error::in_layer(&node.layer))? {
                 return Ok(None);
@@ -169,7 +177,7 @@ impl<'a> Binder<'a> {
         let holds = expansion.outputs.len() == node.outputs.len()
             && node.outputs.iter().zip(&expansion.outputs).all(is_like_example)
             && (node.role != Role::Known || expansion.has_only_known_outputs())
-            && (deferred.assumed == Effect::Computes || Effect::of(&expansion) <= deferred.assumed);
+            && deferred.is_as_assumed(&expansion);
         if holds && node.role == Role::Step {
             self.add_expansion(node, &inputs, &expansion)?;
         } else if holds {
@@ -238,12 +246,16 @@ impl<'a> Binder<'a> {
                 Some(Input::Placed(place)) => {
                     self.lowering.expect_reads(place, count);
                     self.lowering.consume(place);
+                    if count > 1 {
+                        self.lowering.forbid_growth(place);
+                    }
                     Some(place.clone())
                 }
                 _ => None,
             });
         }
         let context = Context { layer: node.layer_index, class: node.class };
+        self.lowering.memo.expect_steps(node.class, expansion.applications.len());
         for step in steps {
             let inputs = step.inputs.iter().map(|term| match term {
                 Term::Number(number) => {

@@ -12,8 +12,17 @@ use std::sync::Arc;
 /// None holds weights of its own.
 const MAX_BINDINGS: usize = 8;
 
-/// How each input lay when a graph was bound, and its bytes if shape arithmetic reads them.
-pub(crate) type BindingKey = Vec<(MemoryDesc, Option<Vec<u8>>)>;
+/// What a binding assumes of one input.
+#[derive(Hash)]
+pub(crate) struct InputKey {
+    pub(crate) desc: MemoryDesc,
+    /// Its values, if shape arithmetic reads them.
+    pub(crate) bytes: Option<Vec<u8>>,
+    /// The length up to which it may grow where it lies, if it may.
+    pub(crate) limit: Option<usize>,
+}
+
+pub(crate) type BindingKey = Vec<InputKey>;
 
 struct Entry {
     key: BindingKey,
@@ -37,11 +46,15 @@ fn hash(key: &BindingKey) -> u64 {
 }
 
 impl BindingCache {
-    pub(crate) fn find(&mut self, inputs: &[&Tensor]) -> Option<Arc<Binding>> {
+    /// Each input comes with its [`InputKey::limit`].
+    pub(crate) fn find(&mut self, inputs: &[(&Tensor, Option<usize>)]) -> Option<Arc<Binding>> {
         let at = self.entries.iter().position(|entry| {
-            entry.key.iter().zip(inputs).all(|((desc, bytes), input)| {
-                desc == input.desc() && (bytes.is_none() || *bytes == input.to_bytes().ok())
-            })
+            entry.key.iter().zip(inputs).all(
+                |(InputKey { desc, bytes, limit }, (input, own_limit))| {
+                    (desc, limit) == (input.desc(), own_limit)
+                        && (bytes.is_none() || *bytes == input.to_bytes().ok())
+                },
+            )
         })?;
         self.entries[at].recurs |= at > 0;
         self.entries[..=at].rotate_right(1);
@@ -81,10 +94,15 @@ mod tests {
         let mut count = 0;
         for length in lengths {
             let input = Tensor::full(&[length], 0f32).unwrap();
-            if cache.find(&[&input]).is_none() {
+            if cache.find(&[(&input, None)]).is_none() {
                 count += 1;
                 let bind = |_: &BindingKey| Ok::<_, ()>(Some(Binding::default()));
-                cache.add(vec![(input.desc().clone(), None)], bind).unwrap();
+                cache
+                    .add(
+                        vec![InputKey { desc: input.desc().clone(), bytes: None, limit: None }],
+                        bind,
+                    )
+                    .unwrap();
             }
         }
         count

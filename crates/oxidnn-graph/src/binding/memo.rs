@@ -3,7 +3,7 @@
 //! Each class of nodes has a few recent entries. A node so finds its own work for the last sizes,
 //! or that of its twin in an earlier layer for these, without a hash table.
 
-use crate::expansion::{Argument, Expansion, Term};
+use crate::expansion::{Argument, Expansion, is_small};
 use crate::graph::Graph;
 use oxidnn_ops::kernel::{Prepared, Request};
 use oxidnn_ops::{Device, MemoryDesc, Operator, Result, Tensor};
@@ -13,8 +13,6 @@ use std::sync::Arc;
 /// One node may prepare its operator apart, in place and into a concatenation, and convert inputs.
 const MAX_CALLS: usize = 6;
 const MAX_EXPANSIONS: usize = 2;
-/// A larger tensor, such as a mask, is made anew, so that it goes when its binding does.
-const MAX_KEPT_BYTES: usize = 4 << 10;
 
 /// Where the first output of a call must go.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +38,7 @@ enum Seen {
 }
 
 /// A few entries of one kind, the oldest first.
-struct Recent<T, const MAX: usize>(Vec<Entry<T>>);
+struct Recent<T>(Vec<Entry<T>>);
 
 struct Entry<T> {
     value: T,
@@ -48,7 +46,7 @@ struct Entry<T> {
     only_for: Option<usize>,
 }
 
-impl<T, const MAX: usize> Recent<T, MAX> {
+impl<T> Recent<T> {
     fn find(&mut self, binding: usize, is_wanted: impl Fn(&T) -> bool) -> Option<&T> {
         let entry = self.0.iter_mut().find(|entry| is_wanted(&entry.value))?;
         entry.only_for = entry.only_for.filter(|&own| own == binding);
@@ -56,10 +54,10 @@ impl<T, const MAX: usize> Recent<T, MAX> {
     }
 
     /// Drops an entry that served only an earlier binding, so that the next takes memory that is still in a cache.
-    fn make_room(&mut self, binding: usize) {
+    fn make_room(&mut self, binding: usize, most: usize) {
         let passed =
             self.0.iter().position(|entry| entry.only_for.is_some_and(|own| own != binding));
-        if let Some(at) = passed.or((self.0.len() == MAX).then_some(0)) {
+        if let Some(at) = passed.or((self.0.len() >= most).then_some(0)) {
             self.0.remove(at);
         }
     }
@@ -71,8 +69,9 @@ impl<T, const MAX: usize> Recent<T, MAX> {
 
 struct Class {
     /// Each with its [`fingerprint`].
-    calls: Recent<(usize, Arc<Attempt>), MAX_CALLS>,
-    expansions: Recent<(Vec<Seen>, Arc<Expansion>), MAX_EXPANSIONS>,
+    calls: Recent<(usize, Arc<Attempt>)>,
+    most_calls: usize,
+    expansions: Recent<(Vec<Seen>, Arc<Expansion>)>,
 }
 
 pub(crate) struct Memo {
@@ -84,12 +83,22 @@ pub(crate) struct Memo {
 impl Memo {
     /// The last class is for converting the graph's outputs.
     pub(crate) fn new(graph: &Graph) -> Memo {
-        let class = |_| Class { calls: Recent(Vec::new()), expansions: Recent(Vec::new()) };
+        let class = |_| Class {
+            calls: Recent(Vec::new()),
+            most_calls: MAX_CALLS,
+            expansions: Recent(Vec::new()),
+        };
         Memo { classes: (0..=graph.class_count).map(class).collect(), binding: 0 }
     }
 
     pub(super) fn begin_binding(&mut self) {
         self.binding += 1;
+    }
+
+    /// Makes room for the calls of a deferred function that applies so many operators.
+    pub(super) fn expect_steps(&mut self, class: usize, count: usize) {
+        let most = &mut self.classes[class].most_calls;
+        *most = (MAX_CALLS + 2 * count.saturating_sub(1)).max(*most);
     }
 
     pub(super) fn prepare(
@@ -100,7 +109,8 @@ impl Memo {
         inputs: &[&MemoryDesc],
         Destination { layout, in_place }: Destination<'_>,
     ) -> Arc<Attempt> {
-        let (calls, print) = (&mut self.classes[class].calls, fingerprint(inputs));
+        let (Class { calls, most_calls, .. }, print) =
+            (&mut self.classes[class], fingerprint(inputs));
         let known = calls.find(self.binding, |(own, call)| {
             *own == print
                 && call.in_place == in_place
@@ -111,7 +121,7 @@ impl Memo {
         if let Some((_, known)) = known {
             return known.clone();
         }
-        calls.make_room(self.binding);
+        calls.make_room(self.binding, *most_calls);
         let inputs = Vec::from_iter(inputs.iter().copied().cloned());
         let (request, output) = (in_place.map(Request::InPlace), layout.cloned().map(Some));
         let prepared = device.prepare_anew(&**op, &inputs, request.as_slice(), output.as_slice());
@@ -133,15 +143,10 @@ impl Memo {
         if let Some((_, known)) = expansions.find(self.binding, |(seen, _)| is_same(seen)) {
             return Ok(Some(known.clone()));
         }
-        expansions.make_room(self.binding);
+        expansions.make_room(self.binding, MAX_EXPANSIONS);
         let Some(expansion) = expand()?.map(Arc::new) else { return Ok(None) };
-        let terms = expansion.applications.iter().flat_map(|application| &application.inputs);
-        let holds_little = terms.chain(&expansion.outputs).all(|term| match term {
-            Term::Tensor(tensor) => is_small(tensor),
-            Term::Number(_) => true,
-        });
         if let Some(seen) = varying.iter().map(|own| Seen::of(own)).collect::<Option<_>>()
-            && holds_little
+            && !expansion.made_large_tensor
         {
             expansions.push(self.binding, (seen, expansion.clone()));
         }
@@ -153,10 +158,6 @@ impl Memo {
 fn fingerprint(inputs: &[&MemoryDesc]) -> usize {
     let dims = inputs.iter().take(2).flat_map(|desc| desc.dims());
     dims.fold(0, |print: usize, &size| print.wrapping_mul(1021).wrapping_add(size))
-}
-
-fn is_small(tensor: &Tensor) -> bool {
-    tensor.desc().size_in_bytes() <= MAX_KEPT_BYTES
 }
 
 impl Seen {

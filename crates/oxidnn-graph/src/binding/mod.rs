@@ -9,7 +9,7 @@ mod placement;
 mod tests;
 
 pub(crate) use binder::Binder;
-pub(crate) use cache::{BindingCache, BindingKey};
+pub(crate) use cache::{BindingCache, BindingKey, InputKey};
 pub(crate) use memo::Memo;
 
 use crate::{Error, Result};
@@ -54,13 +54,22 @@ pub(crate) struct Step {
     outputs: SmallVec<[(BufferId, usize); 1]>,
 }
 
+/// An input that the steps append to where it lies.
+pub(crate) struct Growth {
+    pub(crate) input: usize,
+    pub(crate) axis: usize,
+    /// How it must lie, with the positions that are still to come.
+    pub(crate) room: MemoryDesc,
+}
+
 /// It never changes, so many threads can run it at once, each in an arena of its own.
 #[cfg_attr(test, derive(Default))]
 pub(crate) struct Binding {
     steps: Vec<Step>,
-    /// Where each buffer begins: in the arena, or in one of `results`.
+    /// Where each buffer begins: in the arena, or in one of `growths` or `results`.
     addresses: Vec<Address>,
     arena_size: usize,
+    growths: Vec<Growth>,
     /// The tensors that each call allocates, and that steps write, because outputs lie in them.
     results: Vec<MemoryDesc>,
     outputs: Vec<Place>,
@@ -75,18 +84,24 @@ impl Binding {
         self.arena_size
     }
 
-    /// Gives the outputs, and appends the time of each step to `times`.
+    pub(crate) fn growths(&self) -> &[Growth] {
+        &self.growths
+    }
+
+    /// Gives the outputs, and appends the time of each step to `times`. `results` begins with the rooms of
+    /// the [`Binding::growths`], whose places among the inputs are not read.
     pub(crate) fn run(
         &self,
         device: &Device,
         layers: &[Arc<str>],
         arena: &mut Arena,
-        inputs: &[&Tensor],
+        (inputs, results): (&[&Tensor], &mut Vec<Tensor>),
         mut times: Option<&mut Vec<Duration>>,
     ) -> Result<Vec<Tensor>> {
-        let results = self.results.iter().map(|desc| Arena::result(device, desc));
-        let mut results: Vec<Tensor> = results.collect::<Result<_, _>>()?;
-        let mut frame = arena.frame(device, &mut results)?;
+        for desc in &self.results {
+            results.push(Arena::result(device, desc)?);
+        }
+        let mut frame = arena.frame(device, results)?;
         for step in &self.steps {
             let start = times.is_some().then(Instant::now);
             let sources =

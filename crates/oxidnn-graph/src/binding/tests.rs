@@ -1,6 +1,6 @@
 use super::*;
 use crate::constant::Constant;
-use crate::segment::{Segment, Shared};
+use crate::segment::{Call, Segment, Shared};
 use crate::trace::Tracer;
 use oxidnn_ops::ops::{Concat, Conv, Pool, PoolKind};
 use oxidnn_ops::{DataType, Layout};
@@ -16,7 +16,8 @@ fn binding(function: fn(&Tensor, &Tensor) -> oxidnn_ops::Result<Tensor>) -> Arc<
     let trace = |_| {
         Tracer::new(&device, &tensors).function(|inputs| Ok(vec![function(&inputs[0], &weights)?]))
     };
-    Segment::default().bind(&Shared::new(&device), &tensors, |_| false, trace).unwrap().1
+    let call = Call { tensors: &tensors, is_last: &|_| false, limit: &|_, _| None };
+    Segment::default().bind(&Shared::new(&device), call, trace).unwrap().1
 }
 
 fn operators(binding: &Binding) -> Vec<&str> {
@@ -92,8 +93,9 @@ fn packed_weights_take_the_place_of_their_original() {
 #[test]
 fn steps_write_their_parts_of_a_concatenation() {
     let binding = binding(|x, weights| {
-        let conv = || x.apply(Conv::new(), &[weights]);
-        conv()?.apply(Concat::new(0), &[x, &conv()?])?.apply(Pool::global(PoolKind::Max), &[])
+        let first = x.apply(Conv::new(), &[weights])?;
+        let second = x.apply(Conv::new(), &[&weights.add(weights)?])?;
+        first.apply(Concat::new(0), &[x, &second])?.apply(Pool::global(PoolKind::Max), &[])
     });
     assert_eq!(operators(&binding), ["convolution", "convolution", "reorder", "pooling"]);
     assert_eq!(binding.arena_size, 3 * IMAGE_BYTES);

@@ -4,8 +4,8 @@ mod arenas;
 mod rounds;
 mod run;
 
-use crate::segment::{Segment, Shared};
-use crate::trace::Tracer;
+use crate::segment::{Call, Segment, Shared};
+use crate::trace::{Trace, Tracer};
 use crate::{Network, Port, Result, StepProfile};
 use arenas::Arenas;
 use oxidnn_ops::autograd::Parameter;
@@ -21,6 +21,15 @@ enum Body {
     Network(Segments),
     /// With its graphs, and the [`Parameter::change_count`] at which they were traced.
     Function(Box<Function>, Lock<(u64, Arc<Segment>)>),
+}
+
+/// Which outputs of a call are inputs of the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ties<'a> {
+    /// For each input, the index of the output that is tied to it.
+    pub by_input: &'a [Option<usize>],
+    /// No input grows in place to more than this length.
+    pub limit: usize,
 }
 
 /// A network or a function that is ready to run, on inputs of any sizes and from many threads.
@@ -54,39 +63,57 @@ impl Executor {
 
     /// Computes the outputs, which are row-major.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.call(inputs, None).map(|(outputs, _)| outputs)
+        self.call(&mut owned(inputs), Ties::default(), None).map(|(outputs, _)| outputs)
+    }
+
+    /// The same, where some outputs are to be the inputs of the next call. Those may have any layout, and
+    /// one that appends to its input does so in that input's storage. The inputs keep their values.
+    pub fn run_tied(&self, inputs: &mut [Tensor], ties: Ties<'_>) -> Result<Vec<Tensor>> {
+        self.call(inputs, ties, None).map(|(outputs, _)| outputs)
     }
 
     /// Runs once, and times each step.
     pub fn profile(&self, inputs: &[&Tensor]) -> Result<Vec<StepProfile>> {
-        self.call(inputs, Some(Vec::new())).map(|(_, profile)| profile.unwrap_or_default())
+        let (_, profile) = self.call(&mut owned(inputs), Ties::default(), Some(Vec::new()))?;
+        Ok(profile.unwrap_or_default())
     }
 
     fn call(
         &self,
-        inputs: &[&Tensor],
+        given: &mut [Tensor],
+        Ties { by_input, limit }: Ties<'_>,
         profile: Option<Vec<StepProfile>>,
     ) -> Result<(Vec<Tensor>, Option<Vec<StepProfile>>)> {
-        let is_recorded = inputs.iter().any(|input| input.placeholder_number().is_some());
-        let lease = self.arenas.lock().lend();
+        let is_recorded = given.iter().any(|input| input.placeholder_number().is_some());
+        for input in &mut *given {
+            *input = input.detach().to(&self.shared.device)?;
+        }
+        let slot = |index: usize| match &self.body {
+            Body::Network(segments) => segments.network.block.inputs[index],
+            Body::Function(..) => index,
+        };
+        let inputs = given.to_vec();
+        let tied = given.iter_mut().zip(by_input).enumerate().filter(|(_, own)| own.1.is_some());
+        let state = tied.map(|(index, (tensor, _))| (slot(index), tensor)).collect();
+        let (shared, lease) = (&self.shared, self.arenas.lock().lend());
         let mut run =
-            Run { shared: &self.shared, lease, tensors: Default::default(), profile, is_recorded };
-        let inputs = inputs.iter().map(|input| input.detach().to(&self.shared.device));
-        let inputs: Vec<Tensor> = inputs.collect::<Result<_, _>>()?;
+            Run { shared, lease, tensors: Default::default(), state, limit, profile, is_recorded };
         let outputs = match &self.body {
             Body::Network(segments) => run.block(segments, &segments.network.block, inputs),
-            Body::Function(function, graphs) => run_function(&mut run, function, graphs, &inputs),
+            Body::Function(function, graphs) => run_function(&mut run, function, graphs, inputs),
         };
         let released = self.arenas.lock().take_back(run.lease);
         if let Some(limit) = released {
             self.release_larger_than(limit);
         }
         // Steps write their outputs so. Only what is a view of an input, or has no step, may differ.
-        let row_major = |output: Tensor| match is_recorded || output.desc().is_row_major() {
-            true => Ok(output),
-            false => output.to_layout(Layout::RowMajor),
-        };
-        Ok((outputs?.into_iter().map(row_major).collect::<Result<_, _>>()?, run.profile))
+        let mut outputs = outputs?;
+        for (index, output) in outputs.iter_mut().enumerate().filter(|_| !is_recorded) {
+            if !output.desc().is_row_major() && !by_input.contains(&Some(index)) {
+                *output = output.to_layout(Layout::RowMajor)?;
+            }
+        }
+        Ok((outputs, run.profile))
     }
 
     /// Frees what else a large call has left behind.
@@ -101,12 +128,18 @@ impl Executor {
     }
 }
 
+fn owned(tensors: &[&Tensor]) -> Vec<Tensor> {
+    tensors.iter().copied().cloned().collect()
+}
+
 fn run_function(
     run: &mut Run<'_>,
     function: &Function,
     graphs: &Lock<(u64, Arc<Segment>)>,
-    inputs: &[Tensor],
+    inputs: Vec<Tensor>,
 ) -> Result<Vec<Tensor>> {
+    let count = inputs.len();
+    run.tensors.extend(inputs.into_iter().enumerate());
     if !run.is_recorded {
         // The old graphs live until the new one is made, so that unchanged weights stay packed.
         let (segment, _old) = {
@@ -115,18 +148,18 @@ fn run_function(
                 .then(|| mem::replace(&mut *graphs, (changes, Arc::default())));
             (graphs.1.clone(), old)
         };
-        run.tensors.extend(inputs.iter().cloned().enumerate());
-        let (trace, binding) = segment.bind(
-            run.shared,
-            &run.tensors,
-            |_| true,
-            |_| Tracer::new(&run.shared.device, &run.tensors).function(function),
-        )?;
+        let limit = |_: &Trace, slot| run.state.contains_key(&slot).then_some(run.limit);
+        let call = Call { tensors: &run.tensors, is_last: &|_| true, limit: &limit };
+        let (trace, binding) = segment.bind(run.shared, call, |_| {
+            Tracer::new(&run.shared.device, &run.tensors).function(function)
+        })?;
         if trace.end > 0 {
             return run.binding(&trace, &binding);
         }
     }
-    run.as_one_step(["model", "function"], |_| function(inputs))
+    run.as_one_step(["model", "function"], |run| {
+        function(&Vec::from_iter((0..count).map(|slot| run.tensors[&slot].clone())))
+    })
 }
 
 impl fmt::Debug for Executor {

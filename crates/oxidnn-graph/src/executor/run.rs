@@ -3,12 +3,13 @@
 use super::arenas::Lease;
 use crate::binding::Binding;
 use crate::network::{Action, Block, Layer, Network, Slot};
-use crate::segment::{Segment, Shared};
+use crate::segment::{Call, Segment, Shared};
 use crate::trace::{Scope, Tensors, Trace, Tracer};
 use crate::{Error, Result, StepProfile};
-use oxidnn_ops::Tensor;
 use oxidnn_ops::internal::Lock;
+use oxidnn_ops::{DataType, Tensor};
 use std::collections::{BTreeSet, HashMap};
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -29,6 +30,9 @@ pub(super) struct Run<'a> {
     pub(super) shared: &'a Shared,
     pub(super) lease: Lease,
     pub(super) tensors: Tensors,
+    /// The caller's own handles to a session's state, which may grow up to a length of `limit`.
+    pub(super) state: HashMap<Slot, &'a mut Tensor>,
+    pub(super) limit: usize,
     pub(super) profile: Option<Vec<StepProfile>>,
     /// The tensors are another model's placeholders, so the layers become part of its graph.
     pub(super) is_recorded: bool,
@@ -37,10 +41,46 @@ pub(super) struct Run<'a> {
 impl Run<'_> {
     /// Gives the outputs of a graph on the call's tensors.
     pub(super) fn binding(&mut self, trace: &Trace, binding: &Binding) -> Result<Vec<Tensor>> {
+        if binding.growths().is_empty() {
+            return self.steps(trace, binding, &mut Vec::new());
+        }
+        // Steps may write only to a storage that has one handle, so both of ours give way meanwhile.
+        let stand_in = Tensor::zeros(&[0], DataType::U8)?;
+        let slots =
+            Vec::from_iter(binding.growths().iter().map(|growth| trace.inputs[growth.input].slot));
+        for (growth, slot) in binding.growths().iter().zip(&slots) {
+            self.tensors.insert(*slot, stand_in.clone());
+            self.own_state(*slot).reserve(&growth.room, growth.axis)?;
+        }
+        let mut descs = Vec::from_iter(binding.growths().iter().map(|growth| growth.room.clone()));
+        let mut results = Vec::from_iter(slots.iter().zip(&mut descs).map(|(&slot, desc)| {
+            let mut room = mem::replace(self.own_state(slot), stand_in.clone());
+            room.swap_desc(desc);
+            room
+        }));
+        let outputs = self.steps(trace, binding, &mut results);
+        for ((&slot, desc), mut state) in slots.iter().zip(&mut descs).zip(results) {
+            state.swap_desc(desc);
+            *self.own_state(slot) = state;
+        }
+        outputs
+    }
+
+    fn own_state(&mut self, slot: Slot) -> &mut Tensor {
+        self.state.get_mut(&slot).expect("only state grows")
+    }
+
+    fn steps(
+        &mut self,
+        trace: &Trace,
+        binding: &Binding,
+        results: &mut Vec<Tensor>,
+    ) -> Result<Vec<Tensor>> {
         let inputs = Vec::from_iter(trace.inputs.iter().map(|input| &self.tensors[&input.slot]));
         let (device, mut times) = (&self.shared.device, self.profile.as_ref().map(|_| Vec::new()));
         let arena = self.lease.arena(device, binding.arena_size())?;
-        let outputs = binding.run(device, &trace.graph.layers, arena, &inputs, times.as_mut())?;
+        let outputs =
+            binding.run(device, &trace.graph.layers, arena, (&inputs, results), times.as_mut())?;
         if let (Some(profile), Some(times)) = (&mut self.profile, times) {
             let steps = binding.steps().iter().zip(times);
             profile.extend(
@@ -98,7 +138,12 @@ impl Run<'_> {
         let Segments { network, fixed, .. } = segments;
         let is_last =
             |trace: &Trace| block.id == network.block.id && trace.end == block.layers.len();
-        let (trace, binding) = segment.bind(self.shared, &self.tensors, is_last, |graphs| {
+        let limit = |trace: &Trace, slot| {
+            (self.state.contains_key(&slot) && block.is_done_with(slot, trace.end))
+                .then_some(self.limit)
+        };
+        let call = Call { tensors: &self.tensors, is_last: &is_last, limit: &limit };
+        let (trace, binding) = segment.bind(self.shared, call, |graphs| {
             let scope = Scope { network, fixed, takes_branches: graphs < MAX_GRAPHS_WITH_BRANCHES };
             Tracer::new(&self.shared.device, &self.tensors).segment(scope, block, start)
         })?;

@@ -1,5 +1,6 @@
 //! Making an optimised graph ready to be bound.
 
+use super::repeats::Repeats;
 use super::{Effect, Graph, Node, Operand, Role, Work};
 use crate::constant::{ConstantKey, SharedConstants};
 use oxidnn_ops::{MemoryDesc, Operator};
@@ -14,7 +15,7 @@ enum Class {
     Deferred {
         signature: usize,
         is_given: Vec<bool>,
-        assumed: Effect,
+        assumed: (Effect, bool),
         origins: Vec<Origin>,
     },
     /// The node at this position is like no other.
@@ -31,16 +32,19 @@ enum Origin {
 }
 
 impl Graph {
-    /// Drops the nodes that binding does not need, shares constants with the model's other graphs,
-    /// and sorts the nodes into classes.
+    /// Drops the nodes that binding does not need or that repeat another, shares constants with the
+    /// model's other graphs, and sorts the nodes into classes.
     pub(crate) fn finish(&mut self, constants: &mut SharedConstants) {
-        let mut classes = HashMap::new();
+        let (mut classes, mut repeats) = (HashMap::new(), Repeats::new(self));
         for mut node in self.take_needed() {
+            repeats.redirect(&mut node);
             self.index(&mut node, constants);
             // With one copy of their work, the nodes of a class keep it in the cache for each other.
             let first = (classes.len(), node.work.clone());
             (node.class, node.work) = classes.entry(self.class_of(&node)).or_insert(first).clone();
-            self.push(node);
+            if !repeats.absorb(self, &node) {
+                self.push(node);
+            }
         }
         self.layers.push("output".into());
         self.class_count = classes.len();
@@ -74,12 +78,12 @@ impl Graph {
                     Class::Deferred {
                         signature,
                         is_given: deferred.is_given.clone(),
-                        assumed: deferred.assumed,
+                        assumed: (deferred.assumed, deferred.keeps_views),
                         origins: origins.collect(),
                     }
                 })
             }
-            Work::Expect(_) => Class::Alone(self.nodes.len()),
+            Work::Expect(_) | Work::ExpectSizes(_) => Class::Alone(self.nodes.len()),
         }
     }
 

@@ -4,8 +4,10 @@
 //! an example: a pass may use them to judge what is worth doing, but its result must hold at all
 //! sizes.
 
+mod assumptions;
 mod finish;
 mod node;
+mod repeats;
 
 pub(crate) use node::{Deferred, Effect, Node, Operand, Role, ValueId, Work};
 
@@ -176,6 +178,41 @@ impl Graph {
                 }
                 self.push(old);
             }
+        }
+    }
+
+    /// Offers each step to `rule`, which may give an operator that does the work of the step's first
+    /// input's producer and then of the step. Its inputs are that producer's, and then the step's others,
+    /// which must be constants. Its outputs are the step's, and then the producer's, whose place it takes.
+    pub(crate) fn join_producers(
+        &mut self,
+        rule: impl Fn(&Node, &Node) -> Option<Arc<dyn Operator>>,
+    ) {
+        for node in mem::take(&mut self.nodes) {
+            let joined = || {
+                let (first, others) =
+                    node.inputs.split_first().filter(|_| node.role == Role::Step)?;
+                let producer = self
+                    .producer(first)
+                    .filter(|_| others.iter().all(|own| own.constant().is_some()))?;
+                let (op, inputs) =
+                    (rule(producer, &node)?, producer.inputs.iter().chain(others).cloned());
+                let outputs = node.outputs.iter().chain(&producer.outputs).copied();
+                let joined = Node::new(&node.layer, Work::Operator(op.clone()), inputs, outputs);
+                self.infer(&*op, &joined.inputs)?;
+                Some((
+                    first.value()?,
+                    Node { parts: Some([producer.clone(), node.clone()].into()), ..joined },
+                ))
+            };
+            let Some((between, joined)) = joined() else {
+                self.push(node);
+                continue;
+            };
+            let position = self.position(between).expect("it has a producer");
+            node.outputs.iter().for_each(|&value| self.values[value].producer = Some(position));
+            self.values[between].readers -= 1;
+            self.nodes[position] = joined;
         }
     }
 

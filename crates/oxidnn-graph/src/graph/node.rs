@@ -3,8 +3,8 @@
 use crate::Translation;
 use crate::constant::Constant;
 use crate::expansion::{Expansion, Term};
-use oxidnn_ops::ops::{Interpolation, Pool, PoolKind, Reshape, Resize, Transpose};
-use oxidnn_ops::{Operator, Result, Tensor};
+use oxidnn_ops::ops::{Broadcast, Interpolation, Pool, PoolKind, Reshape, Resize, Transpose};
+use oxidnn_ops::{MemoryDesc, Operator, Result, Tensor};
 use smallvec::SmallVec;
 use std::sync::Arc;
 
@@ -42,7 +42,11 @@ pub(crate) enum Work {
     Deferred(Arc<Deferred>),
     /// The graph holds only while the node's input, a `bool`, has this value.
     Expect(bool),
+    /// The graph holds only while this is true of the node's inputs.
+    ExpectSizes(Arc<SizeRule>),
 }
+
+pub(crate) type SizeRule = dyn Fn(&[&MemoryDesc]) -> bool + Send + Sync;
 
 /// A function that needs open sizes to choose its operators, and so runs again for each binding.
 #[derive(Clone)]
@@ -56,6 +60,10 @@ pub(crate) struct Deferred {
     pub(crate) effect: Effect,
     /// What a pass relies on. The graph holds only while the function does no more.
     pub(crate) assumed: Effect,
+    /// For each output, the [`Expansion::view`] that gave it when it was traced.
+    pub(crate) views: Vec<Option<Arc<dyn Operator>>>,
+    /// A pass relies on those.
+    pub(crate) keeps_views: bool,
 }
 
 impl Deferred {
@@ -68,7 +76,24 @@ impl Deferred {
             signature: None,
             effect: Effect::Computes,
             assumed: Effect::Computes,
+            views: Vec::new(),
+            keeps_views: false,
         }
+    }
+
+    /// Whether an expansion for other sizes does all that the passes rely on.
+    pub(crate) fn is_as_assumed(&self, expansion: &Expansion) -> bool {
+        let is_kept = |(output, traced): (usize, &Option<Arc<dyn Operator>>)| {
+            traced.as_ref().is_none_or(|traced| {
+                let takes_dims = traced.downcast_ref::<Reshape>().is_some()
+                    || traced.downcast_ref::<Broadcast>().is_some();
+                expansion.view(output).is_some_and(|own| {
+                    if takes_dims { own.name() == traced.name() } else { **own == **traced }
+                })
+            })
+        };
+        (self.assumed == Effect::Computes || Effect::of(expansion) <= self.assumed)
+            && (!self.keeps_views || self.views.iter().enumerate().all(is_kept))
     }
 
     /// The same for a function with one output.
@@ -137,13 +162,13 @@ impl Work {
                     ..(**deferred).clone()
                 }))
             }),
-            Work::Expect(_) => None,
+            Work::Expect(_) | Work::ExpectSizes(_) => None,
         }
     }
 }
 
 /// When a node's work is done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     /// On each call.
     Step,

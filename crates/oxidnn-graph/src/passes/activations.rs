@@ -5,7 +5,7 @@
 
 use super::pattern::ScalarAffine;
 use crate::graph::{Graph, Node, Operand, ValueId};
-use oxidnn_ops::ops::{BinaryOp, Eltwise, Unary};
+use oxidnn_ops::ops::{BinaryOp, Eltwise, Gated, Unary};
 use std::array;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
@@ -71,6 +71,20 @@ pub(super) fn recognise(graph: &Graph, node: &Node) -> Option<Node> {
             )?;
             graph.substitute(node, &node.layer, Arc::new(Unary::new(activation)), vec![x.clone()])
         })
+    })
+}
+
+/// A product with an activation that nothing else reads takes one pass, not two.
+pub(super) fn gate(graph: &Graph, node: &Node) -> Option<Node> {
+    node.operands_of(BinaryOp::Mul)?;
+    node.operand_orders().find_map(|[activated, value]| {
+        let activation = graph.private_producer(activated)?;
+        let (function, gate) = activation.as_unary()?;
+        graph.fuse(
+            [activation, node],
+            Arc::new(Gated::new(function)),
+            [value.clone(), gate.clone()],
+        )
     })
 }
 

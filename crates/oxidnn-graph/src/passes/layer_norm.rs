@@ -1,6 +1,7 @@
 //! Recognising layer norm and RMS norm where they are spelled out.
 
 use crate::graph::{Graph, Node, Operand, ValueId};
+use oxidnn_ops::Operator;
 use oxidnn_ops::ops::{BinaryOp, Eltwise, LayerNorm, Reduce, ReduceOp};
 use std::ops::Range;
 use std::sync::Arc;
@@ -52,7 +53,7 @@ fn quotient<'a>(graph: &'a Graph, node: &'a Node) -> Option<[&'a Operand; 2]> {
 pub(super) fn absorb_scale_and_shift(graph: &Graph, node: &Node) -> Option<Node> {
     node.operand_orders().find_map(|[normalised, parameter]| {
         let producer = graph.private_producer(normalised)?;
-        let norm = producer.op::<LayerNorm>()?;
+        let norm = producer.op::<LayerNorm>().filter(|norm| !norm.residual)?;
         node.operands_of(*[BinaryOp::Mul, BinaryOp::Add].get(producer.inputs.len() - 1)?)?;
         let dims = graph.desc(normalised).dims();
         let [first, last] = norm.axes.map(|axis| axis.rem_euclid(dims.len() as isize) as usize);
@@ -60,6 +61,13 @@ pub(super) fn absorb_scale_and_shift(graph: &Graph, node: &Node) -> Option<Node>
         inputs.push(Operand::Constant(parameter.constant()?.along(dims, first..last + 1)?));
         graph.fuse([producer, node], producer.operator()?.clone(), inputs)
     })
+}
+
+/// A norm takes in the sum before it, if no product has.
+pub(super) fn with_residual(sum: &Node, node: &Node) -> Option<Arc<dyn Operator>> {
+    sum.operands_of(BinaryOp::Add)?.iter().try_for_each(|term| term.value().map(drop))?;
+    let norm = node.op::<LayerNorm>().filter(|norm| !norm.statistics && !norm.residual)?;
+    Some(Arc::new(norm.clone().residual(true)))
 }
 
 /// What `operand` is the mean of, and along which run of axes.

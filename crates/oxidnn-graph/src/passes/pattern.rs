@@ -11,6 +11,12 @@ pub(super) struct ScalarAffine<'a> {
     pub(super) shift: f32,
 }
 
+/// Whether `own` broadcasts to `dims`.
+pub(super) fn fills(own: &[usize], dims: &[usize]) -> bool {
+    own.len() <= dims.len()
+        && own.iter().rev().zip(dims.iter().rev()).all(|(own, size)| *own == 1 || own == size)
+}
+
 impl Node {
     /// The function, and what it is applied to.
     pub(super) fn as_unary(&self) -> Option<(Eltwise, &Operand)> {

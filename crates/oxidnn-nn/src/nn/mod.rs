@@ -17,20 +17,24 @@
 //! # Ok::<(), oxidnn_ops::Error>(())
 //! ```
 
+mod attention;
 mod dropout;
 mod loss;
 mod norm;
 mod parameters;
 mod product;
+mod recurrent;
 mod sequential;
 mod weights;
 
+pub use attention::{Gated, MultiheadAttention, Rotary};
 pub use dropout::Dropout;
 pub use loss::{cross_entropy, mean_squared_error};
-pub use norm::{BatchNorm, LayerNorm};
+pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use oxidnn_ops::Random;
 pub use parameters::Parameters;
 pub use product::{Conv, Linear};
+pub use recurrent::{Recurrent, RecurrentBuilder};
 pub use sequential::Sequential;
 pub use weights::Weights;
 

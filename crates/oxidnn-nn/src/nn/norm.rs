@@ -1,9 +1,10 @@
 //! Layers that normalise.
 
+use super::product::WeightAndBias;
 use super::{Layer, Mode, Parameters};
 use oxidnn_ops::autograd::Parameter;
 use oxidnn_ops::ops::{self, Eltwise};
-use oxidnn_ops::{Result, Tensor, compute};
+use oxidnn_ops::{Operator, Result, Tensor, compute};
 use oxidnn_primitives::ensure;
 
 /// Normalises each channel (axis 1): in training with the batch's statistics, and in inference
@@ -108,34 +109,129 @@ impl Layer for BatchNorm {
 #[derive(Debug)]
 pub struct LayerNorm {
     op: ops::LayerNorm,
-    weight: Parameter,
-    bias: Parameter,
+    values: WeightAndBias,
+}
+
+/// A scale of ones, and perhaps a shift of zeros.
+fn identity(dims: &[usize], has_bias: bool) -> Result<WeightAndBias> {
+    let bias = has_bias.then(|| Tensor::full(dims, 0f32)).transpose()?;
+    Ok(WeightAndBias::new(Tensor::full(dims, 1f32)?, bias))
 }
 
 impl LayerNorm {
     /// Over last axes of these sizes, with an epsilon of 1e-5.
     pub fn new(dims: impl AsRef<[usize]>) -> Result<Self> {
-        let dims = dims.as_ref();
-        ensure!(!dims.is_empty(), "layer norm", "it needs at least one axis");
-        Ok(LayerNorm {
-            op: ops::LayerNorm::new().axes([-(dims.len() as isize), -1]),
-            weight: Parameter::new(Tensor::full(dims, 1f32)?),
-            bias: Parameter::new(Tensor::full(dims, 0f32)?),
-        })
+        LayerNorm::with_operator(ops::LayerNorm::new(), dims.as_ref())
+    }
+
+    fn with_operator(op: ops::LayerNorm, dims: &[usize]) -> Result<Self> {
+        ensure!(!dims.is_empty(), op.name(), "it needs at least one axis");
+        let values = identity(dims, !op.rms)?;
+        Ok(LayerNorm { op: op.axes([-(dims.len() as isize), -1]), values })
     }
 
     /// Sets what is added to the variance.
     pub fn epsilon(self, epsilon: f32) -> Self {
         LayerNorm { op: self.op.epsilon(epsilon), ..self }
     }
+
+    /// Normalises `input + residual` in one pass, and gives the result and that sum.
+    pub fn forward_sum(
+        &self,
+        input: &Tensor,
+        residual: &Tensor,
+        mode: Mode,
+    ) -> Result<(Tensor, Tensor)> {
+        let values = self.values.read(mode);
+        let inputs = Vec::from_iter([input, residual].into_iter().chain(&values));
+        let outputs = compute(&self.op.clone().residual(true), &inputs, &mut [])?;
+        Ok((outputs[0].clone(), outputs[1].clone()))
+    }
 }
 
 impl Layer for LayerNorm {
     fn forward(&self, input: &Tensor, mode: Mode) -> Result<Tensor> {
-        input.apply(self.op.clone(), &[&mode.read(&self.weight), &mode.read(&self.bias)])
+        self.values.apply(self.op.clone(), input, mode)
     }
 
     fn parameters(&self) -> Parameters {
-        Parameters::new().with("weight", &self.weight).with("bias", &self.bias)
+        self.values.parameters()
+    }
+}
+
+/// Divides the last axes by their root mean square, then scales each element.
+#[derive(Debug)]
+pub struct RmsNorm(LayerNorm);
+
+impl RmsNorm {
+    /// Over last axes of these sizes, with an epsilon of [`f32::EPSILON`].
+    pub fn new(dims: impl AsRef<[usize]>) -> Result<Self> {
+        let op = ops::LayerNorm::new().rms(true).epsilon(f32::EPSILON);
+        LayerNorm::with_operator(op, dims.as_ref()).map(RmsNorm)
+    }
+
+    /// Sets what is added to the mean square.
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        RmsNorm(self.0.epsilon(epsilon))
+    }
+
+    /// As [`LayerNorm::forward_sum`].
+    pub fn forward_sum(
+        &self,
+        input: &Tensor,
+        residual: &Tensor,
+        mode: Mode,
+    ) -> Result<(Tensor, Tensor)> {
+        self.0.forward_sum(input, residual, mode)
+    }
+}
+
+impl Layer for RmsNorm {
+    fn forward(&self, input: &Tensor, mode: Mode) -> Result<Tensor> {
+        self.0.forward(input, mode)
+    }
+
+    fn parameters(&self) -> Parameters {
+        self.0.parameters()
+    }
+}
+
+/// Normalises each group of channels (axis 1) of each sample, then scales and shifts each channel.
+#[derive(Debug)]
+pub struct GroupNorm {
+    op: ops::GroupNorm,
+    values: WeightAndBias,
+}
+
+impl GroupNorm {
+    /// With an epsilon of 1e-5.
+    pub fn new(groups: usize, channels: usize) -> Result<Self> {
+        let op = ops::GroupNorm::new(groups);
+        ensure!(
+            groups > 0 && channels.is_multiple_of(groups),
+            op.name(),
+            "{channels} channels do not fall into {groups} groups"
+        );
+        Ok(GroupNorm { op, values: identity(&[channels], true)? })
+    }
+
+    /// Instance norm, in which each channel is a group. It is PyTorch's with `affine=True`.
+    pub fn instance(channels: usize) -> Result<Self> {
+        GroupNorm::new(channels, channels)
+    }
+
+    /// Sets what is added to the variance.
+    pub fn epsilon(self, epsilon: f32) -> Self {
+        GroupNorm { op: self.op.epsilon(epsilon), ..self }
+    }
+}
+
+impl Layer for GroupNorm {
+    fn forward(&self, input: &Tensor, mode: Mode) -> Result<Tensor> {
+        self.values.apply(self.op.clone(), input, mode)
+    }
+
+    fn parameters(&self) -> Parameters {
+        self.values.parameters()
     }
 }

@@ -7,13 +7,13 @@ use oxidnn_ops::{Operator, Result, Tensor};
 use oxidnn_primitives::ensure;
 
 #[derive(Debug)]
-struct WeightAndBias {
+pub(super) struct WeightAndBias {
     weight: Parameter,
     bias: Option<Parameter>,
 }
 
 impl WeightAndBias {
-    fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
+    pub(super) fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
         WeightAndBias { weight: Parameter::new(weight), bias: bias.map(Parameter::new) }
     }
 
@@ -24,15 +24,15 @@ impl WeightAndBias {
         Ok(Self::new(random.uniform(dims, bound)?, Some(random.uniform(&[outputs], bound)?)))
     }
 
-    fn apply(&self, op: impl Operator, input: &Tensor, mode: Mode) -> Result<Tensor> {
-        let weight = mode.read(&self.weight);
-        match &self.bias {
-            Some(bias) => input.apply(op, &[&weight, &mode.read(bias)]),
-            None => input.apply(op, &[&weight]),
-        }
+    pub(super) fn read(&self, mode: Mode) -> Vec<Tensor> {
+        [&self.weight].into_iter().chain(&self.bias).map(|own| mode.read(own)).collect()
     }
 
-    fn parameters(&self) -> Parameters {
+    pub(super) fn apply(&self, op: impl Operator, input: &Tensor, mode: Mode) -> Result<Tensor> {
+        input.apply(op, &Vec::from_iter(&self.read(mode)))
+    }
+
+    pub(super) fn parameters(&self) -> Parameters {
         let weight = Parameters::new().with("weight", &self.weight);
         self.bias.iter().fold(weight, |all, bias| all.with("bias", bias))
     }

@@ -7,7 +7,7 @@ mod requests;
 mod samples;
 
 use crate::Random;
-use crate::kernel::{Registry, Saved};
+use crate::kernel::{Gradient, Registry, Saved};
 use crate::{DataType, Error, Layout, MemoryDesc, Operator, Tensor, compute};
 use samples::{Sample, Slopes, samples};
 use std::any::Any;
@@ -72,12 +72,12 @@ impl Case {
         self.op.for_training().map(|op| Case { op, inputs: self.inputs.clone() })
     }
 
-    /// The backward calls, each with the inputs whose gradients it gives. The incoming gradient
-    /// lies in `form`, and is always the same.
-    fn backward(&self, form: Form) -> Vec<(Case, Vec<usize>)> {
+    /// The backward calls, each with how it connects to this one. The incoming gradients
+    /// lie in `form`, and are always the same.
+    fn backward(&self, form: Form) -> Vec<(Case, Gradient)> {
         let forward = self.for_training().unwrap_or_else(|| self.clone());
         let outputs = forward.run();
-        let incoming = form.of(&weights_for(&outputs[0]));
+        let incoming = |&index: &usize| form.of(&weights_for(&outputs[index]));
         let find = |saved: &Saved| match *saved {
             Saved::Input(index) => self.inputs[index].clone(),
             Saved::Output(index) => outputs[index].clone(),
@@ -85,8 +85,9 @@ impl Case {
         let gradients = forward.op.gradients(&self.descs()).unwrap().into_iter();
         gradients
             .map(|gradient| {
-                let inputs = [incoming.clone()].into_iter().chain(gradient.saved.iter().map(find));
-                (Case { op: gradient.op, inputs: inputs.collect() }, gradient.of_inputs)
+                let inputs =
+                    gradient.of_outputs.iter().map(incoming).chain(gradient.saved.iter().map(find));
+                (Case { op: gradient.op.clone(), inputs: inputs.collect() }, gradient)
             })
             .collect()
     }
@@ -158,11 +159,11 @@ fn every_gradient_agrees_with_finite_differences() {
             continue;
         }
         let mut reached = constants;
-        for (call, of_inputs) in case.backward(PLAIN) {
+        for (call, Gradient { of_inputs, of_outputs, .. }) in case.backward(PLAIN) {
             for (gradient, index) in call.run().iter().zip(of_inputs) {
                 assert_eq!(gradient.desc().any(), case.inputs[index].desc().any(), "{call:?}");
                 if slopes == Slopes::True {
-                    check_slopes(&case, index, &values(gradient));
+                    check_slopes(&case, &of_outputs, index, &values(gradient));
                 }
                 reached.push(index);
             }
@@ -174,18 +175,21 @@ fn every_gradient_agrees_with_finite_differences() {
 }
 
 /// Each slope should lie between the differences to either side, which also holds near a kink.
-fn check_slopes(case: &Case, index: usize, slopes: &[f64]) {
+fn check_slopes(case: &Case, outputs: &[usize], index: usize, slopes: &[f64]) {
     const STEP: f64 = 1.0 / 512.0;
-    let result = &case.run()[0];
-    let (weights, input) = (values(&weights_for(result)), &case.inputs[index]);
-    let (result, centre) = (values(result), values(input));
+    let joined = |case: &Case, map: fn(&Tensor) -> Tensor| {
+        let results = case.run();
+        Vec::from_iter(outputs.iter().flat_map(|&output| values(&map(&results[output]))))
+    };
+    let (weights, input) = (joined(case, weights_for), &case.inputs[index]);
+    let (result, centre) = (joined(case, Tensor::clone), values(input));
     for (element, &slope) in slopes.iter().enumerate() {
         let [before, after] = [-STEP, STEP].map(|step| {
             let (mut moved, mut case) = (centre.clone(), case.clone());
             moved[element] += step;
             let moved = Tensor::from_slice(input.dims(), &moved).unwrap();
             case.inputs[index] = moved.cast(input.data_type()).unwrap();
-            let changes = values(&case.run()[0]).into_iter().zip(&result).zip(&weights);
+            let changes = joined(&case, Tensor::clone).into_iter().zip(&result).zip(&weights);
             let changed = changes.filter(|((new, old), _)| new != *old);
             changed.map(|((new, old), weight)| (new - old) * weight).sum::<f64>() / step
         });

@@ -74,7 +74,7 @@ const IMAGE: &[usize] = &[2, 3, 2, 3];
 
 pub(super) fn samples() -> Vec<Sample> {
     let mut table = Table { samples: Vec::new(), random: Random::new(1) };
-    for fill in [products, elementwise, norms, windows, movements, losses, updates] {
+    for fill in [products, elementwise, norms, sequences, windows, movements, losses, updates] {
         fill(&mut table);
     }
     table.samples
@@ -128,6 +128,7 @@ fn elementwise(table: &mut Table) {
     }
     table.call(Binary::new(BinaryOp::Add).then(Relu), &[small, small]);
     table.call(Sum::new(), &[small; 3]);
+    table.call(Gated::new(Silu), &[small; 2]);
     table.call(DynamicQuantise, &[small]).slopes(Slopes::Refused);
     let squares: [u8; 256] = std::array::from_fn(|byte| (byte * byte) as u8);
     table
@@ -171,6 +172,10 @@ fn norms(table: &mut Table) {
     table.call(LayerNorm::new().rms(true), &[&[2, 5], &[5]]);
     table.call(LayerNorm::new().axes([1, 1]).epsilon(0.1), &[IMAGE, channels]);
     table.call(LayerNorm::new().axes([2, 3]).statistics(true), &[IMAGE, &[2, 3], &[2, 3]]);
+    table.call(LayerNorm::new().residual(true), &[IMAGE, IMAGE, channels, channels]);
+    table.call(LayerNorm::new().residual(true).rms(true).statistics(true), &[&[2, 5], &[2, 5]]);
+    table.call(GroupNorm::new(2), &[&[2, 4, 3], &[4], &[4]]);
+    table.call(GroupNorm::instance(), &[IMAGE, channels, channels]);
     table.call(Lrn::new(2).alpha(0.5), &[IMAGE]);
     table.call(Softmax::new(1).temperature(2.0), &[IMAGE]);
     table.call(Softmax::new(-1).log(true), &[IMAGE]);
@@ -179,6 +184,31 @@ fn norms(table: &mut Table) {
     for op in [Sum, Mean, Max, Min, Product, L1, L2, SumOfSquares] {
         table.call(Reduce::new(op, [0, -1]), &[&[2, 3, 2]]);
     }
+}
+
+fn sequences(table: &mut Table) {
+    let (query, keys): (&[usize], &[usize]) = (&[2, 2, 3, 2], &[2, 1, 4, 2]);
+    table.call(Attention::new(Scoring::new().causal()), &[&[3, 2], &[3, 2], &[3, 3]]);
+    let capped = Attention::new(Scoring::new().soft_cap(1.5));
+    table.call(capped, &[query, keys, keys, &[2, 3, 4]]).with(&[2], &[4i32, 2]);
+    table.call(Attention::default(), &[query, keys, keys]).with(&[4], &[true, false, true, true]);
+    table.call(Rotary::default(), &[query, &[3, 1], &[3, 1]]).constants(&[1, 2]);
+    let partial = Rotary::new(Rotation::new().span(4).interleaved(true));
+    table.call(partial, &[&[2, 5], &[2, 4], &[2, 4]]).constants(&[1, 2]);
+    table.call(CacheWrite, &[keys, &[2, 1, 2, 2]]).with(&[2], &[2i64, 0]).slopes(Slopes::Refused);
+    let padding = table.call(KeyPadding { fill: Scalar(-2.0) }, &[]).with(&[2], &[3i32, 1]);
+    padding.with(&[1, 1, 4, 1], &[0f32; 4]).slopes(Slopes::Refused);
+
+    use RecurrentInput::*;
+    let layer = |cell| Recurrent::new(Recurrence::new(cell));
+    let both = Recurrent::new(Recurrence::new(Cell::Simple).direction(Direction::Both));
+    table.call(both.with(Lengths), &[&[3, 2, 4], &[2, 1, 2, 2]]).with(&[2], &[3i64, 1]);
+    let lstm = layer(Cell::Lstm).with(State).with(CellState).with(Peepholes).with(Projection);
+    table.call(lstm, &[&[2, 2, 12], &[1, 4, 3, 2], &[1, 2, 2], &[1, 2, 3], &[1, 3, 3], &[1, 2, 3]]);
+    let coupled = Recurrent::new(Recurrence::new(Cell::Lstm).coupled(true).onnx_order(true));
+    table.call(coupled.with(Peepholes), &[&[2, 1, 8], &[1, 4, 2, 2], &[1, 3, 2]]);
+    table.call(layer(Cell::Gru).with(ResetBias), &[&[3, 2, 6], &[1, 3, 2, 2], &[1, 2]]);
+    table.call(layer(Cell::GruResetFirst).with(State), &[&[3, 2, 6], &[1, 3, 2, 2], &[1, 2, 2]]);
 }
 
 fn windows(table: &mut Table) {
@@ -205,6 +235,7 @@ fn movements(table: &mut Table) {
         table.call(crate::operators::Pad { axis: 2, amounts }, &[IMAGE]).with(&[], &[0.5f32]);
     }
     table.call(Reshape::new([6, -1]), &[IMAGE]);
+    table.call(Reshape::new([-1, 1]).keeping([1, 1]), &[IMAGE]);
     table.call(Flatten::new(1), &[IMAGE]);
     table.call(Transpose::new([2, 3, 0, 1]), &[IMAGE]);
     table.call(Transpose::new([1, 2, 0]), &[&[2, 3, 4]]);

@@ -9,6 +9,7 @@ use oxidnn_primitives::{self as primitives, ensure};
 /// Normalises over a run of axes with their own mean and biased variance.
 ///
 /// The inputs are data, perhaps a scale, and perhaps a shift after it. Those have the dimensions of the axes.
+/// With a residual, that is the second input, and its sum with the data is the second output.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct LayerNorm {
@@ -20,11 +21,19 @@ pub struct LayerNorm {
     pub statistics: bool,
     /// It is an RMS norm: the mean counts as 0.
     pub rms: bool,
+    /// It normalises the sum of the data and a residual of the same dimensions, in the same pass.
+    pub residual: bool,
 }
 
 impl Default for LayerNorm {
     fn default() -> Self {
-        LayerNorm { axes: [-1, -1], epsilon: Scalar(1e-5), statistics: false, rms: false }
+        LayerNorm {
+            axes: [-1, -1],
+            epsilon: Scalar(1e-5),
+            statistics: false,
+            rms: false,
+            residual: false,
+        }
     }
 }
 
@@ -43,35 +52,51 @@ impl LayerNorm {
         statistics(statistics: bool) = statistics;
         /// Sets whether it is an RMS norm.
         rms(rms: bool) = rms;
+        /// Sets whether a residual is added first.
+        residual(residual: bool) = residual;
     }
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::LayerNorm> {
+        let tensors = 1 + usize::from(self.residual);
         ensure!(
-            (1..=3).contains(&inputs.len()),
+            (tensors..=tensors + 2).contains(&inputs.len()),
             self.name(),
-            "it takes data and perhaps a scale and a shift, but got {inputs:?}"
+            "it takes data{} and perhaps a scale and a shift, but got {inputs:?}",
+            if self.residual { ", a residual" } else { "" }
         );
         let src = &inputs[0];
         let axes =
             resolve_axis(self, self.axes[0], src)?..resolve_axis(self, self.axes[1], src)? + 1;
         ensure!(!axes.is_empty(), self.name(), "the axes {:?} of {src} run backwards", self.axes);
-        for (role, parameter) in ["scale", "shift"].into_iter().zip(&inputs[1..]) {
+        for (role, parameter) in ["scale", "shift"].into_iter().zip(&inputs[tensors..]) {
             check_parameter(self, role, parameter, &src.dims()[axes.clone()])?;
         }
         let norm = primitives::LayerNorm::new(src, axes).epsilon(self.epsilon.0);
         let norm = if self.statistics { norm.keep_statistics() } else { norm };
         let norm = if self.rms { norm.rms() } else { norm };
-        Ok(match inputs.len() {
-            1 => norm,
-            2 => norm.scale(),
+        let norm = if self.residual { norm.residual(&inputs[1]) } else { norm };
+        Ok(match inputs.len() - tensors {
+            0 => norm,
+            1 => norm.scale(),
             _ => norm.scale().shift(),
         })
     }
 
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
-        let saved = Vec::from_iter((0..inputs.len().min(2)).map(Saved::Input));
-        let all = Vec::from_iter(0..inputs.len());
-        Ok(vec![Backward::gradient("layer norm backward", self, inputs, saved, all)])
+        let (src, tensors) =
+            if self.residual { (Saved::Output(1), 2) } else { (Saved::Input(0), 1) };
+        let saved = Vec::from_iter(
+            [src].into_iter().chain(inputs.get(tensors).map(|_| Saved::Input(tensors))),
+        );
+        let (results, all) = (Vec::from_iter(0..tensors), Vec::from_iter(0..inputs.len()));
+        Ok(vec![Backward::gradient_of_outputs(
+            "layer norm backward",
+            self,
+            inputs,
+            results,
+            saved,
+            all,
+        )])
     }
 }
 

@@ -50,8 +50,10 @@ macro_rules! on_primitive {
     };
 }
 
+mod attention;
 mod backward;
 mod batch_norm;
+mod cache_write;
 mod clip;
 mod concat;
 mod conv;
@@ -60,7 +62,10 @@ mod cross_entropy;
 mod dropout;
 mod elementwise;
 mod formula;
+mod gated;
 mod gather;
+mod group_norm;
+mod key_padding;
 mod layer_norm;
 mod linear;
 mod lrn;
@@ -69,8 +74,10 @@ mod pad;
 mod pool;
 mod product;
 mod quantised;
+mod recurrent;
 mod reduce;
 mod resize;
+mod rotary;
 mod sequence_mask;
 mod softmax;
 mod softmax_output;
@@ -80,8 +87,10 @@ mod update;
 mod views;
 mod window;
 
+pub use attention::Attention;
 pub use backward::Backward;
 pub use batch_norm::BatchNorm;
+pub use cache_write::CacheWrite;
 pub use clip::Clip;
 pub use concat::Concat;
 pub use conv::Conv;
@@ -89,20 +98,26 @@ pub use convert::{Cast, Convert};
 pub use cross_entropy::CrossEntropy;
 pub use dropout::Dropout;
 pub use elementwise::{Binary, Sum, Unary};
+pub use gated::Gated;
 pub use gather::Gather;
+pub use group_norm::GroupNorm;
+pub use key_padding::KeyPadding;
 pub use layer_norm::LayerNorm;
 pub use linear::Linear;
 pub use lrn::Lrn;
 pub use matmul::Matmul;
 pub use oxidnn_primitives::{
-    BinaryOp, Coordinates, Eltwise, Formula, Fused, Interpolation, NearestRounding, PoolKind,
-    PoolRounding, ReduceOp, Scalar, UpdateRule,
+    BinaryOp, Cell, Coordinates, Direction, Eltwise, Formula, Fused, Interpolation,
+    NearestRounding, PoolKind, PoolRounding, Recurrence, RecurrentInput, ReduceOp, Rotation,
+    Scalar, Scoring, Undefined, UpdateRule,
 };
 pub use pad::Pad;
 pub use pool::{Pool, PoolExtent};
 pub use quantised::{DynamicQuantise, Lookup, QuantisedFactors, QuantisedProduct};
+pub use recurrent::Recurrent;
 pub use reduce::Reduce;
 pub use resize::Resize;
+pub use rotary::Rotary;
 pub use sequence_mask::SequenceMask;
 pub use softmax::Softmax;
 pub use softmax_output::{Normalisation, SoftmaxOutput};
@@ -140,9 +155,11 @@ pub(crate) fn register(registry: &mut Registry) {
         )*};
     }
     builtins! {
+        Attention + Backward,
         BatchNorm + Backward,
         Binary + Backward,
         Broadcast + Backward,
+        CacheWrite,
         Cast,
         Clip + Backward,
         Concat,
@@ -153,7 +170,10 @@ pub(crate) fn register(registry: &mut Registry) {
         DynamicQuantise,
         Flatten,
         Formula,
+        Gated + Backward,
         Gather,
+        GroupNorm + Backward,
+        KeyPadding,
         LayerNorm + Backward,
         Linear + Backward,
         Lrn + Backward,
@@ -162,9 +182,11 @@ pub(crate) fn register(registry: &mut Registry) {
         Pad,
         Pool + Backward,
         QuantisedProduct,
+        Recurrent + Backward,
         Reduce + Backward,
         Reshape,
         Resize + Backward,
+        Rotary,
         SequenceMask,
         Slice + Backward,
         Softmax + Backward,

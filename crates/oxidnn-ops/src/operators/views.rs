@@ -44,38 +44,57 @@ macro_rules! as_view {
 pub struct Reshape {
     /// The new dimensions. One of them may be -1, for whatever is left.
     pub dims: Vec<isize>,
+    /// How many of the first axes and how many of the last stay as they are. `dims` replaces the others.
+    pub kept: [usize; 2],
 }
 
 impl Reshape {
     /// Reshapes to `dims`.
     pub fn new(dims: impl Into<Vec<isize>>) -> Self {
-        Reshape { dims: dims.into() }
+        Reshape { dims: dims.into(), kept: [0; 2] }
     }
 
     /// Reshapes to the dimensions of some tensor.
     pub fn exactly(dims: &[usize]) -> Self {
-        Reshape { dims: dims.iter().map(|&size| size.try_into().unwrap_or(isize::MAX)).collect() }
+        Reshape::new(Vec::from_iter(dims.iter().map(|&size| size.try_into().unwrap_or(isize::MAX))))
+    }
+
+    /// Leaves so many of the first axes and of the last as they are, whatever their sizes.
+    pub fn keeping(self, kept: [usize; 2]) -> Self {
+        Reshape { kept, ..self }
     }
 
     fn view(&self, input: &MemoryDesc) -> Result<View> {
+        let [first, last] = self.kept;
+        ensure!(
+            first.saturating_add(last) <= input.rank(),
+            self.name(),
+            "{input} has no {first} first and {last} last axes to keep"
+        );
+        let (before, rest) = input.dims().split_at(first);
+        let (replaced, after) = rest.split_at(rest.len() - last);
         let known = self
             .dims
             .iter()
             .filter(|&&size| size >= 0)
             .fold(1, |count: usize, size| count.saturating_mul(size.unsigned_abs()));
         let open: Vec<isize> = self.dims.iter().copied().filter(|&size| size < 0).collect();
-        let count = input.element_count();
+        let count: usize = replaced.iter().product();
         let fits = if open.is_empty() {
             known == count
         } else {
             open == [-1] && known > 0 && count.is_multiple_of(known)
         };
-        ensure!(fits, self.name(), "{input} cannot become {:?}", self.dims);
-        let dims: Vec<usize> = self
-            .dims
-            .iter()
-            .map(|&size| usize::try_from(size).unwrap_or_else(|_| count / known))
-            .collect();
+        ensure!(
+            fits,
+            self.name(),
+            "{}{input} cannot become {:?}",
+            if self.kept == [0; 2] { String::new() } else { format!("the axes {replaced:?} of ") },
+            self.dims
+        );
+        let own =
+            self.dims.iter().map(|&size| usize::try_from(size).unwrap_or_else(|_| count / known));
+        let dims = Vec::from_iter(before.iter().copied().chain(own).chain(after.iter().copied()));
         Ok(input.reshape(&dims)?.map(|desc| (desc, 0)))
     }
 

@@ -7,12 +7,13 @@ mod layout;
 mod methods;
 mod mutation;
 mod placeholder;
+mod room;
 mod storage;
 mod track;
 
 pub use compute::compute;
 pub use execute::Output;
-pub use methods::{Border, OfOneTensor, along_axis};
+pub use methods::{Border, OfOneTensor, RecurrentWeights, along_axis};
 pub use mutation::TensorMut;
 pub use placeholder::{Recorder, check_sizes};
 pub use storage::Version;
@@ -226,6 +227,12 @@ impl Tensor {
     pub fn version(&self) -> Option<Version> {
         let Content::Stored(storage, offset) = &self.content else { return None };
         Some(storage.version(*offset))
+    }
+
+    /// Whether both are views of the same memory.
+    #[doc(hidden)]
+    pub fn shares_storage(&self, other: &Tensor) -> bool {
+        matches!((&self.content, &other.content), (Content::Stored(a, _), Content::Stored(b, _)) if Arc::ptr_eq(a, b))
     }
 
     fn storage(&self) -> Result<(&Arc<Storage>, usize)> {

@@ -50,6 +50,16 @@ impl Tensor {
         Ok(self.buffer_mut()?.into_bytes())
     }
 
+    /// The same values in memory that is not lent by someone else, so that they can be kept.
+    #[doc(hidden)]
+    pub fn owned(&self) -> Result<Tensor> {
+        let mut owned = self.clone();
+        if self.storage()?.0.is_lent() {
+            owned.replace_by_copy()?;
+        }
+        Ok(owned)
+    }
+
     /// Whether a write would reach this tensor's elements, each once, and no other tensor.
     pub(crate) fn is_exclusive(&self) -> bool {
         let Content::Stored(storage, _) = &self.content else { return false };

@@ -7,7 +7,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers};
+pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers, carve};
 
 use crate::{Error, ForkDelay, Isa, Result, ensure};
 #[cfg(target_os = "linux")]

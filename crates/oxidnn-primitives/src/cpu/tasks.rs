@@ -86,6 +86,14 @@ impl<'a> Workers<'a> {
     }
 }
 
+/// Cuts parts of these lengths from the front of scratch memory.
+pub(crate) fn carve<'a, const N: usize>(
+    scratch: &mut &'a mut [f32],
+    lens: [usize; N],
+) -> [&'a mut [f32]; N] {
+    lens.map(|len| scratch.split_off_mut(..len).expect("the plan booked it"))
+}
+
 /// An output whose parts different tasks write at once, where chunks do not describe the parts.
 pub(crate) struct Disjoint<'a, T> {
     start: *mut T,
@@ -106,6 +114,14 @@ impl<'a, T> Disjoint<'a, T> {
     pub(crate) fn pointer(&self, range: Range<usize>) -> *mut T {
         assert!(range.start <= range.end && range.end <= self.len);
         self.start.wrapping_add(range.start)
+    }
+
+    /// # Safety
+    /// Nothing may write to these values while the slice lives.
+    #[inline]
+    pub(crate) unsafe fn read(&self, range: Range<usize>) -> &[T] {
+        // SAFETY: `pointer` checks the bounds, and the caller promises that there is no writer.
+        unsafe { slice::from_raw_parts(self.pointer(range.clone()), range.len()) }
     }
 
     /// # Safety

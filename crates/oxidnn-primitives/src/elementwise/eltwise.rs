@@ -1,8 +1,8 @@
 //! Functions of one element.
 
-use super::lanes::{Operand, map_lanes};
+use super::lanes::{Operand, map_bundles, map_lanes};
 use crate::{Isa, Result, ensure};
-use oxidnn_simd::{F32, Simd, dispatch};
+use oxidnn_simd::{F32, Lanewise, Simd, dispatch};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::hash;
 
@@ -126,7 +126,7 @@ impl Eltwise {
     }
 
     /// Writes the function of each element of `src` to `dst`.
-    pub(super) fn map(self, isa: Isa, src: Operand<'_>, dst: &mut [f32]) {
+    pub(crate) fn map(self, isa: Isa, src: Operand<'_>, dst: &mut [f32]) {
         dispatch!(isa, |simd| self.map_vectors(simd, src, dst));
     }
 
@@ -144,10 +144,10 @@ impl Eltwise {
                 let [above, below] = self.elu_factors().map(|factor| factor as f32);
                 map_lanes!(simd, dst, |x = src| x.gt(zero).select(x * above, x.exp_m1() * below));
             }
-            Gelu => map_lanes!(simd, dst, |x = src| gated(x, x.normal_distribution())),
-            GeluTanh => map_lanes!(simd, dst, |x = src| gated(x, gelu_argument(x).sigmoid())),
-            Sigmoid => map_lanes!(simd, dst, |x = src| x.sigmoid()),
-            Tanh => map_lanes!(simd, dst, |x = src| x.tanh()),
+            Gelu => map_bundles!(simd, dst, |x = src| gated(x, x.normal_distribution())),
+            GeluTanh => map_bundles!(simd, dst, |x = src| gated(x, gelu_argument(x).sigmoid())),
+            Sigmoid => map_bundles!(simd, dst, |x = src| x.sigmoid()),
+            Tanh => map_bundles!(simd, dst, |x = src| x.tanh()),
             Softsign => map_lanes!(simd, dst, |x = src| {
                 let finite = clamp(x, f32::MIN, f32::MAX);
                 finite / (finite.abs() + one)
@@ -162,7 +162,7 @@ impl Eltwise {
                 map_lanes!(simd, dst, |x = src| clamp(x * slope + offset, 0.0, 1.0));
             }
             HardSwish => map_lanes!(simd, dst, |x = src| hard_swish(x)),
-            Silu => map_lanes!(simd, dst, |x = src| gated(x, x.sigmoid())),
+            Silu => map_bundles!(simd, dst, |x = src| gated(x, x.sigmoid())),
             Mish => map_lanes!(simd, dst, |x = src| {
                 // tanh(ln(1 + e)) is n / (n + 2) with n = e * (e + 2), and 1 from x = 20 on.
                 let e = x.at_most(simd.splat(20.0)).exp();
@@ -174,9 +174,9 @@ impl Eltwise {
             }
             Abs => map_lanes!(simd, dst, |x = src| x.abs()),
             Sqrt => map_lanes!(simd, dst, |x = src| x.sqrt()),
-            Exp => map_lanes!(simd, dst, |x = src| x.exp()),
+            Exp => map_bundles!(simd, dst, |x = src| x.exp()),
             Log => map_lanes!(simd, dst, |x = src| x.ln()),
-            Erf => map_lanes!(simd, dst, |x = src| x.erf()),
+            Erf => map_bundles!(simd, dst, |x = src| x.erf()),
             Square => map_lanes!(simd, dst, |x = src| x * x),
             Reciprocal => map_lanes!(simd, dst, |x = src| one / x),
             Round => map_lanes!(simd, dst, |x = src| x.round()),
@@ -253,14 +253,13 @@ pub(crate) fn hard_swish<S: Simd>(x: F32<S>) -> F32<S> {
 
 /// `x * gate` for a gate that is 0 at −∞, where the product should be 0 too.
 #[inline(always)]
-fn gated<S: Simd>(x: F32<S>, gate: F32<S>) -> F32<S> {
-    x.at_least(x.simd().splat(f32::MIN)) * gate
+fn gated<S: Lanewise>(x: F32<S>, gate: F32<S>) -> F32<S> {
+    x.at_least(x.constant(f32::MIN)) * gate
 }
 
 #[inline(always)]
-pub(super) fn gelu_argument<S: Simd>(x: F32<S>) -> F32<S> {
-    let simd = x.simd();
-    (x * x).mul_add(simd.splat(GELU_CUBIC as f32), simd.splat(GELU_LINEAR as f32)) * x
+pub(super) fn gelu_argument<S: Lanewise>(x: F32<S>) -> F32<S> {
+    (x * x).mul_add(x.constant(GELU_CUBIC as f32), x.constant(GELU_LINEAR as f32)) * x
 }
 
 pub(super) fn softplus(x: f64) -> f64 {

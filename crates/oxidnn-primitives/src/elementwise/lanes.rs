@@ -1,6 +1,9 @@
 //! The innermost loop of every elementwise kernel.
 
-use oxidnn_simd::{F32, MAX_LANES, Simd};
+use oxidnn_simd::{Bundle, F32, MAX_LANES, Simd};
+
+/// So many vectors go through a long function together. On Zen 3 that makes GELU 1.7 times as fast.
+pub(crate) const BUNDLE: usize = 4;
 
 /// Where one argument of a function comes from, for each element of a run.
 #[derive(Clone, Copy)]
@@ -27,6 +30,48 @@ macro_rules! map_lanes {
     };
 }
 pub(crate) use map_lanes;
+
+/// As [`map_lanes`] with one operand, for a long function that is written for any `Lanewise`.
+macro_rules! map_bundles {
+    ($simd:expr, $dst:expr, |$name:ident = $operand:ident| $body:expr) => {{
+        let (rest, dst) = $crate::elementwise::lanes::map_whole_bundles(
+            $simd,
+            $operand,
+            $dst,
+            #[inline(always)]
+            move |$name| $body,
+        );
+        map_lanes!($simd, dst, |$name = rest| $body)
+    }};
+}
+pub(crate) use map_bundles;
+
+/// Gives what is left of `src` and of `dst`.
+#[inline(always)]
+pub(crate) fn map_whole_bundles<'a, 'b, S: Simd>(
+    simd: S,
+    src: Operand<'a>,
+    dst: &'b mut [f32],
+    function: impl Fn(F32<Bundle<S, BUNDLE>>) -> F32<Bundle<S, BUNDLE>>,
+) -> (Operand<'a>, &'b mut [f32]) {
+    let len = BUNDLE * S::LANES;
+    let (whole, rest) = dst.split_at_mut(dst.len() / len * len);
+    let (values, src) = match src {
+        Operand::Values(values) => {
+            (Some(&values[..whole.len()]), Operand::Values(&values[whole.len()..]))
+        }
+        Operand::Repeated(value) => {
+            whole.fill(value);
+            (None, src)
+        }
+        Operand::Dst => (None, src),
+    };
+    for (index, dst) in whole.chunks_exact_mut(len).enumerate() {
+        let src = values.map_or(&*dst, |values| &values[index * len..]);
+        function(F32::load(simd, src)).store_all(dst);
+    }
+    (src, rest)
+}
 
 /// One loop serves every kind of operand, so that a function is compiled once.
 #[inline(always)]

@@ -77,6 +77,12 @@ impl<'a> Destination<'a> {
         }
     }
 
+    /// Adds the bare sums to `dst` if `adds`, and else writes them.
+    pub(super) fn plain_adding(dst: &'a mut [f32], adds: bool) -> Self {
+        let request = if adds { Request::Add } else { Request::Write };
+        Destination { request, ..Destination::plain(dst) }
+    }
+
     pub(crate) fn bias(&self) -> Option<&'a [f32]> {
         self.epilogue.bias.map(|input| self.inputs.get(input))
     }

@@ -19,6 +19,7 @@ mod finish;
 #[cfg(test)]
 mod integer_tests;
 mod microkernel;
+mod multiplier;
 #[cfg(test)]
 mod narrow_tests;
 mod operands;
@@ -27,6 +28,7 @@ mod post_op;
 mod registers;
 mod rescale;
 mod rounding;
+mod row;
 mod splitting;
 mod words;
 mod zero_point;
@@ -46,12 +48,14 @@ pub(crate) use finish::Finish;
 pub(crate) use microkernel::{
     MAX_DEPTH, MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece, ROWS, ZEROS, are_finite, is_wide,
 };
+pub(crate) use multiplier::{Multiplier, PackedColumns};
 pub(crate) use operands::{Block, MatrixTiles, Operands, TileRows};
 pub(crate) use panels::{Ahead, Panels};
 pub use post_op::{Fused, PostOp};
 pub(crate) use registers::{Activation, InRegisters};
 pub(crate) use rescale::{Requantiser, Scaling};
-pub(crate) use rounding::MIN_ROUNDED_ROWS;
+pub(crate) use rounding::{MIN_ROUNDED_DEPTH, MIN_ROUNDED_ROWS};
+pub(crate) use row::{RowProduct, STREAMS};
 pub(crate) use words::{WordLayout, Words};
 pub(crate) use zero_point::ZeroPoints;
 

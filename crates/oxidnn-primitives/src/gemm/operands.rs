@@ -39,8 +39,13 @@ pub(crate) struct MatrixTiles {
 impl TileRows {
     /// Describes tiles of a matrix, whose first row `values` begins with.
     pub(crate) fn set_matrix(&mut self, values: &[f32], matrix: MatrixTiles) {
+        let MatrixTiles { tiles, rows, steps, src_stride, .. } = matrix;
+        self.set_strided(values[..(rows * tiles - 1) * src_stride + steps].as_ptr(), matrix);
+    }
+
+    /// The same for steps that may lie apart, whose bounds the caller has checked.
+    pub(super) fn set_strided(&mut self, values: *const f32, matrix: MatrixTiles) {
         let MatrixTiles { tiles, rows, steps, dst_start, src_stride, dst_stride } = matrix;
-        let values = values[..(rows * tiles - 1) * src_stride + steps].as_ptr();
         self.pieces.clear();
         self.pieces.push(Piece {
             rows: array::from_fn(|row| values.wrapping_add(row * src_stride)),

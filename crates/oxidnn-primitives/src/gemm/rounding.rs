@@ -17,6 +17,8 @@ pub(super) const ROUNDED_WORDS: usize = CAPACITY + MAX_LANES;
 
 /// Fewer rows would not repay the rounding of their panels.
 pub(crate) const MIN_ROUNDED_ROWS: usize = 4 * ROWS;
+/// Shorter sums would not repay the rounding of both factors.
+pub(crate) const MIN_ROUNDED_DEPTH: usize = 48;
 
 /// Some tiles' rows, rounded.
 pub(super) struct RoundedRows<'a> {

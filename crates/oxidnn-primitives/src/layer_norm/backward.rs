@@ -11,6 +11,9 @@ use smallvec::SmallVec;
 /// `diff_scale` and `diff_shift` if forward has those parameters. Forward need not keep its
 /// statistics: they are found again while a line is in the cache, more exactly than it could store them.
 ///
+/// With a residual, `diff_sum` follows `diff_dst`, `sum` takes the place of `src`, and `diff_residual`
+/// follows `diff_src`.
+///
 /// ```
 /// use oxidnn_primitives::{Cpu, DataType, LayerNorm, Layout, MemoryDesc};
 ///
@@ -72,10 +75,16 @@ impl Describe for LayerNormBackward {
 
     fn describe(&self) -> Result<(Self, Signature)> {
         let (norm, parameter) = (&self.forward, self.forward.parameter_desc()?);
-        let mut signature = Signature::default()
+        let signature = Signature::default()
             .input("diff_dst", &self.diff_dst)
-            .input("src", &norm.src)
             .output("diff_src", &self.diff_src);
+        let mut signature = match &norm.residual {
+            Some(residual) => signature
+                .input("diff_sum", &norm.src.any())
+                .input("sum", &norm.dst.with_type(norm.src.data_type()))
+                .output("diff_residual", &residual.any()),
+            None => signature.input("src", &norm.src),
+        };
         if norm.scale {
             signature = signature.input("scale", &parameter).output("diff_scale", &parameter);
         }

@@ -17,8 +17,9 @@ use std::ops::Range;
 /// `dst = scale · (src − mean) / √(variance + epsilon) + shift`, with the mean and the biased
 /// variance taken over a run of axes. It stays accurate when the mean is large.
 ///
-/// The inputs are `src`, then `scale` and `shift` if asked for. The outputs are `dst`, then `mean`
-/// and `variance` if asked for. `src` and `dst` are `f32`, `f16` or `bf16`, and the rest are `f32`.
+/// The inputs are `src`, then `residual`, `scale` and `shift` if asked for. The outputs are `dst`, then
+/// `sum`, `mean` and `variance` if asked for. The tensors are `f32`, `f16` or `bf16`, and the parameters
+/// and statistics are `f32`.
 ///
 /// ```
 /// use oxidnn_primitives::{Cpu, DataType, LayerNorm, Layout, MemoryDesc};
@@ -35,6 +36,7 @@ use std::ops::Range;
 pub struct LayerNorm {
     src: MemoryDesc,
     dst: MemoryDesc,
+    residual: Option<MemoryDesc>,
     axes: Range<usize>,
     epsilon: Scalar,
     scale: bool,
@@ -49,6 +51,7 @@ impl LayerNorm {
         LayerNorm {
             src: src.clone(),
             dst: src.any(),
+            residual: None,
             axes,
             epsilon: Scalar(1e-5),
             scale: false,
@@ -66,6 +69,12 @@ impl LayerNorm {
     /// Makes it an RMS norm: the mean counts as 0, so the variance is the mean of the squares.
     pub fn rms(self) -> Self {
         LayerNorm { centred: false, ..self }
+    }
+
+    /// Adds the input `residual` to the source first, in the same pass, and gives that `sum` as an output.
+    /// Execute such a plan with [`Plan::run`].
+    pub fn residual(self, residual: &MemoryDesc) -> Self {
+        LayerNorm { residual: Some(residual.clone()), ..self }
     }
 
     /// Adds the input `scale`: row-major, with the dimensions of the normalised axes.
@@ -92,6 +101,11 @@ impl LayerNorm {
     /// Plans the normalisation.
     pub fn plan_forward(&self, cpu: &Cpu) -> Result<Plan<Self>> {
         Plan::new(self, cpu, &[])
+    }
+
+    /// How many of the inputs, and how many of the outputs, have the source's dimensions.
+    fn tensors(&self) -> usize {
+        1 + usize::from(self.residual.is_some())
     }
 
     fn parameter_desc(&self) -> Result<MemoryDesc> {
@@ -163,6 +177,10 @@ impl Describe for LayerNorm {
             "epsilon should be finite and not negative, but is {epsilon}"
         );
         let mut signature = Signature::default().input("src", src).output("dst", dst);
+        if let Some(residual) = &self.residual {
+            signature = signature.input("residual", residual).output("sum", &src.any());
+            signature = signature.expect_dims(Self::NAME, "residual", src.dims())?;
+        }
         if self.scale {
             signature = signature.input("scale", &self.parameter_desc()?);
         }

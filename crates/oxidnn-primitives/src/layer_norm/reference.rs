@@ -14,11 +14,17 @@ fn moments(src: &[f32], lines: Lines, line: usize, centred: bool) -> (f64, f64) 
 pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> {
     let &LayerNorm { epsilon, scale, shift, statistics, centred, .. } = norm;
     let lines = Lines::new(norm.src.dims(), norm.axes.clone());
+    let tensors = norm.tensors();
     let kernel = move |mut args: Args<'_>| {
-        let src = args.input::<f32>(0);
-        let scales = scale.then(|| args.input::<f32>(1));
-        let shifts = shift.then(|| args.input::<f32>(1 + usize::from(scale)));
-        let [dst, means, variances] = [0, 1, 2].map(|index| args.output::<f32>(index));
+        let mut src = args.input::<f32>(0);
+        if tensors > 1 {
+            let (sum, terms) = (args.output::<f32>(1), src.iter().zip(args.input::<f32>(1)));
+            sum.iter_mut().zip(terms).for_each(|(sum, (x, residual))| *sum = x + residual);
+            src = sum;
+        }
+        let scales = scale.then(|| args.input::<f32>(tensors));
+        let shifts = shift.then(|| args.input::<f32>(tensors + usize::from(scale)));
+        let [dst, means, variances] = [0, tensors, tensors + 1].map(|at| args.output::<f32>(at));
         for line in 0..lines.count() {
             let (mean, variance) = moments(src, lines, line, centred);
             let deviation = (variance + f64::from(epsilon.0)).sqrt();
@@ -38,10 +44,11 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
 pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choice, Decline> {
     let LayerNorm { epsilon, scale, shift, centred, .. } = gradient.forward;
     let lines = Lines::new(gradient.forward.src.dims(), gradient.forward.axes.clone());
+    let tensors = gradient.forward.tensors();
     let kernel = move |mut args: Args<'_>| {
         let (diff_dst, src, diff_src) =
-            (args.input::<f32>(0), args.input::<f32>(1), args.output::<f32>(0));
-        let scales = scale.then(|| args.input::<f32>(2));
+            (args.input::<f32>(0), args.input::<f32>(tensors), args.output::<f32>(0));
+        let scales = scale.then(|| args.input::<f32>(tensors + 1));
         // For each position, the gradients of the scale and of the shift.
         let sums: &mut [[f64; 2]] =
             bytemuck::cast_slice_mut(&mut std::mem::take(&mut args.scratch)[..4 * lines.len]);
@@ -62,7 +69,11 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
                 *diff_shift += f64::from(diff_dst[at]);
             }
         }
-        for (output, kind) in (1..).zip((0..2).filter(|&kind| [scale, shift][kind])) {
+        if tensors > 1 {
+            diff_src.iter_mut().zip(args.input::<f32>(1)).for_each(|(own, direct)| *own += direct);
+            args.output(1).copy_from_slice(diff_src);
+        }
+        for (output, kind) in (tensors..).zip((0..2).filter(|&kind| [scale, shift][kind])) {
             args.output::<f32>(output)
                 .iter_mut()
                 .zip(&*sums)

@@ -10,10 +10,11 @@ fn check_both_ways(norm: &LayerNorm) {
 
 #[test]
 fn matches_the_reference() {
-    let cases = (tensors(1), 0..12usize, 0..12usize, any::<[bool; 4]>());
+    let cases = (tensors(1), 0..12usize, 0..12usize, any::<[bool; 5]>());
     testing::for_all(100, cases, |(src, one, other, options)| {
         let (one, other) = (one % src.rank(), other % src.rank());
         let norm = LayerNorm::new(&src, one.min(other)..one.max(other) + 1).epsilon(0.01);
+        let norm = if options[4] { norm.residual(&src.row_major()) } else { norm };
         let builders =
             [LayerNorm::scale, LayerNorm::shift, LayerNorm::keep_statistics, LayerNorm::rms];
         let chosen = builders.into_iter().zip(options).filter(|option| option.1);

@@ -90,33 +90,38 @@ fn as_panel<'a>(
 
 pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> {
     let &LayerNorm { epsilon, scale, shift, centred, .. } = norm;
-    let sweep = Sweep::new(call, 1, norm.axes.clone());
+    let (tensors, has_residual) = (norm.tensors(), norm.residual.is_some());
+    let sweep = Sweep::new(call, tensors, norm.axes.clone()).with_second_output(has_residual);
     let panel_len = sweep.panel_len();
     let layouts = [parameter_order(norm, &sweep), sweep.order.clone()];
-    let mut choice = sweep.choice(call, 0, layouts, move |sweep, mut args| {
+    let spare = if has_residual { panel_len } else { 0 };
+    let choice = sweep.choice(call, spare, layouts, move |sweep, mut args| {
         let (scales, shifts) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
         let kernel = Forward {
             epsilon: epsilon.0,
             centred,
-            scale: as_panel(sweep, scale.then(|| args.input(1)), 1.0, scales),
-            shift: as_panel(sweep, shift.then(|| args.input(1 + usize::from(scale))), 0.0, shifts),
-            statistics: [1, 2].map(|index| {
+            has_residual,
+            scale: as_panel(sweep, scale.then(|| args.input(tensors)), 1.0, scales),
+            shift: as_panel(
+                sweep,
+                shift.then(|| args.input(tensors + usize::from(scale))),
+                0.0,
+                shifts,
+            ),
+            statistics: [tensors, tensors + 1].map(|index| {
                 Some(args.output(index)).filter(|values| !values.is_empty()).map(Disjoint::new)
             }),
         };
         let isa = args.isa;
         sweep.run(&mut args, &|batch| dispatch!(isa, |simd| kernel.run(simd, sweep, batch)));
     });
-    for output in (1..call.requests.len()).filter(|&output| call.requests[output] == Request::Null)
-    {
-        choice = choice.honours_request(output);
-    }
-    Ok(choice.shared_scratch(2 * panel_len))
+    Ok(choice.skips_unwanted(call, 1).shared_scratch(2 * panel_len))
 }
 
 struct Forward<'a> {
     epsilon: f32,
     centred: bool,
+    has_residual: bool,
     scale: &'a [f32],
     shift: &'a [f32],
     statistics: [Option<Disjoint<'a, f32>>; 2],
@@ -127,7 +132,20 @@ impl Forward<'_> {
     fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
         let &Forward { epsilon, scale, shift, .. } = self;
         for panel in sweep.panels(simd, &batch.lines) {
-            let src = panel.of(batch.inputs[0]);
+            let mut src = panel.of(batch.inputs[0]);
+            if self.has_residual {
+                let residual = panel.of(batch.inputs[1]);
+                let sum = match batch.second_output.is_empty() {
+                    true => &mut batch.spare[..src.len()],
+                    false => panel.of_mut(batch.second_output),
+                };
+                panel.write::<4>(
+                    sum,
+                    #[inline(always)]
+                    |spot, _| spot.load(src) + spot.load(residual),
+                );
+                src = sum;
+            }
             let moments = Moments::new(&panel, src, sweep.lines.len as f32, epsilon, self.centred);
             if !batch.output.is_empty() {
                 panel.write::<4>(
@@ -155,7 +173,9 @@ impl Forward<'_> {
 pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choice, Decline> {
     let &LayerNorm { epsilon, scale, shift, centred, .. } = &gradient.forward;
     // Each task sums the parameters' gradients into panels of its own, which must cost it little.
-    let sweep = Sweep::new(call, 2, gradient.forward.axes.clone()).with_longer_tasks(32, 16);
+    let (tensors, has_residual) = (gradient.forward.tensors(), gradient.forward.residual.is_some());
+    let sweep = Sweep::new(call, tensors + 1, gradient.forward.axes.clone());
+    let sweep = sweep.with_second_output(has_residual).with_longer_tasks(32, 16);
     let parts = MemoryDesc::new(
         &[sweep.tasks(), sweep.lines.len, sweep.width],
         DataType::F32,
@@ -163,7 +183,7 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
     )
     .map_err(|_| "the partial sums are too large")?;
     let reducer = Reducer::new(&parts, ReduceOp::Sum, &[0, 2]);
-    let outputs = [scale.then_some(1), shift.then_some(1 + usize::from(scale))]
+    let outputs = [scale.then_some(tensors), shift.then_some(tensors + usize::from(scale))]
         .map(|output| output.filter(|&output| call.requests[output] != Request::Null));
     let (panel_len, parts_len) = (sweep.panel_len(), parts.element_count());
     let scratch = panel_len + outputs.iter().flatten().count() * parts_len + reducer.scratch_len();
@@ -177,7 +197,8 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
             let kernel = Backward {
                 epsilon: epsilon.0,
                 centred,
-                scale: as_panel(sweep, scale.then(|| args.input(2)), 1.0, scales),
+                has_residual,
+                scale: as_panel(sweep, scale.then(|| args.input(tensors + 1)), 1.0, scales),
                 parts: parts.each_mut().map(|parts| parts.as_deref_mut().map(Disjoint::new)),
             };
             let isa = args.isa;
@@ -187,17 +208,16 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
                 reducer.run(isa, &mut args.workers, parts, sums, scratch, add);
             }
         });
-    for (output, request) in call.requests.iter().enumerate().skip(1) {
-        if matches!(request, Request::Null | Request::Add) {
-            choice = choice.honours_request(output);
-        }
+    for output in (tensors..call.requests.len()).filter(|&at| call.requests[at] == Request::Add) {
+        choice = choice.honours_request(output);
     }
-    Ok(choice.shared_scratch(scratch))
+    Ok(choice.skips_unwanted(call, 1).shared_scratch(scratch))
 }
 
 struct Backward<'a> {
     epsilon: f32,
     centred: bool,
+    has_residual: bool,
     scale: &'a [f32],
     /// One panel for each task of the gradient of the scale, and of that of the shift.
     parts: [Option<Disjoint<'a, f32>>; 2],
@@ -217,8 +237,15 @@ impl Backward<'_> {
             Some(part)
         });
 
+        // The source and the residual have the same gradient.
+        let (diff_src, copy) = match batch.output.is_empty() {
+            true => (batch.second_output, batch.output),
+            false => (batch.output, batch.second_output),
+        };
+
         for panel in sweep.panels(simd, &batch.lines) {
-            let (diff_dst, src) = (panel.of(batch.inputs[0]), panel.of(batch.inputs[1]));
+            let diff_dst = panel.of(batch.inputs[0]);
+            let src = panel.of(batch.inputs[1 + usize::from(self.has_residual)]);
             if let Some(diff_shift) = &mut diff_shift {
                 panel.write::<4>(
                     diff_shift,
@@ -226,7 +253,7 @@ impl Backward<'_> {
                     |spot, sum| spot.load(sum) + spot.load(diff_dst),
                 );
             }
-            if diff_scale.is_none() && batch.output.is_empty() {
+            if diff_scale.is_none() && diff_src.is_empty() {
                 continue;
             }
             let moments = Moments::new(&panel, src, len, self.epsilon, self.centred);
@@ -241,7 +268,7 @@ impl Backward<'_> {
                     },
                 );
             }
-            if batch.output.is_empty() {
+            if diff_src.is_empty() {
                 continue;
             }
             let [plain, weighted] = panel.sums::<2, 2>(
@@ -255,7 +282,7 @@ impl Backward<'_> {
             let plain = if self.centred { -plain / len } else { simd.splat(0.0) };
             let weighted = -weighted / len;
             panel.write::<4>(
-                panel.of_mut(batch.output),
+                panel.of_mut(diff_src),
                 #[inline(always)]
                 |spot, _| {
                     let centred = spot.load(diff_dst).mul_add(spot.load(scale), plain);
@@ -263,6 +290,17 @@ impl Backward<'_> {
                         * moments.inverse_deviation
                 },
             );
+            if self.has_residual {
+                let diff_sum = panel.of(batch.inputs[1]);
+                panel.write::<4>(
+                    panel.of_mut(diff_src),
+                    #[inline(always)]
+                    |spot, own| spot.load(own) + spot.load(diff_sum),
+                );
+            }
+        }
+        if !copy.is_empty() {
+            copy.copy_from_slice(diff_src);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use super::copy::{copy_rows, transpose_in, transpose_out};
 use super::{BATCH_VALUES, Lines, Panel};
-use crate::cpu::{Disjoint, TASK_ELEMENTS};
+use crate::cpu::{Disjoint, TASK_ELEMENTS, carve};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
 use crate::{Isa, MemoryDesc, Request};
@@ -18,7 +18,7 @@ const STRIDED_BATCH_LINES: usize = 64;
 /// Contiguous lines of up to this many vectors are transposed, which saves folding their lanes.
 const SHORT_LINE_VECTORS: usize = 3;
 
-/// A planned pass over the lines of one or two inputs and an output, the first of each of a call.
+/// A planned pass over the lines of up to three inputs and two outputs, the first of each of a call.
 pub(crate) struct Sweep {
     pub(crate) lines: Lines,
     /// The lines of a full panel, which is also the distance between a line's values in it.
@@ -26,6 +26,7 @@ pub(crate) struct Sweep {
     /// The order of the axes that the kernel wants, outermost first.
     pub(crate) order: Dims,
     operands: usize,
+    results: usize,
     batch_lines: usize,
     batches_per_task: usize,
     /// Whether a copy of each operand is booked.
@@ -34,9 +35,11 @@ pub(crate) struct Sweep {
 
 /// Some panels, one after another in each operand.
 pub(crate) struct Batch<'a> {
-    pub(crate) inputs: [&'a [f32]; 2],
+    pub(crate) inputs: [&'a [f32]; 3],
     /// Empty if the request is `Null`. The kernel overwrites it, whatever the request.
     pub(crate) output: &'a mut [f32],
+    /// Empty unless there is one, and it is wanted.
+    pub(crate) second_output: &'a mut [f32],
     /// The scratch that the kernel booked for itself.
     pub(crate) spare: &'a mut [f32],
     pub(crate) lines: Range<usize>,
@@ -59,7 +62,12 @@ impl Sweep {
             (BATCH_VALUES / lines.len).max(least).min(stretch(lines)).next_multiple_of(width);
         let batches_per_task = (TASK_ELEMENTS / 2).div_ceil(batch_lines * lines.len);
         let copies = across || matches!(call.requests[0], Request::Add | Request::InPlace(_));
-        Sweep { lines, width, order, operands, batch_lines, batches_per_task, copies }
+        Sweep { lines, width, order, operands, results: 1, batch_lines, batches_per_task, copies }
+    }
+
+    /// Sets whether the second output is swept too.
+    pub(crate) fn with_second_output(self, is_swept: bool) -> Self {
+        Sweep { results: 1 + usize::from(is_swept), ..self }
     }
 
     /// Gives each task at least `panels`, unless that leaves fewer than `tasks`.
@@ -121,13 +129,13 @@ impl Sweep {
                 .collect()
         };
         let inputs = wanted(&call.inputs, self.operands, &other_orders[0]);
-        let outputs = wanted(&call.outputs, 1, &other_orders[1]);
+        let outputs = wanted(&call.outputs, self.results, &other_orders[1]);
         let honoured = match call.requests[0] {
             Request::InPlace(input) => input < self.operands,
             Request::Add => self.width == 1,
             _ => true,
         };
-        let scratch = ((self.operands + 1) * self.copy_len()).saturating_add(spare);
+        let scratch = ((self.operands + self.results) * self.copy_len()).saturating_add(spare);
         let choice = Choice::new(move |args: Args<'_>| kernel(&self, args), inputs, outputs)
             .thread_scratch(scratch);
         if honoured { choice.honours_request(0) } else { choice }
@@ -153,17 +161,22 @@ impl Sweep {
     pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(Batch<'_>) + Sync)) {
         let (isa, inputs, request) = (args.isa, args.inputs, args.request(0));
         let (output, batches) = (Disjoint::new(args.output::<f32>(0)), self.batches());
+        let second = if self.results > 1 { args.output::<f32>(1) } else { &mut [] };
+        let second = (!second.is_empty()).then(|| Disjoint::new(second));
 
         args.workers.for_each(self.tasks(), |task, scratch| {
-            let (copies, spare) = scratch.split_at_mut((self.operands + 1) * self.copy_len());
+            let (copies, spare) =
+                scratch.split_at_mut((self.operands + self.results) * self.copy_len());
             let first = task * self.batches_per_task;
             for index in first..batches.min(first + self.batches_per_task) {
                 let lines = self.batch(index);
                 let (count, extent) = (lines.len(), self.extent(&lines));
                 let len = count.next_multiple_of(self.width) * self.lines.len;
-                let (result, mut copies) = copies.split_at_mut(self.copy_len());
+                let mut copies = &mut *copies;
+                let [result, second_result] =
+                    carve(&mut copies, [self.copy_len(), (self.results - 1) * self.copy_len()]);
 
-                let mut sources: [&[f32]; 2] = [&[]; 2];
+                let mut sources: [&[f32]; 3] = [&[]; 3];
                 for (input, source) in sources[..self.operands].iter_mut().enumerate() {
                     let copy;
                     (copy, copies) = copies.split_at_mut(self.copy_len());
@@ -182,18 +195,40 @@ impl Sweep {
                 }
 
                 let (inputs, is_first_of_task) = (sources, index == first);
+                let second_output = match &second {
+                    None => &mut [],
+                    // SAFETY: contiguous lines fill their extent, and only this batch accesses them.
+                    Some(second) if self.width == 1 => unsafe { second.slice(extent.clone()) },
+                    Some(_) => &mut second_result[..len],
+                };
                 let run = |output: &mut [f32]| {
-                    kernel(Batch { inputs, output, spare, lines, task, is_first_of_task });
+                    kernel(Batch {
+                        inputs,
+                        output,
+                        second_output,
+                        spare,
+                        lines,
+                        task,
+                        is_first_of_task,
+                    });
                 };
                 if request == Request::Null {
                     run(&mut []);
                 } else if self.width == 1 && request != Request::Add {
                     // SAFETY: contiguous lines fill their extent, and only this batch accesses them.
-                    run(unsafe { output.slice(extent) });
+                    run(unsafe { output.slice(extent.clone()) });
                 } else {
                     run(&mut result[..len]);
                     // SAFETY: the extent is checked, and only this batch accesses its lines.
-                    unsafe { self.deliver(isa, &mut result[..len], count, output.pointer(extent)) };
+                    unsafe {
+                        self.deliver(isa, &mut result[..len], count, output.pointer(extent.clone()))
+                    };
+                }
+                if let Some(second) = second.as_ref().filter(|_| self.width > 1) {
+                    // SAFETY: as above.
+                    unsafe {
+                        self.deliver(isa, &mut second_result[..len], count, second.pointer(extent))
+                    };
                 }
             }
         });

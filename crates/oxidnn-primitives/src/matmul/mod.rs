@@ -60,6 +60,8 @@ pub struct Problem {
     rows: usize,
     columns: usize,
     depth: usize,
+    /// The whole batch has one matrix of weights.
+    shares_weights: bool,
     epilogue: Epilogue,
 }
 
@@ -86,7 +88,8 @@ impl Problem {
             "{src} has {depth} columns but {weights} has {weights_depth} rows"
         );
         let batch = broadcast_dims(operation, src_batch, weights_batch)?;
-        Ok(Problem { batch, rows, columns, depth, epilogue: Epilogue::default() })
+        let shares_weights = weights_batch.iter().all(|&size| size == 1);
+        Ok(Problem { batch, rows, columns, depth, shares_weights, epilogue: Epilogue::default() })
     }
 
     /// Adds the bias and the post-ops, and names the arguments.
@@ -142,7 +145,18 @@ impl Problem {
                 .map(|left| (desc, left))
         };
         let given = (src.data_type() == DataType::F32).then(|| usable(src.clone())).flatten();
+        let given = given.filter(|(_, left)| !self.rereads_weights(left));
         given.or_else(|| usable(src.row_major().f32())).ok_or("the batch is too large")
+    }
+
+    /// Whether short matrices that share their weights lie apart, so that each would read them anew.
+    /// Copying them into one matrix costs far less.
+    fn rereads_weights(&self, left: &Matrices) -> bool {
+        const FEW_ROWS: usize = 48;
+        let innermost = self.batch.iter().rposition(|&size| size > 1);
+        self.shares_weights
+            && (2..FEW_ROWS).contains(&self.rows)
+            && innermost.is_some_and(|axis| left.batch_strides[axis] != self.rows * left.row_stride)
     }
 
     /// The same problem, with the factors that suit its weights once those are packed.

@@ -3,9 +3,9 @@
 use super::{Matrices, Problem};
 use crate::copy::{Conversion, Rectangle, TileShape, convert, move_tile};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_DEPTH, MIN_ROUNDED_ROWS,
-    MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, WORD, WordLayout, Words, ZeroPoints,
-    even_part, multiply_block, panel_width,
+    Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_DEPTH, MIN_ROUNDED_DEPTH,
+    MIN_ROUNDED_ROWS, MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, WORD, WordLayout,
+    Words, ZeroPoints, even_part, multiply_block, panel_width,
 };
 use crate::memory::AxisList;
 use crate::plan::{Args, Call, Choice, Decline, Kernel};
@@ -16,8 +16,6 @@ use std::ops::Range;
 /// How many rows of unpacked weights one tile reads at a time: few enough for the hardware to
 /// prefetch each as a stream.
 const STREAMED_ROWS: usize = 16;
-/// Shorter sums would not repay the rounding of both factors.
-const MIN_ROUNDED_DEPTH: usize = 48;
 /// Stretches begin on a cache line of the source.
 const STRETCH_UNIT: usize = 16;
 

@@ -3,6 +3,7 @@
 mod buffer;
 mod data_type;
 mod desc;
+mod heads;
 mod lists;
 mod owned;
 #[cfg(test)]
@@ -13,6 +14,7 @@ pub use buffer::{Buffer, BufferMut};
 pub use data_type::{DataType, Element};
 pub(crate) use desc::Dims;
 pub use desc::{Layout, MemoryDesc};
+pub(crate) use heads::Heads;
 pub(crate) use lists::AxisList;
 pub use owned::{AlignedBytes, Memory};
 pub(crate) use owned::{CACHE_LINE, LINE_VALUES};

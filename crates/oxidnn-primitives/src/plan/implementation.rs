@@ -129,6 +129,22 @@ impl Signature {
         if is_one { Ok(self) } else { self.floats_only(operation) }
     }
 
+    /// Adds an input with an integer for each of `count` sequences.
+    pub(crate) fn per_sequence(
+        self,
+        operation: &'static str,
+        role: &'static str,
+        desc: &MemoryDesc,
+        count: usize,
+    ) -> Result<Self> {
+        ensure!(
+            matches!(desc.data_type(), DataType::I32 | DataType::I64) && desc.dims() == [count],
+            operation,
+            "{role} is {desc}, but should be [{count}] in i32 or i64"
+        );
+        Ok(self.input(role, desc))
+    }
+
     /// Refuses arguments whose types `f32` arithmetic does not serve.
     pub(crate) fn floats_only(self, operation: &'static str) -> Result<Self> {
         if let Some((role, desc)) = self.find(|_, desc| !desc.data_type().computes_in_f32()) {
@@ -136,6 +152,21 @@ impl Signature {
             return Err(Error::invalid(operation, reason));
         }
         Ok(self)
+    }
+}
+
+/// Refuses the values of a [`Signature::per_sequence`] input unless they are from 0 to `most`.
+pub(crate) fn check_per_sequence(
+    operation: &'static str,
+    role: &str,
+    values: &[i64],
+    most: usize,
+) -> Result<()> {
+    match values.iter().find(|&&value| !(0..=most as i64).contains(&value)) {
+        Some(value) => {
+            Err(Error::invalid(operation, format!("{role} should be 0 to {most}, not {value}")))
+        }
+        None => Ok(()),
     }
 }
 
@@ -159,7 +190,7 @@ pub struct Call {
     pub(super) operation: &'static str,
     pub(super) roles: Roles,
     pub(super) flops: u64,
-    pub(super) cpu: Cpu,
+    pub(crate) cpu: Cpu,
     pub(crate) isa: Isa,
     /// May shape the tasks, but never the order of a sum: results have the same bits at any count.
     pub(crate) threads: usize,
@@ -293,6 +324,12 @@ impl Choice {
         Choice { thread_scratch: values, ..self }
     }
 
+    /// Says that the kernel skips each output from `first` on whose request is `Null`.
+    pub(crate) fn skips_unwanted(self, call: &Call, first: usize) -> Self {
+        let outputs = first..call.requests.len();
+        outputs.filter(|&at| call.requests[at] == Request::Null).fold(self, Choice::honours_request)
+    }
+
     /// Sets [`Plan::arithmetic`](crate::Plan::arithmetic), where that is not the first input's type.
     pub(crate) fn arithmetic(self, name: &'static str) -> Self {
         Choice { arithmetic: Some(name), ..self }
@@ -332,7 +369,7 @@ pub(crate) struct Args<'a> {
     pub(crate) inputs: Inputs<'a>,
     /// Its contents are arbitrary.
     pub(crate) scratch: &'a mut [f32],
-    pub(super) cpu: &'a Cpu,
+    pub(crate) cpu: &'a Cpu,
     pub(super) outputs: [&'a mut [u8]; MAX_OUTPUTS],
     pub(super) requests: &'a [Request],
     /// For kernels that call other code, which may refuse its data.

@@ -53,3 +53,28 @@ macro_rules! backward_methods {
     };
 }
 pub(crate) use backward_methods;
+
+/// Defines `$plan` and the plan's `execute`, for a descriptor whose arguments depend on its options.
+macro_rules! list_methods {
+    ($descriptor:ident, $plan:ident) => {
+        impl $descriptor {
+            /// Plans to write every output. [`Plan::new`](crate::Plan::new) takes other requests.
+            pub fn $plan(&self, cpu: &$crate::Cpu) -> $crate::Result<$crate::Plan<Self>> {
+                $crate::Plan::new(self, cpu, &[])
+            }
+        }
+
+        impl $crate::Plan<$descriptor> {
+            /// Computes the outputs. Both lists are in the order that the descriptor documents.
+            pub fn execute(
+                &self,
+                cpu: &$crate::Cpu,
+                inputs: &[$crate::Buffer<'_>],
+                outputs: &mut [$crate::BufferMut<'_>],
+            ) -> $crate::Result<()> {
+                self.run(cpu, inputs, outputs, None)
+            }
+        }
+    };
+}
+pub(crate) use list_methods;

@@ -12,9 +12,10 @@ mod verbose;
 
 pub(crate) use chain::Chain;
 pub(crate) use implementation::{
-    Args, Call, Choice, Decline, Describe, Implementation, Kernel, Signature, decline_unless,
+    Args, Call, Choice, Decline, Describe, Implementation, Kernel, Signature, check_per_sequence,
+    decline_unless,
 };
-pub(crate) use methods::{backward_methods, forward_methods};
+pub(crate) use methods::{backward_methods, forward_methods, list_methods};
 pub(crate) use staging::Inputs;
 
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Result, ensure};

@@ -1,6 +1,6 @@
 //! AVX2 with FMA: 16 registers of 8 lanes.
 
-use super::Backend;
+use super::{Backend, LaneOps};
 use crate::MAX_LANES;
 use std::arch::x86_64::*;
 
@@ -9,9 +9,49 @@ pub struct Avx2(());
 
 x86_features!(Avx2: "avx2", "fma", "f16c");
 
-impl Backend for Avx2 {
+impl LaneOps for Avx2 {
     type Raw = __m256;
     type RawMask = __m256;
+
+    register_ops! {
+        fn raw_splat(value: f32) -> __m256 = _mm256_set1_ps(value);
+        fn raw_add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
+        fn raw_sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
+        fn raw_mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
+        fn raw_div(a: __m256, b: __m256) -> __m256 = _mm256_div_ps(a, b);
+        fn raw_mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
+        fn raw_sqrt(a: __m256) -> __m256 = _mm256_sqrt_ps(a);
+        fn raw_round(a: __m256) -> __m256 =
+            _mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(a);
+        // Given a NaN, x86's minimum and maximum return their second operand.
+        fn raw_at_least(a: __m256, floor: __m256) -> __m256 = _mm256_max_ps(floor, a);
+        fn raw_at_most(a: __m256, ceiling: __m256) -> __m256 = _mm256_min_ps(ceiling, a);
+        // A true mask is itself a NaN, and `or` is cheaper than a blend.
+        fn raw_max(a: __m256, b: __m256) -> __m256 =
+            _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
+        fn raw_min(a: __m256, b: __m256) -> __m256 =
+            _mm256_or_ps(_mm256_min_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
+
+        fn bits_and(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
+        fn bits_xor(a: __m256, b: __m256) -> __m256 = _mm256_xor_ps(a, b);
+        fn bits_add(a: __m256, b: __m256) -> __m256 =
+            _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+        fn bits_to_exponent(a: __m256) -> __m256 =
+            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
+        fn bits_as_integer(a: __m256) -> __m256 = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
+
+        fn raw_lt(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
+        fn raw_le(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
+        fn raw_eq(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
+        fn raw_select(mask: __m256, yes: __m256, no: __m256) -> __m256 = _mm256_blendv_ps(no, yes, mask);
+        fn mask_and(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
+        fn mask_or(a: __m256, b: __m256) -> __m256 = _mm256_or_ps(a, b);
+        fn mask_not(a: __m256) -> __m256 = _mm256_xor_ps(a, _mm256_castsi256_ps(_mm256_set1_epi32(-1)));
+        fn mask_any(a: __m256) -> bool = _mm256_movemask_ps(a) != 0;
+    }
+}
+
+impl Backend for Avx2 {
     const WIDTH: usize = 8;
     const REGISTER_COUNT: usize = 16;
     const FAST_SHORTS: bool = true;
@@ -107,31 +147,6 @@ impl Backend for Avx2 {
 
     register_ops! {
         fn raw_prefetch(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
-        fn raw_splat(value: f32) -> __m256 = _mm256_set1_ps(value);
-        fn raw_add(a: __m256, b: __m256) -> __m256 = _mm256_add_ps(a, b);
-        fn raw_sub(a: __m256, b: __m256) -> __m256 = _mm256_sub_ps(a, b);
-        fn raw_mul(a: __m256, b: __m256) -> __m256 = _mm256_mul_ps(a, b);
-        fn raw_div(a: __m256, b: __m256) -> __m256 = _mm256_div_ps(a, b);
-        fn raw_mul_add(a: __m256, b: __m256, c: __m256) -> __m256 = _mm256_fmadd_ps(a, b, c);
-        fn raw_sqrt(a: __m256) -> __m256 = _mm256_sqrt_ps(a);
-        fn raw_round(a: __m256) -> __m256 =
-            _mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(a);
-        // Given a NaN, x86's minimum and maximum return their second operand.
-        fn raw_at_least(a: __m256, floor: __m256) -> __m256 = _mm256_max_ps(floor, a);
-        fn raw_at_most(a: __m256, ceiling: __m256) -> __m256 = _mm256_min_ps(ceiling, a);
-        // A true mask is itself a NaN, and `or` is cheaper than a blend.
-        fn raw_max(a: __m256, b: __m256) -> __m256 =
-            _mm256_or_ps(_mm256_max_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
-        fn raw_min(a: __m256, b: __m256) -> __m256 =
-            _mm256_or_ps(_mm256_min_ps(b, a), _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
-
-        fn bits_and(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
-        fn bits_xor(a: __m256, b: __m256) -> __m256 = _mm256_xor_ps(a, b);
-        fn bits_add(a: __m256, b: __m256) -> __m256 =
-            _mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
-        fn bits_to_exponent(a: __m256) -> __m256 =
-            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)));
-        fn bits_as_integer(a: __m256) -> __m256 = _mm256_cvtepi32_ps(_mm256_castps_si256(a));
         fn bits_shift_down(a: __m256, count: u32) -> __m256 =
             _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
         fn bits_raise_half(a: __m256) -> __m256 =
@@ -160,15 +175,6 @@ impl Backend for Avx2 {
             let odd = _mm256_madd_epi16(_mm256_srli_epi16::<8>(a), _mm256_srai_epi16::<8>(b));
             _mm256_castsi256_ps(_mm256_add_epi32(even, odd))
         };
-
-        fn raw_lt(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
-        fn raw_le(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
-        fn raw_eq(a: __m256, b: __m256) -> __m256 = _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
-        fn raw_select(mask: __m256, yes: __m256, no: __m256) -> __m256 = _mm256_blendv_ps(no, yes, mask);
-        fn mask_and(a: __m256, b: __m256) -> __m256 = _mm256_and_ps(a, b);
-        fn mask_or(a: __m256, b: __m256) -> __m256 = _mm256_or_ps(a, b);
-        fn mask_not(a: __m256) -> __m256 = _mm256_xor_ps(a, _mm256_castsi256_ps(_mm256_set1_epi32(-1)));
-        fn mask_any(a: __m256) -> bool = _mm256_movemask_ps(a) != 0;
 
         fn raw_interleave(a: __m256, b: __m256) -> [__m256; 2] =
             swap_halves(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));

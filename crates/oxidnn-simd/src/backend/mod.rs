@@ -91,10 +91,58 @@ trait OutOfLine<R>: FnOnce() -> R + Sized {
 
 impl<R, F: FnOnce() -> R> OutOfLine<R> for F {}
 
-/// Operations on raw registers. [`crate::F32`] documents and wraps them.
-pub trait Backend: Copy + Send + Sync + 'static {
+/// The operations in which each lane keeps to itself.
+pub trait LaneOps: Copy + Send + Sync + 'static {
     type Raw: Copy;
     type RawMask: Copy;
+
+    fn raw_splat(self, value: f32) -> Self::Raw;
+    fn raw_add(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    fn raw_sub(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    fn raw_mul(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    fn raw_div(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    fn raw_mul_add(self, a: Self::Raw, b: Self::Raw, c: Self::Raw) -> Self::Raw;
+    fn raw_sqrt(self, a: Self::Raw) -> Self::Raw;
+    fn raw_round(self, a: Self::Raw) -> Self::Raw;
+    fn raw_at_least(self, a: Self::Raw, floor: Self::Raw) -> Self::Raw;
+    fn raw_at_most(self, a: Self::Raw, ceiling: Self::Raw) -> Self::Raw;
+
+    fn bits_and(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    fn bits_xor(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    /// Wrapping addition of the lanes' bits as integers.
+    fn bits_add(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
+    /// Shifts each lane's low bits up into the exponent field.
+    fn bits_to_exponent(self, a: Self::Raw) -> Self::Raw;
+    /// The value of each lane's bits read as an `i32`.
+    fn bits_as_integer(self, a: Self::Raw) -> Self::Raw;
+
+    fn raw_lt(self, a: Self::Raw, b: Self::Raw) -> Self::RawMask;
+    fn raw_le(self, a: Self::Raw, b: Self::Raw) -> Self::RawMask;
+    fn raw_eq(self, a: Self::Raw, b: Self::Raw) -> Self::RawMask;
+    fn raw_select(self, mask: Self::RawMask, yes: Self::Raw, no: Self::Raw) -> Self::Raw;
+    fn mask_and(self, a: Self::RawMask, b: Self::RawMask) -> Self::RawMask;
+    fn mask_or(self, a: Self::RawMask, b: Self::RawMask) -> Self::RawMask;
+    fn mask_not(self, a: Self::RawMask) -> Self::RawMask;
+    fn mask_any(self, a: Self::RawMask) -> bool;
+
+    #[inline(always)]
+    fn raw_at_least_abs(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
+        self.raw_at_least(a, self.bits_and(b, self.raw_splat(f32::from_bits(0x7FFF_FFFF))))
+    }
+
+    #[inline(always)]
+    fn raw_max(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
+        self.raw_select(self.raw_eq(b, b), self.raw_at_least(a, b), b)
+    }
+
+    #[inline(always)]
+    fn raw_min(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
+        self.raw_select(self.raw_eq(b, b), self.raw_at_most(a, b), b)
+    }
+}
+
+/// Operations on raw registers. [`crate::F32`] documents and wraps them.
+pub trait Backend: LaneOps {
     const WIDTH: usize;
     const REGISTER_COUNT: usize;
     /// As [`Dot::HAS_SHORTS`](crate::Dot::HAS_SHORTS).
@@ -329,50 +377,6 @@ pub trait Backend: Copy + Send + Sync + 'static {
 
     #[inline(always)]
     fn raw_prefetch(self, _address: *const f32) {}
-
-    fn raw_splat(self, value: f32) -> Self::Raw;
-    fn raw_add(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    fn raw_sub(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    fn raw_mul(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    fn raw_div(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    fn raw_mul_add(self, a: Self::Raw, b: Self::Raw, c: Self::Raw) -> Self::Raw;
-    fn raw_sqrt(self, a: Self::Raw) -> Self::Raw;
-    fn raw_round(self, a: Self::Raw) -> Self::Raw;
-    fn raw_at_least(self, a: Self::Raw, floor: Self::Raw) -> Self::Raw;
-    fn raw_at_most(self, a: Self::Raw, ceiling: Self::Raw) -> Self::Raw;
-
-    fn bits_and(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    fn bits_xor(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    /// Wrapping addition of the lanes' bits as integers.
-    fn bits_add(self, a: Self::Raw, b: Self::Raw) -> Self::Raw;
-    /// Shifts each lane's low bits up into the exponent field.
-    fn bits_to_exponent(self, a: Self::Raw) -> Self::Raw;
-    /// The value of each lane's bits read as an `i32`.
-    fn bits_as_integer(self, a: Self::Raw) -> Self::Raw;
-
-    fn raw_lt(self, a: Self::Raw, b: Self::Raw) -> Self::RawMask;
-    fn raw_le(self, a: Self::Raw, b: Self::Raw) -> Self::RawMask;
-    fn raw_eq(self, a: Self::Raw, b: Self::Raw) -> Self::RawMask;
-    fn raw_select(self, mask: Self::RawMask, yes: Self::Raw, no: Self::Raw) -> Self::Raw;
-    fn mask_and(self, a: Self::RawMask, b: Self::RawMask) -> Self::RawMask;
-    fn mask_or(self, a: Self::RawMask, b: Self::RawMask) -> Self::RawMask;
-    fn mask_not(self, a: Self::RawMask) -> Self::RawMask;
-    fn mask_any(self, a: Self::RawMask) -> bool;
-
-    #[inline(always)]
-    fn raw_at_least_abs(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
-        self.raw_at_least(a, self.bits_and(b, self.raw_splat(f32::from_bits(0x7FFF_FFFF))))
-    }
-
-    #[inline(always)]
-    fn raw_max(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
-        self.raw_select(self.raw_eq(b, b), self.raw_at_least(a, b), b)
-    }
-
-    #[inline(always)]
-    fn raw_min(self, a: Self::Raw, b: Self::Raw) -> Self::Raw {
-        self.raw_select(self.raw_eq(b, b), self.raw_at_most(a, b), b)
-    }
 
     fn raw_interleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];
     fn raw_deinterleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];

@@ -1,6 +1,6 @@
 //! Plain arrays of `N` lanes, for the compiler to vectorise as the target allows.
 
-use super::Backend;
+use super::{Backend, LaneOps};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Portable<const N: usize>;
@@ -20,25 +20,9 @@ macro_rules! lane_ops {
     )*};
 }
 
-impl<const N: usize> Backend for Portable<N> {
+impl<const N: usize> LaneOps for Portable<N> {
     type Raw = [f32; N];
     type RawMask = [bool; N];
-    const WIDTH: usize = N;
-    /// As SSE at 4 lanes, and as AVX-512 at 16.
-    const REGISTER_COUNT: usize = if N == 16 { 32 } else { 16 };
-    const EMULATES_BF16: bool = N == 16;
-
-    #[inline(always)]
-    unsafe fn raw_read(self, from: *const f32) -> [f32; N] {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { from.cast::<[f32; N]>().read() }
-    }
-
-    #[inline(always)]
-    unsafe fn raw_write(self, to: *mut f32, a: [f32; N]) {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { to.cast::<[f32; N]>().write(a) }
-    }
 
     #[inline(always)]
     fn raw_splat(self, value: f32) -> [f32; N] {
@@ -75,6 +59,25 @@ impl<const N: usize> Backend for Portable<N> {
     #[inline(always)]
     fn mask_any(self, a: [bool; N]) -> bool {
         a.contains(&true)
+    }
+}
+
+impl<const N: usize> Backend for Portable<N> {
+    const WIDTH: usize = N;
+    /// As SSE at 4 lanes, and as AVX-512 at 16.
+    const REGISTER_COUNT: usize = if N == 16 { 32 } else { 16 };
+    const EMULATES_BF16: bool = N == 16;
+
+    #[inline(always)]
+    unsafe fn raw_read(self, from: *const f32) -> [f32; N] {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { from.cast::<[f32; N]>().read() }
+    }
+
+    #[inline(always)]
+    unsafe fn raw_write(self, to: *mut f32, a: [f32; N]) {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { to.cast::<[f32; N]>().write(a) }
     }
 
     #[inline(always)]

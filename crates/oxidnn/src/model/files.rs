@@ -48,7 +48,7 @@ impl Model {
         Imported { inputs, outputs, network, summary }: Imported,
         device: &Device,
     ) -> Model {
-        let executor = Executor::of_network(device, network, &inputs);
+        let executor = Executor::of_network(device, network, &inputs).into();
         Model { inputs, outputs, summary: Some(summary), executor }
     }
 }

@@ -1,10 +1,14 @@
 //! A network with its inputs and outputs.
 
 mod files;
+mod session;
+
+pub use session::Session;
 
 use crate::{Device, Error, Port, Result, StepProfile, Summary, Tensor};
 use oxidnn_graph::Executor;
 use std::fmt;
+use std::sync::Arc;
 
 /// A network that is ready for inference, on inputs of any shapes and from any number of threads.
 ///
@@ -30,7 +34,7 @@ pub struct Model {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     summary: Option<Summary>,
-    executor: Executor,
+    executor: Arc<Executor>,
 }
 
 impl Model {
@@ -49,7 +53,7 @@ impl Model {
         inputs: Vec<Port>,
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Model {
-        let executor = Executor::of_function(device, function);
+        let executor = Executor::of_function(device, function).into();
         Model { inputs, outputs: Vec::new(), summary: None, executor }
     }
 
@@ -82,26 +86,16 @@ impl Model {
 
     /// Like [`Model::run`], with the inputs by name and in any order.
     pub fn run_named(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        let refuse = |name: &str, problem| {
-            Error::input(format!(
-                "input {name:?} {problem}; the model takes {:?}",
-                self.input_names()
-            ))
-        };
-        let mut ordered = vec![None; self.inputs.len()];
-        for &(name, tensor) in inputs {
-            let position = self.inputs.iter().position(|port| port.name() == name);
-            if ordered[position.ok_or_else(|| refuse(name, "is unknown"))?]
-                .replace(tensor)
-                .is_some()
-            {
-                return Err(refuse(name, "is given twice"));
-            }
-        }
-        let ordered = ordered.into_iter().zip(&self.inputs);
-        let ordered =
-            ordered.map(|(given, port)| given.ok_or_else(|| refuse(port.name(), "is missing")));
+        let ordered = in_order(&self.inputs, inputs)?.into_iter().zip(&self.inputs);
+        let ordered = ordered.map(|(given, port)| {
+            given.ok_or_else(|| refusal(&self.inputs, port.name(), "is missing"))
+        });
         self.run(&ordered.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// A new [`Session`], which keeps state between calls and shares this model's weights.
+    pub fn session(&self) -> Session {
+        Session::new(&self.inputs, &self.outputs, self.executor.clone())
     }
 
     /// Runs the model once, and times each step. Binding a new shape is left out.
@@ -110,18 +104,37 @@ impl Model {
         self.executor.profile(inputs)
     }
 
-    fn input_names(&self) -> Vec<&str> {
-        self.inputs.iter().map(Port::name).collect()
-    }
-
     fn check(&self, inputs: &[&Tensor]) -> Result<()> {
         if inputs.len() != self.inputs.len() {
-            let (names, count) = (self.input_names(), inputs.len());
+            let (names, count) = (names(&self.inputs), inputs.len());
             let reason = format!("the model takes the inputs {names:?}, but was given {count}");
             return Err(Error::input(reason));
         }
         self.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| port.check(tensor))
     }
+}
+
+fn names(ports: &[Port]) -> Vec<&str> {
+    ports.iter().map(Port::name).collect()
+}
+
+fn refusal(ports: &[Port], name: &str, problem: &str) -> Error {
+    Error::input(format!("input {name:?} {problem}; the model takes {:?}", names(ports)))
+}
+
+/// For each port, the tensor of its name.
+fn in_order<'a>(ports: &[Port], named: &[(&str, &'a Tensor)]) -> Result<Vec<Option<&'a Tensor>>> {
+    let mut ordered = vec![None; ports.len()];
+    for &(name, tensor) in named {
+        let position = ports.iter().position(|port| port.name() == name);
+        if ordered[position.ok_or_else(|| refusal(ports, name, "is unknown"))?]
+            .replace(tensor)
+            .is_some()
+        {
+            return Err(refusal(ports, name, "is given twice"));
+        }
+    }
+    Ok(ordered)
 }
 
 impl fmt::Debug for Model {

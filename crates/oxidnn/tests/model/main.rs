@@ -3,6 +3,8 @@
 mod interface;
 mod passes;
 mod random_graphs;
+mod sequence_passes;
+mod sessions;
 mod sharing;
 
 use oxidnn::{Model, Port};

@@ -78,7 +78,7 @@ fn spelled_out_activations_are_recognised() {
         steps(|x| x.mul(&x.mul(&scalar(1.7))?.map(Eltwise::Sigmoid)?)),
         ["mul+sigmoid", "mul"]
     );
-    assert_eq!(steps(|x| x.relu()?.mul(&x.map(Eltwise::Sigmoid)?)), ["relu", "sigmoid", "mul"]);
+    assert_eq!(steps(|x| x.relu()?.mul(&x.map(Eltwise::Sigmoid)?)), ["relu", "gated+sigmoid"]);
 }
 
 #[test]
@@ -280,19 +280,6 @@ fn small_operands_broadcast_and_save_a_pass() {
     }
     assert_eq!(steps(|x| pyramid(x, NearestRounding::HalfUp)), ["sub"]);
     assert_eq!(steps(|x| pyramid(x, NearestRounding::Floor)), ["resize", "sub"]);
-}
-
-#[test]
-fn the_scale_and_the_mask_of_attention_cost_no_step() {
-    fn scores(x: &Tensor, projected: &Tensor) -> Result<Tensor> {
-        let mask = x.slice(0, 0..1)?.slice(1, 0..1)?.slice(3, 0..1)?.reshape([1, 1, 1, 5])?;
-        x.matmul(&projected.transpose([0, 1, 3, 2])?)?.div(&scalar(3.0))?.add(&mask)
-    }
-    fn keys(x: &Tensor) -> Result<Tensor> {
-        x.matmul(&noise(&[4, 4], 2))?.add(&noise(&[4], 3))
-    }
-    assert_eq!(steps(|x| scores(x, &keys(x)?)), ["matmul", "matmul"]);
-    assert_eq!(steps(|x| scores(x, &keys(x)?.relu()?)), ["matmul+relu", "matmul+div+add"]);
 }
 
 #[test]

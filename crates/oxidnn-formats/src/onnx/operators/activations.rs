@@ -24,9 +24,15 @@ pub(super) const OPERATORS: Table = &[
     ("Softplus", |node| unary(node, Eltwise::Softplus { beta: 1.0, threshold: f32::INFINITY })),
     ("Softsign", |node| unary(node, Eltwise::Softsign)),
     ("SwiGLU", swiglu),
-    ("Swish", swish),
+    ("Swish", |node| swish(node, 1.0)),
     ("Tanh", |node| unary(node, Eltwise::Tanh)),
     ("ThresholdedRelu", thresholded_relu),
+    ("com.microsoft.BiasGelu", |node| {
+        node.compute(|[x, bias], []| x.add(bias)?.map(Eltwise::Gelu))
+    }),
+    ("com.microsoft.FastGelu", fast_gelu),
+    ("com.microsoft.Gelu", |node| unary(node, Eltwise::Gelu)),
+    ("com.microsoft.QuickGelu", |node| swish(node, 1.702)),
 ];
 
 fn leaky_relu(node: &mut Node<'_>) -> Result<Translation> {
@@ -59,6 +65,12 @@ fn gelu(node: &mut Node<'_>) -> Result<Eltwise> {
     node.choice("approximate", &[("none", Eltwise::Gelu), ("tanh", Eltwise::GeluTanh)])
 }
 
+fn fast_gelu(node: &mut Node<'_>) -> Result<Translation> {
+    node.compute(|[x], [bias]| {
+        bias.map_or(Ok(x.clone()), |bias| x.add(bias))?.map(Eltwise::GeluTanh)
+    })
+}
+
 fn geglu(node: &mut Node<'_>) -> Result<Translation> {
     let function = gelu(node)?;
     node.compute(move |[gate, value], []| gate.map(function)?.mul(value))
@@ -73,8 +85,8 @@ fn self_gated(x: &Tensor, alpha: f32) -> Result<Tensor> {
     x.mul(&scaled(x, alpha)?.map(Eltwise::Sigmoid)?)
 }
 
-fn swish(node: &mut Node<'_>) -> Result<Translation> {
-    let alpha = node.float("alpha")?.unwrap_or(1.0);
+fn swish(node: &mut Node<'_>, default_alpha: f32) -> Result<Translation> {
+    let alpha = node.float("alpha")?.unwrap_or(default_alpha);
     node.compute(move |[x], []| self_gated(x, alpha))
 }
 

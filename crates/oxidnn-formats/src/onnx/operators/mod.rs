@@ -7,7 +7,9 @@
 
 mod activations;
 mod arithmetic;
+mod attention;
 mod constants;
+mod fused_norms;
 mod indexing;
 mod movement;
 mod normalisation;
@@ -15,6 +17,7 @@ mod products;
 mod quantised;
 mod ranking;
 mod rearrangement;
+mod recurrent;
 mod reduce;
 mod resize;
 mod windows;
@@ -30,7 +33,9 @@ type Table = &'static [(&'static str, Translator)];
 const FAMILIES: &[Table] = &[
     activations::OPERATORS,
     arithmetic::OPERATORS,
+    attention::OPERATORS,
     constants::OPERATORS,
+    fused_norms::OPERATORS,
     indexing::OPERATORS,
     movement::OPERATORS,
     normalisation::OPERATORS,
@@ -38,6 +43,7 @@ const FAMILIES: &[Table] = &[
     quantised::OPERATORS,
     ranking::OPERATORS,
     rearrangement::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
     windows::OPERATORS,
@@ -54,6 +60,11 @@ fn reshaped(tensor: &Tensor, dims: &[usize]) -> Result<Tensor> {
     } else {
         tensor.apply(Reshape::exactly(dims), &[])
     }
+}
+
+/// The view with a new axis of size 1 in this place.
+fn unsqueezed(tensor: &Tensor, axis: usize) -> Result<Tensor> {
+    tensor.apply(Reshape::new([1]).keeping([axis, tensor.rank().saturating_sub(axis)]), &[])
 }
 
 fn scalar<T: Element>(value: T) -> Result<Tensor> {

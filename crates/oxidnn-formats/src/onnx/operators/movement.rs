@@ -1,8 +1,8 @@
 //! Operators that move data without changing it.
 
-use super::{Node, Table, Translation, clamp_index, reshaped};
+use super::{Node, Table, Translation, clamp_index, reshaped, unsqueezed};
 use crate::onnx::node::Op;
-use oxidnn_ops::ops::{Concat, Flatten, Slice};
+use oxidnn_ops::ops::{Concat, Flatten, Reshape, Slice};
 use oxidnn_ops::{Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
@@ -21,13 +21,21 @@ pub(super) const OPERATORS: Table = &[
 fn reshape(node: &mut Node<'_>) -> Result<Translation> {
     let (op, zero_is_a_size) = (node.op, node.flag("allowzero")?);
     node.compute(move |[x, shape], []| {
-        let size = |(axis, size)| match (size, x.dims().get(axis)) {
-            (0, _) if zero_is_a_size => Ok(0),
-            (0, Some(&own)) => Ok(own as isize),
-            (0, None) => Err(op.invalid(format!("{:?} has no axis {axis} to copy", x.dims()))),
+        let shape = op.ints(shape)?;
+        // Leading zeros need no look at the sizes, so the same operator then serves them all.
+        let kept =
+            shape.iter().take(x.rank()).take_while(|&&size| size == 0 && !zero_is_a_size).count();
+        let size = |(axis, size)| match size {
+            0 if !zero_is_a_size => x
+                .dims()
+                .get(axis)
+                .map(|&own| own as isize)
+                .ok_or_else(|| op.invalid(format!("{:?} has no axis {axis} to copy", x.dims()))),
             _ => Ok(size),
         };
-        x.reshape(op.ints(shape)?.into_iter().enumerate().map(size).collect::<Result<Vec<_>>>()?)
+        let dims: Vec<_> =
+            shape.iter().copied().enumerate().skip(kept).map(size).collect::<Result<_>>()?;
+        x.apply(Reshape::new(dims).keeping([kept, 0]), &[])
     })
 }
 
@@ -58,10 +66,9 @@ fn unsqueeze(node: &mut Node<'_>) -> Result<Translation> {
     let (op, axes) = (node.op, node.moved_ints("axes", 13)?);
     node.compute(move |[x], [axes_input]| {
         let axes = axes.get(axes_input)?.ok_or_else(|| op.invalid("it has no axes"))?;
-        let (mut dims, mut added) = (x.dims().to_vec(), op.axes(&axes, x.rank() + axes.len())?);
+        let mut added = op.axes(&axes, x.rank() + axes.len())?;
         added.sort_unstable();
-        added.into_iter().for_each(|axis| dims.insert(axis, 1));
-        reshaped(x, &dims)
+        added.into_iter().try_fold(x.clone(), |x, axis| unsqueezed(&x, axis))
     })
 }
 
@@ -86,8 +93,11 @@ fn expand(node: &mut Node<'_>) -> Result<Translation> {
 }
 
 fn concat(node: &mut Node<'_>) -> Result<Translation> {
-    let axis = node.required("axis", Node::int)?;
-    node.compute_variadic(move |first, others| first.apply(Concat::new(axis), others))
+    let (op, axis) = (node.op, node.required("axis", Node::int)?);
+    node.compute_variadic(move |first, others| match others {
+        [] => op.axis(axis, first.rank()).map(|_| first.clone()),
+        _ => first.apply(Concat::new(axis), others),
+    })
 }
 
 fn split(node: &mut Node<'_>) -> Result<Translation> {

@@ -1,7 +1,9 @@
 //! Normalisation and softmax.
 
-use super::{Node, Table, Translation, along_axis, on_rows, reshaped, scalar};
-use oxidnn_ops::ops::{BatchNorm, Eltwise, Formula, LayerNorm, Lrn, Reduce, ReduceOp, Softmax};
+use super::{Node, Table, Translation, on_rows, scalar};
+use oxidnn_ops::ops::{
+    BatchNorm, Eltwise, Formula, GroupNorm, LayerNorm, Lrn, Reduce, ReduceOp, Softmax,
+};
 use oxidnn_ops::{Result, Tensor, compute};
 
 pub(super) const OPERATORS: Table = &[
@@ -13,6 +15,7 @@ pub(super) const OPERATORS: Table = &[
     ("LogSoftmax", |node| on_rows(node, |x, axis| x.apply(Softmax::new(axis).log(true), &[]))),
     ("LpNormalization", lp_norm),
     ("RMSNormalization", rms_norm),
+    ("SimplifiedLayerNormalization", rms_norm),
     ("Softmax", |node| on_rows(node, |x, axis| x.apply(Softmax::new(axis), &[]))),
 ];
 
@@ -58,7 +61,7 @@ fn layer_norm(node: &mut Node<'_>) -> Result<Translation> {
     })
 }
 
-fn deviation(variance: &Tensor, epsilon: f32) -> Result<Tensor> {
+pub(super) fn deviation(variance: &Tensor, epsilon: f32) -> Result<Tensor> {
     variance.add(&scalar(epsilon)?)?.map(Eltwise::Sqrt)
 }
 
@@ -79,22 +82,17 @@ fn instance_norm(node: &mut Node<'_>) -> Result<Translation> {
 fn group_norm(node: &mut Node<'_>) -> Result<Translation> {
     node.only_default("stash_type", 1)?;
     let (op, groups) = (node.op, node.required("num_groups", Node::size)?);
-    let (epsilon, scales_groups) = (epsilon(node)?, node.opset < 21);
-    let norm = LayerNorm::new().axes([2, -1]).epsilon(epsilon);
+    let (norm, scales_groups) = (GroupNorm::new(groups).epsilon(epsilon(node)?), node.opset < 21);
     node.compute(move |[x, scale, shift], []| {
-        let split = match *x.dims() {
-            [batch, channels, ref space @ ..] if channels.checked_rem(groups) == Some(0) => {
-                [&[batch, groups, channels / groups], space].concat()
-            }
-            _ => return Err(op.invalid(format!("{x:?} does not fall into {groups} groups"))),
-        };
-        let grouped = reshaped(x, &split)?;
-        if scales_groups {
-            return reshaped(&grouped.instance_norm(scale, shift, epsilon)?, x.dims());
+        if !scales_groups {
+            return x.apply(norm.clone(), &[scale, shift]);
         }
-        let normalised = reshaped(&grouped.apply(norm.clone(), &[])?, x.dims())?;
-        let [scale, shift] = [scale, shift].map(|vector| along_axis(vector, 1, x.rank()));
-        scale_and_shift(&normalised, &scale?, Some(&shift?))
+        let Some(len) = x.dims().get(1).and_then(|channels| channels.checked_div(groups)) else {
+            return Err(op.invalid(format!("{x:?} does not fall into {groups} groups")));
+        };
+        let per_channel =
+            |own: &Tensor| own.reshape([-1, 1])?.broadcast_to(&[groups, len])?.reshape([-1]);
+        x.apply(norm.clone(), &[&per_channel(scale)?, &per_channel(shift)?])
     })
 }
 

@@ -13,7 +13,22 @@ pub(super) const OPERATORS: Table = &[
         let precision = node.precision();
         node.compute(move |[a, b], []| matmul(precision, a, b))
     }),
+    ("com.microsoft.FusedMatMul", fused_matmul),
 ];
+
+/// A factor's first axis may move behind its other batch axes, and then its last two may swap.
+fn fused_matmul(node: &mut Node<'_>) -> Result<Translation> {
+    let (alpha, precision) = (node.float("alpha")?.unwrap_or(1.0), node.precision());
+    let left = [node.flag("transBatchA")?, node.flag("transA")?];
+    let right = [node.flag("transBatchB")?, node.flag("transB")?];
+    node.compute(move |[a, b], []| {
+        let arranged = |factor: &Tensor, [moves, swaps]: [bool; 2]| match moves {
+            true => transposed_if(swaps, &factor.move_axis(0, -2)?),
+            false => transposed_if(swaps, factor),
+        };
+        scaled(&matmul(precision, &arranged(a, left)?, &arranged(b, right)?)?, alpha)
+    })
+}
 
 fn gemm(node: &mut Node<'_>) -> Result<Translation> {
     let (alpha, beta) = (node.float("alpha")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(1.0));

@@ -104,15 +104,15 @@ fn tensors_are_read_from_raw_and_typed_fields() {
 
 #[test]
 fn all_unsupported_operators_are_listed_at_once() {
-    let file = File::new(13).node("GRU", "x", "a", &[]).node("Relu", "a", "b", &[]).node(
-        "LSTM",
+    let file = File::new(13).node("Adam", "x", "a", &[]).node("Relu", "a", "b", &[]).node(
+        "StringSplit",
         "b",
         "c",
         &[],
     );
     let file =
-        file.node("GRU", "c", "y", &[]).edit(|graph| graph.node[1].domain = "com.example".into());
-    file.is_refused("not supported: GRU, LSTM, com.example.Relu");
+        file.node("Adam", "c", "y", &[]).edit(|graph| graph.node[1].domain = "com.example".into());
+    file.is_refused("not supported: Adam, StringSplit, com.example.Relu");
 }
 
 #[test]

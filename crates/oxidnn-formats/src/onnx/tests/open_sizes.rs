@@ -37,12 +37,14 @@ fn a_fused_step_comes_apart_where_its_operand_broadcasts_otherwise() {
 }
 
 #[test]
-fn a_mask_is_a_bias_only_while_it_has_one_value_for_each_column() {
+fn attention_is_one_step_only_while_its_mask_does_not_widen_the_scores() {
     let file = File::new(17).ports("x,mask", "y").node("MatMul", "x,x", "p", &[]);
-    let file = file.node("Add", "p,mask", "y", &[]);
+    let file = file.node("Add", "p,mask", "s", &[]).node("Softmax", "s", "w", &[]);
+    let file = file.node("MatMul", "w,x", "y", &[]);
     let shapes: [[&[usize]; 2]; 3] =
-        [[&[1, 3, 3], &[1, 1, 3]], [&[2, 2, 2], &[2, 1, 1]], [&[2, 4, 4], &[1, 1, 4]]];
-    assert_eq!(in_turn(&file, &shapes), ["matmul", "matmul add", "matmul"]);
+        [[&[1, 3, 3], &[1, 1, 3]], [&[1, 2, 2], &[2, 1, 1]], [&[2, 4, 4], &[2, 4, 1]]];
+    let steps = in_turn(&file, &shapes);
+    assert_eq!(steps, ["attention", "matmul add softmax matmul", "attention"]);
 }
 
 #[test]
@@ -54,17 +56,10 @@ fn looking_at_a_shape_does_not_stop_fusion() {
 }
 
 #[test]
-fn padding_scales_and_repetition_are_folded_for_all_sizes() {
+fn padding_and_repetition_are_folded_for_all_sizes() {
     let padded = File::new(17).constant("pads", &ints(&[0, 0, 1, 0, 0, 2]));
     let padded = convolution(padded.node("Pad", "x,pads", "p", &[]), "p", "y");
     assert_eq!(in_turn(&padded, &[[&[1, 2, 3]], [&[3, 2, 5]]]), ["convolution"; 2]);
-
-    let scores = File::new(17).constant("w", &counting(&[2, 2])).constant("two", &scalar(2f32));
-    let scores = scores.constant("shape", &ints(&[0, -1, 2])).node("MatMul", "x,w", "k", &[]);
-    let scores = scores.node("Reshape", "k,shape", "heads", &[]);
-    let scores = scores.node("Transpose", "heads", "t", &[("perm", Ints(&[0, 2, 1]))]);
-    let scores = scores.node("MatMul", "x,t", "p", &[]).node("Div", "p,two", "y", &[]);
-    assert_eq!(in_turn(&scores, &[[&[1, 3, 2]], [&[2, 5, 2]]]), ["matmul matmul"; 2]);
 
     let pyramid = File::new(17).ports("x,z", "y").constant("by", &floats(&[3], &[1.0, 1.0, 2.0]));
     let modes =

@@ -60,7 +60,7 @@ impl Lowering<'_> {
     ) -> Option<(BufferId, Arc<Prepared>)> {
         let Home::Buffer(id) = input.home else { return None };
         let buffer = &self.buffers[id];
-        let step = &self.steps[buffer.lifetime.first_step];
+        let step = self.steps.get(buffer.lifetime.first_step)?;
         let is_private = buffer.pending_reads == 1
             && buffer.lifetime.last_step == buffer.lifetime.first_step
             && input.offset == 0

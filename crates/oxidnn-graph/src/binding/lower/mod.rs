@@ -1,17 +1,19 @@
 //! From operators to steps: choosing kernels, and following each value through layouts and views.
 
 mod concat;
+mod growth;
 
 use super::memo::{Attempt, Descs, Destination, Memo};
 use super::placement::{Lifetime, place};
-use super::{Binding, BufferId, Home, Place, Step};
+use super::{Binding, BufferId, Growth, Home, Place, Step};
 use crate::constant::Constant;
 use oxidnn_ops::internal::Address;
 use oxidnn_ops::kernel::Prepared;
-use oxidnn_ops::ops::Convert;
+use oxidnn_ops::ops::{CacheWrite, Convert};
 use oxidnn_ops::{Device, Error, MemoryDesc, Operator, Result, Tensor};
 use smallvec::{SmallVec, smallvec};
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::slice;
 use std::sync::Arc;
 
@@ -47,6 +49,8 @@ struct Buffer {
     pending_reads: usize,
     /// The class and the call of its first step, so that it can be prepared again.
     made_by: Option<(usize, Arc<Attempt>)>,
+    /// It is the room of a session's state.
+    is_state: bool,
 }
 
 /// Existing memory for a step's output.
@@ -66,12 +70,15 @@ pub(super) struct Lowering<'a> {
     pub(super) memo: &'a mut Memo,
     buffers: Vec<Buffer>,
     steps: Vec<Step>,
+    /// The inputs that may still grow, each with the limit on its length.
+    may_grow: BTreeMap<usize, usize>,
+    growths: Vec<(BufferId, Growth)>,
 }
 
 impl<'a> Lowering<'a> {
     pub(super) fn new(device: &'a Device, memo: &'a mut Memo, nodes: usize) -> Self {
         let (buffers, steps) = (Vec::with_capacity(nodes), Vec::with_capacity(nodes));
-        Lowering { device, memo, buffers, steps }
+        Lowering { device, memo, buffers, steps, may_grow: BTreeMap::new(), growths: Vec::new() }
     }
 
     /// Finds the kernel for a call, with its outputs in new memory and in the layouts that it prefers.
@@ -98,6 +105,15 @@ impl<'a> Lowering<'a> {
         let mut places = SmallVec::<[_; 4]>::new();
         for (&input, wanted) in inputs.iter().zip(prepared.inputs()) {
             places.push(self.fetch(context, input, wanted)?);
+        }
+        if !self.may_grow.is_empty() {
+            places.iter().skip(1).for_each(|place| self.forbid_growth(place));
+            if let Some(grown) =
+                self.append_in_place(context, &**op, &places, &prepared.outputs()[0])?
+            {
+                return Ok(smallvec![grown]);
+            }
+            places.first().into_iter().for_each(|place| self.forbid_growth(place));
         }
         Ok(if let (Some(skip), [input]) = (prepared.view_offset(), &places[..]) {
             self.consume(input);
@@ -127,18 +143,26 @@ impl<'a> Lowering<'a> {
         let outputs = outputs.map(|output| self.hand_over(context, output, is_last));
         let outputs: Vec<Place> = outputs.collect::<Result<_>>()?;
         let (mut results, mut homes) = (Vec::new(), vec![None; self.buffers.len()]);
+        for (index, &(buffer, _)) in self.growths.iter().enumerate() {
+            (homes[buffer], self.buffers[buffer].lifetime.bytes) =
+                (Some(Address::in_result(index)), 0);
+        }
         for output in &outputs {
             if let Home::Buffer(buffer) = output.home
                 && homes[buffer].is_none()
             {
-                homes[buffer] = Some(Address::in_result(results.len()));
+                homes[buffer] = Some(Address::in_result(self.growths.len() + results.len()));
                 results.push(output.desc.clone());
                 self.buffers[buffer].lifetime.bytes = 0;
             }
         }
         let lifetimes: Vec<Lifetime> = self.buffers.iter().map(|buffer| buffer.lifetime).collect();
         let (offsets, arena_size) = place(&lifetimes)?;
-        let sizes = results.iter().map(MemoryDesc::size_in_bytes);
+        let growths = Vec::from_iter(self.growths.into_iter().map(|own| own.1));
+        let sizes = results
+            .iter()
+            .chain(growths.iter().map(|own| &own.room))
+            .map(MemoryDesc::size_in_bytes);
         let (bytes, limit) =
             (sizes.fold(arena_size, usize::saturating_add), self.device.size_limit());
         if bytes > limit {
@@ -148,7 +172,7 @@ impl<'a> Lowering<'a> {
         }
         let address = |(home, offset): (Option<_>, _)| home.unwrap_or(Address::in_arena(offset));
         let addresses = homes.into_iter().zip(offsets).map(address).collect();
-        Ok(Binding { steps: self.steps, addresses, arena_size, results, outputs })
+        Ok(Binding { steps: self.steps, addresses, arena_size, growths, results, outputs })
     }
 
     /// An output is copied only if it is a part of its buffer, or if the caller wants another layout.
@@ -160,6 +184,7 @@ impl<'a> Lowering<'a> {
         let Home::Buffer(buffer) = place.home else { return Ok(place.clone()) };
         let is_whole = place.desc.size_in_bytes() == self.buffers[buffer].lifetime.bytes;
         match is_last {
+            _ if self.buffers[buffer].is_state => Ok(place.clone()),
             _ if is_whole && (!is_last || place.desc.is_row_major()) => Ok(place.clone()),
             true => self.copy(context, place, &place.desc.row_major()),
             false => self.copy(context, place, &place.desc.compact()),
@@ -236,7 +261,10 @@ impl<'a> Lowering<'a> {
             let Place { home: Home::Buffer(buffer), desc, .. } = &**inputs.get(index)? else {
                 return None;
             };
-            let fits = self.buffers[*buffer].pending_reads == 1
+            // A call that fails must leave a session's state as it was, but for the positions that it writes.
+            let own = &self.buffers[*buffer];
+            let fits = own.pending_reads == 1
+                && (!own.is_state || op.downcast_ref::<CacheWrite>().is_some())
                 && apart.outputs() == slice::from_ref(desc);
             fits.then_some((index, *buffer))
         })?;
@@ -289,7 +317,7 @@ impl<'a> Lowering<'a> {
     fn add_buffer(&mut self, desc: &MemoryDesc) -> BufferId {
         let step = self.steps.len();
         let lifetime = Lifetime { bytes: desc.size_in_bytes(), first_step: step, last_step: step };
-        self.buffers.push(Buffer { lifetime, pending_reads: 0, made_by: None });
+        self.buffers.push(Buffer { lifetime, pending_reads: 0, made_by: None, is_state: false });
         self.buffers.len() - 1
     }
 

@@ -1,8 +1,7 @@
 //! Methods that compute new values.
 
-use super::views::along_axis;
 use crate::operators::{
-    Binary, BinaryOp, Cast, Eltwise, LayerNorm, Matmul, Reduce, ReduceOp, Softmax, Sum, Unary,
+    Binary, BinaryOp, Cast, Eltwise, GroupNorm, Matmul, Reduce, ReduceOp, Softmax, Sum, Unary,
 };
 use crate::tensor::check_sizes;
 use crate::{DataType, Operator, Result, Tensor};
@@ -90,13 +89,10 @@ impl Tensor {
     /// # Ok::<(), oxidnn_ops::Error>(())
     /// ```
     pub fn instance_norm(&self, scale: &Tensor, shift: &Tensor, epsilon: f32) -> Result<Tensor> {
-        let normalised = self.apply(LayerNorm::new().axes([2, -1]).epsilon(epsilon), &[])?;
-        let per_channel = |vector: &Tensor| {
-            let fits = vector.desc().element_count() == self.dims()[1];
-            ensure!(fits, "instance norm", "{vector:?} should match the channels of {self:?}");
-            along_axis(vector, 1, self.rank())
-        };
-        normalised.mul(&per_channel(scale)?)?.add(&per_channel(shift)?)
+        self.apply(
+            GroupNorm::instance().epsilon(epsilon),
+            &[&scale.reshape([-1])?, &shift.reshape([-1])?],
+        )
     }
 }
 

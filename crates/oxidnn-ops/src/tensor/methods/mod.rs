@@ -4,8 +4,10 @@ mod arithmetic;
 mod extend;
 mod nonzero;
 mod random;
+mod sequences;
 mod views;
 
 pub use arithmetic::OfOneTensor;
 pub use extend::Border;
+pub use sequences::RecurrentWeights;
 pub use views::along_axis;

@@ -80,7 +80,7 @@ pub(super) fn matmul(node: &mut Node<'_>) -> Result<Translation> {
     node.compute(move |[a, b], zero_points| matmul_sums(op, [a, b], zero_points))
 }
 
-fn scaled_matmul(
+pub(in crate::onnx::operators) fn scaled_matmul(
     op: Op,
     [a, b, a_scale, b_scale]: [&Tensor; 4],
     [a_zero, b_zero, bias]: [Option<&Tensor>; 3],

@@ -6,6 +6,8 @@ mod integer;
 mod linear;
 mod spread;
 
+pub(super) use integer::scaled_matmul;
+
 use super::Table;
 use oxidnn_ops::ops::BinaryOp;
 

@@ -1,0 +1,181 @@
+//! A model with state that stays between calls.
+
+use super::{in_order, names, refusal};
+use crate::{Error, Port, Result, Tensor};
+use oxidnn_graph::{Executor, Ties};
+use std::sync::Arc;
+
+/// A [`Model`](crate::Model) with state that stays between calls: outputs that are tied to inputs, such as a
+/// decoder's cache of keys and values, or the state of a recurrent network.
+///
+/// Each output whose name begins with `present` is tied unasked to the input that has `past_key_values` or
+/// `past` in its place, and that cache starts empty. A cache grows in place. Sessions share their model's
+/// weights, and several can run at once. A call that fails leaves the state as it was.
+///
+/// ```
+/// use oxidnn::{DataType, Device, Model, Port, Tensor};
+///
+/// let port = |name| Port::new(name, DataType::F32).with_dims([Some(1)]);
+/// let model = Model::from_fn(&Device::cpu()?, vec![port("x"), port("total")], |inputs| {
+///     Ok(vec![inputs[1].clone(), inputs[0].add(&inputs[1])?])
+/// });
+/// let mut session = model.with_outputs(vec![port("before"), port("after")]).session();
+/// session.tie("after", "total")?;
+///
+/// let five = Tensor::full(&[1], 5f32)?;
+/// assert_eq!(session.run(&[("x", &five)])?[0].item::<f32>()?, 0.0);
+/// assert_eq!(session.run(&[("x", &five)])?[0].item::<f32>()?, 5.0);
+/// # Ok::<(), oxidnn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Session {
+    executor: Arc<Executor>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    /// For each input: the index of the output that is tied to it, and its value once there is one.
+    ties: Vec<Option<usize>>,
+    state: Vec<Option<Tensor>>,
+    limit: usize,
+}
+
+/// Whether two names are those of one cache.
+fn is_cache(output: &str, input: &str) -> bool {
+    let rest = output.strip_prefix("present");
+    rest.is_some()
+        && ["past_key_values", "past"].iter().any(|past| input.strip_prefix(past) == rest)
+}
+
+impl Session {
+    /// The length to which state may grow, unless [`Session::set_limit`] says otherwise.
+    pub const DEFAULT_LIMIT: usize = 32_768;
+
+    pub(super) fn new(inputs: &[Port], outputs: &[Port], executor: Arc<Executor>) -> Session {
+        let present =
+            |input: &Port| outputs.iter().position(|own| is_cache(own.name(), input.name()));
+        Session {
+            executor,
+            inputs: inputs.to_vec(),
+            outputs: outputs.to_vec(),
+            ties: inputs.iter().map(present).collect(),
+            state: vec![None; inputs.len()],
+            limit: Session::DEFAULT_LIMIT,
+        }
+    }
+
+    /// Makes each call's `output` the next call's `input`. That starts as zeros if the model fixes its
+    /// sizes. Otherwise, give it to the first call.
+    pub fn tie(&mut self, output: &str, input: &str) -> Result<()> {
+        let position = |ports: &[Port], name| ports.iter().position(|port| port.name() == name);
+        let input = position(&self.inputs, input)
+            .ok_or_else(|| refusal(&self.inputs, input, "is unknown"))?;
+        self.ties[input] = Some(position(&self.outputs, output).ok_or_else(|| {
+            Error::input(format!(
+                "output {output:?} is unknown; the model gives {:?}",
+                names(&self.outputs)
+            ))
+        })?);
+        Ok(())
+    }
+
+    /// Refuses any later call that would make an axis of the state grow past this length.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
+    /// What [`Session::run`] needs: the model's inputs that are not tied.
+    pub fn inputs(&self) -> impl Iterator<Item = &Port> {
+        self.inputs.iter().zip(&self.ties).filter(|own| own.1.is_none()).map(|own| own.0)
+    }
+
+    /// What [`Session::run`] gives, in order: the model's outputs that are not tied.
+    pub fn outputs(&self) -> impl Iterator<Item = &Port> {
+        self.outputs
+            .iter()
+            .enumerate()
+            .filter(|own| !self.ties.contains(&Some(own.0)))
+            .map(|own| own.1)
+    }
+
+    /// The present value of a tied input, once a call has given it one.
+    pub fn state(&self, input: &str) -> Option<&Tensor> {
+        self.state[self.inputs.iter().position(|port| port.name() == input)?].as_ref()
+    }
+
+    /// Drops the state, so that the next call is like the first.
+    pub fn reset(&mut self) {
+        self.state.fill(None);
+    }
+
+    /// Runs the model on these inputs and on the state, and keeps the new state. A tied input that is
+    /// given takes the place of its state.
+    pub fn run(&mut self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        let given = in_order(&self.inputs, inputs)?;
+        let mut tensors = Vec::with_capacity(given.len());
+        for (index, port) in self.inputs.iter().enumerate() {
+            let known = given[index].or(self.state[index].as_ref()).cloned();
+            tensors.push(known.map_or_else(|| self.first_value(index, &given), Ok)?);
+            port.check(&tensors[index])?;
+        }
+        // State grows in place only while it has one handle.
+        let is_lent = |(state, given): (&mut Option<Tensor>, &Option<_>)| {
+            state.take_if(|_| given.is_none()).is_some()
+        };
+        let lent = Vec::from_iter(self.state.iter_mut().zip(&given).map(is_lent));
+        let outputs =
+            self.executor.run_tied(&mut tensors, Ties { by_input: &self.ties, limit: self.limit });
+        let next = outputs.and_then(|outputs| Ok((self.next_state(&tensors, &outputs)?, outputs)));
+        let (state, outputs) = next.inspect_err(|_| {
+            let old = self.state.iter_mut().zip(tensors).zip(lent).filter(|own| own.1);
+            old.for_each(|((state, tensor), _)| *state = Some(tensor));
+        })?;
+        self.state = state;
+        let untied =
+            outputs.into_iter().enumerate().filter(|own| !self.ties.contains(&Some(own.0)));
+        Ok(untied.map(|own| own.1).collect())
+    }
+
+    fn next_state(&self, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        let next = |((port, old), tie): ((&Port, &Tensor), &Option<usize>)| {
+            let Some(index) = *tie else { return Ok(None) };
+            let refuse = |problem| Error::input(format!("the state {:?} {problem}", port.name()));
+            let new = outputs.get(index).ok_or_else(|| refuse("has no output".into()))?;
+            // Optimum's decoders give the encoder's keys and values once, and afterwards empty tensors.
+            let new =
+                if new.desc().is_empty() && port.name().contains(".encoder.") { old } else { new };
+            port.check(new)?;
+            if let Some((len, _)) =
+                new.dims().iter().zip(old.dims()).find(|&(&new, &old)| new > old.max(self.limit))
+            {
+                return Err(refuse(format!(
+                    "would grow to a length of {len}, above the limit of {}",
+                    self.limit
+                )));
+            }
+            Ok(Some(new.owned()?))
+        };
+        self.inputs.iter().zip(inputs).zip(&self.ties).map(next).collect()
+    }
+
+    /// Zeros. A cache is empty, and has the batch size of the inputs that are given.
+    fn first_value(&self, index: usize, given: &[Option<&Tensor>]) -> Result<Tensor> {
+        let port = &self.inputs[index];
+        let output =
+            self.ties[index].ok_or_else(|| refusal(&self.inputs, port.name(), "is missing"))?;
+        let mut dims = port.dims().map(<[_]>::to_vec);
+        if let Some([outer @ .., positions, depth]) = dims.as_deref_mut()
+            && is_cache(self.outputs[output].name(), port.name())
+        {
+            positions.get_or_insert(0);
+            depth.get_or_insert(0);
+            let batch = given.iter().flatten().find_map(|tensor| tensor.dims().first().copied());
+            outer.iter_mut().find(|size| size.is_none()).into_iter().for_each(|size| *size = batch);
+        }
+        match (dims.and_then(|dims| dims.into_iter().collect::<Option<Vec<_>>>()), port.data_type())
+        {
+            (Some(dims), Some(data_type)) => Ok(Tensor::zeros(&dims, data_type)?),
+            _ => Err(Error::input(format!(
+                "the state {port} has open sizes, so the first call needs its value"
+            ))),
+        }
+    }
+}
