@@ -2,12 +2,14 @@
 
 Each has random weights and open axes, and runs at a size other than the one it was exported at. It
 must match to a relative error of 1e-4, as a planned graph that runs no layer on a reference kernel.
+What the exporters spell out, such as attention, must run as one operator.
 """
 
 import argparse
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ import torch
 import transformers
 from networks import agrees
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 from torchvision.models import ShuffleNetV2, SwinTransformer, segmentation
 
 from bench.export import adopt
@@ -31,17 +34,22 @@ torch.manual_seed(0)
 # The inputs of the export, and those of the run.
 IMAGES = [[torch.randn(2, 3, 64, 64)], [torch.randn(3, 3, 96, 64)]]
 BATCHES = [[torch.randn(2, 3, 40, 40)], [torch.randn(3, 3, 40, 40)]]
+SERIES = [[torch.randn(2, 9, 32)], [torch.randn(3, 13, 32)]]
 TEXTS = [
     [torch.randint(3, VOCABULARY, (texts, length)), torch.ones(texts, length).tril(5).long()]
     for texts, length in [(2, 9), (3, 13)]
 ]
 
 
-def followed_by(network: nn.Module, last_step: Callable[[Any], Any]) -> nn.Module:
+def running(network: nn.Module, forward: Callable[..., Any]) -> nn.Module:
     whole = nn.Module()
     whole.add_module("network", network)
-    whole.forward = lambda *inputs: last_step(network(*inputs))
+    whole.forward = forward
     return whole.eval()
+
+
+def followed_by(network: nn.Module, last_step: Callable[[Any], Any]) -> nn.Module:
+    return running(network, lambda *inputs: last_step(network(*inputs)))
 
 
 def first_output(outputs: Any) -> Any:
@@ -59,6 +67,38 @@ def transformer(kind: str, **settings: Any) -> nn.Module:
     return transformers.AutoModel.from_config(
         transformers.AutoConfig.for_model(kind, **LAYERS, **settings)
     )
+
+
+def decoder(kind: str, attention: str, **settings: Any) -> nn.Module:
+    settings |= {"vocab_size": VOCABULARY, "use_cache": False, "attn_implementation": attention}
+    network = transformer(kind, **settings)
+
+    def run(tokens: Tensor, mask: Tensor) -> Any:
+        # The library's own masks cannot be traced.
+        seen = (
+            mask[:, None, None].bool() & mask.new_ones(mask.shape[1], mask.shape[1]).tril().bool()
+        )
+        return network(tokens, attention_mask=torch.where(seen, 0, torch.finfo().min))
+
+    return running(network, run)
+
+
+def attending(attend: Callable[..., Tensor]) -> nn.Module:
+    projection = nn.Linear(32, 96)
+    return followed_by(
+        projection, lambda x: attend(*x.unflatten(2, (3, 2, 16)).permute(2, 0, 3, 1, 4).unbind())
+    )
+
+
+def causal_by_hand(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    scores = query @ key.transpose(-2, -1) / 4
+    hidden = torch.ones(query.size(2), query.size(2)).tril() == 0
+    return scores.masked_fill(hidden, -torch.inf).softmax(-1) @ value
+
+
+def recurrent(kind: type[nn.Module]) -> nn.Module:
+    layers = kind(32, 20, 2, batch_first=True, bidirectional=True)
+    return followed_by(layers, lambda outputs: outputs[0])
 
 
 def restyler() -> nn.Module:
@@ -86,6 +126,28 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], list[list[Tensor]], list[int]
     "bert": (lambda: transformer("bert", vocab_size=VOCABULARY), TEXTS, [14, 18]),
     "mpnet": (lambda: transformer("mpnet", vocab_size=VOCABULARY), TEXTS, [14]),
     "xlm-roberta": (lambda: transformer("xlm-roberta", vocab_size=VOCABULARY), TEXTS, [17]),
+    "llama": (lambda: decoder("llama", "sdpa", num_key_value_heads=1), TEXTS, [14, 18]),
+    "qwen2": (lambda: decoder("qwen2", "eager", num_key_value_heads=1), TEXTS, [14, 18]),
+    "gemma2": (lambda: decoder("gemma2", "eager", num_key_value_heads=1), TEXTS, [14, 18]),
+    "gpt2": (lambda: decoder("gpt2", "eager"), TEXTS, [14, 18]),
+    "encoder": (lambda: nn.TransformerEncoderLayer(32, 2, 48, batch_first=True), SERIES, [18]),
+    "causal": (
+        lambda: attending(partial(scaled_dot_product_attention, is_causal=True)),
+        SERIES,
+        [14, 18, 23],
+    ),
+    "by_hand": (lambda: attending(causal_by_hand), SERIES, [14, 18]),
+    "rnn": (partial(recurrent, nn.RNN), SERIES, [14]),
+    "gru": (partial(recurrent, nn.GRU), SERIES, [14]),
+    "lstm": (partial(recurrent, nn.LSTM), SERIES, [14]),
+}
+ATTENDING = ["swin", "dinov2", "bert", "mpnet", "xlm-roberta", "gpt2", "encoder", "causal", "by_hand"]
+RECOGNISED = {
+    **{name: ["attention"] for name in ATTENDING},
+    **{
+        name: ["attention", "rotary embedding", "rms norm"] for name in ("llama", "qwen2", "gemma2")
+    },
+    "restyler": ["group norm"],
 }
 
 
@@ -115,7 +177,7 @@ def main() -> int:
                 model, folder = Path(root) / "model.onnx", Path(root) / f"{name}, opset {opset}"
                 export(make(), inputs, opset, model)
                 adopt(model, [tensor.numpy() for tensor in inputs[1]], folder)
-                results.append(agrees(oxidnn, folder))
+                results.append(agrees(oxidnn, folder, RECOGNISED.get(name, ())))
     return 0 if all(results) else 1
 
 

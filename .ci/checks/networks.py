@@ -8,6 +8,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,9 @@ from bench.classifiers import CLASSIFIERS, export
 TOLERANCE = 1e-4
 
 
-def agrees(oxidnn: Path, folder: Path) -> bool:
+def agrees(oxidnn: Path, folder: Path, operators: Collection[str] = ()) -> bool:
+    """`operators` must be among those that run."""
+
     def call(*arguments: str | Path) -> bytes:
         command = [
             oxidnn,
@@ -34,7 +37,10 @@ def agrees(oxidnn: Path, folder: Path) -> bool:
     layers = json.loads(call("bench", "model", "--profile", "--json", "--seconds=0.01"))["layers"]
     slow = [layer for layer in layers if layer["implementation"] in ("reference", "eager")]
     print(f"{folder.name}: error {error:.1e}; {len(slow)} of {len(layers)} layers on a reference")
-    return got.shape == expected.shape and error <= TOLERANCE and not slow
+    ran = {part for layer in layers for part in layer["operator"].split("+")}
+    if missing := set(operators) - ran:
+        print(f"  not recognised: {sorted(missing)}")
+    return got.shape == expected.shape and error <= TOLERANCE and not slow and not missing
 
 
 def main() -> int:

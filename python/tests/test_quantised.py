@@ -2,20 +2,13 @@
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx_text import RANDOM, floats
 from random_graphs import reference
 
 import oxidnn
 
-RANDOM = np.random.default_rng(0)
 BYTES = [np.uint8, np.int8]
-
-
-@pytest.fixture(autouse=True)
-def reseed():
-    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def integers(shape, dtype, most=255):
@@ -26,33 +19,8 @@ def integers(shape, dtype, most=255):
     )
 
 
-def floats(*shape):
-    return RANDOM.normal(size=shape).astype(np.float32)
-
-
 def scales(*shape):
     return RANDOM.uniform(0.01, 0.02, shape).astype(np.float32)
-
-
-@pytest.fixture
-def build(tmp_path):
-    """Makes a model of nodes in ONNX's text, whose output is `y`. Its inputs' sizes are open."""
-
-    def make(nodes, inputs, constants):
-        graph = onnx.parser.parse_graph(f"graph () => () {{ {nodes} }}")
-        for name, x in inputs.items():
-            kind = helper.np_dtype_to_tensor_dtype(x.dtype)
-            graph.input.append(helper.make_tensor_value_info(name, kind, [None] * x.ndim))
-        graph.output.append(helper.make_empty_tensor_value_info("y"))
-        graph.initializer.extend(
-            numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items()
-        )
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-        onnx.save(model, tmp_path / "model.onnx")
-        return model, oxidnn.Model(tmp_path / "model.onnx")
-
-    return make
 
 
 def assert_agrees(built, inputs, steps=0.0):
