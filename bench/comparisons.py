@@ -124,6 +124,11 @@ def training(rows: list[Row]) -> Iterator[Comparison]:
         yield from time_and_memory(row, NETWORKS[row.name].training_goal, "A step of training")
 
 
+def layers(rows: list[Row]) -> Iterator[Comparison]:
+    for row in rows:
+        yield Comparison(row.name, "PyTorch", row.theirs.ms, row.ours.ms, 1.2)
+
+
 def python(rows: list[Row]) -> Iterator[Comparison]:
     for row in rows:
         network = NETWORKS[row.name]

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from bench import ROOT
-from bench.networks import NETWORKS, PEER_MODULES, PYTHON_SUBJECT, SUBJECT
+from bench.networks import LAYERS, NETWORKS, PEER_MODULES, PYTHON_SUBJECT, SUBJECT
 from bench.peers import input_files
 from bench.processes import Command, Failure, Worker, run, running
 from bench.results import OURS, Row, Sample
@@ -221,6 +221,21 @@ def training(settings: Settings) -> Iterator[Row]:
 
     for name in trained(settings):
         yield beside_pytorch(settings, name, partial(ours, name))
+
+
+def layers(settings: Settings) -> Iterator[Row]:
+    def ours(subject: str) -> Sample:
+        options = [*subject.split(), settings.network_time, "--json"]
+        report = json.loads(run([settings.oxidnn, "bench", "layer", *options]).output)
+        return Sample(report["median_ms"])
+
+    with peer("pytorch_layer", settings.network_time) as worker:
+        for title, subject in LAYERS.items():
+            turns: dict[str, Turn] = {
+                "PyTorch": partial(answer, worker, subject),
+                OURS: partial(ours, subject),
+            }
+            yield Row(title, alternate(settings.rounds, turns))
 
 
 def python(settings: Settings) -> Iterator[Row]:

@@ -36,7 +36,18 @@ NETWORKS = {
     "vgg11": Network("VGG-11", 1.1),
     "ocr_det": Network("PP-OCRv4 detection, 640 × 640", 1.1, peers=OCR_PEERS),
     "ocr_rec": Network("PP-OCRv4 recognition, 48 × 320", 1.1, peers=OCR_PEERS),
-    "minilm": Network("MiniLM, 128 tokens", 1.0, peers=("ONNX Runtime",)),
+    "minilm": Network("MiniLM, 128 tokens", 1.15, peers=("ONNX Runtime", "OpenVINO")),
+}
+
+# Each layer's title, and the arguments of `oxidnn bench layer`.
+LAYERS = {
+    "Attention, 8 × 12 heads × 197 × 64": "attention 8 12 197 64",
+    "Attention, 2 × 8 heads × 1,024 × 64, causal": "attention 2 8 1024 64 --causal",
+    "Attention, 1 × 4 heads × 4,096 × 32": "attention 1 4 4096 32",
+    "LSTM, 100 steps × 32, 256 to 256": "lstm 100 32 256 256",
+    "LSTM, 35 steps × 20, 650 to 650": "lstm 35 20 650 650",
+    "LSTM, 200 steps × 4, 80 to 128, both ways": "lstm 200 4 80 128 --bidirectional",
+    "GRU, 100 steps × 32, 256 to 256": "gru 100 32 256 256",
 }
 
 # The network whose scaling and start are measured.

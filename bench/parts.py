@@ -44,6 +44,15 @@ PARTS = {
         measure.python,
         comparisons.python,
     ),
+    "layers": Part(
+        "Attention and recurrent layers",
+        "The forward and the backward pass, with gradients for the data and the weights, against "
+        "PyTorch's `scaled_dot_product_attention`, `LSTM` and `GRU`. The sizes are batch × heads × "
+        "positions × depth, or steps × batch and the widths.",
+        ("PyTorch",),
+        measure.layers,
+        comparisons.layers,
+    ),
     "problems": Part(
         "Primitives",
         "The rows of `bench/problems/`. A network's line sums all its convolutions, at batch 1 for "
