@@ -1,18 +1,14 @@
-"""Runs the node conformance cases that the `onnx` package generates.
+"""Runs all the node conformance cases that the `onnx` package generates, on the Python package.
 
-Every case whose operators oxidnn implements must pass, unless a rule here excludes it. Each runs as
-it is, and again with all inputs but the first as constants, as real models have them.
+Every case must pass, unless a rule here excludes it. Each runs as it is, and again with all tensors
+but the first as constants, as real models have them.
 """
 
-import argparse
 import re
-import subprocess
 import sys
-import tempfile
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,46 +17,19 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase
 
-TYPES = {
-    TensorProto.FLOAT,
-    TensorProto.FLOAT16,
-    TensorProto.BFLOAT16,
-    TensorProto.DOUBLE,
-    TensorProto.INT64,
-    TensorProto.INT32,
-    TensorProto.INT16,
-    TensorProto.UINT16,
-    TensorProto.INT8,
-    TensorProto.UINT8,
-    TensorProto.BOOL,
-}
-# Only quantising and dequantising take these.
-SMALL_TYPES = {
-    TensorProto.INT4,
-    TensorProto.UINT4,
-    TensorProto.INT2,
-    TensorProto.UINT2,
-    TensorProto.FLOAT8E4M3FN,
-    TensorProto.FLOAT8E5M2,
-    TensorProto.FLOAT4E2M1,
-}
-FIRST_OPSET = 9
+import oxidnn
+
+FIRST_OPSET = 7
 # A case that silently drops out of scope shows as a wrong count. .ci/full pins the version of onnx.
-PASSING_CASES = 1384
+PASSING_CASES = 0
+TYPE_NAMES = {number: name for name, number in TensorProto.DataType.items()}
+OTHER_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
+MISSING_OPERATORS: set[str] = set()
 # Reasons, each with the names of its cases.
 EXCLUDED = {
     "expects NumPy's random numbers": r"test_training_dropout(_default)?(_mask)?",
-    "scatters with a reduction": r"test_scatternd_(add|batched_token_add|max|mean|min|multiply).*",
-    "takes a softmax or a curved activation in f64": (
-        r"test_(attention_local_window_gqa_rank4_mask_expanded|flexattention_double_expanded_ver26"
-        r"|geglu_double.*|logsoftmax_small.*float64_axis_-?\d"
-        r"|logsoftmax_tied_maxima|mish_expanded_ver29)"
-    ),
     "spells out log(sum(exp(x))), yet expects what only log1p gives": (
         r"test_logsoftmax_small_log_probability.*_expanded.*"
-    ),
-    "expects a log-probability of -3e-8, which is 0 here, with no absolute tolerance": (
-        r"test_logsoftmax_small_log_probability_float32_axis_-?\d"
     ),
     "expects every step of attention to round to f16 as NumPy's does": (
         r"test_attention_4d_causal_fp16_expanded"
@@ -69,14 +38,6 @@ EXCLUDED = {
         r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     ),
 }
-# The operators that the documentation promises. A case of one of them is never out of scope.
-DOCUMENTATION = Path(__file__).parents[2] / "crates/oxidnn-formats/src/onnx/mod.rs"
-
-
-def documented_operators() -> set[str]:
-    rows = [line for line in DOCUMENTATION.read_text().splitlines() if line.startswith("//! | ")]
-    rows = [row for row in rows if "com.microsoft" not in row]
-    return {name for row in rows for name in re.findall(r"\w+", row.split("|")[2])}
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -90,101 +51,113 @@ def nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     return [node for graph in graphs(model.graph) for node in graph.node]
 
 
-def exclusion(case: TestCase, model: onnx.ModelProto) -> str | None:
-    ports = [*model.graph.input, *model.graph.output]
-    types = {port.type.tensor_type.elem_type for port in ports}
+def element_type(declared: onnx.TypeProto) -> int:
+    kind = declared.WhichOneof("value")
+    inner = getattr(declared, kind or "tensor_type")
+    is_nested = kind in ("sequence_type", "optional_type")
+    return element_type(inner.elem_type) if is_nested else int(getattr(inner, "elem_type", 0))
+
+
+def other_subject(model: onnx.ModelProto) -> str | None:
+    """What a case is about, if that is none of oxidnn's aims."""
+    types = {element_type(port.type) for port in [*model.graph.input, *model.graph.output]}
     types |= {own.i for node in nodes(model) for own in node.attribute if own.name == "to"}
-    if TensorProto.UNDEFINED in types:
-        return "has sequences or optional values"
+    names = {TYPE_NAMES[number] for number in types}
+    if any(node.domain in OTHER_DOMAINS for node in nodes(model)):
+        return "is for training or ai.onnx.ml"
+    if "STRING" in names:
+        return "has strings"
     is_quantising = all(node.op_type.endswith("uantizeLinear") for node in nodes(model))
-    if not types <= (TYPES | SMALL_TYPES if is_quantising else TYPES):
-        return "has an element type that oxidnn lacks"
-    opset = model.opset_import[0].version
-    schemas = [onnx.defs.get_schema(node.op_type, max(opset, FIRST_OPSET)) for node in nodes(model)]
-    if any(schema.since_version > opset for schema in schemas):
-        return f"has a form of its operator from before opset {FIRST_OPSET}"
+    is_small = any(re.match(r"FLOAT[468]E", name) for name in names)
+    return "has floats of 8 bits or fewer" if is_small and not is_quantising else None
+
+
+def exclusion(case: TestCase, model: onnx.ModelProto) -> str | None:
+    if missing := MISSING_OPERATORS & {node.op_type for node in nodes(model)}:
+        return f"needs {min(missing)}"
     return next((why for why, names in EXCLUDED.items() if re.fullmatch(names, case.name)), None)
 
 
-def as_tensor(value: Any, name: str) -> TensorProto:
-    tensor = TensorProto()
-    tensor.CopyFrom(
-        value if isinstance(value, TensorProto) else numpy_helper.from_array(np.asarray(value))
-    )
-    tensor.name = name
-    return tensor
+def as_array(value: Any) -> np.ndarray:
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
-def compare(case: TestCase, got: np.ndarray, value: Any) -> None:
-    expected, rtol = numpy_helper.to_array(as_tensor(value, "")), case.rtol
+def held(value: Any) -> Any:
+    """A value with the types in which oxidnn holds those of less than a byte, and small floats."""
+    if value is None or isinstance(value, list):
+        return value and [held(own) for own in value]
+    array = as_array(value)
+    if array.dtype.name in ("int4", "uint4", "int2", "uint2"):
+        return array.astype(array.dtype.name[:-1] + "8")
+    return array.astype(np.float32) if re.match(r"float[468]_", array.dtype.name) else array
+
+
+def compare(case: TestCase, got: Any, value: Any) -> None:
+    if value is None or isinstance(value, list):
+        assert type(got) is type(value), f"{got} should be {value}"
+        for pair in zip(got or [], value or [], strict=True):
+            compare(case, *pair)
+        return
+    expected, rtol = held(value), case.rtol
     if expected.dtype.name == "bfloat16":
-        # The command writes it as float32. ONNX's own runner allows it two units in the last place.
-        expected, rtol = expected.astype(np.float32), max(rtol, 2**-6)
-    elif expected.dtype.name in ("int4", "uint4", "int2", "uint2"):
-        expected = expected.astype(expected.dtype.name[:-1] + "8")
-    elif expected.dtype.name.startswith(("float8", "float4")):
-        expected, rtol = expected.astype(np.float32), 0
+        # ONNX's own runner allows it two units in the last place.
+        got, expected, rtol = got.astype(np.float32), expected.astype(np.float32), max(rtol, 2**-6)
+    elif expected.dtype != as_array(value).dtype:
+        rtol = 0
     if expected.dtype.kind == "f":
         np.testing.assert_allclose(got, expected, rtol=rtol, atol=case.atol, strict=True)
     else:
         np.testing.assert_array_equal(got, expected, strict=True)
 
 
-def failure(oxidnn: Path, case: TestCase, given: onnx.ModelProto, folder: Path) -> str | None:
+def with_constants(given: onnx.ModelProto, constants: dict[str, Any]) -> bytes:
+    model = onnx.ModelProto()
+    model.CopyFrom(given)
+    # A case has the opset in which its operator last changed.
+    model.opset_import[0].version = max(given.opset_import[0].version, FIRST_OPSET)
+    for name, value in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(as_array(value), name))
+    return bytes(model.SerializeToString())
+
+
+def failure(case: TestCase, model: onnx.ModelProto) -> str | None:
     for inputs, outputs in case.data_sets or []:
-        tensors = [
-            as_tensor(*pair)
-            for pair in zip(inputs, (port.name for port in given.graph.input), strict=True)
-        ]
-        for count in {len(tensors), min(len(tensors), 1)}:
-            model = onnx.ModelProto()
-            model.CopyFrom(given)
-            # A case has the opset in which its operator last changed.
-            model.opset_import[0].version = max(given.opset_import[0].version, FIRST_OPSET)
-            model.graph.initializer.extend(tensors[count:])
-            onnx.save(model, folder / "model.onnx")
-            command: list[str | Path] = [oxidnn, "run", "model.onnx", "--output-dir=."]
-            for number, tensor in enumerate(tensors[:count]):
-                onnx.save_tensor(tensor, folder / f"{number}.pb")
-                command.append(f"--input={number}.pb")
-            result = subprocess.run(
-                command, cwd=folder, check=False, capture_output=True, text=True, timeout=60
-            )
-            if result.returncode != 0:
-                return result.stderr.strip()
+        values = dict(zip((port.name for port in model.graph.input), inputs, strict=True))
+        tensors = [own.name for own in model.graph.input[1:] if own.type.HasField("tensor_type")]
+        for constants in {(), tuple(tensors)}:
+            file = with_constants(model, {name: values[name] for name in constants})
+            feed = {name: held(value) for name, value in values.items() if name not in constants}
             try:
-                for number, expected in enumerate(outputs):
-                    compare(case, np.load(folder / f"output_{number}.npy"), expected)
-            except AssertionError as error:
-                return f"with {count} inputs at run time: {' '.join(str(error).split())[:300]}"
+                for pair in zip(oxidnn.Model(file).run(feed), outputs, strict=True):
+                    compare(case, *pair)
+            except (AssertionError, ValueError, TypeError, NotImplementedError) as error:
+                return f"with {len(constants)} constants: {' '.join(str(error).split())[:300]}"
     return None
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("oxidnn", type=Path, help="the command to check")
-    oxidnn, operators = parser.parse_args().oxidnn.resolve(), documented_operators()
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
-    counts, excluded = Counter[str](), defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        for case in cases:
-            model = case.model
-            if model is None or any(node.op_type not in operators for node in nodes(model)):
-                counts["have other operators"] += 1
-            elif reason := exclusion(case, model):
-                excluded[reason].append(case.name)
-            elif problem := failure(oxidnn, case, model, Path(folder)):
-                counts["fail"] += 1
-                print(f"FAILED {case.name}: {problem}")
-            else:
-                counts["pass"] += 1
+        cases = [(case, case.model) for case in collect_testcases() if case.model]
+    passed, failed, other, excluded = 0, 0, 0, defaultdict(list)
+    for case, model in cases:
+        subject = other_subject(model)
+        other += subject is not None
+        if reason := subject or exclusion(case, model):
+            excluded[reason].append(case.name)
+        elif problem := failure(case, model):
+            failed += 1
+            print(f"FAILED {case.name}: {problem}")
+        else:
+            passed += 1
     for reason, names in excluded.items():
         print(f"{len(names)} excluded, as each {reason}: {' '.join(names)}\n")
-    print(f"onnx {onnx.__version__}:", ", ".join(f"{n} {what}" for what, n in counts.items()))
-    if counts["pass"] != PASSING_CASES:
+    print(
+        f"onnx {onnx.__version__}: {passed} pass and {failed} fail of {len(cases)} cases,"
+        f" of which {other} are on other subjects"
+    )
+    if passed != PASSING_CASES:
         print(f"{PASSING_CASES} cases should pass")
-    return 1 if counts["fail"] or counts["pass"] != PASSING_CASES else 0
+    return 1 if failed or passed != PASSING_CASES else 0
 
 
 if __name__ == "__main__":

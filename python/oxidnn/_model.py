@@ -1,14 +1,16 @@
 """Whole networks from files."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from oxidnn import _native
 from oxidnn._arguments import Array, Input, capsule, result, size
+
+ModelInput: TypeAlias = Input | Sequence[Input] | None
 
 _DTYPES: dict[str | None, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
@@ -20,6 +22,8 @@ _DTYPES: dict[str | None, np.dtype[Any]] = {
     "i64": np.dtype(np.int64),
     "u8": np.dtype(np.uint8),
     "u16": np.dtype(np.uint16),
+    "u32": np.dtype(np.uint32),
+    "u64": np.dtype(np.uint64),
     "bool": np.dtype(np.bool_),
 }
 
@@ -33,28 +37,80 @@ class Port:
     """`None` if the file leaves it open, or if it is bfloat16, which NumPy lacks."""
     shape: tuple[int | None, ...] | None
     """With `None` for an axis of any size. It is `None` itself if even the rank is open."""
+    axis_names: tuple[str | None, ...] = field(default=(), compare=False, repr=False)
+    """For each axis of `shape`, the name that the file gives it, such as `batch`."""
+    is_sequence: bool = field(default=False, repr=False)
+    """Whether its value is a list of such arrays."""
+    is_optional: bool = field(default=False, repr=False)
+    """Whether its value may be `None`."""
 
 
-def _port(name: str, data_type: str | None, dims: list[int | None] | None) -> Port:
-    return Port(name, _DTYPES.get(data_type), None if dims is None else tuple(dims))
+@dataclass(frozen=True)
+class Metadata:
+    """What a file says about its model. What it leaves out is empty."""
+
+    producer: str
+    producer_version: str
+    domain: str
+    description: str
+    graph_name: str
+    graph_description: str
+    version: int | None
+    entries: dict[str, str]
+    """Any other texts by key, such as a recogniser's characters."""
 
 
-def _run(runner: _native.Model | _native.Session, inputs: Mapping[str, Input]) -> list[Array]:
+@dataclass(frozen=True)
+class Step:
+    """One step of `Model.profile`."""
+
+    layer: str
+    """The name in the file of its first layer."""
+    operator: str
+    """With what is fused into it, such as `convolution+add+relu`."""
+    implementation: str
+    arithmetic: str
+    """What its kernel computes with, such as `f32` or `u8*i8`."""
+    shape: tuple[int, ...]
+    """Of its first output."""
+    seconds: float
+    flops: int
+    """0 if memory bounds the work."""
+
+
+def _port(
+    name: str,
+    data_type: str | None,
+    axes: list[tuple[int | None, str | None]] | None,
+    is_sequence: bool,
+    is_optional: bool,
+) -> Port:
+    shape = None if axes is None else tuple(size for size, _ in axes)
+    axis_names = tuple(name for _, name in axes or [])
+    return Port(name, _DTYPES.get(data_type), shape, axis_names, is_sequence, is_optional)
+
+
+def _names(runner: _native.Model | _native.Session, inputs: Mapping[str, Any]) -> list[str]:
     if not isinstance(inputs, Mapping):
-        names = [name for name, _, _ in runner.inputs()]
+        names = [name for name, *_ in runner.inputs()]
         raise TypeError(f"expected a dict with the keys {names}, not {type(inputs).__name__}")
-    outputs = runner.run(list(inputs), [capsule(array) for array in inputs.values()])
-    return [result(output) for output in outputs]
+    return list(inputs)
+
+
+def _value(output: _native.Array | list[_native.Array] | None) -> Array | list[Array] | None:
+    if isinstance(output, list):
+        return [result(array) for array in output]
+    return None if output is None else result(output)
 
 
 class Model:
     """A network that is ready for inference, on inputs of changing shapes and from many threads.
 
     `path` is an ONNX file, or either file of an MXNet checkpoint: `NAME-symbol.json` gets the
-    latest epoch beside it, and `NAME-0007.params` that epoch. With `threads`, the model has a pool
-    of that many. Otherwise it shares the process's, which has one for each CPU or
-    `OXIDNN_NUM_THREADS`. With `precision="bf16"`, convolutions and matrix products may round their
-    factors to bfloat16, on a CPU where that is faster.
+    latest epoch beside it, and `NAME-0007.params` that epoch. `bytes` are an ONNX file's contents.
+    With `threads`, the model has a pool of that many. Otherwise it shares the process's, which has
+    one for each CPU or `OXIDNN_NUM_THREADS`. With `precision="bf16"`, convolutions and matrix
+    products may round their factors to bfloat16, on a CPU where that is faster.
 
     Raises `OSError` for a file that cannot be read, `ValueError` for a malformed one, and
     `NotImplementedError`, with all their names, for operators that oxidnn lacks.
@@ -62,13 +118,18 @@ class Model:
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | bytes,
         *,
         threads: int | None = None,
         precision: Literal["f32", "bf16"] = "f32",
     ) -> None:
         device = _native.Device(None if threads is None else size("threads", threads))
-        self._model = _native.Model(path, device.with_precision(precision))
+        device = device.with_precision(precision)
+        if isinstance(path, bytes):
+            self._model = _native.Model.from_onnx_bytes(path, device)
+        else:
+            self._model = _native.Model(path, device)
+        self._sequences = {port.name for port in self.inputs if port.is_sequence}
 
     @property
     def inputs(self) -> list[Port]:
@@ -80,17 +141,52 @@ class Model:
         """What `run` gives, in order."""
         return [_port(*described) for described in self._model.outputs()]
 
-    def run(self, inputs: Mapping[str, Input]) -> list[Array]:
-        """Computes the outputs, as new C-contiguous arrays in the order of `outputs`.
+    @property
+    def defaults(self) -> list[Port]:
+        """Further inputs, for which the file has values. `run` may be given others."""
+        return [_port(*described) for described in self._model.defaults()]
+
+    @property
+    def metadata(self) -> Metadata:
+        """What the file says about its model."""
+        texts, version, entries = self._model.metadata()
+        producer, producer_version, domain, description, name, about = texts
+        return Metadata(
+            producer, producer_version, domain, description, name, about, version, entries
+        )
+
+    def run(
+        self, inputs: Mapping[str, ModelInput], *, outputs: Sequence[str] | None = None
+    ) -> list[Any]:
+        """Computes the outputs, as new C-contiguous arrays in the order of `self.outputs`.
 
         The inputs are NumPy arrays, or anything else with DLPack, by name. They are read where they
-        lie, with any strides. The first call also optimises the model.
+        lie, with any strides. A sequence is a list of arrays, and an absent value is `None`. With
+        `outputs`, only those of these names are computed, and come in that order.
+
+        The first call also optimises the model. Ctrl-C stops a call between two steps.
 
         A bfloat16 output is `ml_dtypes.bfloat16` if an input is, and otherwise `float32`.
 
         Raises `ValueError` if a name is missing or unknown, or a type or a shape is wrong.
         """
-        return _run(self._model, inputs)
+        if isinstance(outputs, str):
+            raise TypeError(f"outputs should be a list of names, such as [{outputs!r}]")
+        values, _ = self._model.run(*self._lent(inputs), outputs, False)
+        return [_value(value) for value in values]
+
+    def profile(self, inputs: Mapping[str, ModelInput]) -> list[Step]:
+        """Runs the model once, and times each step."""
+        _, steps = self._model.run(*self._lent(inputs), None, True)
+        return [Step(*step[:4], tuple(step[4]), *step[5:]) for step in steps]
+
+    def _lent(self, inputs: Mapping[str, ModelInput]) -> tuple[list[str], list[Any]]:
+        def lend(name: str, value: Any) -> Any:
+            if name in self._sequences and isinstance(value, list | tuple):
+                return [capsule(array) for array in value]
+            return None if value is None else capsule(value)
+
+        return _names(self._model, inputs), [lend(*pair) for pair in inputs.items()]
 
     def session(self, ties: Mapping[str, str] = {}, *, limit: int | None = None) -> "Session":
         """A new `Session`, which shares this model's weights.
@@ -112,7 +208,8 @@ class Session:
     """A model with state that stays between calls. `Model.session` makes one.
 
     A cache of keys and values starts empty and grows in place. Other state starts as zeros if the
-    model fixes its shape. Sessions can run at once, but each serves one thread at a time.
+    model fixes its sizes, or names them as those of other inputs. Sessions can run at once, but
+    each serves one thread at a time.
     """
 
     def __init__(self, session: _native.Session) -> None:
@@ -129,11 +226,14 @@ class Session:
         return [_port(*described) for described in self._session.outputs()]
 
     def run(self, inputs: Mapping[str, Input]) -> list[Array]:
-        """As `Model.run`, and keeps the new state. A call that fails leaves the old one.
+        """As `Model.run`, and keeps the new state. A call that fails leaves the old one, except
+        that in a cache of fixed size the positions that it was to write may have been written.
 
         A tied input that is given takes the place of its state.
         """
-        return _run(self._session, inputs)
+        names = _names(self._session, inputs)
+        outputs = self._session.run(names, [capsule(array) for array in inputs.values()])
+        return [result(output) for output in outputs]
 
     def state(self, name: str) -> Array | None:
         """A copy of a tied input's present value, or `None` if it has none."""

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_text
 import pytest
 import torch
+from random_graphs import reference
 
 pytest.register_assert_rewrite("comparing")
 
@@ -17,3 +18,21 @@ def seeded() -> None:
 @pytest.fixture
 def build(tmp_path):
     return partial(onnx_text.make, tmp_path / "model.onnx")
+
+
+@pytest.fixture
+def check(build):
+    """Holds one node to ONNX Runtime. `None` is left out, and a name in capitals is a constant."""
+
+    def run(node, outputs="y", tolerance=2e-5, **arguments):
+        names = ", ".join('""' if x is None else name for name, x in arguments.items())
+        given = {name: x for name, x in arguments.items() if x is not None}
+        inputs = {name: x for name, x in given.items() if name.islower()}
+        constants = {name: x for name, x in given.items() if name.isupper()}
+        read = [name for name in outputs.split(", ") if name != '""']
+        model, ours = build(f"{outputs} = {node}({names})", inputs, constants, read)
+        for got, wanted in zip(ours.run(inputs), reference(model)(None, inputs), strict=True):
+            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+            np.testing.assert_allclose(got, wanted, atol=tolerance * abs(wanted).max(initial=0))
+
+    return run

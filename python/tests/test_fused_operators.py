@@ -3,28 +3,9 @@
 import numpy as np
 import pytest
 from onnx_text import RANDOM, floats
-from random_graphs import reference
 
 BATCH, HEADS, DEPTH = 2, 4, 16
 WIDTH = HEADS * DEPTH
-
-
-@pytest.fixture
-def check(build):
-    """Runs one node. An argument of `None` is left out, and one in capitals is a constant."""
-
-    def run(node, outputs="y", tolerance=2e-5, **arguments):
-        names = ", ".join('""' if x is None else name for name, x in arguments.items())
-        given = {name: x for name, x in arguments.items() if x is not None}
-        inputs = {name: x for name, x in given.items() if name.islower()}
-        constants = {name: x for name, x in given.items() if name.isupper()}
-        read = [name for name in outputs.split(", ") if name != '""']
-        model, ours = build(f"{outputs} = {node}({names})", inputs, constants, read)
-        for got, wanted in zip(ours.run(inputs), reference(model)(None, inputs), strict=True):
-            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
-            np.testing.assert_allclose(got, wanted, atol=tolerance * abs(wanted).max())
-
-    return run
 
 
 def int32(*values):

@@ -109,3 +109,32 @@ def test_the_state_never_stays_in_the_callers_array(build):
     session.run(inputs)
     inputs["x"][:] = 0
     np.testing.assert_array_equal(session.run({"x": inputs["x"]})[0], kept)
+
+
+def tied(signature, nodes):
+    text = f'<ir_version: 10, opset_import: ["" : 21]> graph {signature} {{ {nodes} }}'
+    return oxidnn.Model(onnx.parser.parse_model(text).SerializeToString())
+
+
+def test_a_first_state_takes_its_sizes_from_axes_of_the_same_name():
+    nodes = "present_state = Add(x, past_state) y = Identity(present_state)"
+    outputs = "(float[batch, 4] y, float[batch, 4] present_state)"
+    session = tied(f"(float[batch, 4] x, float[batch, 4] past_state) => {outputs}", nodes).session()
+    session.run({"x": np.ones((3, 4), np.float32)})
+    assert session.run({"x": np.ones((3, 4), np.float32)})[0].tolist() == [[2] * 4] * 3
+    unnamed = tied(f"(float[?, 4] x, float[?, 4] past_state) => {outputs}", nodes).session()
+    with pytest.raises(ValueError, match="the first call needs its value"):
+        unnamed.run({"x": floats(1, 4)})
+
+
+def test_the_limit_is_not_on_the_depth_of_a_cache():
+    inputs = "(float[1, 1, 16] x, float[1, 1, ?, ?] past_k, float[1, 1, ?, ?] past_v)"
+    text = f"""<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]>
+        graph {inputs} => (float[1, 1, 16] y, float[1, 1, ?, ?] present_k, float[1, 1, ?, ?] present_v)
+        <int32[1] last = {{0}}, int32 total = {{1}}> {{
+            y, present_k, present_v = com.microsoft.GroupQueryAttention
+                <num_heads = 1, kv_num_heads = 1> (x, x, x, past_k, past_v, last, total)
+        }}"""
+    session = oxidnn.Model(onnx.parser.parse_model(text).SerializeToString()).session(limit=4)
+    session.run({"x": floats(1, 1, 16)})
+    assert session.state("past_k").shape == (1, 1, 1, 16)

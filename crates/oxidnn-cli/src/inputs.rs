@@ -2,19 +2,26 @@
 
 use crate::{files, npy};
 use anyhow::{Context, Result, bail, ensure};
-use oxidnn::{DataType, Layout, Port, Tensor, onnx};
+use oxidnn::{DataType, Layout, Model, Port, Tensor, Value, onnx};
 use std::path::Path;
+
+/// What `Model::run_with` takes.
+pub(crate) type Named<'a> = Vec<(&'a str, Value)>;
 
 /// The tensors that a model's inputs have so far.
 pub(crate) struct Inputs<'a> {
-    ports: &'a [Port],
+    /// The first `required` ones are the model's inputs. Its defaults follow, which go only by name.
+    ports: Vec<&'a Port>,
+    required: usize,
     tensors: Vec<Option<Tensor>>,
 }
 
 impl<'a> Inputs<'a> {
     /// Reads the files of `--input`.
-    pub(crate) fn read(ports: &'a [Port], files: &[String]) -> Result<Self> {
-        let mut inputs = Inputs { ports, tensors: vec![None; ports.len()] };
+    pub(crate) fn read(model: &'a Model, files: &[String]) -> Result<Self> {
+        let ports = Vec::from_iter(model.inputs().iter().chain(model.defaults()));
+        let tensors = vec![None; ports.len()];
+        let mut inputs = Inputs { ports, required: model.inputs().len(), tensors };
         inputs.assign(files, |port, file| read_tensor(port, Path::new(file)))?;
         Ok(inputs)
     }
@@ -29,21 +36,27 @@ impl<'a> Inputs<'a> {
         let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
         arguments.sort_by_key(|(position, _)| position.is_none());
         for (position, value) in arguments {
-            let Some(position) = position.or_else(|| self.tensors.iter().position(Option::is_none))
+            let Some(position) =
+                position.or_else(|| self.tensors[..self.required].iter().position(Option::is_none))
             else {
                 bail!("no input is left for {value}; {}", self.describe());
             };
-            let port = &self.ports[position];
+            let port = self.ports[position];
             ensure!(self.tensors[position].is_none(), "input {:?} is given twice", port.name());
             self.tensors[position] = Some(make(port, value)?);
         }
         Ok(())
     }
 
-    /// All the tensors in order, with `missing` asked for those that no argument gave.
-    pub(crate) fn finish(self, missing: impl Fn(&Port) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-        let given = self.ports.iter().zip(self.tensors);
-        given.map(|(port, tensor)| tensor.map_or_else(|| missing(port), Ok)).collect()
+    /// All the values by name, with `missing` asked for the inputs that no argument gave.
+    pub(crate) fn finish(self, missing: impl Fn(&Port) -> Result<Tensor>) -> Result<Named<'a>> {
+        let given = self.ports.into_iter().zip(self.tensors).enumerate();
+        let needed =
+            given.filter(|(index, (_, tensor))| *index < self.required || tensor.is_some());
+        let value = |(_, (port, tensor)): (_, (&'a Port, Option<Tensor>))| {
+            Ok((port.name(), tensor.map_or_else(|| missing(port), Ok)?.into()))
+        };
+        needed.map(value).collect()
     }
 
     /// Both names and paths may hold `=`, so it ends a name only where that is an input's.
@@ -62,10 +75,10 @@ impl<'a> Inputs<'a> {
     }
 
     fn describe(&self) -> String {
-        match self.ports {
+        match &self.ports[..self.required] {
             [] => "the model takes none".to_owned(),
             ports => {
-                let ports: Vec<_> = ports.iter().map(Port::to_string).collect();
+                let ports: Vec<_> = ports.iter().map(ToString::to_string).collect();
                 format!("the model takes {}", ports.join(" and "))
             }
         }

@@ -1,9 +1,9 @@
 //! `oxidnn inspect`.
 
-use crate::bench::Sample;
+use crate::bench::{self, Sample};
 use crate::model::{Loaded, ModelFiles};
 use crate::table;
-use anyhow::Result;
+use anyhow::{Error, Result};
 use clap::Args;
 use oxidnn::{DataType, Port, StepProfile, Summary};
 use serde::Serialize;
@@ -33,7 +33,7 @@ struct Report<'a> {
     parameters: Option<usize>,
     operators: Option<BTreeMap<&'a str, usize>>,
     layers: Option<&'a [LayerReport]>,
-    /// Why the run failed.
+    /// Why the model was refused, or the run failed.
     error: Option<String>,
 }
 
@@ -54,21 +54,47 @@ struct LayerReport {
     output: Vec<usize>,
 }
 
+#[derive(Clone, Copy)]
+struct Declared<'a> {
+    inputs: &'a [Port],
+    outputs: &'a [Port],
+    summary: Option<&'a Summary>,
+}
+
 /// `None` if the shapes are open, and the user has said nothing about them.
 type Layers = Result<Option<Vec<LayerReport>>>;
 
 impl Inspect {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
-        let loaded = self.files.load()?;
-        let layers = self.layers(&loaded);
+        let loaded = match self.files.load() {
+            Ok(loaded) => loaded,
+            Err(refusal) => return self.print_refused(refusal, out),
+        };
+        let (model, layers) = (&loaded.model, self.layers(&loaded));
+        let declared =
+            Declared { inputs: model.inputs(), outputs: model.outputs(), summary: model.summary() };
         // What the file holds is printed even if the run fails, as it helps to see why.
         if self.json {
-            writeln!(out, "{}", serde_json::to_string(&self.report(&loaded, &layers))?)?;
+            writeln!(out, "{}", serde_json::to_string(&self.report(declared, &layers))?)?;
         } else {
-            self.print_contents(&loaded, out)?;
+            self.print_contents(declared, out)?;
             self.print_layers(&layers, out)?;
         }
         if self.sample.is_given() { layers.map(drop) } else { Ok(()) }
+    }
+
+    /// Prints what the file declares, if that can be read, and then fails.
+    fn print_refused(&self, refusal: Error, out: &mut dyn Write) -> Result<()> {
+        let Some(own) = self.files.contents() else { return Err(refusal) };
+        let declared =
+            Declared { inputs: &own.inputs, outputs: &own.outputs, summary: Some(&own.summary) };
+        let layers = Err(refusal);
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string(&self.report(declared, &layers))?)?;
+        } else {
+            self.print_contents(declared, out)?;
+        }
+        layers.map(drop)
     }
 
     fn print_layers(&self, layers: &Layers, out: &mut dyn Write) -> Result<()> {
@@ -95,18 +121,18 @@ impl Inspect {
         }
     }
 
-    fn report<'a>(&self, loaded: &'a Loaded, layers: &'a Layers) -> Report<'a> {
+    fn report<'a>(&self, declared: Declared<'a>, layers: &'a Layers) -> Report<'a> {
         let port = |port: &'a Port| PortReport {
             name: port.name(),
             data_type: port.data_type().map(DataType::name),
             shape: port.dims(),
         };
-        let (model, summary) = (&loaded.model, loaded.model.summary());
+        let Declared { inputs, outputs, summary } = declared;
         Report {
             model: self.files.name(),
             format: summary.map(Summary::format),
-            inputs: model.inputs().iter().map(port).collect(),
-            outputs: model.outputs().iter().map(port).collect(),
+            inputs: inputs.iter().map(port).collect(),
+            outputs: outputs.iter().map(port).collect(),
             parameters: summary.map(Summary::parameters),
             operators: summary.map(|summary| summary.operators().collect()),
             layers: layers.as_ref().ok().and_then(Option::as_deref),
@@ -114,11 +140,11 @@ impl Inspect {
         }
     }
 
-    fn print_contents(&self, Loaded { model, .. }: &Loaded, out: &mut dyn Write) -> Result<()> {
+    fn print_contents(&self, declared: Declared<'_>, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "model: {}", self.files.name())?;
-        model.inputs().iter().try_for_each(|port| writeln!(out, "input {port}"))?;
-        model.outputs().iter().try_for_each(|port| writeln!(out, "output {port}"))?;
-        let Some(summary) = model.summary() else { return Ok(()) };
+        declared.inputs.iter().try_for_each(|port| writeln!(out, "input {port}"))?;
+        declared.outputs.iter().try_for_each(|port| writeln!(out, "output {port}"))?;
+        let Some(summary) = declared.summary else { return Ok(()) };
         writeln!(out, "parameters: {}\n", summary.parameters())?;
         let heading = format!("{} operator", summary.format());
         let rows = summary.operators().map(|(name, count)| [name.to_owned(), count.to_string()]);
@@ -129,7 +155,7 @@ impl Inspect {
         if self.sample.is_unspecified(loaded) {
             return Ok(None);
         }
-        let steps = loaded.model.profile(&Vec::from_iter(&self.sample.make(loaded)?))?;
+        let steps = bench::steps(&loaded.model, &self.sample.make(loaded)?)?;
         let layer = |step: &StepProfile| LayerReport {
             layer: step.layer().to_owned(),
             operator: step.operator().to_owned(),

@@ -6,6 +6,7 @@ use crate::pretrained::Pretrained;
 use anyhow::{Context, Result};
 use clap::Args;
 use oxidnn::nn::Mode;
+use oxidnn::onnx::{self, Contents};
 use oxidnn::{DataType, Device, Model, Port};
 use std::path::PathBuf;
 
@@ -31,12 +32,17 @@ impl ModelFiles {
         self.model.display().to_string()
     }
 
+    /// What an ONNX file declares, even if it cannot be loaded.
+    pub(crate) fn contents(&self) -> Option<Contents> {
+        self.model.is_file().then(|| onnx::read_contents(&self.model).ok())?
+    }
+
     pub(crate) fn load(&self) -> Result<Loaded> {
         let (name, device) = (&self.model, &self.precision.device()?);
         // A mistyped `models/net.onnx` has the form of a hub id, but is not one.
         let extension = name.extension().unwrap_or_default().to_ascii_lowercase();
         let is_file =
-            matches!(extension.to_str(), Some("onnx" | "json" | "params")) || name.exists();
+            matches!(extension.to_str(), Some("onnx" | "ort" | "json" | "params")) || name.exists();
         let model = match &self.params {
             Some(params) => Model::load_mxnet(name, params, device),
             None if is_file && !name.is_dir() => Model::load_on(name, device),

@@ -15,7 +15,7 @@ const QUOTES: [char; 2] = ['\'', '"'];
 const ALIGNMENT: usize = 64;
 
 /// NumPy's code for each type that it shares with us, less the byte order.
-const TYPE_CODES: [(DataType, &str); 10] = [
+const TYPE_CODES: [(DataType, &str); 12] = [
     (DataType::F32, "f4"),
     (DataType::F16, "f2"),
     (DataType::F64, "f8"),
@@ -23,6 +23,8 @@ const TYPE_CODES: [(DataType, &str); 10] = [
     (DataType::I32, "i4"),
     (DataType::I16, "i2"),
     (DataType::U16, "u2"),
+    (DataType::U32, "u4"),
+    (DataType::U64, "u8"),
     (DataType::I8, "i1"),
     (DataType::U8, "u1"),
     (DataType::Bool, "b1"),

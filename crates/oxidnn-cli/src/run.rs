@@ -2,8 +2,9 @@
 
 use crate::inputs::{self, Inputs};
 use crate::{files, model::ModelFiles, npy};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Args;
+use oxidnn::{Port, RunOptions, Value};
 use oxidnn_files::atomic;
 use std::{io::Write, path::PathBuf};
 
@@ -26,9 +27,15 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
         let model = self.files.load()?.model;
-        let inputs = Inputs::read(model.inputs(), &self.inputs)?
+        let inputs = Inputs::read(&model, &self.inputs)?
             .finish(|port| bail!("no --input was given for {port}"))?;
-        let outputs = model.run(&Vec::from_iter(&inputs))?;
+        let tensor = |(value, port): (Value, &Port)| {
+            value
+                .into_tensor()
+                .with_context(|| format!("a .npy file cannot hold the output {port}"))
+        };
+        let outputs = model.run_with(&inputs, RunOptions::new())?.into_iter().zip(model.outputs());
+        let outputs = outputs.map(tensor).collect::<Result<Vec<_>>>()?;
 
         // A killed run may have had more outputs than this one.
         atomic::remove_partial(&self.output_dir, is_output);

@@ -10,7 +10,7 @@ pub mod onnx;
 mod summary;
 
 pub use load::{from_mxnet_bytes, from_onnx_bytes, load, load_mxnet};
-pub use summary::Summary;
+pub use summary::{Metadata, Summary};
 
 use oxidnn_graph::{Error, Network, Port, Result};
 
@@ -19,6 +19,8 @@ use oxidnn_graph::{Error, Network, Port, Result};
 pub struct Imported {
     /// What the network takes, in order.
     pub inputs: Vec<Port>,
+    /// The inputs that have a default, in the order of the network's.
+    pub defaults: Vec<Port>,
     /// What it gives, in order.
     pub outputs: Vec<Port>,
     /// The computation, with its weights.

@@ -51,6 +51,9 @@ pub enum Error {
         /// Why it was refused.
         error: oxidnn_ops::Error,
     },
+    /// The caller cancelled the call.
+    #[error("the call was cancelled")]
+    Cancelled,
     /// An operator or a primitive refused a call.
     #[error(transparent)]
     Operator(#[from] oxidnn_ops::Error),

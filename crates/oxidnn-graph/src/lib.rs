@@ -27,10 +27,12 @@ mod port;
 mod profile;
 mod segment;
 mod trace;
+mod value;
 
 pub use error::{Error, Result};
-pub use executor::{Executor, Ties};
+pub use executor::{Executor, Request, Ties};
 pub use expansion::Translation;
-pub use network::{Action, Block, Layer, Loop, Network, Sequence, Slot};
+pub use network::{Action, Block, Layer, Loop, Network, Procedure, Sequence, Slot};
 pub use port::Port;
 pub use profile::StepProfile;
+pub use value::Value;

@@ -1,6 +1,6 @@
 //! What a model takes and gives.
 
-use crate::{Error, Result};
+use crate::{Error, Result, Value};
 use oxidnn_ops::{DataType, Tensor};
 use std::fmt;
 
@@ -18,6 +18,9 @@ pub struct Port {
     name: String,
     data_type: Option<DataType>,
     dims: Option<Vec<Option<usize>>>,
+    axis_names: Vec<Option<String>>,
+    is_sequence: bool,
+    is_optional: bool,
 }
 
 impl Port {
@@ -29,12 +32,30 @@ impl Port {
     /// A port of which only the name is known.
     #[doc(hidden)]
     pub fn untyped(name: impl Into<String>) -> Self {
-        Port { name: name.into(), data_type: None, dims: None }
+        Port {
+            name: name.into(),
+            data_type: None,
+            dims: None,
+            axis_names: Vec::new(),
+            is_sequence: false,
+            is_optional: false,
+        }
     }
 
     /// Fixes the rank, and the size of each axis that is not `None`.
     pub fn with_dims(self, dims: impl IntoIterator<Item = Option<usize>>) -> Self {
         Port { dims: Some(dims.into_iter().collect()), ..self }
+    }
+
+    /// Names the axes.
+    pub fn with_axis_names(self, names: impl IntoIterator<Item = Option<String>>) -> Self {
+        Port { axis_names: names.into_iter().collect(), ..self }
+    }
+
+    /// Says whether its value is a sequence of such tensors, and whether it may be absent.
+    #[doc(hidden)]
+    pub fn holding(self, is_sequence: bool, is_optional: bool) -> Self {
+        Port { is_sequence, is_optional, ..self }
     }
 
     /// The name.
@@ -52,6 +73,42 @@ impl Port {
         self.dims.as_deref()
     }
 
+    /// The name that the file gives an open axis, such as `batch`.
+    pub fn axis_name(&self, axis: usize) -> Option<&str> {
+        self.axis_names.get(axis)?.as_deref()
+    }
+
+    /// Whether its value is a [`Value::Sequence`] of such tensors.
+    pub fn is_sequence(&self) -> bool {
+        self.is_sequence
+    }
+
+    /// Whether its value may be [`Value::Absent`].
+    pub fn is_optional(&self) -> bool {
+        self.is_optional
+    }
+
+    /// Refuses a value of another kind, type or shape.
+    #[doc(hidden)]
+    pub fn check_value(&self, value: &Value) -> Result<()> {
+        let fits = match value {
+            Value::Absent => self.is_optional,
+            own => self.is_sequence == matches!(own, Value::Sequence(_)),
+        };
+        match fits {
+            true => value.tensors().iter().try_for_each(|tensor| self.check(tensor)),
+            false => Err(self.refusal(value)),
+        }
+    }
+
+    fn refusal(&self, given: &Value) -> Error {
+        Error::input(format!(
+            "input {:?} should be {}, but is {given}",
+            self.name,
+            self.value_type()
+        ))
+    }
+
     /// Refuses a tensor of another type or shape.
     #[doc(hidden)]
     pub fn check(&self, tensor: &Tensor) -> Result<()> {
@@ -63,9 +120,16 @@ impl Port {
         if dims_fit && self.data_type.is_none_or(|own| own == data_type) {
             return Ok(());
         }
-        let (name, wanted) = (&self.name, self.tensor_type());
-        let reason = format!("input {name:?} should be {wanted}, but is {data_type}{dims:?}");
-        Err(Error::Input { reason })
+        Err(self.refusal(&tensor.clone().into()))
+    }
+
+    fn value_type(&self) -> String {
+        let optional = if self.is_optional { "optional " } else { "" };
+        format!(
+            "{optional}{}{}",
+            if self.is_sequence { "sequence of " } else { "" },
+            self.tensor_type()
+        )
     }
 
     fn tensor_type(&self) -> String {
@@ -78,6 +142,6 @@ impl Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.name.escape_debug(), self.tensor_type())
+        write!(f, "{}: {}", self.name.escape_debug(), self.value_type())
     }
 }

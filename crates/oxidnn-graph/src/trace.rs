@@ -110,6 +110,11 @@ impl<'a> Tracer<'a> {
     /// Gives how many of the layers could be added.
     fn layers(&mut self, scope: Scope<'_>, layers: &[Layer]) -> Result<usize> {
         for (count, layer) in layers.iter().enumerate() {
+            if matches!(layer.action, Action::Run(_))
+                || !self.are_tensors(scope, layer.inputs.iter().flatten())
+            {
+                return Ok(count);
+            }
             let inputs = layer.inputs.iter().map(|slot| slot.map(|slot| self.operand(scope, slot)));
             let inputs = Vec::from_iter(inputs);
             let outputs = match &layer.action {
@@ -117,13 +122,21 @@ impl<'a> Tracer<'a> {
                     self.apply(layer, translation, &inputs).map_err(Error::in_layer(&layer.name))?
                 }
                 Action::If(branches) => self.branch(scope, layer, branches, &inputs)?,
-                Action::Loop(_) => None,
+                Action::Loop(_) | Action::Run(_) => None,
             };
             let Some(outputs) = outputs else { return Ok(count) };
             let named = layer.outputs.iter().zip(outputs);
             self.operands.extend(named.filter_map(|(&slot, output)| Some((slot?, output))));
         }
         Ok(layers.len())
+    }
+
+    fn are_tensors<'s>(&self, scope: Scope<'_>, mut slots: impl Iterator<Item = &'s Slot>) -> bool {
+        slots.all(|slot| {
+            scope.network.constants[*slot].is_some()
+                || self.operands.contains_key(slot)
+                || self.tensors.contains_key(slot)
+        })
     }
 
     fn operand(&mut self, scope: Scope<'_>, slot: Slot) -> Operand {
@@ -320,7 +333,9 @@ impl<'a> Tracer<'a> {
             let node = Node::new(&layer.name, Work::Expect(holds), vec![condition.clone()], vec![]);
             self.trace.graph.push(Node { role: Role::Known, ..node });
         }
-        if self.layers(scope, &block.layers)? < block.layers.len() {
+        if self.layers(scope, &block.layers)? < block.layers.len()
+            || !self.are_tensors(scope, block.outputs.iter())
+        {
             self.trace.graph.nodes.truncate(before);
             return Ok(None);
         }

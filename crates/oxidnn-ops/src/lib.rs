@@ -49,9 +49,9 @@ pub mod internal {
     pub use crate::arena::{Address, Arena, Frame, FrameInput};
     pub use crate::axes::{from_either_end, resolve_axis};
     pub use crate::operators::{
-        DynamicQuantise, KeyPadding, Lookup, Normalisation, Pad, QuantisedFactors,
-        QuantisedProduct, SoftmaxOutput, Uniform,
+        BitCast, Determinant, DynamicQuantise, KeyPadding, Lookup, Normalisation, Pad,
+        QuantisedFactors, QuantisedProduct, SoftmaxOutput, Uniform, WideMatmul,
     };
-    pub use crate::tensor::{OfOneTensor, Recorder, Version, along_axis, check_sizes};
+    pub use crate::tensor::{Distinct, OfOneTensor, Recorder, Version, along_axis, check_sizes};
     pub use oxidnn_primitives::{Lock, f16};
 }

@@ -16,11 +16,12 @@
 
 pub use crate::operators::{
     Attention, Backward, BatchNorm, Binary, BinaryOp, Broadcast, CacheWrite, Cast, Cell, Clip,
-    Concat, Conv, Convert, Coordinates, CrossEntropy, Direction, Dropout, Eltwise, Flatten,
-    Formula, Fused, Gated, Gather, GroupNorm, Interpolation, LayerNorm, Linear, Lrn, Matmul,
-    NearestRounding, Padding, Pool, PoolExtent, PoolKind, PoolRounding, Recurrence, Recurrent,
-    RecurrentInput, Reduce, ReduceOp, Reshape, Resize, Rotary, Rotation, Scalar, Scoring,
-    SequenceMask, Slice, Softmax, Sum, TopK, Transpose, Unary, Undefined, Update, UpdateRule,
-    Window,
+    Concat, Conv, Convert, Coordinates, CrossEntropy, Cumulative, Direction, Dropout, Eltwise,
+    Filter, Flatten, Formula, Fourier, Fused, Gated, Gather, GridSample, GridUnits, GroupNorm,
+    Interpolation, LayerNorm, Linear, Lrn, Matmul, NearestRounding, Outside, Padding, Pool,
+    PoolExtent, PoolKind, PoolRounding, Recurrence, Recurrent, RecurrentInput, Reduce, ReduceOp,
+    RegionPooling, Reshape, Resize, RoiAlign, Rotary, Rotation, Sampling, Scalar, Scatter, Scoring,
+    SequenceMask, Slice, Softmax, Sum, TopK, Total, Transform, Transpose, Unary, Undefined, Update,
+    UpdateRule, Window,
 };
-pub use crate::tensor::{Border, RecurrentWeights};
+pub use crate::tensor::{Border, RecurrentWeights, Suppression};

@@ -15,7 +15,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::{ptr, slice};
 
-const TYPES: [(DataType, DLDataType); 11] = [
+const TYPES: [(DataType, DLDataType); 13] = [
     (DataType::F32, DLDataType::F32),
     (DataType::F16, DLDataType::F16),
     (DataType::Bf16, DLDataType::BF16),
@@ -24,6 +24,8 @@ const TYPES: [(DataType, DLDataType); 11] = [
     (DataType::I32, DLDataType::I32),
     (DataType::I16, DLDataType::I16),
     (DataType::U16, DLDataType::U16),
+    (DataType::U32, DLDataType::U32),
+    (DataType::U64, DLDataType::U64),
     (DataType::I8, DLDataType::I8),
     (DataType::U8, DLDataType::U8),
     (DataType::Bool, DLDataType::BOOL),
@@ -75,8 +77,10 @@ pub(crate) enum Bfloat16Results {
 
 impl Bfloat16Results {
     /// Only a caller that passes `ml_dtypes.bfloat16` is known to have it.
-    pub(crate) fn for_inputs(inputs: &[Input<'_>]) -> Self {
-        match inputs.iter().any(|input| matches!(input, Input::Bfloat16 { .. })) {
+    pub(crate) fn for_inputs<'a, 'py: 'a>(
+        inputs: impl IntoIterator<Item = &'a Input<'py>>,
+    ) -> Self {
+        match inputs.into_iter().any(|input| matches!(input, Input::Bfloat16 { .. })) {
             true => Bfloat16Results::Bits,
             false => Bfloat16Results::Widened,
         }

@@ -1,18 +1,80 @@
 //! Models and their sessions.
 
-use crate::detached::detached;
+use crate::detached::{detached, interruptible};
 use crate::device::Device;
 use crate::dlpack::{Array, Bfloat16Results, Input, import};
 use crate::error::Result;
-use oxidnn::{DataType, Port, Tensor};
+use oxidnn::{DataType, Metadata, Port, RunOptions, StepProfile, Tensor, Value};
 use pyo3::prelude::*;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-/// A port's name, type and dimensions.
-type Described<'a> = (&'a str, Option<&'static str>, Option<Vec<Option<usize>>>);
+/// A port's name, type, size and name of each axis, and whether it is a sequence and optional.
+type Described<'a> =
+    (&'a str, Option<&'static str>, Option<Vec<(Option<usize>, Option<&'a str>)>>, bool, bool);
 
 fn describe(port: &Port) -> Described<'_> {
-    (port.name(), port.data_type().map(DataType::name), port.dims().map(<[_]>::to_vec))
+    let axis = |(axis, &size)| (size, port.axis_name(axis));
+    let axes = port.dims().map(|dims| dims.iter().enumerate().map(axis).collect());
+    (
+        port.name(),
+        port.data_type().map(DataType::name),
+        axes,
+        port.is_sequence(),
+        port.is_optional(),
+    )
+}
+
+/// The fields of Python's `Step`.
+type Step = (String, String, String, String, Vec<usize>, f64, u64);
+
+fn step(own: &StepProfile) -> Step {
+    let [layer, operator, implementation, arithmetic] =
+        [own.layer(), own.operator(), own.implementation(), own.arithmetic()].map(str::to_owned);
+    let dims = own.output().dims().to_vec();
+    (layer, operator, implementation, arithmetic, dims, own.time().as_secs_f64(), own.flops())
+}
+
+/// A model's input, unless it is absent.
+#[derive(FromPyObject)]
+enum Given<'py> {
+    Tensor(Input<'py>),
+    Sequence(Vec<Input<'py>>),
+}
+
+impl<'py> Given<'py> {
+    fn arrays(&self) -> &[Input<'py>] {
+        match self {
+            Given::Tensor(array) => std::slice::from_ref(array),
+            Given::Sequence(arrays) => arrays,
+        }
+    }
+
+    fn import(&self, device: &Device) -> Result<Value> {
+        let mut tensors = import(device, self.arrays())?;
+        Ok(match self {
+            Given::Tensor(_) => Value::Tensor(tensors.remove(0)),
+            Given::Sequence(_) => Value::Sequence(tensors),
+        })
+    }
+}
+
+/// A model's output, unless it is absent.
+#[derive(IntoPyObject)]
+enum Computed {
+    Tensor(Array),
+    Sequence(Vec<Array>),
+}
+
+fn export(value: Value, bfloat16: Bfloat16Results) -> Result<Option<Computed>> {
+    let array = |tensor| Array::new(tensor, bfloat16);
+    Ok(match value {
+        Value::Tensor(tensor) => Some(Computed::Tensor(array(tensor)?)),
+        Value::Sequence(all) => {
+            Some(Computed::Sequence(all.into_iter().map(array).collect::<Result<_>>()?))
+        }
+        _ => None,
+    })
 }
 
 #[pyclass(frozen, module = "oxidnn._native")]
@@ -29,6 +91,30 @@ impl Model {
         Ok(Model { model, device: Device(device.0.clone()) })
     }
 
+    #[staticmethod]
+    fn from_onnx_bytes(py: Python<'_>, bytes: &[u8], device: &Device) -> Result<Self> {
+        let model = detached(py, || Ok(oxidnn::Model::from_onnx_bytes(bytes, &device.0)?))?;
+        Ok(Model { model, device: Device(device.0.clone()) })
+    }
+
+    /// Its texts in the order of Python's `Metadata`, its version, and its entries.
+    fn metadata(&self) -> ([String; 6], Option<i64>, BTreeMap<String, String>) {
+        let own = self.model.summary().map_or_else(Metadata::default, |own| own.metadata().clone());
+        let texts = [
+            own.producer,
+            own.producer_version,
+            own.domain,
+            own.description,
+            own.graph_name,
+            own.graph_description,
+        ];
+        (texts, own.version, own.entries)
+    }
+
+    fn defaults(&self) -> Vec<Described<'_>> {
+        self.model.defaults().iter().map(describe).collect()
+    }
+
     fn inputs(&self) -> Vec<Described<'_>> {
         self.model.inputs().iter().map(describe).collect()
     }
@@ -37,13 +123,34 @@ impl Model {
         self.model.outputs().iter().map(describe).collect()
     }
 
+    /// The outputs, and the steps if it `is_profiled`.
     fn run(
         &self,
         py: Python<'_>,
         names: Vec<String>,
-        inputs: Vec<Input<'_>>,
-    ) -> Result<Vec<Array>> {
-        run_named(py, &self.device, &names, &inputs, |named| self.model.run_named(named))
+        inputs: Vec<Option<Given<'_>>>,
+        outputs: Option<Vec<String>>,
+        is_profiled: bool,
+    ) -> Result<(Vec<Option<Computed>>, Vec<Step>)> {
+        let bfloat16 = Bfloat16Results::for_inputs(inputs.iter().flatten().flat_map(Given::arrays));
+        let value = |given: &Option<Given<'_>>| {
+            given.as_ref().map_or(Ok(Value::Absent), |own| own.import(&self.device))
+        };
+        let values = inputs.iter().map(value).collect::<Result<Vec<_>>>()?;
+        let named = Vec::from_iter(names.iter().map(String::as_str).zip(values));
+        interruptible(py, |is_interrupted| {
+            let mut steps = Vec::new();
+            let mut options = RunOptions::new().cancel_if(is_interrupted);
+            if let Some(names) = &outputs {
+                options = options.outputs(names.iter().map(String::as_str));
+            }
+            if is_profiled {
+                options = options.profile(&mut steps);
+            }
+            let values = self.model.run_with(&named, options)?.into_iter();
+            let computed = values.map(|value| export(value, bfloat16)).collect::<Result<_>>()?;
+            Ok((computed, steps.iter().map(step).collect()))
+        })
     }
 
     fn session(&self, limit: Option<usize>) -> Session {
@@ -51,19 +158,6 @@ impl Model {
         session.set_limit(limit.unwrap_or(oxidnn::Session::DEFAULT_LIMIT));
         Session { session, device: Device(self.device.0.clone()) }
     }
-}
-
-fn run_named(
-    py: Python<'_>,
-    device: &Device,
-    names: &[String],
-    inputs: &[Input<'_>],
-    run: impl FnOnce(&[(&str, &Tensor)]) -> oxidnn::Result<Vec<Tensor>> + Send,
-) -> Result<Vec<Array>> {
-    let bfloat16 = Bfloat16Results::for_inputs(inputs);
-    let inputs = import(device, inputs)?;
-    let named = Vec::from_iter(names.iter().map(String::as_str).zip(&inputs));
-    detached(py, || run(&named)?.into_iter().map(|output| Array::new(output, bfloat16)).collect())
 }
 
 /// PyO3 refuses a second call while one runs.
@@ -106,6 +200,12 @@ impl Session {
         names: Vec<String>,
         inputs: Vec<Input<'_>>,
     ) -> Result<Vec<Array>> {
-        run_named(py, &self.device, &names, &inputs, |named| self.session.run(named))
+        let bfloat16 = Bfloat16Results::for_inputs(&inputs);
+        let inputs = import(&self.device, &inputs)?;
+        let named = Vec::from_iter(names.iter().map(String::as_str).zip(&inputs));
+        interruptible(py, |is_interrupted| {
+            let outputs = self.session.run_unless(&named, is_interrupted)?;
+            outputs.into_iter().map(|output| Array::new(output, bfloat16)).collect()
+        })
     }
 }

@@ -110,11 +110,11 @@
 
 mod model;
 
-pub use model::{Model, Session};
+pub use model::{Model, RunOptions, Session};
 #[doc(inline)]
 pub use {
-    oxidnn_formats::{Summary, mxnet, onnx},
-    oxidnn_graph::{Error, Port, Result, StepProfile},
+    oxidnn_formats::{Metadata, Summary, mxnet, onnx},
+    oxidnn_graph::{Error, Port, Result, StepProfile, Value},
     oxidnn_nn::{models, nn, optim},
     oxidnn_ops::{Cpu, DataType, Device, Element, Layout, MemoryDesc, Precision},
     oxidnn_ops::{Error as OperatorError, Result as OperatorResult},

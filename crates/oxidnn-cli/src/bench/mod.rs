@@ -12,6 +12,7 @@ mod sample;
 mod timing;
 mod train;
 
+pub(crate) use profile::steps;
 pub(crate) use sample::Sample;
 
 use anyhow::Result;

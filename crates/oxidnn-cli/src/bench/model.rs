@@ -3,11 +3,10 @@
 use super::Sample;
 use super::profile::{self, LayerReport};
 use super::timing::{Budget, Timings, milliseconds, parse_seconds};
-use crate::inputs;
 use crate::model::ModelFiles;
 use anyhow::Result;
 use clap::Args;
-use oxidnn::{Cpu, Port, Tensor};
+use oxidnn::{Cpu, RunOptions};
 use serde::Serialize;
 use std::time::{Duration, Instant};
 use std::{io::Write, num::NonZero};
@@ -72,9 +71,8 @@ impl BenchModel {
     fn measure(&self) -> Result<Report> {
         let (cpu, loaded) = (Cpu::new()?, self.files.load()?);
         let (model, inputs) = (&loaded.model, self.sample.make(&loaded)?);
-        let inputs = Vec::from_iter(&inputs);
 
-        let call = || Ok(model.run(&inputs).map(drop)?);
+        let call = || Ok(model.run_with(&inputs, RunOptions::new()).map(drop)?);
         let start = Instant::now();
         call()?;
         let first = start.elapsed();
@@ -84,12 +82,9 @@ impl BenchModel {
         let layers =
             self.profile.then(|| profile::measure(model, &inputs, budget(self.seconds / 2)));
 
-        let describe = |(port, tensor): (&Port, &&Tensor)| {
-            format!("{}: {}", port.name(), inputs::describe(tensor))
-        };
         Ok(Report {
             model: self.files.name(),
-            inputs: model.inputs().iter().zip(&inputs).map(describe).collect(),
+            inputs: inputs.iter().map(|(name, value)| format!("{name}: {value}")).collect(),
             isa: cpu.isa().name(),
             threads: cpu.threads(),
             first_ms: milliseconds(first),

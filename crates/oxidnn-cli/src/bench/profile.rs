@@ -3,7 +3,7 @@
 use super::timing::{Budget, Timings, gflops, milliseconds};
 use crate::table;
 use anyhow::Result;
-use oxidnn::{Model, StepProfile, Tensor};
+use oxidnn::{Model, RunOptions, StepProfile, Value};
 use serde::Serialize;
 use std::{io::Write, time::Duration};
 
@@ -24,13 +24,13 @@ pub(super) struct LayerReport {
 
 pub(super) fn measure(
     model: &Model,
-    inputs: &[&Tensor],
+    inputs: &[(&str, Value)],
     budget: Budget,
 ) -> Result<Vec<LayerReport>> {
-    let steps = model.profile(inputs)?;
+    let steps = steps(model, inputs)?;
     let mut times = vec![Vec::new(); steps.len()];
     Timings::measure(budget, || {
-        let profile = model.profile(inputs)?;
+        let profile = self::steps(model, inputs)?;
         times.iter_mut().zip(profile).for_each(|(times, step)| times.push(step.time()));
         Ok(())
     })?;
@@ -48,6 +48,13 @@ pub(super) fn measure(
         gflops: gflops(step.flops(), time),
     };
     Ok(steps.iter().zip(medians).map(report).collect())
+}
+
+/// The steps of one call.
+pub(crate) fn steps(model: &Model, inputs: &[(&str, Value)]) -> Result<Vec<StepProfile>> {
+    let mut steps = Vec::new();
+    model.run_with(inputs, RunOptions::new().profile(&mut steps))?;
+    Ok(steps)
 }
 
 pub(super) fn print(layers: &[LayerReport], out: &mut dyn Write) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::notation::parse_shape;
 use super::random::random_values;
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, Named};
 use crate::model::Loaded;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -19,8 +19,8 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    pub(crate) fn make(&self, Loaded { model, image_dims }: &Loaded) -> Result<Vec<Tensor>> {
-        let mut inputs = Inputs::read(model.inputs(), &self.inputs)?;
+    pub(crate) fn make<'a>(&self, Loaded { model, image_dims }: &'a Loaded) -> Result<Named<'a>> {
+        let mut inputs = Inputs::read(model, &self.inputs)?;
         inputs.assign(&self.shapes, |port, shape| make_up(port, &parse_shape(shape)?))?;
         inputs.finish(|port| match image_dims {
             Some(dims) => make_up(port, dims),

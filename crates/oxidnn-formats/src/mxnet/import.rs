@@ -112,12 +112,23 @@ impl Checkpoint {
             *constant = Some(tensor.cast(for_arithmetic(tensor.data_type()))?);
         }
         let block = Block::new((0..inputs.len()).collect(), layers, output_slots);
-        let network = Network::new(constants, block)?;
-        let summary = Summary::new("MXNet", operators.iter().map(|(_, node)| &*node.op), &network);
+        let network = Network::new(constants, block, Vec::new())?;
+        let summary = Summary::new(
+            "MXNet",
+            operators.iter().map(|(_, node)| &*node.op),
+            network.parameter_count(),
+            Default::default(),
+        );
         // A symbol binds to inputs of any shape, whichever it declares.
         let inputs = inputs.iter().map(|&(position, node)| Port::new(&node.name, types[position]));
         let outputs = heads.map(|&head| Port::new(self.output_name(head), types[head.node]));
-        Ok(Imported { inputs: inputs.collect(), outputs: outputs.collect(), network, summary })
+        Ok(Imported {
+            inputs: inputs.collect(),
+            defaults: Vec::new(),
+            outputs: outputs.collect(),
+            network,
+            summary,
+        })
     }
 
     /// The nodes that inference needs, with their positions.

@@ -49,6 +49,9 @@ impl Control {
         let inputs = match self {
             Control::If => node.check_inputs(1, 0).map(|()| 0)?,
             Control::Loop => state.end,
+            Control::Scan if node.opset < 9 => {
+                return Err(node.op.unsupported("it has the form of opset 8"));
+            }
             Control::Scan => count,
         };
         if resolved.inputs.iter().skip(state.start).any(Option::is_none) {

@@ -1,21 +1,23 @@
 //! From a decoded model to a network with its inputs and outputs.
 
-use super::proto::{GraphProto, TypeProto, ValueInfoProto};
+use super::contents::{main_graph, output_port, port, summary};
+use super::malformed;
 use super::prune::prune;
-use super::resolve::{Model, resolve};
+use super::resolve::{Initializer, Model, resolve};
 use super::small_types::SmallType;
 use super::source::Source;
 use super::translate::Translator;
-use super::{malformed, tensor};
 use crate::half::is_half;
-use crate::{Error, Imported, Port, Result, Summary};
+use crate::{Error, Imported, Port, Result};
 use oxidnn_graph::{Block, Network};
-use oxidnn_ops::Device;
+use oxidnn_ops::{Device, Tensor};
+
+/// Before this version of the format, every initializer had to be listed as an input.
+const FIRST_VERSION_WITH_DEFAULTS: i64 = 4;
 
 pub(super) fn import(mut source: Source<'_>, device: &Device) -> Result<Imported> {
     let proto = source.decode()?;
-    let main = proto.graph.as_ref().filter(|graph| !graph.output.is_empty());
-    let main = main.ok_or_else(|| malformed("it has no graph with an output"))?;
+    let main = main_graph(&proto)?;
     let Model { mut graph, slot_count, initializers, undefined } = resolve(&proto, main)?;
     let needs = prune(&mut graph, slot_count);
     if !needs.unsupported.is_empty() {
@@ -27,14 +29,26 @@ pub(super) fn import(mut source: Source<'_>, device: &Device) -> Result<Imported
         graph.inputs.iter().map(|(info, _)| port(info)).collect::<Result<_>>()?;
     let outputs: Vec<Port> = main.output.iter().map(output_port).collect::<Result<_>>()?;
 
+    let with_input =
+        initializers.iter().filter(|_| proto.ir_version >= FIRST_VERSION_WITH_DEFAULTS);
+    let defaults = with_input.filter_map(|own| Some((port(own.input?).ok()?, own.slot)));
+    let (defaults, default_slots) = defaults.unzip();
+
     let mut translator = Translator::new(device, &mut source, slot_count);
     let mut constants = vec![None; slot_count];
-    for (slot, proto) in initializers.into_iter().filter(|&(slot, _)| needs.is_read[slot]) {
-        let unreadable = |error| malformed(format!("{:?}: {error}", proto.name));
-        let (tensor, stored) = translator.tensor(proto).map_err(unreadable)?;
-        (constants[slot], translator.half_types[slot]) =
-            (Some(tensor), is_half(stored).then_some(stored));
-        translator.small_types.extend(proto.small_type().map(|own| (slot, own)));
+    let needed = initializers.iter().filter(|own| needs.is_read[own.slot]);
+    let mut dense_bytes = 0;
+    for own in needed {
+        let unreadable = |error| malformed(format!("{:?}: {error}", own.values.name));
+        let tensor = read(&mut translator, own).map_err(unreadable)?;
+        dense_bytes += own.sparse.map_or(0, |_| tensor.desc().size_in_bytes());
+        if dense_bytes > device.size_limit() {
+            return Err(malformed(format!(
+                "its sparse tensors are above the limit of {} bytes",
+                device.size_limit()
+            )));
+        }
+        constants[own.slot] = Some(tensor);
     }
     let (mut layers, mut input_slots, mut output_slots) = (Vec::new(), Vec::new(), Vec::new());
     for (&(info, slot), port) in graph.inputs.iter().zip(&inputs) {
@@ -55,40 +69,16 @@ pub(super) fn import(mut source: Source<'_>, device: &Device) -> Result<Imported
     constants.resize(translator.half_types.len(), None);
     drop(translator);
 
-    let network = Network::new(constants, Block::new(input_slots, layers, output_slots))?;
-    let summary = Summary::new("ONNX", operators(main), &network);
-    Ok(Imported { inputs, outputs, network, summary })
+    let network =
+        Network::new(constants, Block::new(input_slots, layers, output_slots), default_slots)?;
+    let summary = summary(&proto, main, network.parameter_count());
+    Ok(Imported { inputs, defaults, outputs, network, summary })
 }
 
-/// The operator of each node, also within subgraphs.
-fn operators(graph: &GraphProto) -> Box<dyn Iterator<Item = &str> + '_> {
-    Box::new(graph.node.iter().flat_map(|node| {
-        let subgraphs = node.attribute.iter().filter_map(|attribute| attribute.g.as_deref());
-        [&*node.op_type].into_iter().chain(subgraphs.flat_map(operators))
-    }))
-}
-
-/// An output that was added to expose a layer is often just a name.
-fn output_port(info: &ValueInfoProto) -> Result<Port> {
-    let is_untyped = |declared: &TypeProto| {
-        declared.tensor_type.as_ref().is_some_and(|tensor| tensor.elem_type == 0)
-    };
-    if info.r#type.as_ref().is_none_or(is_untyped) {
-        Ok(Port::untyped(&info.name))
-    } else {
-        port(info)
-    }
-}
-
-fn port(info: &ValueInfoProto) -> Result<Port> {
-    let name = &info.name;
-    let declared = info.r#type.as_ref().and_then(|declared| declared.tensor_type.as_ref());
-    let declared =
-        declared.ok_or_else(|| malformed(format!("{name:?} is not declared as a tensor")))?;
-    let data_type = tensor::held_type(declared.elem_type.into());
-    let port = Port::new(name, data_type.map_err(|error| malformed(format!("{name:?}: {error}")))?);
-    let Some(shape) = &declared.shape else { return Ok(port) };
-    // Exporters write an open size as a name, as nothing, as -1 or as 0.
-    let sizes = shape.dim.iter().map(|dim| dim.dim_value.filter(|&size| size > 0));
-    Ok(port.with_dims(sizes.map(|size| size?.try_into().ok())))
+fn read(translator: &mut Translator<'_, '_>, own: &Initializer<'_>) -> oxidnn_ops::Result<Tensor> {
+    let (values, stored) = translator.tensor(own.values)?;
+    translator.half_types[own.slot] = is_half(stored).then_some(stored);
+    translator.small_types.extend(own.values.small_type().map(|small| (own.slot, small)));
+    let Some(sparse) = own.sparse else { return Ok(values) };
+    sparse.to_tensor(&values, &translator.tensor(&sparse.indices)?.0)
 }

@@ -3,6 +3,7 @@
 use super::proto::{AttributeProto, AttributeType, TensorProto};
 use super::resolve::Resolved;
 use super::small_types::SmallType;
+use super::tensor::data_type;
 use crate::half::is_half;
 pub(super) use oxidnn_graph::Translation;
 use oxidnn_ops::{DataType, Device, Error, Precision, Result, Tensor, internal};
@@ -40,6 +41,8 @@ pub(super) struct Node<'a> {
     pub(super) outputs_read: usize,
     /// As [`Layer::is_lazy`](oxidnn_graph::Layer::is_lazy). The translation then gets constants as placeholders.
     pub(super) is_lazy: bool,
+    /// Set if it draws random numbers: to its `seed`, if it has one.
+    pub(super) seed: Option<Option<f32>>,
 }
 
 /// An operator's name, which makes its errors and checks its arguments.
@@ -83,6 +86,19 @@ impl Op {
             return Err(self.invalid(format!("{tensor:?} should hold i64 or i32")));
         }
         Ok(self.short(tensor)?.cast(DataType::I64)?.to_vec()?.into_iter().map(saturate).collect())
+    }
+
+    /// The value of an input that is one integer.
+    pub(super) fn int(self, role: &str, tensor: &Tensor) -> Result<isize> {
+        match self.ints(tensor)?[..] {
+            [value] => Ok(value),
+            _ => Err(self.invalid(format!("{role} is {tensor:?}, but should be one value"))),
+        }
+    }
+
+    /// The same, if it may not be negative.
+    pub(super) fn size(self, role: &str, tensor: &Tensor) -> Result<usize> {
+        Ok(self.sizes(role, &[self.int(role, tensor)?])?[0])
     }
 
     /// The values of an input of any type.
@@ -141,6 +157,7 @@ impl<'a> Node<'a> {
             small_inputs: Vec::new(),
             small_output: None,
             is_lazy: false,
+            seed: None,
             outputs_read: resolved
                 .outputs
                 .iter()
@@ -215,6 +232,24 @@ impl<'a> Node<'a> {
             .map(|own| own.strings.iter().map(text).collect()))
     }
 
+    pub(super) fn string(&mut self, name: &str) -> Result<Option<String>> {
+        Ok(self
+            .take(name, AttributeType::String)?
+            .map(|own| String::from_utf8_lossy(&own.s).into()))
+    }
+
+    /// Takes a type that is declared, and that nothing needs.
+    pub(super) fn declared_type(&mut self, name: &str) -> Result<()> {
+        self.take(name, AttributeType::Type).map(drop)
+    }
+
+    /// An element type that becomes the outputs'. It gives the type in which they are held.
+    pub(super) fn output_type(&mut self, name: &str) -> Result<Option<DataType>> {
+        let Some(own) = self.long(name)?.map(data_type).transpose()? else { return Ok(None) };
+        self.half_type = is_half(own).then_some(own);
+        Ok(Some(if is_half(own) { DataType::F32 } else { own }))
+    }
+
     pub(super) fn long(&mut self, name: &str) -> Result<Option<i64>> {
         Ok(self.take(name, AttributeType::Int)?.map(|attribute| attribute.i))
     }
@@ -256,9 +291,7 @@ impl<'a> Node<'a> {
 
     /// The meaning of a string, of which the first of `choices` is the default.
     pub(super) fn choice<T: Clone>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let given = self.take(name, AttributeType::String)?;
-        let given =
-            given.map_or(choices[0].0.into(), |attribute| String::from_utf8_lossy(&attribute.s));
+        let given = self.string(name)?.unwrap_or(choices[0].0.into());
         let chosen = choices.iter().find(|choice| choice.0 == given).map(|choice| choice.1.clone());
         chosen.ok_or_else(|| self.refuse(name, &given))
     }
@@ -330,6 +363,16 @@ impl<'a> Node<'a> {
             let required = array::from_fn(|index| inputs[index].expect("the node names it"));
             function(required, array::from_fn(|index| *inputs.get(REQUIRED + index)?))
         }))
+    }
+
+    /// As [`Node::compute`], for a node that draws random numbers. The function also gets the call's seed.
+    pub(super) fn compute_seeded<const REQUIRED: usize>(
+        &mut self,
+        function: impl Fn([&Tensor; REQUIRED], &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Translation> {
+        self.check_inputs(REQUIRED, 0)?;
+        self.seed = Some(self.float("seed")?);
+        self.compute(move |required, [seed]| function(required, seed.expect("the layer gets it")))
     }
 
     /// As [`Node::compute`], from the first input and any number of others.

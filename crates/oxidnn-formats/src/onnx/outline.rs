@@ -21,6 +21,7 @@ enum Message {
     Graph,
     Node,
     Attribute,
+    SparseTensor,
     Tensor,
 }
 
@@ -31,7 +32,10 @@ impl Message {
             (Message::Model, 7) | (Message::Attribute, 6) => Some(Message::Graph),
             (Message::Graph, 1) | (Message::Function, 7) => Some(Message::Node),
             (Message::Node, 5) => Some(Message::Attribute),
-            (Message::Graph | Message::Attribute, 5) => Some(Message::Tensor),
+            (Message::Graph, 15) => Some(Message::SparseTensor),
+            (Message::Graph | Message::Attribute, 5) | (Message::SparseTensor, 1 | 2) => {
+                Some(Message::Tensor)
+            }
             _ => None,
         }
     }

@@ -5,12 +5,36 @@ use prost::bytes::Bytes;
 
 #[derive(Clone, Message)]
 pub(super) struct ModelProto {
+    #[prost(int64, tag = "1")]
+    pub(super) ir_version: i64,
+    // Texts that the model does not need are bytes, because files have them in other encodings than UTF-8.
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) producer_name: Vec<u8>,
+    #[prost(bytes = "vec", tag = "3")]
+    pub(super) producer_version: Vec<u8>,
+    #[prost(bytes = "vec", tag = "4")]
+    pub(super) domain: Vec<u8>,
+    #[prost(int64, optional, tag = "5")]
+    pub(super) model_version: Option<i64>,
+    #[prost(bytes = "vec", tag = "6")]
+    pub(super) doc_string: Vec<u8>,
+    #[prost(message, repeated, tag = "14")]
+    pub(super) metadata_props: Vec<MetadataProto>,
     #[prost(message, optional, tag = "7")]
     pub(super) graph: Option<GraphProto>,
     #[prost(message, repeated, tag = "8")]
     pub(super) opset_import: Vec<OperatorSetIdProto>,
     #[prost(message, repeated, tag = "25")]
     pub(super) functions: Vec<FunctionProto>,
+}
+
+/// `StringStringEntryProto`.
+#[derive(Clone, Message)]
+pub(super) struct MetadataProto {
+    #[prost(bytes = "vec", tag = "1")]
+    pub(super) key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) value: Vec<u8>,
 }
 
 #[derive(Clone, Message)]
@@ -52,9 +76,23 @@ pub(super) struct GraphProto {
     pub(super) input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
     pub(super) output: Vec<ValueInfoProto>,
-    /// Left undecoded, to be refused.
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub(super) sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub(super) sparse_initializer: Vec<SparseTensorProto>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) name: Vec<u8>,
+    #[prost(bytes = "vec", tag = "10")]
+    pub(super) doc_string: Vec<u8>,
+}
+
+#[derive(Clone, Message)]
+pub(super) struct SparseTensorProto {
+    /// It has the name too.
+    #[prost(message, required, tag = "1")]
+    pub(super) values: TensorProto,
+    #[prost(message, required, tag = "2")]
+    pub(super) indices: TensorProto,
+    #[prost(int64, repeated, tag = "3")]
+    pub(super) dims: Vec<i64>,
 }
 
 #[derive(Clone, Message)]
@@ -120,6 +158,7 @@ pub(super) enum AttributeType {
     Floats = 6,
     Ints = 7,
     Strings = 8,
+    Type = 13,
 }
 
 #[derive(Clone, Message)]
@@ -140,6 +179,8 @@ pub(super) struct TensorProto {
     pub(super) raw_data: Bytes,
     #[prost(double, repeated, tag = "10")]
     pub(super) double_data: Vec<f64>,
+    #[prost(uint64, repeated, tag = "11")]
+    pub(super) uint64_data: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub(super) external_data: Vec<StringStringEntryProto>,
     /// 0 stands for this file.
@@ -173,6 +214,17 @@ pub(super) struct ValueInfoProto {
 pub(super) struct TypeProto {
     #[prost(message, optional, tag = "1")]
     pub(super) tensor_type: Option<TensorTypeProto>,
+    #[prost(message, optional, boxed, tag = "4")]
+    pub(super) sequence_type: Option<Box<ElementTypeProto>>,
+    #[prost(message, optional, boxed, tag = "9")]
+    pub(super) optional_type: Option<Box<ElementTypeProto>>,
+}
+
+/// `TypeProto.Sequence` and `TypeProto.Optional`.
+#[derive(Clone, Message)]
+pub(super) struct ElementTypeProto {
+    #[prost(message, required, tag = "1")]
+    pub(super) elem_type: TypeProto,
 }
 
 /// `TypeProto.Tensor`.
@@ -195,4 +247,6 @@ pub(super) struct TensorShapeProto {
 pub(super) struct DimensionProto {
     #[prost(int64, optional, tag = "1")]
     pub(super) dim_value: Option<i64>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub(super) dim_param: Vec<u8>,
 }

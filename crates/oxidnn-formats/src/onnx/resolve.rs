@@ -2,7 +2,7 @@
 
 use super::proto::{
     AttributeProto, AttributeType, FunctionProto, GraphProto, ModelProto, NodeProto,
-    OperatorSetIdProto, TensorProto, ValueInfoProto,
+    OperatorSetIdProto, SparseTensorProto, TensorProto, ValueInfoProto,
 };
 use super::{MAX_ITEMS, MAX_NESTING, malformed, too_deep};
 use crate::Result;
@@ -40,11 +40,20 @@ pub(super) struct Graph<'a> {
     pub(super) outputs: Vec<(&'a ValueInfoProto, Option<Slot>)>,
 }
 
+pub(super) struct Initializer<'a> {
+    pub(super) slot: Slot,
+    /// Of a sparse one, only the values that it lists.
+    pub(super) values: &'a TensorProto,
+    pub(super) sparse: Option<&'a SparseTensorProto>,
+    /// The input of the main graph for which it is the default.
+    pub(super) input: Option<&'a ValueInfoProto>,
+}
+
 /// A model's main graph, and what its slots stand for.
 pub(super) struct Model<'a> {
     pub(super) graph: Graph<'a>,
     pub(super) slot_count: usize,
-    pub(super) initializers: Vec<(Slot, &'a TensorProto)>,
+    pub(super) initializers: Vec<Initializer<'a>>,
     /// Names that nothing defines, which is an error only if an output depends on one.
     pub(super) undefined: Vec<(Slot, &'a str)>,
 }
@@ -108,7 +117,7 @@ struct Resolver<'a> {
     /// By domain, name and overload.
     functions: HashMap<(&'a str, &'a str, &'a str), &'a FunctionProto>,
     slot_count: usize,
-    initializers: Vec<(Slot, &'a TensorProto)>,
+    initializers: Vec<Initializer<'a>>,
     undefined: Vec<(Slot, &'a str)>,
     /// The names, nodes and attributes so far. A few functions that call each other can make billions.
     items: usize,
@@ -116,20 +125,22 @@ struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     fn graph(&mut self, proto: &'a GraphProto, scope: &mut Scope<'a>) -> Result<Graph<'a>> {
-        if !proto.sparse_initializer.is_empty() {
-            return Err(malformed("sparse initializers are not supported"));
-        }
-        self.count(1 + proto.input.len() + proto.initializer.len() + proto.output.len())?;
+        let sparse = proto.sparse_initializer.iter().map(|own| (&own.values, Some(own)));
+        let stored = Vec::from_iter(proto.initializer.iter().map(|own| (own, None)).chain(sparse));
+        self.count(1 + proto.input.len() + stored.len() + proto.output.len())?;
         let first_slot = self.slot_count;
         scope.names.push(HashMap::new());
         // Older files list each initializer as an input too.
-        let initialised: HashSet<&str> = proto.initializer.iter().map(|own| &*own.name).collect();
+        let initialised: HashSet<&str> = stored.iter().map(|own| &*own.0.name).collect();
         let inputs = proto.input.iter().filter(|input| !initialised.contains(&*input.name));
         let inputs = inputs.map(|input| Ok((input, self.define(&input.name, scope)?)));
         let inputs = inputs.collect::<Result<_>>()?;
-        for tensor in &proto.initializer {
-            let slot = self.define(&tensor.name, scope)?;
-            self.initializers.push((slot, tensor));
+        let main_inputs = proto.input.iter().filter(|_| scope.depth == 0);
+        let main_inputs: HashMap<_, _> = main_inputs.map(|own| (&*own.name, own)).collect();
+        for (values, sparse) in stored {
+            let (slot, input) =
+                (self.define(&values.name, scope)?, main_inputs.get(&*values.name).copied());
+            self.initializers.push(Initializer { slot, values, sparse, input });
         }
         let mut nodes = Vec::new();
         self.nodes(&proto.node, scope, &mut nodes)?;

@@ -57,7 +57,14 @@ impl<'a> Source<'a> {
             (ErrorKind::Other, _) | (_, None) => malformed(error.to_string()),
             (_, Some(path)) => Error::io(path, error),
         };
-        refuse_lfs_pointer("ONNX", &self.model.beginning().map_err(failure)?)?;
+        let beginning = self.model.beginning().map_err(failure)?;
+        refuse_lfs_pointer("ONNX", &beginning)?;
+        // A FlatBuffers file has its identifier there.
+        if beginning.get(4..8) == Some(b"ORTM") {
+            return Err(malformed(
+                "it is in ONNX Runtime's own .ort format; use the .onnx file that it was made from",
+            ));
+        }
         let outline = outline::read(&mut self.model.stream, self.model.len).map_err(failure)?;
         decode(prost::bytes::Bytes::from(outline))
     }

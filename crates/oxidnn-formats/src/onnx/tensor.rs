@@ -1,16 +1,18 @@
 //! Element types and tensors.
 
-use super::proto::TensorProto;
+use super::proto::{SparseTensorProto, TensorProto};
 use super::small_types::SmallType;
 use super::source::{Part, Source, Stream, unreadable};
+use oxidnn_ops::internal::WideMatmul;
 use oxidnn_ops::kernel::Buffer;
+use oxidnn_ops::ops::{Reshape, Scatter};
 use oxidnn_ops::{DataType, Error, Layout, MemoryDesc, Result, Tensor};
 use std::io::{Cursor, SeekFrom};
 
 const NAME: &str = "ONNX tensor";
 
 /// The numbers of `TensorProto.DataType`.
-pub(super) const DATA_TYPES: [(i32, DataType); 11] = [
+pub(super) const DATA_TYPES: [(i32, DataType); 13] = [
     (1, DataType::F32),
     (2, DataType::U8),
     (3, DataType::I8),
@@ -21,6 +23,8 @@ pub(super) const DATA_TYPES: [(i32, DataType); 11] = [
     (9, DataType::Bool),
     (10, DataType::F16),
     (11, DataType::F64),
+    (12, DataType::U32),
+    (13, DataType::U64),
     (16, DataType::Bf16),
 ];
 
@@ -36,6 +40,32 @@ pub(super) fn held_type(number: i64) -> Result<DataType> {
     SmallType::of(number).map_or_else(|| data_type(number), |own| Ok(own.held_type()))
 }
 
+fn dims(given: &[i64]) -> Result<Vec<usize>> {
+    let dims: Result<Vec<usize>, _> = given.iter().map(|&size| size.try_into()).collect();
+    dims.map_err(|_| Error::invalid(NAME, format!("{given:?} are no dimensions")))
+}
+
+impl SparseTensorProto {
+    /// Its dense form. `indices` has a position for each of `values`, or a row with its index on each axis.
+    pub(super) fn to_tensor(&self, values: &Tensor, indices: &Tensor) -> Result<Tensor> {
+        let dims = dims(&self.dims)?;
+        let zeros =
+            Tensor::zeros(&[], values.data_type())?.to(values.device())?.broadcast_to(&dims)?;
+        let mut positions = indices.clone();
+        if indices.rank() == 2 {
+            let strides = Vec::from_iter(
+                (1..=dims.len()).map(|axis| dims[axis..].iter().product::<usize>() as i64),
+            );
+            let strides = Tensor::from_slice(&[dims.len(), 1], &strides)?;
+            positions = indices
+                .apply(WideMatmul, &[&strides])?
+                .apply(Reshape::exactly(values.dims()), &[])?;
+        }
+        let flat = zeros.apply(Reshape::exactly(&[zeros.desc().element_count()]), &[])?;
+        flat.apply(Scatter(None), &[&positions, values])?.apply(Reshape::exactly(&dims), &[])
+    }
+}
+
 impl TensorProto {
     pub(super) fn small_type(&self) -> Option<SmallType> {
         SmallType::of(self.data_type.into())
@@ -43,9 +73,7 @@ impl TensorProto {
 
     pub(super) fn to_tensor(&self, source: &mut Source<'_>) -> Result<Tensor> {
         let data_type = held_type(self.data_type.into())?;
-        let dims: Result<Vec<usize>, _> = self.dims.iter().map(|&size| size.try_into()).collect();
-        let dims =
-            dims.map_err(|_| Error::invalid(NAME, format!("{:?} are no dimensions", self.dims)))?;
+        let dims = dims(&self.dims)?;
         let Some(small) = self.small_type() else { return self.read_as(&dims, data_type, source) };
         // The first of a byte's codes lies in its low bits.
         let count = MemoryDesc::new(&dims, data_type, Layout::RowMajor)?.element_count();
@@ -81,6 +109,10 @@ impl TensorProto {
             DataType::F32 => return from_native(Buffer::from(&self.float_data[..]).as_bytes()),
             DataType::F64 => return from_native(Buffer::from(&self.double_data[..]).as_bytes()),
             DataType::I64 => return from_native(Buffer::from(&self.int64_data[..]).as_bytes()),
+            DataType::U64 | DataType::U32 => {
+                let low_bytes = |bits: &u64| bits.to_le_bytes().into_iter().take(data_type.size());
+                from_little_endian(&Vec::from_iter(self.uint64_data.iter().flat_map(low_bytes)))
+            }
             // Each narrower element has its bits at the low end of an `int32`.
             _ => {
                 let low_bytes = |bits: &i32| bits.to_le_bytes().into_iter().take(data_type.size());

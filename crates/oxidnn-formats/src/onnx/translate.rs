@@ -5,26 +5,36 @@
 //! to such a type, and at the model's outputs.
 
 use super::control::Control;
+use super::malformed;
 use super::node::{Node, Op};
+use super::operators::{self, Found};
 use super::proto::TensorProto;
 use super::resolve::{Graph, Resolved};
 use super::small_types::SmallType;
 use super::source::Source;
-use super::{malformed, operators};
 use crate::half::{conversion, is_half, rounding_error, widened};
 use crate::{Error, Result};
 use oxidnn_graph::{Action, Block, Layer, Slot};
-use oxidnn_ops::{DataType, Device, Tensor};
+use oxidnn_ops::{DataType, Device, Random, Tensor};
 use prost::Message;
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-const OPSETS: RangeInclusive<i64> = 9..=29;
+const OPSETS: RangeInclusive<i64> = 7..=29;
 /// The operators that take a [`SmallType`]: those that give them too, and the others.
 const MOVES_SMALL_TYPES: [&str; 6] =
     ["Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"];
-const READS_SMALL_TYPES: [&str; 6] =
-    ["Cast", "DequantizeLinear", "GatherBlockQuantized", "QuantizeLinear", "Shape", "Size"];
+const READS_SMALL_TYPES: [&str; 7] = [
+    "Cast",
+    "CastLike",
+    "DequantizeLinear",
+    "GatherBlockQuantized",
+    "QuantizeLinear",
+    "Shape",
+    "Size",
+];
 
 /// All that a translation depends on: the operator, its opset, its outputs, its attributes, and
 /// the half types and the small types of its inputs.
@@ -47,12 +57,23 @@ pub(super) struct Translator<'a, 's> {
     signatures: HashMap<TranslationKey<'a>, usize>,
     /// Each call of a function names the same tensors again.
     tensors: HashMap<*const TensorProto, (Tensor, DataType)>,
+    /// The layers that give the present graph its seeds. They come first, where they end no segment.
+    seeds: Vec<Layer>,
 }
 
 impl<'a, 's> Translator<'a, 's> {
     pub(super) fn new(device: &'a Device, source: &'a mut Source<'s>, slot_count: usize) -> Self {
-        let (half_types, (signatures, tensors)) = (vec![None; slot_count], Default::default());
-        Translator { device, source, half_types, small_types: HashMap::new(), signatures, tensors }
+        let (half_types, (signatures, tensors, seeds)) =
+            (vec![None; slot_count], Default::default());
+        Translator {
+            device,
+            source,
+            half_types,
+            small_types: HashMap::new(),
+            signatures,
+            tensors,
+            seeds,
+        }
     }
 
     /// The values of a stored tensor, and the type in which they were stored.
@@ -67,7 +88,10 @@ impl<'a, 's> Translator<'a, 's> {
     }
 
     pub(super) fn layers(&mut self, graph: &Graph<'a>) -> Result<Vec<Layer>> {
-        graph.nodes.iter().map(|node| self.layer(node)).collect()
+        let outer = std::mem::take(&mut self.seeds);
+        let layers: Vec<_> =
+            graph.nodes.iter().map(|node| self.layer(node)).collect::<Result<_>>()?;
+        Ok(std::mem::replace(&mut self.seeds, outer).into_iter().chain(layers).collect())
     }
 
     fn layer(&mut self, resolved: &Resolved<'a>) -> Result<Layer> {
@@ -87,13 +111,16 @@ impl<'a, 's> Translator<'a, 's> {
         let mut node =
             Node::new(Op(name), resolved, opset, half_types.clone(), device, read_tensor);
         node.small_inputs.clone_from(&small_inputs);
-        let translation = translator(&mut node)?;
+        let action = match translator {
+            Found::OnTensors(translator) => Action::Apply(translator(&mut node)?),
+            Found::OnValues(translator) => Action::Run(translator(&mut node)?),
+        };
         if let Some((graph, _)) = resolved.subgraphs.first() {
             return Err(node.op.unsupported(format!("it has the graph {graph:?}")));
         }
         node.refuse_other_attributes()?;
         let (counts, half_type) = ([node.outputs_read, node.output_count()], node.half_type);
-        let (is_lazy, half_outputs) = (node.is_lazy, node.half_outputs);
+        let (is_lazy, half_outputs, seed) = (node.is_lazy, node.half_outputs, node.seed);
         let moved = MOVES_SMALL_TYPES.contains(&name).then(|| small_inputs[0]).flatten();
         if let Some(small) = node.small_output.or(moved) {
             self.small_types.extend(resolved.outputs.iter().flatten().map(|&slot| (slot, small)));
@@ -110,14 +137,34 @@ impl<'a, 's> Translator<'a, 's> {
             let signature = (name, opset, counts, attributes.collect(), half_types, small_inputs);
             *self.signatures.entry(signature).or_insert(count)
         });
-        let (inputs, outputs) = (resolved.inputs.clone(), resolved.outputs.clone());
-        let layer = Layer::new(&*resolved.name, name, Action::Apply(translation), inputs, outputs);
+        let (mut inputs, outputs) = (resolved.inputs.clone(), resolved.outputs.clone());
+        inputs.extend(seed.map(|seed| Some(self.seed(&resolved.name, seed))));
+        let layer = Layer::new(&*resolved.name, name, action, inputs, outputs);
         Ok(Layer {
             signature,
             is_lazy,
+            is_identity: name == "Identity",
             constant_error: half_type.map_or(0.0, rounding_error),
             ..layer
         })
+    }
+
+    /// A slot with a new seed each time that its graph runs. They follow from the node's own, or else from its place.
+    fn seed(&mut self, name: &str, own: Option<f32>) -> Slot {
+        let (slot, runs) = (self.new_slot(), AtomicU64::new(0));
+        let random = Random::new(own.map_or(!(slot as u64), |own| own.to_bits().into()));
+        let next = move |_| {
+            let seed = random.fork(runs.fetch_add(1, Ordering::Relaxed)).next_u64();
+            Ok(vec![Tensor::from_slice(&[], &[seed.cast_signed()])?.into()])
+        };
+        self.seeds.push(Layer::new(
+            name,
+            "seed",
+            Action::Run(Arc::new(next)),
+            Vec::new(),
+            vec![Some(slot)],
+        ));
+        slot
     }
 
     /// Refuses an operator that would treat them as the types in which they are held.

@@ -89,7 +89,7 @@ impl Binding {
     }
 
     /// Gives the outputs, and appends the time of each step to `times`. `results` begins with the rooms of
-    /// the [`Binding::growths`], whose places among the inputs are not read.
+    /// the [`Binding::growths`], whose places among the inputs are not read. `go_on` is asked before each step.
     pub(crate) fn run(
         &self,
         device: &Device,
@@ -97,12 +97,14 @@ impl Binding {
         arena: &mut Arena,
         (inputs, results): (&[&Tensor], &mut Vec<Tensor>),
         mut times: Option<&mut Vec<Duration>>,
+        go_on: &dyn Fn() -> Result<()>,
     ) -> Result<Vec<Tensor>> {
         for desc in &self.results {
             results.push(Arena::result(device, desc)?);
         }
         let mut frame = arena.frame(device, results)?;
         for step in &self.steps {
+            go_on()?;
             let start = times.is_some().then(Instant::now);
             let sources =
                 step.inputs.iter().enumerate().map(|(index, (home, offset))| match home {

@@ -6,7 +6,7 @@ mod run;
 
 use crate::segment::{Call, Segment, Shared};
 use crate::trace::{Trace, Tracer};
-use crate::{Network, Port, Result, StepProfile};
+use crate::{Error, Network, Port, Result, StepProfile, Value};
 use arenas::Arenas;
 use oxidnn_ops::autograd::Parameter;
 use oxidnn_ops::internal::Lock;
@@ -17,8 +17,14 @@ use std::{fmt, mem};
 
 type Function = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 
+/// The indices of the outputs that are wanted, and of the defaults that are replaced.
+type PartKey = [Vec<usize>; 2];
+/// The least recently used goes first.
+const MAX_PARTS: usize = 8;
+
 enum Body {
-    Network(Segments),
+    /// With the parts of it that recent calls have needed, the latest first.
+    Network(Arc<Segments>, Lock<Vec<(PartKey, Arc<Segments>)>>),
     /// With its graphs, and the [`Parameter::change_count`] at which they were traced.
     Function(Box<Function>, Lock<(u64, Arc<Segment>)>),
 }
@@ -30,6 +36,28 @@ pub struct Ties<'a> {
     pub by_input: &'a [Option<usize>],
     /// No input grows in place to more than this length.
     pub limit: usize,
+}
+
+/// How a call differs from the plain one.
+#[derive(Default)]
+pub struct Request<'a> {
+    /// The indices of the outputs to give, in ascending order, unless all are wanted.
+    pub outputs: Option<&'a [usize]>,
+    /// The indices of the network's defaults for which further inputs are given, in ascending order.
+    pub replaced: &'a [usize],
+    /// Outputs that are tied may have any layout, and one that appends to its input does so in that
+    /// input's storage. The inputs keep their values.
+    pub ties: Ties<'a>,
+    /// It is asked between steps.
+    pub is_cancelled: Option<&'a dyn Fn() -> bool>,
+    /// Receives the time of each step.
+    pub profile: Option<&'a mut Vec<StepProfile>>,
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("outputs", &self.outputs).finish_non_exhaustive()
+    }
 }
 
 /// A network or a function that is ready to run, on inputs of any sizes and from many threads.
@@ -45,7 +73,7 @@ impl Executor {
         let is_fixed = |port: &Port| port.dims().is_some_and(|dims| !dims.contains(&None));
         let slots = network.block.inputs.iter().zip(inputs);
         let fixed = slots.filter(|(_, port)| is_fixed(port)).map(|(&slot, _)| slot).collect();
-        Executor::new(device, Body::Network(Segments { network, fixed, by_start: Lock::default() }))
+        Executor::new(device, Body::Network(Segments::new(network, fixed), Lock::default()))
     }
 
     /// Runs `function`, which is traced for each set of dimensions, and again after a
@@ -62,64 +90,101 @@ impl Executor {
     }
 
     /// Computes the outputs, which are row-major.
-    pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.call(&mut owned(inputs), Ties::default(), None).map(|(outputs, _)| outputs)
-    }
-
-    /// The same, where some outputs are to be the inputs of the next call. Those may have any layout, and
-    /// one that appends to its input does so in that input's storage. The inputs keep their values.
-    pub fn run_tied(&self, inputs: &mut [Tensor], ties: Ties<'_>) -> Result<Vec<Tensor>> {
-        self.call(inputs, ties, None).map(|(outputs, _)| outputs)
-    }
-
-    /// Runs once, and times each step.
-    pub fn profile(&self, inputs: &[&Tensor]) -> Result<Vec<StepProfile>> {
-        let (_, profile) = self.call(&mut owned(inputs), Ties::default(), Some(Vec::new()))?;
-        Ok(profile.unwrap_or_default())
-    }
-
-    fn call(
-        &self,
-        given: &mut [Tensor],
-        Ties { by_input, limit }: Ties<'_>,
-        profile: Option<Vec<StepProfile>>,
-    ) -> Result<(Vec<Tensor>, Option<Vec<StepProfile>>)> {
-        let is_recorded = given.iter().any(|input| input.placeholder_number().is_some());
-        for input in &mut *given {
+    pub fn run(&self, given: &mut [Value], request: Request<'_>) -> Result<Vec<Value>> {
+        let Request {
+            outputs: wanted,
+            replaced,
+            ties: Ties { by_input, limit },
+            is_cancelled,
+            profile,
+        } = request;
+        let is_recorded =
+            given.iter().flat_map(Value::tensors).any(|input| input.placeholder_number().is_some());
+        for input in given.iter_mut().flat_map(Value::tensors_mut) {
             *input = input.detach().to(&self.shared.device)?;
         }
-        let slot = |index: usize| match &self.body {
-            Body::Network(segments) => segments.network.block.inputs[index],
-            Body::Function(..) => index,
-        };
-        let inputs = given.to_vec();
+        let (segments, inputs) = (self.segments(wanted, replaced), given.to_vec());
+        let slot = |index| segments.as_ref().map_or(index, |own| own.network.block.inputs[index]);
         let tied = given.iter_mut().zip(by_input).enumerate().filter(|(_, own)| own.1.is_some());
-        let state = tied.map(|(index, (tensor, _))| (slot(index), tensor)).collect();
-        let (shared, lease) = (&self.shared, self.arenas.lock().lend());
-        let mut run =
-            Run { shared, lease, tensors: Default::default(), state, limit, profile, is_recorded };
-        let outputs = match &self.body {
-            Body::Network(segments) => run.block(segments, &segments.network.block, inputs),
-            Body::Function(function, graphs) => run_function(&mut run, function, graphs, inputs),
+        let state = tied
+            .filter_map(|(index, (own, _))| Some((slot(index), own.tensors_mut().first_mut()?)))
+            .collect();
+        let go_on =
+            &|| if is_cancelled.is_some_and(|ask| ask()) { Err(Error::Cancelled) } else { Ok(()) };
+        let (shared, lease, (tensors, others)) =
+            (&self.shared, self.arenas.lock().lend(), Default::default());
+        let steps = profile.is_some().then(Vec::new);
+        let mut run = Run {
+            shared,
+            lease,
+            tensors,
+            others,
+            go_on,
+            state,
+            limit,
+            profile: steps,
+            is_recorded,
+        };
+        let outputs = match (&self.body, &segments) {
+            (Body::Function(function, graphs), _) => {
+                run_function(&mut run, function, graphs, inputs).map(|all| {
+                    let is_wanted =
+                        |(index, _): &(usize, Value)| wanted.is_none_or(|own| own.contains(index));
+                    all.into_iter().enumerate().filter(is_wanted).map(|own| own.1).collect()
+                })
+            }
+            (_, segments) => {
+                let segments = segments.as_ref().expect("a network has them");
+                run.block(segments, &segments.network.block, inputs)
+            }
         };
         let released = self.arenas.lock().take_back(run.lease);
         if let Some(limit) = released {
             self.release_larger_than(limit);
         }
+        profile.into_iter().zip(run.profile).for_each(|(all, steps)| all.extend(steps));
         // Steps write their outputs so. Only what is a view of an input, or has no step, may differ.
         let mut outputs = outputs?;
-        for (index, output) in outputs.iter_mut().enumerate().filter(|_| !is_recorded) {
-            if !output.desc().is_row_major() && !by_input.contains(&Some(index)) {
-                *output = output.to_layout(Layout::RowMajor)?;
-            }
+        let untied = outputs
+            .iter_mut()
+            .enumerate()
+            .filter(|own| !is_recorded && !by_input.contains(&Some(own.0)));
+        for output in
+            untied.flat_map(|own| own.1.tensors_mut()).filter(|own| !own.desc().is_row_major())
+        {
+            *output = output.to_layout(Layout::RowMajor)?;
         }
-        Ok((outputs, run.profile))
+        Ok(outputs)
+    }
+
+    /// What a call of a network runs.
+    fn segments(&self, outputs: Option<&[usize]>, replaced: &[usize]) -> Option<Arc<Segments>> {
+        let Body::Network(whole, parts) = &self.body else { return None };
+        let count = whole.network.block.outputs.len();
+        if outputs.is_none_or(|own| own.len() == count) && replaced.is_empty() {
+            return Some(whole.clone());
+        }
+        let key = [outputs.map_or_else(|| (0..count).collect(), <[_]>::to_vec), replaced.to_vec()];
+        let mut parts = parts.lock();
+        let part = match parts.iter().position(|own| own.0 == key) {
+            Some(at) => parts.remove(at).1,
+            None => Segments::new(whole.network.part(&key[0], replaced), whole.fixed.clone()),
+        };
+        parts.insert(0, (key, part.clone()));
+        parts.truncate(MAX_PARTS);
+        Some(part)
     }
 
     /// Frees what else a large call has left behind.
     fn release_larger_than(&self, bytes: usize) {
         let segments = match &self.body {
-            Body::Network(segments) => segments.by_start.lock().values().cloned().collect(),
+            Body::Network(whole, parts) => {
+                let all =
+                    Vec::from_iter(parts.lock().iter().map(|own| &own.1).chain([whole]).cloned());
+                all.iter()
+                    .flat_map(|own| Vec::from_iter(own.by_start.lock().values().cloned()))
+                    .collect()
+            }
             Body::Function(_, graphs) => vec![graphs.lock().1.clone()],
         };
         segments.iter().for_each(|segment| segment.forget_larger_than(bytes));
@@ -128,18 +193,17 @@ impl Executor {
     }
 }
 
-fn owned(tensors: &[&Tensor]) -> Vec<Tensor> {
-    tensors.iter().copied().cloned().collect()
-}
-
 fn run_function(
     run: &mut Run<'_>,
     function: &Function,
     graphs: &Lock<(u64, Arc<Segment>)>,
-    inputs: Vec<Tensor>,
-) -> Result<Vec<Tensor>> {
-    let count = inputs.len();
-    run.tensors.extend(inputs.into_iter().enumerate());
+    inputs: Vec<Value>,
+) -> Result<Vec<Value>> {
+    let (count, values) =
+        (inputs.len(), |all: Vec<Tensor>| all.into_iter().map(Value::from).collect());
+    for (slot, input) in inputs.into_iter().enumerate() {
+        run.tensors.insert(slot, input.into_tensor()?);
+    }
     if !run.is_recorded {
         // The old graphs live until the new one is made, so that unchanged weights stay packed.
         let (segment, _old) = {
@@ -154,11 +218,11 @@ fn run_function(
             Tracer::new(&run.shared.device, &run.tensors).function(function)
         })?;
         if trace.end > 0 {
-            return run.binding(&trace, &binding);
+            return run.binding(&trace, &binding).map(values);
         }
     }
     run.as_one_step(["model", "function"], |run| {
-        function(&Vec::from_iter((0..count).map(|slot| run.tensors[&slot].clone())))
+        function(&Vec::from_iter((0..count).map(|slot| run.tensors[&slot].clone()))).map(values)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use crate::expansion::{Argument, Expansion};
 use crate::network::{Loop, Sequence};
-use crate::{Error, Result};
+use crate::{Error, Result, Value};
 use oxidnn_ops::internal::resolve_axis;
 use oxidnn_ops::ops::{Concat, Reshape};
 use oxidnn_ops::{DataType, Device, Layout, MemoryDesc, Tensor, compute};
@@ -17,10 +17,10 @@ impl Loop {
     pub(super) fn run(
         &self,
         name: &str,
-        inputs: Vec<Option<Tensor>>,
+        inputs: Vec<Option<Value>>,
         device: &Device,
-        mut body: impl FnMut(Vec<Tensor>, bool) -> Result<Vec<Tensor>>,
-    ) -> Result<Vec<Tensor>> {
+        mut body: impl FnMut(Vec<Value>, bool) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
         let mut rounds = Rounds::new(self, inputs).map_err(Error::in_layer(name))?;
         while let Some(inputs) = rounds.next_inputs().map_err(Error::in_layer(name))? {
             rounds.take_outputs(body(inputs, false)?).map_err(Error::in_layer(name))?;
@@ -36,7 +36,7 @@ struct Rounds<'a> {
     done: usize,
     most: Option<usize>,
     goes_on: bool,
-    state: Vec<Tensor>,
+    state: Vec<Value>,
     /// Each with its axis.
     sliced: Vec<(Tensor, usize)>,
     parts: Vec<Vec<Tensor>>,
@@ -44,17 +44,19 @@ struct Rounds<'a> {
 }
 
 impl<'a> Rounds<'a> {
-    fn new(shape: &'a Loop, inputs: Vec<Option<Tensor>>) -> oxidnn_ops::Result<Self> {
+    fn new(shape: &'a Loop, inputs: Vec<Option<Value>>) -> oxidnn_ops::Result<Self> {
         let mut inputs = inputs.into_iter();
         let mut optional = || shape.counter_ranks.and_then(|_| inputs.next().flatten());
-        let count = optional().map(|count| count.item::<i64>()).transpose()?;
+        let count = optional().map(|count| count.into_tensor()?.item::<i64>()).transpose()?;
         let mut most = count.map(|count| count.try_into().unwrap_or(0));
-        let condition = optional().map(|condition| condition.item::<bool>()).transpose()?;
+        let condition =
+            optional().map(|condition| condition.into_tensor()?.item::<bool>()).transpose()?;
 
         let mut state = Vec::from_iter(inputs.flatten());
         let mut sliced = Vec::new();
         for (whole, sequence) in state.drain(state.len() - shape.sliced.len()..).zip(&shape.sliced)
         {
+            let whole = whole.into_tensor()?;
             let axis = resolve_axis(NAME, sequence.axis, whole.rank())?;
             let (len, first) = (whole.dims()[axis], *most.get_or_insert(whole.dims()[axis]));
             if len != first {
@@ -71,12 +73,12 @@ impl<'a> Rounds<'a> {
     }
 
     /// The round's number and `true`, if the body takes those.
-    fn counters(&self) -> oxidnn_ops::Result<Vec<Tensor>> {
+    fn counters(&self) -> oxidnn_ops::Result<Vec<Value>> {
         let Some(ranks) = self.shape.counter_ranks else { return Ok(Vec::new()) };
         let [number, condition] = ranks.map(|rank| vec![1; rank]);
         Ok(vec![
-            Tensor::from_slice(&number, &[self.done as i64])?,
-            Tensor::from_slice(&condition, &[true])?,
+            Tensor::from_slice(&number, &[self.done as i64])?.into(),
+            Tensor::from_slice(&condition, &[true])?.into(),
         ])
     }
 
@@ -84,11 +86,12 @@ impl<'a> Rounds<'a> {
     fn trace_parts(
         &self,
         device: &Device,
-        body: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
+        body: impl FnOnce(Vec<Value>) -> Result<Vec<Value>>,
     ) -> Option<Vec<MemoryDesc>> {
         let counters = self.counters().ok()?;
-        let mut descs =
-            Vec::from_iter(counters.iter().chain(&self.state).map(|own| own.desc().any()));
+        let desc = |own: &Value| Some(own.clone().into_tensor().ok()?.desc().any());
+        let mut descs: Vec<_> =
+            counters.iter().chain(&self.state).map(desc).collect::<Option<_>>()?;
         for (whole, axis) in &self.sliced {
             let dims = [&whole.dims()[..*axis], &whole.dims()[axis + 1..]].concat();
             descs.push(MemoryDesc::new(&dims, whole.data_type(), Layout::Any).ok()?);
@@ -97,16 +100,17 @@ impl<'a> Rounds<'a> {
             Vec::from_iter(descs.iter().map(|desc| Argument::Placeholder { desc, is_open: false }));
         let mut parts = None;
         let outcome = Expansion::record(device, &arguments, |inputs| {
-            let outputs = body(inputs.iter().flatten().map(|&input| input.clone()).collect())?;
+            let outputs =
+                body(inputs.iter().flatten().map(|&input| input.clone().into()).collect())?;
             let own = &outputs[outputs.len() - self.parts.len()..];
-            parts = Some(own.iter().map(|part| part.desc().any()).collect());
+            parts = own.iter().map(desc).collect();
             Ok::<_, Error>(Vec::new())
         });
         outcome.ok().and(parts)
     }
 
     /// The body's inputs, unless the loop has ended.
-    fn next_inputs(&mut self) -> oxidnn_ops::Result<Option<Vec<Tensor>>> {
+    fn next_inputs(&mut self) -> oxidnn_ops::Result<Option<Vec<Value>>> {
         if !self.goes_on || self.most == Some(self.done) {
             return Ok(None);
         }
@@ -116,18 +120,20 @@ impl<'a> Rounds<'a> {
             let mut dims = whole.dims().to_vec();
             let len = dims.remove(*axis);
             let at = if sequence.is_reversed { len - 1 - self.done } else { self.done };
-            inputs
-                .push(whole.slice(sequence.axis, at..at + 1)?.apply(Reshape::exactly(&dims), &[])?);
+            inputs.push(
+                whole.slice(sequence.axis, at..at + 1)?.apply(Reshape::exactly(&dims), &[])?.into(),
+            );
         }
         Ok(Some(inputs))
     }
 
-    fn take_outputs(&mut self, mut outputs: Vec<Tensor>) -> oxidnn_ops::Result<()> {
+    fn take_outputs(&mut self, mut outputs: Vec<Value>) -> oxidnn_ops::Result<()> {
         self.done += 1;
         if self.shape.counter_ranks.is_some() {
-            self.goes_on = outputs.remove(0).item()?;
+            self.goes_on = outputs.remove(0).into_tensor()?.item()?;
         }
         for (parts, part) in self.parts.iter_mut().rev().zip(std::iter::from_fn(|| outputs.pop())) {
+            let part = part.into_tensor()?;
             let limit = part.device().size_limit();
             let bytes = part.desc().size_in_bytes() + PART_OVERHEAD;
             self.parts_bytes = self.parts_bytes.saturating_add(bytes);
@@ -141,10 +147,11 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    fn finish(self, traced: Option<Vec<MemoryDesc>>) -> oxidnn_ops::Result<Vec<Tensor>> {
+    fn finish(self, traced: Option<Vec<MemoryDesc>>) -> oxidnn_ops::Result<Vec<Value>> {
         let stacks = self.parts.into_iter().zip(&self.shape.stacked).enumerate();
         let stacks = stacks.map(|(index, (parts, (sequence, declared)))| {
             stack(parts, *sequence, declared.as_ref().or(traced.as_ref().map(|all| &all[index])))
+                .map(Value::from)
         });
         self.state.into_iter().map(Ok).chain(stacks).collect()
     }

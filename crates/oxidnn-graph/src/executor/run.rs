@@ -5,7 +5,7 @@ use crate::binding::Binding;
 use crate::network::{Action, Block, Layer, Network, Slot};
 use crate::segment::{Call, Segment, Shared};
 use crate::trace::{Scope, Tensors, Trace, Tracer};
-use crate::{Error, Result, StepProfile};
+use crate::{Error, Result, StepProfile, Value};
 use oxidnn_ops::internal::Lock;
 use oxidnn_ops::{DataType, Tensor};
 use std::collections::{BTreeSet, HashMap};
@@ -26,10 +26,19 @@ pub(super) struct Segments {
     pub(super) by_start: Lock<HashMap<(usize, usize), Arc<Segment>>>,
 }
 
+impl Segments {
+    pub(super) fn new(network: Network, fixed: BTreeSet<Slot>) -> Arc<Segments> {
+        Arc::new(Segments { network, fixed, by_start: Lock::default() })
+    }
+}
+
 pub(super) struct Run<'a> {
     pub(super) shared: &'a Shared,
     pub(super) lease: Lease,
     pub(super) tensors: Tensors,
+    /// The values that are no tensors.
+    pub(super) others: HashMap<Slot, Value>,
+    pub(super) go_on: &'a dyn Fn() -> Result<()>,
     /// The caller's own handles to a session's state, which may grow up to a length of `limit`.
     pub(super) state: HashMap<Slot, &'a mut Tensor>,
     pub(super) limit: usize,
@@ -79,8 +88,14 @@ impl Run<'_> {
         let inputs = Vec::from_iter(trace.inputs.iter().map(|input| &self.tensors[&input.slot]));
         let (device, mut times) = (&self.shared.device, self.profile.as_ref().map(|_| Vec::new()));
         let arena = self.lease.arena(device, binding.arena_size())?;
-        let outputs =
-            binding.run(device, &trace.graph.layers, arena, (&inputs, results), times.as_mut())?;
+        let outputs = binding.run(
+            device,
+            &trace.graph.layers,
+            arena,
+            (&inputs, results),
+            times.as_mut(),
+            self.go_on,
+        )?;
         if let (Some(profile), Some(times)) = (&mut self.profile, times) {
             let steps = binding.steps().iter().zip(times);
             profile.extend(
@@ -96,14 +111,14 @@ impl Run<'_> {
     pub(super) fn as_one_step(
         &mut self,
         [layer, operator]: [&str; 2],
-        work: impl FnOnce(&mut Self) -> Result<Vec<Tensor>>,
-    ) -> Result<Vec<Tensor>> {
+        work: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
         let Some(mut profile) = self.profile.take() else { return work(self) };
         let start = Instant::now();
         let outputs = work(self)?;
         let step =
             |first: &Tensor| StepProfile::eager(layer, operator, first.desc(), start.elapsed());
-        profile.extend(outputs.first().map(step));
+        profile.extend(outputs.iter().flat_map(Value::tensors).next().map(step));
         self.profile = Some(profile);
         Ok(outputs)
     }
@@ -112,24 +127,68 @@ impl Run<'_> {
         &mut self,
         segments: &Segments,
         block: &Block,
-        inputs: impl IntoIterator<Item = Tensor>,
-    ) -> Result<Vec<Tensor>> {
-        self.tensors.extend(block.inputs.iter().copied().zip(inputs));
+        inputs: impl IntoIterator<Item = Value>,
+    ) -> Result<Vec<Value>> {
+        block.inputs.iter().zip(inputs).for_each(|(&slot, value)| self.set(slot, value));
         let mut position = 0;
         while position < block.layers.len() {
-            if !self.is_recorded {
+            (self.go_on)()?;
+            if !self.is_recorded
+                && !matches!(block.layers[position].action, Action::Run(_) | Action::Loop(_))
+            {
                 position = self.segment(segments, block, position)?;
             }
             if let Some(layer) = block.layers.get(position) {
-                let outputs = self.layer(segments, layer)?;
-                let named = layer.outputs.iter().zip(outputs);
-                self.tensors.extend(named.filter_map(|(&slot, output)| Some((slot?, output))));
                 position += 1;
+                let is_last_read = |slot| {
+                    block.is_done_with(slot, position)
+                        && layer.reads().filter(|&own| own == slot).count() == 1
+                };
+                let inputs = layer
+                    .inputs
+                    .iter()
+                    .map(|&slot| slot.map(|slot| self.value(segments, slot, is_last_read)));
+                let inputs = inputs.map(Option::transpose).collect::<Result<_>>()?;
+                let outputs = self.layer(segments, layer, inputs)?;
+                let named = layer
+                    .outputs
+                    .iter()
+                    .zip(outputs)
+                    .filter_map(|(&slot, value)| Some((slot?, value)));
+                named.for_each(|(slot, value)| self.set(slot, value));
                 self.release(block, layer.reads(), position);
             }
         }
-        let outputs = block.outputs.iter().map(|&slot| self.tensor(segments, slot));
-        outputs.collect()
+        let is_last_read = |slot| {
+            block.defines(slot) && block.outputs.iter().filter(|&&own| own == slot).count() == 1
+        };
+        block.outputs.iter().map(|&slot| self.value(segments, slot, is_last_read)).collect()
+    }
+
+    /// A slot of a loop's body may hold another kind of value in each round.
+    fn set(&mut self, slot: Slot, value: Value) {
+        if let Value::Tensor(tensor) = value {
+            self.tensors.insert(slot, tensor);
+        } else {
+            self.tensors.remove(&slot);
+            self.others.insert(slot, value);
+        }
+    }
+
+    /// The last read of a sequence takes it, so that appending to it copies nothing.
+    fn value(
+        &mut self,
+        segments: &Segments,
+        slot: Slot,
+        is_last_read: impl Fn(Slot) -> bool,
+    ) -> Result<Value> {
+        let device = &self.shared.device;
+        Ok(match (&segments.network.constants[slot], self.tensors.get(&slot)) {
+            (Some(constant), _) => constant.evaluate(device)?.to(device)?.into(),
+            (None, Some(tensor)) => tensor.to(device)?.into(),
+            _ if is_last_read(slot) => self.others.remove(&slot).expect("it was set"),
+            _ => self.others[&slot].clone(),
+        })
     }
 
     /// Runs the layers from `start` on that make one graph, and gives the position after them.
@@ -156,35 +215,38 @@ impl Run<'_> {
     fn release(&mut self, block: &Block, slots: impl Iterator<Item = Slot>, position: usize) {
         for slot in slots.filter(|&slot| block.is_done_with(slot, position)) {
             self.tensors.remove(&slot);
+            self.others.remove(&slot);
         }
     }
 
-    fn tensor(&self, segments: &Segments, slot: Slot) -> Result<Tensor> {
-        let device = &self.shared.device;
-        Ok(match &segments.network.constants[slot] {
-            Some(constant) => constant.evaluate(device)?.to(device)?,
-            None => self.tensors[&slot].to(device)?,
-        })
-    }
-
     /// Runs a layer on its own.
-    fn layer(&mut self, segments: &Segments, layer: &Layer) -> Result<Vec<Tensor>> {
-        let inputs = layer.inputs.iter().map(|slot| slot.map(|own| self.tensor(segments, own)));
-        let inputs: Vec<Option<Tensor>> = inputs.map(Option::transpose).collect::<Result<_>>()?;
-        let names = [&*layer.name, layer.kind];
+    fn layer(
+        &mut self,
+        segments: &Segments,
+        layer: &Layer,
+        mut inputs: Vec<Option<Value>>,
+    ) -> Result<Vec<Value>> {
+        let (names, in_layer) = ([&*layer.name, layer.kind], || Error::in_layer(&layer.name));
         match &layer.action {
+            _ if layer.is_identity => Ok(inputs.into_iter().flatten().collect()),
             Action::Apply(translation) => self.as_one_step(names, |_| {
-                let inputs = Vec::from_iter(inputs.iter().map(Option::as_ref));
-                translation(&inputs).map_err(Error::in_layer(&layer.name))
+                let inputs = inputs.into_iter().map(|own| own.map(Value::into_tensor).transpose());
+                let inputs: Vec<_> = inputs.collect::<Result<_, _>>().map_err(in_layer())?;
+                let outputs = translation(&Vec::from_iter(inputs.iter().map(Option::as_ref)));
+                Ok(outputs.map_err(in_layer())?.into_iter().map(Value::from).collect())
             }),
+            Action::Run(procedure) => {
+                self.as_one_step(names, |_| procedure(inputs).map_err(in_layer()))
+            }
             Action::If(branches) => {
-                let condition = inputs[0].as_ref().expect("a branch has a condition");
-                let holds: bool = condition.item().map_err(Error::in_layer(&layer.name))?;
+                let condition = inputs.remove(0).expect("a branch has a condition").into_tensor();
+                let holds: bool = condition.and_then(|own| own.item()).map_err(in_layer())?;
                 self.block(segments, &branches[usize::from(!holds)], [])
             }
             Action::Loop(repeated) => self.as_one_step(names, |run| {
                 let (shared, is_recorded) = (run.shared, run.is_recorded);
                 repeated.run(&layer.name, inputs, &shared.device, |inputs, only_records| {
+                    (run.go_on)()?;
                     run.is_recorded = is_recorded || only_records;
                     let outputs = run.block(segments, &repeated.body, inputs);
                     run.is_recorded = is_recorded;

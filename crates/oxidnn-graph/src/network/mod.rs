@@ -1,9 +1,10 @@
 //! A network as its file spells it out: layers, and the constants that they read.
 
 mod folding;
+mod parts;
 
 use crate::constant::Constant;
-use crate::{Result, Translation};
+use crate::{Result, Translation, Value};
 use oxidnn_ops::{DataType, MemoryDesc, Tensor};
 use std::collections::HashMap;
 use std::fmt;
@@ -12,7 +13,12 @@ use std::sync::Arc;
 /// The number of a named tensor. All the blocks of a network share one series of numbers.
 pub type Slot = usize;
 
+/// Computes a layer's outputs from values of any kind.
+pub type Procedure =
+    Arc<dyn Fn(Vec<Option<Value>>) -> oxidnn_ops::Result<Vec<Value>> + Send + Sync>;
+
 /// One node of a file.
+#[derive(Clone)]
 pub struct Layer {
     /// The name in errors and profiles.
     pub name: Arc<str>,
@@ -33,12 +39,17 @@ pub struct Layer {
     /// Its operators become nodes even where they read only constants, so that the passes see them.
     /// Quantised weights then stay quantised.
     pub is_lazy: bool,
+    /// It gives its one input, and so takes a value of any kind.
+    pub is_identity: bool,
 }
 
 /// What a [`Layer`] does.
+#[derive(Clone)]
 pub enum Action {
     /// It applies operators.
     Apply(Translation),
+    /// It runs on each call, outside any graph. So it may have state, or handle sequences.
+    Run(Procedure),
     /// Its one input is a `bool`. It gives the outputs of the first block if that is true, and
     /// else those of the second.
     If(Box<[Block; 2]>),
@@ -54,7 +65,7 @@ pub enum Action {
 /// | The body's inputs | The round's number, and `true` | The state | One slice of each |
 /// | The body's outputs | Whether to go on | The next state | One part of each that is `stacked` |
 /// | The layer's outputs | | The last state | Those that are `stacked` |
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Loop {
     /// One round.
     pub body: Block,
@@ -78,7 +89,7 @@ pub struct Sequence {
 }
 
 /// Layers in an order in which they can run: a whole network, a branch, or the body of a loop.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Block {
     pub(crate) inputs: Vec<Slot>,
     pub(crate) layers: Vec<Layer>,
@@ -100,10 +111,14 @@ impl Block {
         self.last_reads.get(&slot).is_some_and(|&last| last < position)
     }
 
+    pub(crate) fn defines(&self, slot: Slot) -> bool {
+        self.last_reads.contains_key(&slot)
+    }
+
     /// Numbers it and the blocks within it, and finds their last reads.
     fn finish(&mut self, next_id: &mut usize) {
         (self.id, *next_id) = (*next_id, *next_id + 1);
-        self.last_reads.extend(self.inputs.iter().map(|&slot| (slot, 0)));
+        self.last_reads = self.inputs.iter().map(|&slot| (slot, 0)).collect();
         for (position, layer) in self.layers.iter_mut().enumerate() {
             layer.blocks_mut().iter_mut().for_each(|block| block.finish(next_id));
             for slot in layer.reads() {
@@ -136,6 +151,7 @@ impl Layer {
             signature: None,
             constant_error: 0.0,
             is_lazy: false,
+            is_identity: false,
         }
     }
 
@@ -145,7 +161,7 @@ impl Layer {
 
     fn blocks_mut(&mut self) -> &mut [Block] {
         match &mut self.action {
-            Action::Apply(_) => &mut [],
+            Action::Apply(_) | Action::Run(_) => &mut [],
             Action::If(branches) => &mut branches[..],
             Action::Loop(repeated) => std::slice::from_mut(&mut repeated.body),
         }
@@ -158,22 +174,43 @@ pub struct Network {
     pub(crate) block: Block,
     /// By slot.
     pub(crate) constants: Vec<Option<Constant>>,
+    /// The constants that a call may replace.
+    pub(crate) defaults: Vec<Slot>,
+    /// If there are any: the layers and the constants as they were before folding.
+    unfolded: Option<(Block, Vec<Option<Constant>>)>,
 }
 
 impl Network {
     /// `constants` has an entry for each slot. The layers that read only constants run now, and
-    /// leave constants.
-    pub fn new(mut constants: Vec<Option<Tensor>>, mut block: Block) -> Result<Network> {
+    /// leave constants. A call may replace those that are `defaults`.
+    pub fn new(
+        mut constants: Vec<Option<Tensor>>,
+        mut block: Block,
+        defaults: Vec<Slot>,
+    ) -> Result<Network> {
+        let unfolded = (!defaults.is_empty()).then(|| (block.clone(), constants.clone()));
         let reads = folding::fold(&mut block, &mut constants)?;
         block.finish(&mut 0);
         let constant = |tensor, reads| {
             if reads == 1 { Constant::private(tensor) } else { Constant::new(tensor) }
         };
-        let constants = constants
-            .into_iter()
-            .zip(reads)
-            .map(|(own, reads)| own.map(|own| constant(own, reads)).transpose());
-        Ok(Network { block, constants: constants.collect::<Result<_, _>>()? })
+        let constants = constants.into_iter().zip(reads);
+        let constants =
+            constants.map(|(own, reads)| own.map(|own| constant(own, reads)).transpose());
+        let constants: Vec<_> = constants.collect::<Result<_, _>>()?;
+        // It holds no second handle to weights, so that packing still frees them.
+        let unfolded = unfolded.map(|(block, originals)| {
+            let shared = |(original, kept): (Option<Tensor>, &Option<Constant>)| {
+                original.map(|own| kept.clone().map_or_else(|| Constant::new(own), Ok)).transpose()
+            };
+            originals
+                .into_iter()
+                .zip(&constants)
+                .map(shared)
+                .collect::<Result<_, _>>()
+                .map(|all| (block, all))
+        });
+        Ok(Network { block, constants, defaults, unfolded: unfolded.transpose()? })
     }
 
     /// How many floats and bytes the constants hold.
@@ -196,6 +233,7 @@ impl fmt::Debug for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Action::Apply(_) => f.write_str("Apply"),
+            Action::Run(_) => f.write_str("Run"),
             Action::If(branches) => branches.fmt(f),
             Action::Loop(repeated) => repeated.fmt(f),
         }

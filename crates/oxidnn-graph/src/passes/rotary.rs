@@ -27,7 +27,7 @@ pub(super) fn recognise(graph: &mut Graph, node: &Node) -> Option<Node> {
             Some((swapped, cos.clone(), sin.clone()))
         })?;
     let inputs = [x, cos, sin];
-    graph.expect_sizes(&node.layer, inputs.clone(), move |descs| {
+    graph.expect_sizes(&node.layer, inputs.iter().chain(&halves).cloned(), move |descs| {
         let [x, cos, sin] = [0, 1, 2].map(|at| descs[at].dims());
         [x.last(), cos.last()] == [Some(&(2 * len)); 2] && cos == sin && fills(cos, x)
     })?;

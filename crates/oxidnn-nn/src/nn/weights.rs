@@ -11,7 +11,7 @@ use std::path::Path;
 
 const NAME: &str = "safetensors";
 
-const TYPES: [(DataType, Dtype); 11] = [
+const TYPES: [(DataType, Dtype); 13] = [
     (DataType::F32, Dtype::F32),
     (DataType::F16, Dtype::F16),
     (DataType::Bf16, Dtype::BF16),
@@ -20,6 +20,8 @@ const TYPES: [(DataType, Dtype); 11] = [
     (DataType::I32, Dtype::I32),
     (DataType::I16, Dtype::I16),
     (DataType::U16, Dtype::U16),
+    (DataType::U32, Dtype::U32),
+    (DataType::U64, Dtype::U64),
     (DataType::I8, Dtype::I8),
     (DataType::U8, Dtype::U8),
     (DataType::Bool, Dtype::BOOL),

@@ -244,6 +244,26 @@ fn movements(table: &mut Table) {
     table.call(Slice::new(0, 1, 0), &[IMAGE]);
     table.call(Broadcast::new(IMAGE), &[&[3, 1, 3]]);
     table.call(Gather::new(1), &[IMAGE]).with(&[3], &[2i64, -3, 2]).slopes(Slopes::Refused);
+    for combine in [None, Some(BinaryOp::Add)] {
+        let scatter = table.call(Scatter(combine), &[&[3, 2]]).with(&[2], &[2i64, 0]);
+        scatter.with(&[2, 2], &[1f32, 2.0, 3.0, 4.0]).slopes(Slopes::Refused);
+    }
+    table.call(Cumulative(Total::Sum, 1), &[IMAGE]).slopes(Slopes::Refused);
+    table.call(Fourier(Transform::new(4)), &[&[2, 3, 2]]).slopes(Slopes::Refused);
+    let sampling =
+        Sampling { filter: Filter::Linear, outside: Outside::Border, units: GridUnits::Edges };
+    table.call(GridSample(sampling), &[IMAGE, &[2, 2, 2, 2]]).slopes(Slopes::Refused);
+    let pooling = RegionPooling {
+        bins: [2, 2],
+        scale: Scalar(1.0),
+        samples: Some(2),
+        is_aligned: true,
+        is_max: false,
+    };
+    table.call(RoiAlign(pooling), &[IMAGE, &[2, 4]]).with(&[2], &[1i32, 0]).slopes(Slopes::Refused);
+    table.call(WideMatmul, &[&[2, 3], &[3, 2]]).slopes(Slopes::Refused);
+    table.call(Determinant, &[]).with(&[1, 2, 2], &[1f64, 2.0, 3.0, 4.0]).slopes(Slopes::Refused);
+    table.call(BitCast(DataType::F32), &[]).with(&[2], &[0x3F80_0000, 0]).slopes(Slopes::Refused);
     table.call(TopK::new(1, 2), &[IMAGE]).slopes(Slopes::Refused);
     table.call(TopK::new(0, 2).least(true), &[IMAGE]).slopes(Slopes::Refused);
     table.call(Cast::new(DataType::F64), &[IMAGE]);

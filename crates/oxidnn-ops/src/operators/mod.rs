@@ -53,15 +53,17 @@ macro_rules! on_primitive {
 mod attention;
 mod backward;
 mod batch_norm;
-mod cache_write;
+mod bit_cast;
 mod clip;
 mod concat;
 mod conv;
 mod convert;
 mod cross_entropy;
+mod determinant;
 mod dropout;
 mod elementwise;
 mod formula;
+mod forward_only;
 mod gated;
 mod gather;
 mod group_norm;
@@ -90,14 +92,18 @@ mod window;
 pub use attention::Attention;
 pub use backward::Backward;
 pub use batch_norm::BatchNorm;
-pub use cache_write::CacheWrite;
+pub use bit_cast::BitCast;
 pub use clip::Clip;
 pub use concat::Concat;
 pub use conv::Conv;
 pub use convert::{Cast, Convert};
 pub use cross_entropy::CrossEntropy;
+pub use determinant::Determinant;
 pub use dropout::Dropout;
 pub use elementwise::{Binary, Sum, Unary};
+pub use forward_only::{
+    CacheWrite, Cumulative, Fourier, GridSample, RoiAlign, Scatter, WideMatmul,
+};
 pub use gated::Gated;
 pub use gather::Gather;
 pub use group_norm::GroupNorm;
@@ -107,9 +113,10 @@ pub use linear::Linear;
 pub use lrn::Lrn;
 pub use matmul::Matmul;
 pub use oxidnn_primitives::{
-    BinaryOp, Cell, Coordinates, Direction, Eltwise, Formula, Fused, Interpolation,
-    NearestRounding, PoolKind, PoolRounding, Recurrence, RecurrentInput, ReduceOp, Rotation,
-    Scalar, Scoring, Undefined, UpdateRule,
+    BinaryOp, Cell, Coordinates, Direction, Eltwise, Filter, Formula, Fused, GridUnits,
+    Interpolation, NearestRounding, Outside, PoolKind, PoolRounding, Recurrence, RecurrentInput,
+    ReduceOp, RegionPooling, Rotation, Sampling, Scalar, Scoring, Total, Transform, Undefined,
+    UpdateRule,
 };
 pub use pad::Pad;
 pub use pool::{Pool, PoolExtent};
@@ -158,6 +165,7 @@ pub(crate) fn register(registry: &mut Registry) {
         Attention + Backward,
         BatchNorm + Backward,
         Binary + Backward,
+        BitCast,
         Broadcast + Backward,
         CacheWrite,
         Cast,
@@ -166,12 +174,16 @@ pub(crate) fn register(registry: &mut Registry) {
         Conv + Backward,
         Convert,
         CrossEntropy + Backward,
+        Cumulative,
+        Determinant,
         Dropout,
         DynamicQuantise,
         Flatten,
         Formula,
+        Fourier,
         Gated + Backward,
         Gather,
+        GridSample,
         GroupNorm + Backward,
         KeyPadding,
         LayerNorm + Backward,
@@ -186,7 +198,9 @@ pub(crate) fn register(registry: &mut Registry) {
         Reduce + Backward,
         Reshape,
         Resize + Backward,
+        RoiAlign,
         Rotary,
+        Scatter,
         SequenceMask,
         Slice + Backward,
         Softmax + Backward,
@@ -197,6 +211,7 @@ pub(crate) fn register(registry: &mut Registry) {
         Unary + Backward,
         Update,
         Uniform,
+        WideMatmul,
     }
 }
 

@@ -13,7 +13,7 @@ mod track;
 
 pub use compute::compute;
 pub use execute::Output;
-pub use methods::{Border, OfOneTensor, RecurrentWeights, along_axis};
+pub use methods::{Border, Distinct, OfOneTensor, RecurrentWeights, Suppression, along_axis};
 pub use mutation::TensorMut;
 pub use placeholder::{Recorder, check_sizes};
 pub use storage::Version;

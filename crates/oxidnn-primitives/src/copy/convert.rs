@@ -1,6 +1,6 @@
 //! Converting and adding runs of elements.
 //!
-//! Narrow types widen exactly to `f32` or `i32` first, so that four source types serve all.
+//! Narrow types widen exactly to `f32` or `i32` first, so that a few source types serve all.
 //! The loops are scalar code in a form that the compiler vectorises.
 
 use crate::{DataType, Isa};
@@ -37,6 +37,8 @@ pub(crate) fn convert(
         F64 => from_f64(isa, src, to, dst, how),
         I32 => from_i32(isa, src, to, dst, how),
         I64 => from_i64(isa, src, to, dst, how),
+        U32 => from_u32(isa, src, to, dst, how),
+        U64 => from_u64(isa, src, to, dst, how),
         F16 if to == F32 => cast_slice::<u8, f16>(src).convert_to_f32_slice(cast_slice_mut(dst)),
         Bf16 if to == F32 => map(isa, src, dst, |x: u16| u32::from(x) << 16),
         I8 if to == I32 => map(isa, src, dst, |x: i8| i32::from(x)),
@@ -99,6 +101,8 @@ fn from_f32(isa: Isa, src: &[u8], to: DataType, dst: &mut [u8], how: Conversion)
         DataType::Bf16 => map(isa, src, dst, bf16_bits),
         DataType::F64 => map(isa, src, dst, |x: f32| f64::from(x)),
         DataType::I64 => map(isa, src, dst, |x| whole(x) as i64),
+        DataType::U64 => map(isa, src, dst, |x| whole(x) as u64),
+        DataType::U32 => map(isa, src, dst, |x| whole(x) as u32),
         DataType::I32 => map(isa, src, dst, |x| saturate_i32(whole(x))),
         DataType::I8 => map(isa, src, dst, |x| saturate_i32(whole(x)).clamp(-128, 127) as i8),
         DataType::U8 => map(isa, src, dst, |x| saturate_i32(whole(x)).clamp(0, 255) as u8),
@@ -123,6 +127,8 @@ fn from_f64(isa: Isa, src: &[u8], to: DataType, dst: &mut [u8], how: Conversion)
         DataType::F64 => dst.copy_from_slice(src),
         DataType::I64 => map(isa, src, dst, |x| whole(x) as i64),
         DataType::I32 => map(isa, src, dst, |x| whole(x) as i32),
+        DataType::U64 => map(isa, src, dst, |x| whole(x) as u64),
+        DataType::U32 => map(isa, src, dst, |x| whole(x) as u32),
         _ => {
             through(isa, (DataType::F64, src), DataType::F32, (to, dst), how, |src, odd| {
                 map(isa, src, odd, round_to_odd)
@@ -134,19 +140,27 @@ fn from_f64(isa: Isa, src: &[u8], to: DataType, dst: &mut [u8], how: Conversion)
 macro_rules! from_integer {
     ($name:ident, $type:ty, $variant:ident) => {
         fn $name(isa: Isa, src: &[u8], to: DataType, dst: &mut [u8], how: Conversion) {
-            let narrow = move |x: $type, min: i32, max: i32| match how {
-                Conversion::Nearest => x.clamp(min.into(), max.into()),
-                Conversion::Cast => x,
-            };
+            macro_rules! narrow {
+                ($to:ty) => {{
+                    let least = <$type>::try_from(<$to>::MIN).unwrap_or(<$type>::MIN);
+                    let greatest = <$type>::try_from(<$to>::MAX).unwrap_or(<$type>::MAX);
+                    map(isa, src, dst, move |x: $type| match how {
+                        Conversion::Nearest => x.clamp(least, greatest) as $to,
+                        Conversion::Cast => x as $to,
+                    })
+                }};
+            }
             match to {
                 DataType::F32 => map(isa, src, dst, |x: $type| x as f32),
                 DataType::F64 => map(isa, src, dst, |x: $type| x as f64),
-                DataType::I64 => map(isa, src, dst, |x: $type| x as i64),
-                DataType::I32 => map(isa, src, dst, |x| narrow(x, i32::MIN, i32::MAX) as i32),
-                DataType::I8 => map(isa, src, dst, |x| narrow(x, -128, 127) as i8),
-                DataType::U8 => map(isa, src, dst, |x| narrow(x, 0, 255) as u8),
-                DataType::I16 => map(isa, src, dst, |x| narrow(x, -32768, 32767) as i16),
-                DataType::U16 => map(isa, src, dst, |x| narrow(x, 0, 65535) as u16),
+                DataType::I64 => narrow!(i64),
+                DataType::U64 => narrow!(u64),
+                DataType::I32 => narrow!(i32),
+                DataType::U32 => narrow!(u32),
+                DataType::I16 => narrow!(i16),
+                DataType::U16 => narrow!(u16),
+                DataType::I8 => narrow!(i8),
+                DataType::U8 => narrow!(u8),
                 DataType::Bool => map(isa, src, dst, |x: $type| u8::from(x != 0)),
                 DataType::F16 | DataType::Bf16 => through(
                     isa,
@@ -164,6 +178,8 @@ macro_rules! from_integer {
 }
 from_integer!(from_i32, i32, I32);
 from_integer!(from_i64, i64, I64);
+from_integer!(from_u32, u32, U32);
+from_integer!(from_u64, u64, U64);
 
 /// Adds the elements in `src` to those in `dst`. Integers wrap, and `bool` adds as "or".
 pub(super) fn add(isa: Isa, data_type: DataType, src: &[u8], dst: &mut [u8]) {
@@ -172,8 +188,12 @@ pub(super) fn add(isa: Isa, data_type: DataType, src: &[u8], dst: &mut [u8]) {
         DataType::F16 => zip(isa, src, dst, |a: f16, b: &mut f16| *b += a),
         DataType::Bf16 => zip(isa, src, dst, |a: bf16, b: &mut bf16| *b += a),
         DataType::F64 => zip(isa, src, dst, |a: f64, b: &mut f64| *b += a),
-        DataType::I64 => zip(isa, src, dst, |a: i64, b: &mut i64| *b = b.wrapping_add(a)),
-        DataType::I32 => zip(isa, src, dst, |a: i32, b: &mut i32| *b = b.wrapping_add(a)),
+        DataType::I64 | DataType::U64 => {
+            zip(isa, src, dst, |a: i64, b: &mut i64| *b = b.wrapping_add(a))
+        }
+        DataType::I32 | DataType::U32 => {
+            zip(isa, src, dst, |a: i32, b: &mut i32| *b = b.wrapping_add(a))
+        }
         DataType::I16 | DataType::U16 => {
             zip(isa, src, dst, |a: u16, b: &mut u16| *b = b.wrapping_add(a))
         }

@@ -9,6 +9,7 @@ pub(super) fn kernel_for(op: BinaryOp, stored: DataType) -> TypedKernel {
     let run = match lane {
         DataType::F64 => in_type::<f64>(op),
         DataType::I64 => in_type::<i64>(op),
+        DataType::U64 => in_type::<u64>(op),
         _ => in_type::<i32>(op),
     };
     kernel(lane, lane, run)

@@ -121,7 +121,9 @@ fn plan_vector(&Binary { op, activation, .. }: &Binary, call: &Call) -> Result<C
 fn plan_reference(&Binary { op, activation, .. }: &Binary, call: &Call) -> Result<Choice, Decline> {
     let own = call.inputs[0].data_type();
     if !own.is_float() {
-        return Ok(reference::map_wide(call, Binary::NAME, move |[a, b, _]| op.of_integers(a, b)));
+        return Ok(reference::map_integers(call, Binary::NAME, move |[a, b, _]| {
+            op.of_integers(a, b)
+        }));
     }
     if !own.computes_in_f32() {
         return Ok(reference::map_wide(

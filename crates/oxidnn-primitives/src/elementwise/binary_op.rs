@@ -89,18 +89,16 @@ impl BinaryOp {
     }
 
     /// The reference for integers.
-    pub(super) fn of_integers(self, a: i64, b: i64) -> Result<i64, Refusal> {
-        let [a, b] = [a, b].map(i128::from);
-        let exact = match self {
+    pub(super) fn of_integers(self, a: i128, b: i128) -> Result<i128, Refusal> {
+        Ok(match self {
             BinaryOp::Add => a + b,
             BinaryOp::Sub => a - b,
             BinaryOp::Div => a.checked_div(b).ok_or(DIVISION_BY_ZERO)?,
             BinaryOp::Max => a.max(b),
             BinaryOp::Min => a.min(b),
             BinaryOp::Prelu if a > 0 => a,
-            BinaryOp::Mul | BinaryOp::Prelu => a * b,
-        };
-        Ok(exact as i64)
+            BinaryOp::Mul | BinaryOp::Prelu => a.wrapping_mul(b),
+        })
     }
 
     /// Writes each element of `diff_dst`, times the derivative by one side, to `terms`.

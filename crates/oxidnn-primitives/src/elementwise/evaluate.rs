@@ -84,6 +84,6 @@ fn plan_reference(&formula: &Formula, call: &Call) -> Result<Choice, Decline> {
         true => {
             reference::map_wide(call, Evaluate::NAME, move |x| Ok(formula.of_floats(x, result)))
         }
-        false => reference::map_wide(call, Evaluate::NAME, move |x| formula.of_integers(x)),
+        false => reference::map_integers(call, Evaluate::NAME, move |x| formula.of_integers(x)),
     })
 }

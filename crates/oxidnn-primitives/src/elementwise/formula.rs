@@ -24,6 +24,10 @@ pub enum Formula {
     Or,
     /// `a ^ b`, of integers or `bool`.
     Xor,
+    /// `a << b`, of integers. It is 0 if `b` is negative, or as great as the type's width.
+    ShiftLeft,
+    /// `a >> b`, of integers. For such a `b`, only the sign is left.
+    ShiftRight,
     /// The second input where the first, a `bool`, is true, and the third elsewhere.
     Select,
     /// `a` to the power of `b`, which may have any type. Integer powers wrap around.
@@ -46,7 +50,7 @@ pub enum Formula {
     Ceil,
     /// Rounds to the nearest whole number, and halves to the even one.
     Round,
-    /// The square root. This and the next two are for `f64`, which [`Eltwise`](crate::Eltwise) lacks.
+    /// The square root.
     Sqrt,
     /// `e^x`.
     Exp,
@@ -116,7 +120,9 @@ impl Formula {
             (Quantise, &[F32, F32, zero @ (U8 | I8 | U16 | I16)]) => Some(zero),
             (Dequantise, &[x @ (U8 | I8 | U16 | I16 | I32), F32, zero]) if x == zero => Some(F32),
             (Equal | NotEqual | Less | LessOrEqual, [a, b]) if a == b => Some(DataType::Bool),
-            (And | Or | Xor, &[a, b]) if a == b && !a.is_float() => Some(a),
+            (And | Or | Xor | ShiftLeft | ShiftRight, &[a, b]) if a == b && !a.is_float() => {
+                Some(a)
+            }
             (Select, &[DataType::Bool, a, b]) | (Modulo | Remainder, &[a, b]) if a == b => Some(a),
             (Pow, &[a, _]) | (Sign, &[a]) => Some(a),
             (_, &[a]) if a.is_float() && self.of_one().is_some() => Some(a),
@@ -144,19 +150,18 @@ impl Formula {
     }
 
     /// The reference, if no input is a float.
-    pub(super) fn of_integers(self, x @ [a, b, _]: [i64; 3]) -> Result<i64, Refusal> {
+    pub(super) fn of_integers(self, x @ [a, b, _]: [i128; 3]) -> Result<i128, Refusal> {
         Ok(match self {
             Formula::And => a & b,
             Formula::Or => a | b,
             Formula::Xor => a ^ b,
             Formula::Sign => a.signum(),
-            Formula::Pow => integer_power(a, b),
+            Formula::Pow => integer_power(a, b).into(),
+            Formula::ShiftLeft => u8::try_from(b).map_or(0, |count| a.unbounded_shl(count.into())),
+            Formula::ShiftRight => a >> u8::try_from(b).unwrap_or(u8::MAX).min(127),
             Formula::Remainder | Formula::Modulo if b == 0 => return Err(DIVISION_BY_ZERO),
             Formula::Remainder => a.wrapping_rem(b),
-            Formula::Modulo => {
-                let [a, b] = [a, b].map(i128::from);
-                ((a % b + b) % b) as i64
-            }
+            Formula::Modulo => (a % b + b) % b,
             _ => self.choose(x),
         })
     }
@@ -183,12 +188,12 @@ pub(super) fn float_modulo(a: f64, b: f64) -> f64 {
 }
 
 /// A negative power rounds toward zero, and that of 0 is 0.
-pub(super) fn integer_power(base: i64, exponent: i64) -> i64 {
+pub(super) fn integer_power(base: i128, exponent: i128) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
         return 0;
     }
     let bits = exponent.unsigned_abs();
-    (0..u64::BITS - bits.leading_zeros()).rev().fold(1, |power: i64, bit| {
-        power.wrapping_mul(power).wrapping_mul(if bits >> bit & 1 == 1 { base } else { 1 })
+    (0..u128::BITS - bits.leading_zeros()).rev().fold(1, |power: i64, bit| {
+        power.wrapping_mul(power).wrapping_mul(if bits >> bit & 1 == 1 { base as i64 } else { 1 })
     })
 }

@@ -9,7 +9,7 @@ use std::f64::consts::FRAC_1_PI;
 
 /// The kernel for inputs of these types, which `formula` takes.
 pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
-    use DataType::{Bool, F32, F64, I32, I64};
+    use DataType::{Bool, F32, F64, I32, I64, U64};
     use Formula::*;
     let (first, lane) = (types[0], lane_type(types[0]));
     let on_floats = types.iter().any(|own| own.is_float());
@@ -20,10 +20,20 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
         (Equal | NotEqual | Less | LessOrEqual, F32) => kernel(F32, Bool, compare::<f32>(formula)),
         (Equal | NotEqual | Less | LessOrEqual, F64) => kernel(F64, Bool, compare::<f64>(formula)),
         (Equal | NotEqual | Less | LessOrEqual, I64) => kernel(I64, Bool, compare::<i64>(formula)),
+        (Equal | NotEqual | Less | LessOrEqual, U64) => kernel(U64, Bool, compare::<u64>(formula)),
         (Equal | NotEqual | Less | LessOrEqual, _) => kernel(I32, Bool, compare::<i32>(formula)),
         (And, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a & b)),
         (Or, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a | b)),
         (Xor, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a ^ b)),
+        (ShiftLeft, _) => kernel(U64, U64, |isa, tiles, dst| {
+            zip(isa, tiles, dst, |a: u64, b| a.unbounded_shl(b.min(64) as u32))
+        }),
+        (ShiftRight, U64) => kernel(U64, U64, |isa, tiles, dst| {
+            zip(isa, tiles, dst, |a: u64, b| a.unbounded_shr(b.min(64) as u32))
+        }),
+        (ShiftRight, _) => kernel(I64, I64, |isa, tiles, dst| {
+            zip(isa, tiles, dst, |a: i64, b| a >> b.cast_unsigned().min(63))
+        }),
         (Select, _) => {
             let run = match types[1].size() {
                 1 => select::<u8>,
@@ -44,7 +54,12 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
         (Pow, _) if on_floats => {
             kernel(F64, I64, |_, tiles, dst| zip_each(tiles, dst, |a: f64, b| a.powf(b) as i64))
         }
-        (Pow, _) => kernel(I64, I64, |_, tiles, dst| zip_each(tiles, dst, integer_power)),
+        (Pow, _) => kernel(I64, I64, |_, tiles, dst| {
+            zip_each(tiles, dst, |a: i64, b| integer_power(a.into(), b.into()))
+        }),
+        (Modulo | Remainder, U64) => {
+            kernel(U64, U64, |_, tiles, dst| divide(tiles, dst, u64::wrapping_rem))
+        }
         (Modulo, F32 | F64) => kernel(F64, F64, |_, tiles, dst| zip_each(tiles, dst, float_modulo)),
         (Modulo, _) => kernel(I64, I64, |_, tiles, dst| {
             divide(tiles, dst, |a: i64, b| match a.wrapping_rem(b) {
@@ -57,6 +72,7 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
         }
         (Remainder, _) => kernel(I64, I64, |_, tiles, dst| divide(tiles, dst, i64::wrapping_rem)),
         (Sign, I32 | I64) => kernel(I64, I64, |isa, tiles, dst| map(isa, tiles, dst, i64::signum)),
+        (Sign, U64) => kernel(U64, U64, |isa, tiles, dst| map(isa, tiles, dst, |x: u64| x.min(1))),
         (Sign, F32) => rounding(|isa, tiles, dst| {
             map(isa, tiles, dst, |x: f32| if x == 0.0 { x } else { x.signum() })
         }),

@@ -56,6 +56,23 @@ pub(super) fn map_wide<N: Number>(
     Choice::new(kernel, inputs, vec![output])
 }
 
+/// As [`map_wide`], for integers. The result keeps its low bits.
+pub(super) fn map_integers(
+    call: &Call,
+    operation: &'static str,
+    formula: impl Fn([i128; 3]) -> Result<i128, Refusal> + Send + Sync + 'static,
+) -> Choice {
+    let is_unsigned =
+        |at: usize| call.inputs.get(at).is_some_and(|own| own.data_type() == DataType::U64);
+    let unsigned = [0, 1, 2].map(is_unsigned);
+    map_wide(call, operation, move |bits: [i64; 3]| {
+        let exact = |at: usize| {
+            if unsigned[at] { bits[at].cast_unsigned().into() } else { bits[at].into() }
+        };
+        formula([0, 1, 2].map(exact)).map(|result| result as i64)
+    })
+}
+
 /// One element of any type.
 pub(crate) fn read<N: Number>(isa: Isa, stored: DataType, bytes: &[u8], at: usize) -> N {
     let (mut value, size) = (N::ZERO, stored.size());

@@ -5,7 +5,7 @@ use crate::{DataType, Element, Isa};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use oxidnn_simd::dispatch;
 
-/// A type that arithmetic is done in, beside `f32`. Integers wrap around.
+/// A type that arithmetic is done in. Integers wrap around.
 pub(crate) trait Number: Pod + Element + PartialOrd {
     const ZERO: Self;
 
@@ -17,6 +17,8 @@ pub(crate) trait Number: Pod + Element + PartialOrd {
     fn size(self) -> Self;
     fn square_root(self) -> Self;
     fn of_count(count: usize) -> Self;
+    fn of_float(value: f64) -> Self;
+    fn to_float(self) -> f64;
 
     #[inline(always)]
     fn is_nan(self) -> bool {
@@ -53,23 +55,55 @@ macro_rules! number {
             fn of_count(count: usize) -> Self {
                 count as Self
             }
+
+            #[inline(always)]
+            fn of_float(value: f64) -> Self {
+                value as Self
+            }
+
+            #[inline(always)]
+            fn to_float(self) -> f64 {
+                self as f64
+            }
         }
     };
-    ($type:ty) => {
+    (integer $type:ty, $size:path) => {
         number!($type: plus(other) = Self::wrapping_add, minus(other) = Self::wrapping_sub,
-            times(other) = Self::wrapping_mul, over(other) = Self::wrapping_div,
-            size() = Self::wrapping_abs);
+            times(other) = Self::wrapping_mul, over(other) = Self::wrapping_div, size() = $size);
+    };
+    (float $type:ty) => {
+        number!($type: plus(other) = std::ops::Add::add, minus(other) = std::ops::Sub::sub,
+            times(other) = std::ops::Mul::mul, over(other) = std::ops::Div::div, size() = Self::abs);
     };
 }
-number!(i32);
-number!(i64);
-number!(f64: plus(other) = std::ops::Add::add, minus(other) = std::ops::Sub::sub,
-    times(other) = std::ops::Mul::mul, over(other) = std::ops::Div::div, size() = f64::abs);
+number!(integer i32, Self::wrapping_abs);
+number!(integer i64, Self::wrapping_abs);
+number!(integer u64, std::convert::identity);
+number!(float f32);
+number!(float f64);
+
+/// Evaluates `$body` with `$name` as the [`Number`] of a [`lane_type`].
+macro_rules! with_number {
+    ($lane:expr, |$name:ident| $body:expr) => {
+        with_number!($lane, $name, $body, F32 f32, F64 f64, I64 i64, U64 u64, I32 i32)
+    };
+    ($lane:expr, $name:ident, $body:expr, $($variant:ident $type:ty),*) => {
+        match $lane {
+            $($crate::DataType::$variant => {
+                type $name = $type;
+                $body
+            })*
+            other => unreachable!("{other} is no lane type"),
+        }
+    };
+}
+pub(crate) use with_number;
 
 /// The type that arithmetic on elements of `stored` is done in. It holds them all exactly.
 pub(crate) fn lane_type(stored: DataType) -> DataType {
     match stored {
-        DataType::F64 | DataType::I64 => stored,
+        DataType::F64 | DataType::I64 | DataType::U64 => stored,
+        DataType::U32 => DataType::U64,
         _ if stored.is_float() => DataType::F32,
         _ => DataType::I32,
     }

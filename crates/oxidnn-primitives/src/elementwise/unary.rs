@@ -2,8 +2,11 @@
 
 use super::engine::Engine;
 use super::{Eltwise, reference};
-use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature, forward_methods};
-use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Request, Result};
+use crate::cpu::TASK_ELEMENTS;
+use crate::plan::{
+    Args, Call, Choice, Decline, Describe, Implementation, Signature, forward_methods,
+};
+use crate::{Buffer, BufferMut, Cpu, DataType, MemoryDesc, Plan, Request, Result};
 
 /// Applies an [`Eltwise`] function to each element of an `f32`, `f16` or `bf16` tensor.
 ///
@@ -65,11 +68,15 @@ impl Describe for Unary {
         self.function.validate(Self::NAME)?;
         let signature = Signature::default().input("src", &self.src).output("dst", &self.dst);
         let signature = signature.expect_dims(Self::NAME, "dst", self.src.dims())?;
-        Ok((self.function, signature.floats_only(Self::NAME)?))
+        let is_double = [&self.src, &self.dst].iter().all(|own| own.data_type() == DataType::F64);
+        Ok((self.function, if is_double { signature } else { signature.floats_only(Self::NAME)? }))
     }
 }
 
 fn plan_vector(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
+    if call.inputs[0].data_type() == DataType::F64 {
+        return Ok(in_doubles(function, call));
+    }
     Ok(Engine::choice(call, 1, move |isa, operands, dst| {
         let [src] = operands.get([0]);
         function.map(isa, src, dst);
@@ -78,4 +85,18 @@ fn plan_vector(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
 
 fn plan_reference(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
     Ok(reference::map(call, move |input| function.reference(input(0))))
+}
+
+/// The vector functions are only as exact as `f32`.
+fn in_doubles(function: Eltwise, call: &Call) -> Choice {
+    let kernel = move |mut args: Args<'_>| {
+        let (src, dst) = (args.input::<f64>(0), args.output::<f64>(0));
+        args.workers.for_each_chunk(dst, TASK_ELEMENTS, |task, dst, _| {
+            dst.iter_mut()
+                .zip(&src[task * TASK_ELEMENTS..])
+                .for_each(|(dst, &x)| *dst = function.reference(x));
+        });
+    };
+    let desc = call.inputs[0].compact();
+    Choice::new(kernel, vec![desc.clone()], vec![desc])
 }

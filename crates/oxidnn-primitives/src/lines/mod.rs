@@ -19,7 +19,7 @@ const BATCH_VALUES: usize = 2048;
 
 /// A dense tensor of `outer` × `len` × `inner` values: `outer * inner` lines of `len`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Lines {
+pub struct Lines {
     pub(crate) outer: usize,
     pub(crate) len: usize,
     pub(crate) inner: usize,

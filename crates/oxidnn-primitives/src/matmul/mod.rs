@@ -9,9 +9,11 @@ mod row;
 #[cfg(test)]
 mod tests;
 mod tiled;
+mod wide;
 
 pub use blocks::BlockMatmul;
 pub use inner_product::InnerProduct;
+pub use wide::WideMatmul;
 
 use crate::gemm::{Epilogue, Factors, Finish, finish_builders, flops, integer_builder};
 use crate::memory::{AxisList, Dims, broadcast_dims};

@@ -75,6 +75,10 @@ data_types! {
     I16(i16),
     /// Unsigned, 16 bits.
     U16(u16),
+    /// Unsigned, 32 bits.
+    U32(u32),
+    /// Unsigned, 64 bits.
+    U64(u64),
 }
 
 impl DataType {

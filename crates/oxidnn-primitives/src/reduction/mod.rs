@@ -129,6 +129,7 @@ impl Describe for Reduction {
 fn plan_tree(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
     match call.inputs[0].data_type() {
         DataType::F64 => return Ok(plan_typed::<f64>(reduction, call)),
+        DataType::U64 => return Ok(plan_typed::<u64>(reduction, call)),
         own if !own.is_float() => return Ok(plan_typed::<i64>(reduction, call)),
         _ => {}
     }

@@ -3,6 +3,7 @@
 use super::{ReduceOp, Reduction};
 use crate::DataType;
 use crate::elementwise::reference::{read, write};
+use crate::elementwise::typed::Number;
 use crate::indices::Indices;
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline};
@@ -40,26 +41,31 @@ fn reduce(op: ReduceOp, values: impl Iterator<Item = f64>) -> f64 {
     }
 }
 
-fn reduce_integers(op: ReduceOp, own: DataType, values: impl Iterator<Item = i64> + Clone) -> i64 {
+fn reduce_integers<N: Number>(
+    op: ReduceOp,
+    own: DataType,
+    values: impl Iterator<Item = N> + Clone,
+) -> N {
+    let size = 2f64.powi(8 * own.size() as i32);
+    // At 64 bits, the conversion saturates to the exact bound.
     let [least, greatest] = match own {
-        DataType::I64 => [i64::MIN, i64::MAX],
-        DataType::I32 => [i32::MIN, i32::MAX].map(i64::from),
-        DataType::I16 => [i16::MIN, i16::MAX].map(i64::from),
-        DataType::U16 => [u16::MIN, u16::MAX].map(i64::from),
-        DataType::I8 => [i8::MIN, i8::MAX].map(i64::from),
-        DataType::U8 => [0, u8::MAX.into()],
-        _ => [0, 1],
-    };
-    let sum = |term: fn(i64) -> i64| values.clone().map(term).fold(0, i64::wrapping_add);
+        DataType::I64 | DataType::I32 | DataType::I16 | DataType::I8 => {
+            [-size / 2.0, size / 2.0 - 1.0]
+        }
+        DataType::Bool => [0.0, 1.0],
+        _ => [0.0, size - 1.0],
+    }
+    .map(N::of_float);
+    let sum = |term: fn(N) -> N| values.clone().map(term).fold(N::ZERO, N::plus);
     match op {
         ReduceOp::Sum => sum(|x| x),
-        ReduceOp::Mean => sum(|x| x).checked_div(sum(|_| 1)).unwrap_or(0),
-        ReduceOp::Max => values.max().unwrap_or(least),
-        ReduceOp::Min => values.min().unwrap_or(greatest),
-        ReduceOp::Product => values.fold(1, i64::wrapping_mul),
-        ReduceOp::L1 => sum(i64::wrapping_abs),
-        ReduceOp::L2 => (sum(|x| x.wrapping_mul(x)) as f64).sqrt() as i64,
-        ReduceOp::SumOfSquares => sum(|x| x.wrapping_mul(x)),
+        ReduceOp::Mean => sum(|x| x).over(N::of_count(values.clone().count().max(1))),
+        ReduceOp::Max => values.fold(least, N::greater),
+        ReduceOp::Min => values.fold(greatest, N::lesser),
+        ReduceOp::Product => values.fold(N::of_count(1), N::times),
+        ReduceOp::L1 => sum(N::size),
+        ReduceOp::L2 => sum(|x| x.times(x)).square_root(),
+        ReduceOp::SumOfSquares => sum(|x| x.times(x)),
     }
 }
 
@@ -72,8 +78,11 @@ pub(super) fn forward(reduction: &Reduction, call: &Call) -> Result<Choice, Decl
         for (place, group) in groups(&reduction).enumerate() {
             if from.is_float() {
                 write(isa, to, dst, place, reduce(op, group.map(|at| read(isa, from, src, at))));
+            } else if from == DataType::U64 {
+                let values = group.map(|at| read::<u64>(isa, from, src, at));
+                write(isa, to, dst, place, reduce_integers(op, from, values));
             } else {
-                let values = group.map(|at| read(isa, from, src, at));
+                let values = group.map(|at| read::<i64>(isa, from, src, at));
                 write(isa, to, dst, place, reduce_integers(op, from, values));
             }
         }

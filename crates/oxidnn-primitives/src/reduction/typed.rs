@@ -1,4 +1,4 @@
-//! The kernels of one stage of a reduction of integers, `bool` or `f64`, which computes in `i64` or `f64`.
+//! The kernels of one stage of a reduction of integers, `bool` or `f64`, which computes in 64 bits.
 
 use super::fold::{COLUMNS, Finish, Fold, Stage};
 use crate::elementwise::source::cast;

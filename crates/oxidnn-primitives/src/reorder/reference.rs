@@ -11,7 +11,7 @@ use std::ops::Range;
 #[derive(Clone, Copy)]
 enum Number {
     Float(f64),
-    Integer(i64),
+    Integer(i128),
 }
 
 pub(super) fn plan(reorder: &Reorder, call: &Call) -> Result<Choice, Decline> {
@@ -44,7 +44,9 @@ fn decode(data_type: DataType, bytes: &[u8]) -> Number {
         DataType::F16 => Number::Float(read::<f16>(bytes).into()),
         DataType::Bf16 => Number::Float(read::<bf16>(bytes).into()),
         DataType::F64 => Number::Float(read(bytes)),
-        DataType::I64 => Number::Integer(read(bytes)),
+        DataType::I64 => Number::Integer(read::<i64>(bytes).into()),
+        DataType::U64 => Number::Integer(read::<u64>(bytes).into()),
+        DataType::U32 => Number::Integer(read::<u32>(bytes).into()),
         DataType::I32 => Number::Integer(read::<i32>(bytes).into()),
         DataType::I16 => Number::Integer(read::<i16>(bytes).into()),
         DataType::U16 => Number::Integer(read::<u16>(bytes).into()),
@@ -59,9 +61,9 @@ fn encode(number: Number, how: Conversion, data_type: DataType, bytes: &mut [u8]
         Number::Float(x) => (x as f32, x),
         Number::Integer(x) => (x as f32, x as f64),
     };
-    let integer = |min: i64, max: i64| match (number, how) {
-        (Number::Float(x), Conversion::Nearest) => (x.round_ties_even() as i64).clamp(min, max),
-        (Number::Float(x), Conversion::Cast) => (x as i64).clamp(min, max),
+    let integer = |min: i128, max: i128| match (number, how) {
+        (Number::Float(x), Conversion::Nearest) => (x.round_ties_even() as i128).clamp(min, max),
+        (Number::Float(x), Conversion::Cast) => (x as i128).clamp(min, max),
         (Number::Integer(x), Conversion::Nearest) => x.clamp(min, max),
         (Number::Integer(x), Conversion::Cast) => x,
     };
@@ -70,7 +72,11 @@ fn encode(number: Number, how: Conversion, data_type: DataType, bytes: &mut [u8]
         DataType::F16 => bytes.copy_from_slice(bytes_of(&f16::from_f32(round_to_odd(double)))),
         DataType::Bf16 => bytes.copy_from_slice(bytes_of(&bf16::from_f32(round_to_odd(double)))),
         DataType::F64 => bytes.copy_from_slice(bytes_of(&double)),
-        DataType::I64 => bytes.copy_from_slice(bytes_of(&integer(i64::MIN, i64::MAX))),
+        DataType::I64 => {
+            bytes.copy_from_slice(&(integer(i64::MIN.into(), i64::MAX.into()) as i64).to_ne_bytes())
+        }
+        DataType::U64 => bytes.copy_from_slice(&(integer(0, u64::MAX.into()) as u64).to_ne_bytes()),
+        DataType::U32 => bytes.copy_from_slice(&(integer(0, u32::MAX.into()) as u32).to_ne_bytes()),
         DataType::I32 => {
             bytes.copy_from_slice(bytes_of(&(integer(i32::MIN.into(), i32::MAX.into()) as i32)))
         }

@@ -46,20 +46,33 @@ impl Definition {
         for panel in sweep.panels(simd, &batch.lines) {
             let (src, dst) = (panel.of(batch.inputs[0]), panel.of_mut(batch.output));
             let max = panel.max(src);
-            let [sum] = panel.sums::<2, 1>(
-                #[inline(always)]
-                |spot| {
-                    spot.prefetch(src);
-                    spot.prefetch(dst);
-                    let z = (spot.load(src) - max) * self.sharpness;
-                    let power = z.exp_non_positive();
-                    spot.store(dst, if self.log { z } else { power });
-                    [power]
-                },
-            );
-            let (factor, addend) = match self.log {
-                true => (simd.splat(1.0), -sum.ln()),
-                false => (simd.splat(1.0) / sum, simd.splat(0.0)),
+            let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+            let (factor, addend) = if self.log {
+                // The greatest values are counted apart, or their 1 would swallow a small rest.
+                let [rest, ones] = panel.sums::<2, 2>(
+                    #[inline(always)]
+                    |spot| {
+                        spot.prefetch(src);
+                        spot.prefetch(dst);
+                        let z = (spot.load(src) - max) * self.sharpness;
+                        spot.store(dst, z);
+                        let greatest = z.eq(zero).select(one, zero);
+                        [z.exp_non_positive() - greatest, greatest]
+                    },
+                );
+                (one, -(rest + (ones - one)).ln_1p())
+            } else {
+                let [sum] = panel.sums::<2, 1>(
+                    #[inline(always)]
+                    |spot| {
+                        spot.prefetch(src);
+                        spot.prefetch(dst);
+                        let power = ((spot.load(src) - max) * self.sharpness).exp_non_positive();
+                        spot.store(dst, power);
+                        [power]
+                    },
+                );
+                (one / sum, zero)
             };
             panel.write::<4>(
                 dst,

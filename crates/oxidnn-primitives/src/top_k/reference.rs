@@ -12,6 +12,7 @@ pub(super) fn plan(&ranking: &Ranking, call: &Call) -> Result<Choice, Decline> {
     let (lines, own) = (Lines::new(src.dims(), ranking.axis..ranking.axis + 1), src.data_type());
     let kernel = move |args: Args<'_>| match own.is_float() {
         true => sort::<f64>(ranking, lines, own, args),
+        false if own == DataType::U64 => sort::<u64>(ranking, lines, own, args),
         false => sort::<i64>(ranking, lines, own, args),
     };
     Ok(Choice::new(kernel, vec![src], call.outputs.iter().map(MemoryDesc::row_major).collect()))

@@ -39,7 +39,7 @@ pub(super) fn plan(&ranking: &Ranking, call: &Call) -> Result<Choice, Decline> {
     let (own, len) = (given.data_type(), given.dims()[ranking.axis]);
     let mut order = if given.is_any() { (0..given.rank()).collect() } else { given.axis_order() };
     order.sort_by_key(|&axis| axis == ranking.axis);
-    let lane = if own.is_float() { lane_type(own) } else { DataType::I64 };
+    let lane = if own.is_float() || own == DataType::U64 { lane_type(own) } else { DataType::I64 };
     let (src, source) = OperandReader::new(given, lane, given.dims(), &order);
 
     let lines_per_task = TASK_ELEMENTS.div_ceil(len);
@@ -115,6 +115,7 @@ impl Search {
         match self.lane {
             DataType::F32 => map(isa, values, keys, move |x: f32| float_key(x.into(), flip, nan)),
             DataType::F64 => map(isa, values, keys, move |x: f64| float_key(x, flip, nan)),
+            DataType::U64 => map(isa, values, keys, move |x: i64| x ^ i64::MIN ^ flip),
             _ => map(isa, values, keys, move |x: i64| x ^ flip),
         }
     }

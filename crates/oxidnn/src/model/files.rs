@@ -45,10 +45,10 @@ impl Model {
     }
 
     fn imported(
-        Imported { inputs, outputs, network, summary }: Imported,
+        Imported { inputs, defaults, outputs, network, summary }: Imported,
         device: &Device,
     ) -> Model {
         let executor = Executor::of_network(device, network, &inputs).into();
-        Model { inputs, outputs, summary: Some(summary), executor }
+        Model { inputs, defaults, outputs, summary: Some(summary), executor }
     }
 }

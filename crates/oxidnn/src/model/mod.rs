@@ -1,12 +1,15 @@
 //! A network with its inputs and outputs.
 
 mod files;
+mod options;
 mod session;
 
+pub use options::RunOptions;
 pub use session::Session;
 
-use crate::{Device, Error, Port, Result, StepProfile, Summary, Tensor};
-use oxidnn_graph::Executor;
+use crate::{DataType, Device, Error, Port, Result, StepProfile, Summary, Tensor, Value};
+use oxidnn_graph::{Executor, Request};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -32,6 +35,7 @@ use std::sync::Arc;
 /// ```
 pub struct Model {
     inputs: Vec<Port>,
+    defaults: Vec<Port>,
     outputs: Vec<Port>,
     summary: Option<Summary>,
     executor: Arc<Executor>,
@@ -54,7 +58,7 @@ impl Model {
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Model {
         let executor = Executor::of_function(device, function).into();
-        Model { inputs, outputs: Vec::new(), summary: None, executor }
+        Model { inputs, defaults: Vec::new(), outputs: Vec::new(), summary: None, executor }
     }
 
     /// Describes the outputs of a model from [`Model::from_fn`], for those who use it.
@@ -66,6 +70,11 @@ impl Model {
     /// What [`Model::run`] takes, in order.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
+    }
+
+    /// Further inputs, for which the file has values. A call may give others by name.
+    pub fn defaults(&self) -> &[Port] {
+        &self.defaults
     }
 
     /// What [`Model::run`] gives, in order, as the file or [`Model::with_outputs`] declares it.
@@ -80,17 +89,58 @@ impl Model {
 
     /// Computes the outputs, which are row-major. The inputs may have any layout.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.check(inputs)?;
-        self.executor.run(inputs)
+        tensors(self.executor.run(&mut self.values(inputs)?, Request::default())?)
     }
 
     /// Like [`Model::run`], with the inputs by name and in any order.
     pub fn run_named(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        let ordered = in_order(&self.inputs, inputs)?.into_iter().zip(&self.inputs);
-        let ordered = ordered.map(|(given, port)| {
-            given.ok_or_else(|| refusal(&self.inputs, port.name(), "is missing"))
-        });
-        self.run(&ordered.collect::<Result<Vec<_>>>()?)
+        let values = inputs.iter().map(|&(name, tensor)| (name, tensor.clone().into()));
+        tensors(self.run_with(&Vec::from_iter(values), RunOptions::new())?)
+    }
+
+    /// Like [`Model::run_named`], with options, and with sequences and optional values too. An optional
+    /// input may be left out.
+    pub fn run_with(
+        &self,
+        inputs: &[(&str, Value)],
+        options: RunOptions<'_>,
+    ) -> Result<Vec<Value>> {
+        let is_default = |name: &str| position(&self.defaults, name).is_some();
+        let (overrides, inputs): (Vec<_>, Vec<_>) =
+            inputs.iter().map(|(name, value)| (*name, value)).partition(|own| is_default(own.0));
+        let mut values = Vec::with_capacity(self.inputs.len());
+        for (given, port) in in_order(&self.inputs, &inputs)?.into_iter().zip(&self.inputs) {
+            let given = given.or(port.is_optional().then_some(&Value::Absent));
+            let given = given.ok_or_else(|| refusal(&self.inputs, port.name(), "is missing"))?;
+            port.check_value(given)?;
+            values.push(given.clone());
+        }
+        let mut replaced = Vec::new();
+        for (index, given) in in_order(&self.defaults, &overrides)?.into_iter().enumerate() {
+            let Some(given) = given else { continue };
+            self.defaults[index].check_value(given)?;
+            // A network holds its constants of half types in `f32`.
+            let tensor = given.clone().into_tensor()?;
+            let is_half = matches!(tensor.data_type(), DataType::F16 | DataType::Bf16);
+            values.push(if is_half { tensor.cast(DataType::F32)? } else { tensor }.into());
+            replaced.push(index);
+        }
+
+        let RunOptions { outputs: names, is_cancelled, profile } = options;
+        let request = Request { replaced: &replaced, is_cancelled, profile, ..Request::default() };
+        let Some(names) = names else { return self.executor.run(&mut values, request) };
+        let asked = names.iter().map(|name| output_position(&self.outputs, name));
+        let asked = asked.collect::<Result<Vec<_>>>()?;
+        let wanted = Vec::from_iter(BTreeSet::from_iter(asked.iter().copied()));
+        let outputs =
+            self.executor.run(&mut values, Request { outputs: Some(&wanted), ..request })?;
+        let output = |index: &usize| {
+            let found = outputs.get(wanted.partition_point(|own| own < index)).cloned();
+            found.ok_or_else(|| {
+                Error::input("the function gives fewer outputs than the model declares".into())
+            })
+        };
+        asked.iter().map(output).collect()
     }
 
     /// A new [`Session`], which keeps state between calls and shares this model's weights.
@@ -100,18 +150,42 @@ impl Model {
 
     /// Runs the model once, and times each step. Binding a new shape is left out.
     pub fn profile(&self, inputs: &[&Tensor]) -> Result<Vec<StepProfile>> {
-        self.check(inputs)?;
-        self.executor.profile(inputs)
+        let mut steps = Vec::new();
+        let request = Request { profile: Some(&mut steps), ..Request::default() };
+        self.executor.run(&mut self.values(inputs)?, request)?;
+        Ok(steps)
     }
 
-    fn check(&self, inputs: &[&Tensor]) -> Result<()> {
+    fn values(&self, inputs: &[&Tensor]) -> Result<Vec<Value>> {
         if inputs.len() != self.inputs.len() {
             let (names, count) = (names(&self.inputs), inputs.len());
             let reason = format!("the model takes the inputs {names:?}, but was given {count}");
             return Err(Error::input(reason));
         }
-        self.inputs.iter().zip(inputs).try_for_each(|(port, tensor)| port.check(tensor))
+        let values = Vec::from_iter(inputs.iter().map(|&tensor| Value::from(tensor.clone())));
+        self.inputs.iter().zip(&values).try_for_each(|(port, value)| port.check_value(value))?;
+        Ok(values)
     }
+}
+
+fn tensors(outputs: Vec<Value>) -> Result<Vec<Tensor>> {
+    let tensor = |output| match output {
+        Value::Tensor(tensor) => Ok(tensor),
+        other => {
+            Err(Error::input(format!("the model gives {other}, but this call gives only tensors")))
+        }
+    };
+    outputs.into_iter().map(tensor).collect()
+}
+
+fn position(ports: &[Port], name: &str) -> Option<usize> {
+    ports.iter().position(|port| port.name() == name)
+}
+
+fn output_position(ports: &[Port], name: &str) -> Result<usize> {
+    position(ports, name).ok_or_else(|| {
+        Error::input(format!("output {name:?} is unknown; the model gives {:?}", names(ports)))
+    })
 }
 
 fn names(ports: &[Port]) -> Vec<&str> {
@@ -122,15 +196,12 @@ fn refusal(ports: &[Port], name: &str, problem: &str) -> Error {
     Error::input(format!("input {name:?} {problem}; the model takes {:?}", names(ports)))
 }
 
-/// For each port, the tensor of its name.
-fn in_order<'a>(ports: &[Port], named: &[(&str, &'a Tensor)]) -> Result<Vec<Option<&'a Tensor>>> {
+/// For each port, the value of its name.
+fn in_order<'a, T>(ports: &[Port], named: &[(&str, &'a T)]) -> Result<Vec<Option<&'a T>>> {
     let mut ordered = vec![None; ports.len()];
-    for &(name, tensor) in named {
-        let position = ports.iter().position(|port| port.name() == name);
-        if ordered[position.ok_or_else(|| refusal(ports, name, "is unknown"))?]
-            .replace(tensor)
-            .is_some()
-        {
+    for &(name, value) in named {
+        let position = position(ports, name).ok_or_else(|| refusal(ports, name, "is unknown"))?;
+        if ordered[position].replace(value).is_some() {
             return Err(refusal(ports, name, "is given twice"));
         }
     }

@@ -1,8 +1,8 @@
 //! A model with state that stays between calls.
 
-use super::{in_order, names, refusal};
-use crate::{Error, Port, Result, Tensor};
-use oxidnn_graph::{Executor, Ties};
+use super::{in_order, output_position, position, refusal, tensors};
+use crate::{Error, Port, Result, Tensor, Value};
+use oxidnn_graph::{Executor, Request, Ties};
 use std::sync::Arc;
 
 /// A [`Model`](crate::Model) with state that stays between calls: outputs that are tied to inputs, such as a
@@ -10,7 +10,8 @@ use std::sync::Arc;
 ///
 /// Each output whose name begins with `present` is tied unasked to the input that has `past_key_values` or
 /// `past` in its place, and that cache starts empty. A cache grows in place. Sessions share their model's
-/// weights, and several can run at once. A call that fails leaves the state as it was.
+/// weights, and several can run at once. A call that fails leaves the state as it was, except that in a
+/// cache of fixed size the positions that it was to write may have been written.
 ///
 /// ```
 /// use oxidnn::{DataType, Device, Model, Port, Tensor};
@@ -63,17 +64,11 @@ impl Session {
     }
 
     /// Makes each call's `output` the next call's `input`. That starts as zeros if the model fixes its
-    /// sizes. Otherwise, give it to the first call.
+    /// sizes, or names them as those of other inputs. Otherwise, give it to the first call.
     pub fn tie(&mut self, output: &str, input: &str) -> Result<()> {
-        let position = |ports: &[Port], name| ports.iter().position(|port| port.name() == name);
         let input = position(&self.inputs, input)
             .ok_or_else(|| refusal(&self.inputs, input, "is unknown"))?;
-        self.ties[input] = Some(position(&self.outputs, output).ok_or_else(|| {
-            Error::input(format!(
-                "output {output:?} is unknown; the model gives {:?}",
-                names(&self.outputs)
-            ))
-        })?);
+        self.ties[input] = Some(output_position(&self.outputs, output)?);
         Ok(())
     }
 
@@ -98,7 +93,7 @@ impl Session {
 
     /// The present value of a tied input, once a call has given it one.
     pub fn state(&self, input: &str) -> Option<&Tensor> {
-        self.state[self.inputs.iter().position(|port| port.name() == input)?].as_ref()
+        self.state[position(&self.inputs, input)?].as_ref()
     }
 
     /// Drops the state, so that the next call is like the first.
@@ -109,23 +104,34 @@ impl Session {
     /// Runs the model on these inputs and on the state, and keeps the new state. A tied input that is
     /// given takes the place of its state.
     pub fn run(&mut self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        self.run_unless(inputs, &|| false)
+    }
+
+    /// Like [`Session::run`], and can be cancelled as by [`RunOptions::cancel_if`](crate::RunOptions::cancel_if).
+    pub fn run_unless(
+        &mut self,
+        inputs: &[(&str, &Tensor)],
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<Tensor>> {
         let given = in_order(&self.inputs, inputs)?;
-        let mut tensors = Vec::with_capacity(given.len());
+        let mut values = Vec::with_capacity(given.len());
         for (index, port) in self.inputs.iter().enumerate() {
             let known = given[index].or(self.state[index].as_ref()).cloned();
-            tensors.push(known.map_or_else(|| self.first_value(index, &given), Ok)?);
-            port.check(&tensors[index])?;
+            values.push(Value::from(known.map_or_else(|| self.first_value(index, &given), Ok)?));
+            port.check_value(&values[index])?;
         }
         // State grows in place only while it has one handle.
         let is_lent = |(state, given): (&mut Option<Tensor>, &Option<_>)| {
             state.take_if(|_| given.is_none()).is_some()
         };
         let lent = Vec::from_iter(self.state.iter_mut().zip(&given).map(is_lent));
-        let outputs =
-            self.executor.run_tied(&mut tensors, Ties { by_input: &self.ties, limit: self.limit });
-        let next = outputs.and_then(|outputs| Ok((self.next_state(&tensors, &outputs)?, outputs)));
+        let ties = Ties { by_input: &self.ties, limit: self.limit };
+        let request = Request { ties, is_cancelled: Some(is_cancelled), ..Request::default() };
+        let outputs = self.executor.run(&mut values, request).and_then(tensors);
+        let inputs = tensors(values)?;
+        let next = outputs.and_then(|outputs| Ok((self.next_state(&inputs, &outputs)?, outputs)));
         let (state, outputs) = next.inspect_err(|_| {
-            let old = self.state.iter_mut().zip(tensors).zip(lent).filter(|own| own.1);
+            let old = self.state.iter_mut().zip(inputs).zip(lent).filter(|own| own.1);
             old.for_each(|((state, tensor), _)| *state = Some(tensor));
         })?;
         self.state = state;
@@ -143,8 +149,12 @@ impl Session {
             let new =
                 if new.desc().is_empty() && port.name().contains(".encoder.") { old } else { new };
             port.check(new)?;
+            // Where a cache's depth is open, the first one has none. Getting it is no growth.
+            let lacks_depth = old.dims().ends_with(&[0, 0]);
+            let sizes =
+                new.dims().iter().zip(&old.dims()[..old.dims().len() - usize::from(lacks_depth)]);
             if let Some((len, _)) =
-                new.dims().iter().zip(old.dims()).find(|&(&new, &old)| new > old.max(self.limit))
+                sizes.into_iter().find(|&(&new, &old)| new > old.max(self.limit))
             {
                 return Err(refuse(format!(
                     "would grow to a length of {len}, above the limit of {}",
@@ -156,19 +166,38 @@ impl Session {
         self.inputs.iter().zip(inputs).zip(&self.ties).map(next).collect()
     }
 
-    /// Zeros. A cache is empty, and has the batch size of the inputs that are given.
+    /// The size of a given input's axis that has this name.
+    fn named_size(&self, name: &str, given: &[Option<&Tensor>]) -> Option<usize> {
+        let known = self.inputs.iter().zip(given).filter_map(|(port, own)| Some((port, (*own)?)));
+        let mut axes = known
+            .flat_map(|(port, own)| own.dims().iter().enumerate().map(move |axis| (port, axis)));
+        axes.find(|(port, (axis, _))| port.axis_name(*axis) == Some(name))
+            .map(|(_, (_, &size))| size)
+    }
+
+    /// Zeros. An open axis is as long as one of the same name among the inputs that are given, but a cache
+    /// has no positions.
     fn first_value(&self, index: usize, given: &[Option<&Tensor>]) -> Result<Tensor> {
         let port = &self.inputs[index];
         let output =
             self.ties[index].ok_or_else(|| refusal(&self.inputs, port.name(), "is missing"))?;
+        let named = |axis| self.named_size(port.axis_name(axis)?, given);
         let mut dims = port.dims().map(<[_]>::to_vec);
         if let Some([outer @ .., positions, depth]) = dims.as_deref_mut()
             && is_cache(self.outputs[output].name(), port.name())
+            // With three axes, the first may be the heads of all sequences.
+            && (outer.len() > 1 || outer.len() == 1 && outer[0].or_else(|| named(0)).is_some())
         {
             positions.get_or_insert(0);
             depth.get_or_insert(0);
-            let batch = given.iter().flatten().find_map(|tensor| tensor.dims().first().copied());
-            outer.iter_mut().find(|size| size.is_none()).into_iter().for_each(|size| *size = batch);
+            let batch =
+                given.iter().flatten().find(|own| own.dims().len() > 1).map(|own| own.dims()[0]);
+            if let Some(axis) = outer.iter().position(Option::is_none) {
+                outer[axis] = named(axis).or(batch);
+            }
+        }
+        for (axis, size) in dims.iter_mut().flatten().enumerate() {
+            *size = size.or_else(|| named(axis));
         }
         match (dims.and_then(|dims| dims.into_iter().collect::<Option<Vec<_>>>()), port.data_type())
         {

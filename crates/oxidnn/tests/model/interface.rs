@@ -2,7 +2,7 @@
 
 use crate::{check, floats, noise, scalar};
 use oxidnn::ops::Conv;
-use oxidnn::{Error, Model, Port};
+use oxidnn::{Error, Model, Port, RunOptions};
 use oxidnn_ops::{DataType, Device, Tensor};
 use std::sync::OnceLock;
 
@@ -124,4 +124,25 @@ fn a_model_can_be_part_of_another() {
         floats(&outer.run(&[&Tensor::from_slice(&[1, 2], &[1f32, 5.0]).unwrap()]).unwrap()[0]),
         [0.0, 2.0]
     );
+}
+
+#[test]
+fn a_call_gives_the_chosen_outputs_and_can_be_cancelled() -> oxidnn::Result<()> {
+    let port = |name| Port::new(name, DataType::F32);
+    let model = Model::from_fn(&Device::cpu()?, vec![port("x")], |inputs| {
+        Ok(vec![inputs[0].relu()?, inputs[0].add(&inputs[0])?])
+    });
+    let model = model.with_outputs(vec![port("positive"), port("double")]);
+    let inputs = [("x", Tensor::full(&[], -3f32)?.into())];
+    let chosen = RunOptions::new().outputs(["double", "positive", "double"]);
+    let outputs = model.run_with(&inputs, chosen)?;
+    let values = Vec::from_iter(outputs.iter().flat_map(|own| floats(&own.tensors()[0])));
+    assert_eq!(values, [-6.0, 0.0, -6.0]);
+
+    let unknown = model.run_with(&inputs, RunOptions::new().outputs(["triple"])).unwrap_err();
+    assert!(unknown.to_string().contains(r#""triple" is unknown"#), "{unknown}");
+    let cancelled = model.run_with(&inputs, RunOptions::new().cancel_if(&|| true));
+    assert!(matches!(cancelled, Err(oxidnn::Error::Cancelled)), "{cancelled:?}");
+    assert_eq!(model.run_with(&inputs, RunOptions::new())?.len(), 2);
+    Ok(())
 }

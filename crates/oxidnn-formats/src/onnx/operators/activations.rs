@@ -51,7 +51,7 @@ fn celu(node: &mut Node<'_>) -> Result<Translation> {
         return Err(node.refuse("alpha", &alpha));
     }
     node.compute(move |[x], []| {
-        scaled(&scaled(x, alpha.recip())?.map(Eltwise::Elu { alpha: 1.0 })?, alpha)
+        scaled(&x.div(&scalar_like(x, alpha)?)?.map(Eltwise::Elu { alpha: 1.0 })?, alpha)
     })
 }
 

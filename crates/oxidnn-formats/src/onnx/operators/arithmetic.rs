@@ -2,7 +2,9 @@
 
 use super::{Node, Table, Translation, in_floats, scalar_like};
 use crate::half::{is_half, widened};
+use crate::onnx::small_types::SmallType;
 use crate::onnx::tensor::data_type;
+use oxidnn_ops::internal::BitCast;
 use oxidnn_ops::ops::{Binary, BinaryOp, Eltwise, Formula, Sum};
 use oxidnn_ops::{DataType, Result, Tensor};
 
@@ -19,6 +21,12 @@ pub(super) const OPERATORS: Table = &[
     ("Asinh", |node| of_one(node, Formula::Asinh)),
     ("Atan", |node| of_one(node, Formula::Atan)),
     ("Atanh", |node| of_one(node, Formula::Atanh)),
+    ("BitCast", bit_cast),
+    ("BitShift", |node| {
+        let formula = node
+            .choice("direction", &[("LEFT", Formula::ShiftLeft), ("RIGHT", Formula::ShiftRight)])?;
+        of_two(node, formula)
+    }),
     ("BitwiseAnd", |node| of_two(node, Formula::And)),
     ("BitwiseNot", not),
     ("BitwiseOr", |node| of_two(node, Formula::Or)),
@@ -64,21 +72,24 @@ pub(super) const OPERATORS: Table = &[
     ("Xor", |node| of_two(node, Formula::Xor)),
 ];
 
-/// Like [`Tensor::map`], but the simple functions also take integers and `f64`.
+/// Like [`Tensor::map`], but the simple functions also take integers.
 pub(super) fn mapped(x: &Tensor, function: Eltwise) -> Result<Tensor> {
     match function {
-        _ if x.data_type().computes_in_f32() => x.map(function),
-        Eltwise::Abs if x.data_type() == DataType::U8 => Ok(x.clone()),
+        _ if x.data_type().is_float() => x.map(function),
+        Eltwise::Abs
+            if matches!(
+                x.data_type(),
+                DataType::U8 | DataType::U16 | DataType::U32 | DataType::U64
+            ) =>
+        {
+            Ok(x.clone())
+        }
         Eltwise::Abs => fold(BinaryOp::Max, x, &[&scaled(x, -1.0)?]),
         Eltwise::Relu => fold(BinaryOp::Max, x, &[&scalar_like(x, 0)?]),
         Eltwise::Clip { min, max } => {
             let raised = fold(BinaryOp::Max, x, &[&scalar_like(x, min)?])?;
             fold(BinaryOp::Min, &raised, &[&scalar_like(x, max)?])
         }
-        Eltwise::Reciprocal => scalar_like(x, 1)?.div(x),
-        Eltwise::Sqrt => x.apply(Formula::Sqrt, &[]),
-        Eltwise::Exp => x.apply(Formula::Exp, &[]),
-        Eltwise::Log => x.apply(Formula::Ln, &[]),
         _ => x.map(function),
     }
 }
@@ -174,19 +185,54 @@ fn power(x: &Tensor, exponents: &Tensor) -> Result<Tensor> {
 }
 
 fn cast(node: &mut Node<'_>) -> Result<Translation> {
-    let to = data_type(node.required("to", Node::long)?)?;
+    let number = node.required("to", Node::long)?;
     ignore_8_bit_float_rules(node)?;
+    if let Some(small) = SmallType::of(number) {
+        return cast_to_small::<1>(node, small);
+    }
+    let to = data_type(number)?;
     node.half_type = is_half(to).then_some(to);
     node.compute(move |[x], []| converted(x, to))
 }
 
 fn cast_like(node: &mut Node<'_>) -> Result<Translation> {
     ignore_8_bit_float_rules(node)?;
+    if let Some(&Some(small)) = node.small_inputs.get(1) {
+        return cast_to_small::<2>(node, small);
+    }
     let half_type = node.typed_like(1).half_type;
     node.compute(move |[x, example], []| {
         let held = example.data_type();
         converted(x, half_type.filter(|_| held == DataType::F32).unwrap_or(held))
     })
+}
+
+/// An integer keeps its low bits.
+fn cast_to_small<const INPUTS: usize>(
+    node: &mut Node<'_>,
+    small: SmallType,
+) -> Result<Translation> {
+    let SmallType::Integer { bits, is_signed } = small else {
+        return Err(node.op.unsupported(format!("it casts to a float of {} bits", small.bits())));
+    };
+    node.small_output = Some(small);
+    let (mask, sign) = ((1 << bits) - 1, i64::from(is_signed) << (bits - 1));
+    node.compute(move |inputs: [_; INPUTS], []| {
+        let x = inputs[0].cast(DataType::I64)?;
+        let (mask, sign) = (scalar_like(&x, mask)?, scalar_like(&x, sign)?);
+        x.apply(Formula::And, &[&mask])?
+            .apply(Formula::Xor, &[&sign])?
+            .sub(&sign)?
+            .cast(small.held_type())
+    })
+}
+
+fn bit_cast(node: &mut Node<'_>) -> Result<Translation> {
+    let to = data_type(node.required("to", Node::long)?)?;
+    if is_half(to) || node.half_type.is_some() {
+        return Err(node.op.unsupported("it reads or gives f16 or bf16"));
+    }
+    node.compute(move |[x], []| x.apply(BitCast(to), &[]))
 }
 
 /// A cast to a half type rounds, and stays in `f32`.

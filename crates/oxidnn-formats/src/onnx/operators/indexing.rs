@@ -1,20 +1,14 @@
-//! Operators that address single values or rows. Those that pick are each a Gather from the flattened data.
+//! Operators that pick single values or rows. Each is a Gather from the flattened data.
 
-use super::{Node, Table, Translation, along_axis, counting, reshaped, scalar};
-use crate::onnx::node::Op;
-use oxidnn_ops::ops::{Concat, Gather};
+use super::{Node, Op, Table, Translation, along_axis, counting, flat, reshaped, scalar};
+use oxidnn_ops::ops::Gather;
 use oxidnn_ops::{Device, Result, Tensor};
 
-pub(super) const OPERATORS: Table = &[
-    ("GatherElements", gather_elements),
-    ("GatherND", gather_nd),
-    ("NonZero", |node| node.compute(|[x], []| x.nonzero())),
-    ("ScatterND", scatter_nd),
-];
+pub(super) const OPERATORS: Table = &[("GatherElements", gather_elements), ("GatherND", gather_nd)];
 
 /// Row-major positions within `dims`, from the indices along each axis. Where those are `None`,
 /// they count along the same axis of `result`.
-fn positions(
+pub(super) fn positions(
     op: Op,
     dims: &[usize],
     indices: impl Fn(usize) -> Result<Option<Tensor>>,
@@ -37,22 +31,31 @@ fn positions(
     given.iter().try_fold(counted, |sum, part| sum.add(part))?.broadcast_to(result)
 }
 
+/// The positions in the flattened `x` of the elements that `indices` name along an axis.
+pub(super) fn element_positions(
+    op: Op,
+    x: &Tensor,
+    indices: &Tensor,
+    axis: isize,
+) -> Result<Tensor> {
+    let axis = op.axis(axis, x.rank())?;
+    if indices.rank() != x.rank() {
+        return Err(op.invalid(format!("{x:?} and {indices:?} should have equally many axes")));
+    }
+    let along = |own| Ok((own == axis).then(|| indices.clone()));
+    positions(op, x.dims(), along, indices.dims(), x.device())
+}
+
 fn gather_elements(node: &mut Node<'_>) -> Result<Translation> {
     let (op, axis) = (node.op, node.int("axis")?.unwrap_or(0));
     node.compute(move |[x, indices], []| {
-        let (axis, result) = (op.axis(axis, x.rank())?, indices.dims());
-        if result.len() != x.rank() {
-            return Err(op.invalid(format!("{x:?} and {indices:?} should have equally many axes")));
-        }
-        let along = |own| Ok((own == axis).then(|| indices.clone()));
-        let positions = positions(op, x.dims(), along, result, x.device())?;
-        reshaped(x, &[x.desc().element_count()])?.apply(Gather::new(0), &[&positions])
+        flat(x)?.apply(Gather::new(0), &[&element_positions(op, x, indices, axis)?])
     })
 }
 
 /// `x` with the axes that are addressed merged into one, and the position along that of each tuple
 /// in the last axis of `indices`. The two have their first `batch` axes in common.
-fn rows(op: Op, x: &Tensor, indices: &Tensor, batch: usize) -> Result<[Tensor; 2]> {
+pub(super) fn rows(op: Op, x: &Tensor, indices: &Tensor, batch: usize) -> Result<[Tensor; 2]> {
     let split = indices.dims().split_last().and_then(|(&len, tuples)| {
         let (addressed, row) = x.dims().split_at_checked(batch.checked_add(len)?)?;
         (tuples.get(..batch)? == &addressed[..batch]).then_some((tuples, addressed, row))
@@ -72,27 +75,5 @@ fn gather_nd(node: &mut Node<'_>) -> Result<Translation> {
     node.compute(move |[x, indices], []| {
         let [rows, positions] = rows(op, x, indices, batch)?;
         rows.apply(Gather::new(0), &[&positions])
-    })
-}
-
-/// Exporters write an assignment to a slice so. Each row is picked from the data or the updates.
-fn scatter_nd(node: &mut Node<'_>) -> Result<Translation> {
-    let op = node.op;
-    node.choice("reduction", &[("none", ())])?;
-    node.compute(move |[x, indices, updates], []| {
-        let [rows, positions] = rows(op, x, indices, 0)?;
-        let (count, row) = (rows.dims()[0], &rows.dims()[1..]);
-        if updates.dims() != [positions.dims(), row].concat() {
-            return Err(op.invalid(format!("{updates:?} does not fit {indices:?} and {x:?}")));
-        }
-        let written = op.table_len(positions.desc().element_count())?;
-        let mut sources = counting(op, count, x.device())?.to_vec::<i64>()?;
-        for (position, source) in positions.to_vec::<i64>()?.into_iter().zip(count as i64..) {
-            sources[position as usize] = source;
-        }
-        let both =
-            rows.apply(Concat::new(0), &[&reshaped(updates, &[&[written], row].concat())?])?;
-        let picked = both.apply(Gather::new(0), &[&Tensor::from_slice(&[count], &sources)?])?;
-        reshaped(&picked, x.dims())
     })
 }

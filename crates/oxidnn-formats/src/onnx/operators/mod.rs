@@ -8,18 +8,27 @@
 mod activations;
 mod arithmetic;
 mod attention;
+mod collections;
 mod constants;
+mod doubles;
+mod einsum;
 mod fused_norms;
 mod indexing;
+mod losses;
 mod movement;
 mod normalisation;
 mod products;
 mod quantised;
+mod random;
 mod ranking;
 mod rearrangement;
 mod recurrent;
 mod reduce;
 mod resize;
+mod sampling;
+mod scatter;
+mod selection;
+mod signal;
 mod windows;
 
 use super::node::{Node, Op, Translation};
@@ -35,22 +44,44 @@ const FAMILIES: &[Table] = &[
     arithmetic::OPERATORS,
     attention::OPERATORS,
     constants::OPERATORS,
+    einsum::OPERATORS,
     fused_norms::OPERATORS,
     indexing::OPERATORS,
+    losses::OPERATORS,
     movement::OPERATORS,
     normalisation::OPERATORS,
     products::OPERATORS,
     quantised::OPERATORS,
+    random::OPERATORS,
     ranking::OPERATORS,
     rearrangement::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    sampling::OPERATORS,
+    scatter::OPERATORS,
+    selection::OPERATORS,
+    signal::OPERATORS,
     windows::OPERATORS,
 ];
 
-pub(super) fn find(op_type: &str) -> Option<(&'static str, Translator)> {
-    FAMILIES.iter().copied().flatten().copied().find(|(name, _)| *name == op_type)
+/// An operator's translator.
+#[derive(Clone, Copy)]
+pub(super) enum Found {
+    OnTensors(Translator),
+    OnValues(collections::Translator),
+}
+
+pub(super) fn find(op_type: &str) -> Option<(&'static str, Found)> {
+    let on_tensors =
+        FAMILIES.iter().copied().flatten().map(|&(name, own)| (name, Found::OnTensors(own)));
+    let on_values = collections::OPERATORS.iter().map(|&(name, own)| (name, Found::OnValues(own)));
+    on_tensors.chain(on_values).find(|(name, _)| *name == op_type)
+}
+
+/// All the elements along one axis.
+fn flat(tensor: &Tensor) -> Result<Tensor> {
+    reshaped(tensor, &[tensor.desc().element_count()])
 }
 
 /// It looks at the sizes. It records nothing if the dimensions are the tensor's own, so that fusion reaches across.

@@ -117,15 +117,29 @@ fn split(node: &mut Node<'_>) -> Result<Translation> {
             }
             None => vec![size / count; count],
         };
-        if lengths.len() != count || lengths.iter().copied().fold(0, usize::saturating_add) != size
-        {
+        if lengths.len() != count {
             return Err(op.invalid(format!(
                 "{lengths:?} does not split an axis of {size} into {count} parts"
             )));
         }
-        let starts = lengths.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)));
-        starts.zip(&lengths).map(|(start, len)| x.slice(axis, start..start + len)).collect()
+        split_into(op, x, axis, &lengths)
     })
+}
+
+pub(super) fn split_into(
+    op: Op,
+    x: &Tensor,
+    axis: isize,
+    lengths: &[usize],
+) -> Result<Vec<Tensor>> {
+    let (size, count) = (x.dims()[op.axis(axis, x.rank())?], lengths.len());
+    if lengths.iter().copied().fold(0, usize::saturating_add) != size {
+        return Err(
+            op.invalid(format!("{lengths:?} does not split an axis of {size} into {count} parts"))
+        );
+    }
+    let starts = lengths.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)));
+    starts.zip(lengths).map(|(start, len)| x.slice(axis, start..start + len)).collect()
 }
 
 fn slice(node: &mut Node<'_>) -> Result<Translation> {

@@ -1,14 +1,19 @@
 //! Matrix products. Factors and biases are separate operators here, which the passes fold.
 
 use super::arithmetic::scaled;
-use super::{Node, Table, Translation, reshaped};
-use oxidnn_ops::internal::check_sizes;
-use oxidnn_ops::ops::{Linear, Matmul, Reduce, ReduceOp};
-use oxidnn_ops::{Precision, Result, Tensor};
+use super::{Node, Table, Translation, reshaped, scalar_like};
+use oxidnn_ops::internal::{Determinant, WideMatmul, check_sizes};
+use oxidnn_ops::ops::{Concat, Gather, Linear, Matmul};
+use oxidnn_ops::{DataType, Precision, Result, Tensor};
 use oxidnn_primitives::ensure;
+use std::collections::BTreeMap;
 
 pub(super) const OPERATORS: Table = &[
+    ("Det", |node| {
+        node.compute(|[x], []| x.cast(DataType::F64)?.apply(Determinant, &[])?.cast(x.data_type()))
+    }),
     ("Gemm", gemm),
+    ("GroupedMatMul", grouped_matmul),
     ("MatMul", |node| {
         let precision = node.precision();
         node.compute(move |[a, b], []| matmul(precision, a, b))
@@ -75,23 +80,58 @@ pub(super) fn transposed_if(wanted: bool, factor: &Tensor) -> Result<Tensor> {
 
 /// A vector is a row on the left and a column on the right, and the result lacks that axis.
 pub(super) fn matmul(precision: Precision, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    if a.rank().min(b.rank()) >= 2 && a.data_type().computes_in_f32() {
-        return a.apply(Matmul::new().precision(precision), &[b]);
+    match a.rank().min(b.rank()) {
+        2.. if a.data_type().computes_in_f32() => {
+            return a.apply(Matmul::new().precision(precision), &[b]);
+        }
+        2.. => return a.apply(WideMatmul, &[b]),
+        _ => {}
     }
     let (product, axis_from_end) = match (a.dims(), b.dims()) {
         (_, &[len]) => (matmul(Precision::F32, a, &reshaped(b, &[len, 1])?)?, 1),
         (&[len], _) => (matmul(Precision::F32, &reshaped(a, &[1, len])?, b)?, 2),
-        // Integers and `f64` have no kernel, so all their terms are made and then summed.
-        (left @ [.., _, len], [batch @ .., own, columns])
-            if len == own && !a.data_type().computes_in_f32() =>
-        {
-            let b = reshaped(b, &[batch, &[1, *len, *columns]].concat())?;
-            let terms = reshaped(a, &[left, &[1]].concat())?.mul(&b)?;
-            (terms.apply(Reduce::new(ReduceOp::Sum, [-2]), &[])?, 2)
-        }
         _ => return a.matmul(b),
     };
     let mut dims = product.dims().to_vec();
     dims.remove(dims.len() - axis_from_end);
     reshaped(&product, &dims)
+}
+
+/// Each group's weights meet only the rows that chose them.
+fn grouped_matmul(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, precision, is_transposed) = (node.op, node.precision(), node.flag("transB")?);
+    node.compute(move |[x, weights, choices], [bias]| {
+        let (groups, weights) = (
+            op.sizes("group_indices", &op.ints(choices)?)?,
+            transposed_if(is_transposed, weights)?,
+        );
+        let (&[_, depth, columns], &[rows, count], 2) = (weights.dims(), choices.dims(), x.rank())
+        else {
+            return Err(op.invalid(format!(
+                "{weights:?} and {choices:?} are no groups and choices for {x:?}"
+            )));
+        };
+        let mut by_group: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        groups
+            .iter()
+            .enumerate()
+            .for_each(|(choice, &group)| by_group.entry(group).or_default().push(choice));
+        let (mut parts, mut places) = (Vec::new(), vec![0; groups.len()]);
+        by_group.values().flatten().zip(0i64..).for_each(|(&choice, place)| places[choice] = place);
+        for (group, choices) in by_group {
+            let own = Tensor::from_slice(
+                &[choices.len()],
+                &Vec::from_iter(choices.iter().map(|&own| (own / count) as i64)),
+            )?;
+            let matrix = reshaped(&weights.slice(0, group..group + 1)?, &[depth, columns])?;
+            let product = matmul(precision, &x.apply(Gather::new(0), &[&own])?, &matrix)?;
+            parts.push(bias.map_or(Ok(product.clone()), |all| {
+                product.add(&all.slice(0, group..group + 1)?)
+            })?);
+        }
+        let all = scalar_like(x, 0)?
+            .broadcast_to(&[0, columns])?
+            .apply(Concat::new(0), &Vec::from_iter(&parts))?;
+        all.apply(Gather::new(0), &[&Tensor::from_slice(&[rows, count], &places)?])
+    })
 }

@@ -21,10 +21,7 @@ fn top_k(node: &mut Node<'_>) -> Result<Translation> {
         let count = node.required("k", Node::size)?;
         return node.compute_all(2, move |[x], []| top(x, count));
     }
-    node.compute_all(2, move |[x, count], []| match op.sizes("K", &op.ints(count)?)?[..] {
-        [count] => top(x, count),
-        _ => Err(op.invalid(format!("K is {count:?}, but should be one value"))),
-    })
+    node.compute_all(2, move |[x, count], []| top(x, op.size("K", count)?))
 }
 
 /// NaN wins in both directions, as in NumPy, which ONNX's reference calls, and in PyTorch.

@@ -7,7 +7,9 @@ use oxidnn_ops::ops::{Border, Formula, Gather};
 use oxidnn_ops::{Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
+    ("CenterCropPad", centred),
     ("DepthToSpace", depth_to_space),
+    ("EyeLike", eye),
     ("Gather", gather),
     ("Pad", pad),
     ("SpaceToDepth", space_to_depth),
@@ -43,15 +45,48 @@ fn tile(node: &mut Node<'_>) -> Result<Translation> {
     })
 }
 
+/// For each element of the matrices of `x`: its column less its row.
+fn diagonals(op: Op, x: &Tensor) -> Result<Tensor> {
+    let &[.., rows, columns] = x.dims() else {
+        return Err(op.invalid(format!("{x:?} should have two axes or more")));
+    };
+    counting(op, columns, x.device())?.sub(&along_axis(&counting(op, rows, x.device())?, 0, 2)?)
+}
+
+fn eye(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, diagonal, own) = (node.op, node.long("k")?.unwrap_or(0), node.output_type("dtype")?);
+    node.compute(move |[x], []| {
+        diagonals(op, x)?
+            .apply(Formula::Equal, &[&scalar(diagonal)?])?
+            .cast(own.unwrap_or(x.data_type()))
+    })
+}
+
+fn centred(node: &mut Node<'_>) -> Result<Translation> {
+    let (op, axes) = (node.op, node.ints("axes")?);
+    node.compute(move |[x, shape], []| {
+        let axes = axes
+            .as_ref()
+            .map_or_else(|| Ok((0..x.rank()).collect()), |own| op.axes(own, x.rank()))?;
+        let (sizes, zero) = (op.sizes("the shape", &op.ints(shape)?)?, scalar_like(x, 0)?);
+        if sizes.len() != axes.len() {
+            return Err(op.invalid(format!(
+                "the shape {sizes:?} should have a size for each of the axes {axes:?}"
+            )));
+        }
+        axes.into_iter().zip(sizes).try_fold(x.clone(), |x, (axis, size)| {
+            let change = size as isize - x.dims()[axis] as isize;
+            pad_or_crop(op, &x, axis, [change / 2, change - change / 2], Border::Constant(&zero))
+        })
+    })
+}
+
 fn triangle(node: &mut Node<'_>) -> Result<Translation> {
     let (op, is_upper) = (node.op, node.long("upper")? != Some(0));
     node.compute(move |[x], [diagonal]| {
-        let &[.., rows, columns] = x.dims() else {
-            return Err(op.invalid(format!("{x:?} should have two axes or more")));
-        };
-        let rows = along_axis(&counting(op, rows, x.device())?, 0, 2)?;
-        let diagonals = counting(op, columns, x.device())?.sub(&rows)?;
-        let edge = diagonal.map_or_else(|| scalar_like(&rows, 0), |given| reshaped(given, &[]))?;
+        let diagonals = diagonals(op, x)?;
+        let edge =
+            diagonal.map_or_else(|| scalar_like(&diagonals, 0), |given| reshaped(given, &[]))?;
         let [low, high] = if is_upper { [&edge, &diagonals] } else { [&diagonals, &edge] };
         low.apply(Formula::LessOrEqual, &[high])?.apply(Formula::Select, &[x, &scalar_like(x, 0)?])
     })

@@ -1,12 +1,12 @@
 //! RNN, LSTM and GRU.
 
-use super::{Node, Table, Translation};
+use super::{Node, Table, Translation, scalar_like, unsqueezed};
 use crate::onnx::node::Op;
 use oxidnn_ops::ops::{
     Cell, Direction, Eltwise, Formula, Recurrence, Recurrent, RecurrentInput, RecurrentWeights,
     Reshape,
 };
-use oxidnn_ops::{Result, Tensor};
+use oxidnn_ops::{DataType, Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
     ("GRU", |node| {
@@ -91,7 +91,15 @@ impl Layer {
             .apply(Reshape::exactly(&[direction.count(), hidden]).keeping([2, 0]), &[])?;
         let all =
             by_direction.transpose(if self.is_batch_first { [1, 0, 2, 3] } else { [0, 2, 1, 3] });
-        [all].into_iter().chain(outputs[1..].iter().map(swapped)).collect()
+        // As in ONNX Runtime, an empty sequence gives zeros and not its first state.
+        let last = |state: &Tensor| match lengths.filter(|_| first.or(first_cell).is_some()) {
+            Some(lengths) => {
+                let has_steps = unsqueezed(&lengths.cast(DataType::Bool)?, 1)?;
+                swapped(&has_steps.apply(Formula::Select, &[state, &scalar_like(state, 0)?])?)
+            }
+            None => swapped(state),
+        };
+        [all].into_iter().chain(outputs[1..].iter().map(last)).collect()
     }
 }
 

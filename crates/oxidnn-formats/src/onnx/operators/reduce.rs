@@ -1,12 +1,17 @@
-//! The Reduce family, and running sums.
+//! The Reduce family, and running totals.
 
 use super::arithmetic::{fold, mapped};
 use super::{Node, Table, Translation, in_floats, reshaped, scalar_like};
-use oxidnn_ops::ops::{BinaryOp, Border, Eltwise, Reduce, ReduceOp};
+use oxidnn_ops::ops::{BinaryOp, Border, Cumulative, Eltwise, Reduce, ReduceOp, Slice, Total};
 use oxidnn_ops::{DataType, Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
-    ("CumSum", running_sum),
+    ("CumProd", |node| running(node, Total::Product, 1)),
+    ("CumSum", |node| running(node, Total::Sum, 0)),
+    ("LogCumSumExp", |node| {
+        let op = Cumulative(Total::LogSumExp, node.int("axis")?.unwrap_or(0));
+        node.compute(move |[x], []| x.apply(op.clone(), &[]))
+    }),
     ("ReduceL1", |node| plain(node, ReduceOp::L1)),
     ("ReduceL2", |node| plain(node, ReduceOp::L2)),
     ("ReduceLogSum", |node| reduction(node, 18, log_sum)),
@@ -62,20 +67,21 @@ fn reduction(
     })
 }
 
-/// Each step doubles the number of values that a sum spans.
-fn running_sum(node: &mut Node<'_>) -> Result<Translation> {
+/// `nothing` is the total of no values.
+fn running(node: &mut Node<'_>, total: Total, nothing: i32) -> Result<Translation> {
     let (op, exclusive, reverse) = (node.op, node.flag("exclusive")?, node.flag("reverse")?);
     node.compute(move |[x, axis], []| {
-        let [axis] = op.ints(axis)?[..] else {
-            return Err(op.invalid(format!("the axis is {axis:?}, but should be one value")));
+        let axis = op.int("the axis", axis)?;
+        let position = op.axis(axis, x.rank())?;
+        let in_order = |x: &Tensor| match reverse.then(|| x.dims()[position]) {
+            Some(len @ 1..) => x.apply(Slice::new(axis, len - 1, len).step(-1), &[]),
+            _ => Ok(x.clone()),
         };
-        let (len, zero) = (x.dims()[op.axis(axis, x.rank())?], scalar_like(x, 0)?);
-        let shifted = |x: &Tensor, by: usize| {
-            let (kept, added) = if reverse { (by..len, [0, by]) } else { (0..len - by, [by, 0]) };
-            x.slice(axis, kept)?.pad(axis, added, Border::Constant(&zero))
-        };
-        let first = if exclusive && len > 0 { shifted(x, 1)? } else { x.clone() };
-        let mut spans = (0..usize::BITS).map(|power| 1 << power).take_while(|&span| span < len);
-        spans.try_fold(first, |sums, span| sums.add(&shifted(&sums, span)?))
+        let mut terms = in_order(x)?;
+        if exclusive {
+            let longer = terms.pad(axis, [1, 0], Border::Constant(&scalar_like(x, nothing)?))?;
+            terms = longer.slice(axis, 0..x.dims()[position])?;
+        }
+        in_order(&terms.apply(Cumulative(total, axis), &[])?)
     })
 }

@@ -1,9 +1,10 @@
 //! Convolution, deconvolution and pooling.
 
+use super::doubles::{applied, outputs};
 use super::{Node, Table, Translation, along_axis, counting, scalar};
 use crate::onnx::node::Op;
 use oxidnn_ops::ops::{Conv, Gather, Padding, Pool, PoolKind, PoolRounding, Window};
-use oxidnn_ops::{DataType, Result, Tensor, compute};
+use oxidnn_ops::{DataType, Device, Result, Tensor};
 
 pub(super) const OPERATORS: Table = &[
     ("AveragePool", average_pool),
@@ -16,7 +17,7 @@ pub(super) const OPERATORS: Table = &[
     ("MaxPool", max_pool),
 ];
 
-fn window(node: &mut Node<'_>) -> Result<Window> {
+pub(super) fn window(node: &mut Node<'_>) -> Result<Window> {
     let automatic = [
         ("NOTSET", None),
         ("", None),
@@ -39,6 +40,46 @@ fn window(node: &mut Node<'_>) -> Result<Window> {
         }
     };
     Ok(window)
+}
+
+/// Where the taps of a window meet an image.
+pub(super) struct TapPositions {
+    /// For each axis, the indices in the padded image. They broadcast to `[kernel..., windows...]`.
+    pub(super) by_axis: Vec<Tensor>,
+    pub(super) padded: Vec<usize>,
+    /// The padding before each axis.
+    pub(super) before: Vec<usize>,
+}
+
+pub(super) fn tap_positions(
+    op: Op,
+    window: &Window,
+    sizes: &[usize],
+    kernel: &[usize],
+    device: &Device,
+) -> Result<TapPositions> {
+    let ((before, after), axes) = (window.pads(sizes, kernel), sizes.len());
+    let misfit = || op.invalid(format!("{kernel:?} with {window:?} does not fit {sizes:?}"));
+    let lists = [&window.stride, &window.dilation, &before];
+    if kernel.len() != axes || lists.iter().any(|own| ![0, axes].contains(&own.len())) {
+        return Err(misfit());
+    }
+    let mut taps = TapPositions { by_axis: Vec::new(), padded: Vec::new(), before: Vec::new() };
+    for (axis, (&size, &len)) in sizes.iter().zip(kernel).enumerate() {
+        let at = |values: &[usize], default| values.get(axis).copied().unwrap_or(default);
+        let (stride, dilation) = (at(&window.stride, 1), at(&window.dilation, 1));
+        let padded = size.saturating_add(at(&before, 0)).saturating_add(at(&after, 0));
+        let room =
+            padded.checked_sub(len.saturating_sub(1).saturating_mul(dilation).saturating_add(1));
+        let count = room.and_then(|room| room.checked_div(stride)).ok_or_else(misfit)? + 1;
+        let steps = |len, step: usize, axis| {
+            along_axis(&counting(op, len, device)?.mul(&scalar(step as i64)?)?, axis, 2 * axes)
+        };
+        taps.by_axis.push(steps(len, dilation, axis)?.add(&steps(count, stride, axes + axis)?)?);
+        taps.padded.push(padded);
+        taps.before.push(at(&before, 0));
+    }
+    Ok(taps)
 }
 
 /// A convolution's attributes.
@@ -74,8 +115,8 @@ fn convolution(
 ) -> Result<Translation> {
     let convolution = Convolution::read(node)?;
     node.compute(move |[x, weights], [bias]| {
-        let others: Vec<&Tensor> = [weights].into_iter().chain(bias).collect();
-        x.apply(adapt(convolution.for_weights(weights)?, x, weights.dims())?, &others)
+        let inputs = Vec::from_iter([x, weights].into_iter().chain(bias));
+        applied(adapt(convolution.for_weights(weights)?, x, weights.dims())?, &inputs)
     })
 }
 
@@ -173,11 +214,11 @@ impl SlidingPool {
 
 fn pool(node: &mut Node<'_>, kind: PoolKind) -> Result<Translation> {
     let pool = SlidingPool::read(node, kind)?;
-    node.compute(move |[x], []| x.apply(pool.fitted(x.dims()).0, &[]))
+    node.compute(move |[x], []| applied(pool.fitted(x.dims()).0, &[x]))
 }
 
 fn global_pool(node: &Node<'_>, kind: PoolKind) -> Result<Translation> {
-    node.compute(move |[x], []| x.apply(Pool::global(kind), &[]))
+    node.compute(move |[x], []| applied(Pool::global(kind), &[x]))
 }
 
 fn average_pool(node: &mut Node<'_>) -> Result<Translation> {
@@ -195,7 +236,7 @@ fn max_pool(node: &mut Node<'_>) -> Result<Translation> {
     node.compute_all(2, move |[x], []| {
         let (mut pool, kernel) = pool.fitted(x.dims());
         pool.training = has_indices;
-        let mut outputs = compute(&pool, &[x], &mut [])?;
+        let mut outputs = outputs(&pool, &[x])?;
         if let Some(winners) = outputs.get_mut(1) {
             *winners = flat_indices(op, &pool.window, &kernel, x.dims(), winners, column_major)?;
         }

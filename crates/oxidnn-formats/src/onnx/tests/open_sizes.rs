@@ -1,6 +1,6 @@
 //! One graph for all sizes.
 
-use super::Value::{Int, Ints, Text};
+use super::Value::{Int, Text};
 use super::*;
 use oxidnn_ops::kernel::{Backend, Key, Registry};
 use oxidnn_ops::ops::{Matmul, Softmax};

@@ -8,8 +8,20 @@ use crate::testing::{self, Check, cpus, implementations, plain};
 use crate::{Binary, BinaryOp, Eltwise, Evaluate, MemoryDesc, Plan, Primitive};
 use proptest::{prelude::*, sample::select};
 
-const OF_TWO: [Formula; 10] =
-    [Equal, NotEqual, Less, LessOrEqual, And, Or, Xor, Pow, Modulo, Remainder];
+const OF_TWO: [Formula; 12] = [
+    ShiftLeft,
+    ShiftRight,
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    And,
+    Or,
+    Xor,
+    Pow,
+    Modulo,
+    Remainder,
+];
 const OF_ONE: [Formula; 20] = [
     Sign, Floor, Ceil, Round, Sqrt, Exp, Ln, ExpM1, Ln1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh,
     Cosh, Asinh, Acosh, Atanh,
@@ -30,7 +42,7 @@ fn operands() -> impl Strategy<Value = [MemoryDesc; 3]> {
 
 #[test]
 fn arithmetic_matches_the_reference() {
-    let cases = (operands(), select(OPS), select(&[F64, I64, I32, I8, U8, Bool]));
+    let cases = (operands(), select(OPS), select(&[F64, I64, U64, I32, U32, I8, U8, Bool]));
     testing::for_all(150, cases, |([a, b, _], op, own)| {
         let binary = Binary::new(op, &a.with_type(own), &b.with_type(own));
         Check::exact().input(1, &DIVISORS).against_reference(&binary);
@@ -77,6 +89,16 @@ fn integers_wrap_around_and_powers_take_any_exponent() {
     let power = |base, exponent| Evaluate::new(Pow, &[typed(&[67], base), typed(&[], exponent)]);
     check.gives(&power(F32, I64), &[&[1e6]]);
     check.input(1, &[0.75]).gives(&power(I32, F32), &[&[31.0]]);
+}
+
+#[test]
+fn the_greatest_unsigned_values_are_not_negative() {
+    let (srcs, top) = ([typed(&[67], U64), typed(&[], U64)], 2f64.powi(63));
+    let check = Check::exact().input(0, &[top]).input(1, &[2.0]);
+    check.gives(&Evaluate::new(Less, &srcs), &[&[0.0]]);
+    check.gives(&Evaluate::new(ShiftRight, &srcs), &[&[top / 4.0]]);
+    check.gives(&Binary::new(BinaryOp::Div, &srcs[0], &srcs[1]), &[&[top / 2.0]]);
+    check.gives(&Binary::new(BinaryOp::Max, &srcs[0], &srcs[1]), &[&[top]]);
 }
 
 #[test]

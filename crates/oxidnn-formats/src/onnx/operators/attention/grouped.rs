@@ -28,8 +28,11 @@ type Inputs<'a> = [Option<&'a Tensor>; 16];
 pub(super) fn attention(node: &mut Node<'_>) -> Result<Translation> {
     let (heads, key_heads) =
         (node.required("num_heads", Node::size)?, node.required("kv_num_heads", Node::size)?);
+    let op = node.op;
     // The window counts the query's own position.
-    let before = window_size(node, "local_window_size")?.map(|size| size.saturating_sub(1));
+    let less_own =
+        |size: usize| size.checked_sub(1).ok_or_else(|| op.invalid("its local_window_size is 0"));
+    let before = window_size(node, "local_window_size")?.map(less_own).transpose()?;
     let scoring = scoring(node)?.window([before, (node.long("causal")? != Some(0)).then_some(0)]);
     let rotation = Rotation::new().interleaved(node.flag("rotary_interleaved")?);
     let epsilon = node.float("qk_norm_epsilon")?.unwrap_or(1e-6);
@@ -44,7 +47,7 @@ pub(super) fn attention(node: &mut Node<'_>) -> Result<Translation> {
         node.choice(name, &[("NONE", ())])?;
     }
     let settings = Settings {
-        op: node.op,
+        op,
         attention: Attention::new(scoring).precision(node.precision()),
         heads,
         key_heads,

@@ -1,6 +1,7 @@
 //! Attention and rotary embedding, ONNX's own and ONNX Runtime's.
 
 mod grouped;
+mod linear;
 mod multi_head;
 mod rotary;
 mod standard;
@@ -11,6 +12,8 @@ use oxidnn_ops::{Result, Tensor, compute};
 
 pub(super) const OPERATORS: Table = &[
     ("Attention", standard::attention),
+    ("CausalConvWithState", linear::causal_conv),
+    ("LinearAttention", linear::attention),
     ("RotaryEmbedding", rotary::standard),
     ("com.microsoft.Attention", multi_head::projecting),
     ("com.microsoft.GroupQueryAttention", grouped::attention),

@@ -5,9 +5,10 @@ use crate::onnx::node::{Node, Op, Translation};
 use crate::onnx::operators::products::matmul;
 use crate::onnx::operators::quantised::scaled_matmul;
 use crate::onnx::operators::{scalar_like, unsqueezed};
-use oxidnn_ops::internal::KeyPadding;
+use oxidnn_ops::internal::{KeyPadding, check_sizes};
 use oxidnn_ops::ops::{Attention, Concat, Formula, Reshape, Scalar};
 use oxidnn_ops::{Result, Tensor};
+use oxidnn_primitives::ensure;
 
 /// The attributes that the three share.
 struct Settings {
@@ -179,8 +180,20 @@ pub(super) fn attention(node: &mut Node<'_>) -> Result<Translation> {
                 _ => biased(factors[at].clone(), biases.as_ref().map(|all| &all[at]))?
                     .split_heads(heads),
             };
-            let (key, value) = (after(past_key, in_heads(1)?)?, after(past_value, in_heads(2)?)?);
-            Ok(vec![settings.attend([&in_heads(0)?, &key, &value], mask, scores_bias)?, key, value])
+            let (query, new_keys) = (in_heads(0)?, in_heads(1)?);
+            if settings.attention.scoring.window[1].is_some() {
+                check_sizes(op.0, &[&query, &new_keys], |op, sizes| {
+                    let [queries, keys] = [0, 1].map(|at| sizes[at].dims()[2]);
+                    ensure!(
+                        queries == keys,
+                        op,
+                        "it is unidirectional, but has {queries} queries and {keys} new keys"
+                    );
+                    Ok(())
+                })?;
+            }
+            let (key, value) = (after(past_key, new_keys)?, after(past_value, in_heads(2)?)?);
+            Ok(vec![settings.attend([&query, &key, &value], mask, scores_bias)?, key, value])
         },
     )
 }

@@ -59,7 +59,7 @@ impl Axis {
 
 fn upsample(node: &mut Node<'_>) -> Result<Translation> {
     let (op, linear) = (node.op, node.choice("mode", &[("nearest", false), ("linear", true)])?);
-    node.compute(move |[x, scales], []| {
+    let resize = move |x: &Tensor, scales: &Tensor| {
         let rank = x.rank();
         let scales = read_scales(op, rank, &Vec::from_iter(0..rank), scales)?;
         // These opsets leave the rounding open. This is ONNX Runtime's: up where an axis shrinks.
@@ -74,7 +74,13 @@ fn upsample(node: &mut Node<'_>) -> Result<Translation> {
             };
             settings.scale(op, &x, &Vec::from_iter(scales.iter().map(own)))
         })
-    })
+    };
+    if node.opset >= 9 {
+        return node.compute(move |[x, scales], []| resize(x, scales));
+    }
+    let scales = node.required("scales", Node::floats)?;
+    let scales = Tensor::from_slice(&[scales.len()], &scales)?;
+    node.compute(move |[x], []| resize(x, &scales))
 }
 
 fn resize(node: &mut Node<'_>) -> Result<Translation> {
