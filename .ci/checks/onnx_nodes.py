@@ -21,13 +21,17 @@ import oxidnn
 
 FIRST_OPSET = 7
 # A case that silently drops out of scope shows as a wrong count. .ci/full pins the version of onnx.
-PASSING_CASES = 0
+PASSING_CASES = 2011
 TYPE_NAMES = {number: name for name, number in TensorProto.DataType.items()}
 OTHER_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
-MISSING_OPERATORS: set[str] = set()
+MISSING_OPERATORS = {
+    "DequantizePacked", "FlexAttention", "ImageDecoder", "Pack", "SequenceMap", "TfIdfVectorizer", "Unpack",
+}
 # Reasons, each with the names of its cases.
 EXCLUDED = {
-    "expects NumPy's random numbers": r"test_training_dropout(_default)?(_mask)?",
+    "expects NumPy's random numbers": r"test_training_dropout(_default)?(_mask)?|test_bernoulli.*",
+    "has the Scan of opset 8": "test_scan_sum",
+    "expects rounding errors of 2e-7 where the result is 0": r"test_dft_inverse(_opset19)?",
     "spells out log(sum(exp(x))), yet expects what only log1p gives": (
         r"test_logsoftmax_small_log_probability.*_expanded.*"
     ),

@@ -195,7 +195,7 @@ def test_a_network_in_f64_keeps_its_precision(build):
     [
         ("y = OneHot(size, size, two)", "limit"),
         ("y = HannWindow(size)", "limit"),
-        ("y = DFT(signal, size)", "limit"),
+        ("y = DFT(signal, size)", "not from 1 to"),
         ("y = ScatterElements(two, wrong, two)", "9"),
         ("all = SplitToSequence(two) y = SequenceAt(all, size)", "2"),
         ('y = Einsum<equation="ab,b">(two, two)', "ab"),
@@ -206,3 +206,23 @@ def test_values_out_of_range_are_refused(build, nodes, reason):
     constants = {"two": floats(2), "signal": floats(1, 4, 1)}
     with pytest.raises((ValueError, NotImplementedError), match=reason):
         build(nodes, inputs, constants)[1].run(inputs)
+
+
+def test_a_steady_signal_has_a_phase_in_every_bin(build):
+    window = np.float32(np.sin(np.arange(20) * np.pi / 20) ** 2)
+    inputs = {"x": np.repeat(floats(500, 1, 1), 20, axis=1)}
+    constants = {"step": np.int64(5), "window": window}
+    (y,) = build("y = STFT(x, step, window)", inputs, constants)[1].run(inputs)
+    assert abs(y).sum(-1).all()
+
+
+@pytest.mark.parametrize("size", [1, 300, 1e5])
+def test_snake_is_one_step(build, size):
+    nodes = """angle = Mul(frequency, x) sine = Sin(angle) square = Pow(sine, two)
+        term = Mul(gain, square) y = Add(x, term)"""
+    constants = {"frequency": size * floats(19, 1), "gain": floats(19, 1), "two": np.float32(2)}
+    x = floats(2, 19, 333)
+    _, model = build(nodes, {"x": x}, constants)
+    wanted = x + constants["gain"] * np.sin(np.float64(constants["frequency"] * x)) ** 2
+    np.testing.assert_allclose(model.run({"x": x})[0], wanted, rtol=0, atol=2e-6)
+    assert [step.operator for step in model.profile({"x": x})] == ["snake"]

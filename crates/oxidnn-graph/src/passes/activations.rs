@@ -1,11 +1,11 @@
-//! Recognising hard-swish, SiLU and GELU where they are spelled out.
+//! Recognising hard-swish, SiLU, GELU and snake where they are spelled out.
 //!
-//! Each is `x * (scale * f(p(x)) + shift)` for a function `f` and a polynomial `p`. Exporters group
-//! the constants in many ways, so they are multiplied out before they are compared.
+//! The first three are `x * (scale * f(p(x)) + shift)` for a function `f` and a polynomial `p`. Exporters
+//! group the constants in many ways, so they are multiplied out before they are compared.
 
 use super::pattern::ScalarAffine;
 use crate::graph::{Graph, Node, Operand, ValueId};
-use oxidnn_ops::ops::{BinaryOp, Eltwise, Gated, Unary};
+use oxidnn_ops::ops::{BinaryOp, Eltwise, Formula, Gated, Unary};
 use std::array;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
@@ -70,6 +70,32 @@ pub(super) fn recognise(graph: &Graph, node: &Node) -> Option<Node> {
                 tolerance,
             )?;
             graph.substitute(node, &node.layer, Arc::new(Unary::new(activation)), vec![x.clone()])
+        })
+    })
+}
+
+/// `x + gain * sin²(frequency * x)`.
+pub(super) fn recognise_snake(graph: &Graph, node: &Node) -> Option<Node> {
+    let product = |operand| {
+        graph.private_producer(operand).filter(|own| own.operands_of(BinaryOp::Mul).is_some())
+    };
+    node.operands_of(BinaryOp::Add)?;
+    node.operand_orders().find_map(|[x, term]| {
+        product(term)?.operand_orders().find_map(|[square, gain]| {
+            let (Eltwise::Square, sine) = graph.private_producer(square)?.as_unary()? else {
+                return None;
+            };
+            let sine =
+                graph.private_producer(sine).filter(|own| own.op() == Some(&Formula::Sin))?;
+            let mut factors = product(&sine.inputs[0])?.operand_orders();
+            let [_, frequency] =
+                factors.find(|[own, _]| x.value().is_some() && own.value() == x.value())?;
+            graph.substitute(
+                node,
+                &node.layer,
+                Arc::new(Formula::Snake),
+                [x, frequency, gain].map(Clone::clone),
+            )
         })
     })
 }

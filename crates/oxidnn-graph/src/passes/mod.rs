@@ -32,6 +32,7 @@ pub(crate) fn optimise(graph: &mut Graph, device: &Device) {
     graph.rewrite(|graph, node| quantised::drop_zero_points(graph, node, device));
     graph.rewrite(quantised::absorb_cast);
     graph.rewrite(activations::recognise);
+    graph.rewrite(activations::recognise_snake);
     graph.rewrite(layer_norm::recognise);
     graph.rewrite(layer_norm::absorb_scale_and_shift);
     graph.expand(group_norm::recognise);

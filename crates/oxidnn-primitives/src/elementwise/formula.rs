@@ -42,6 +42,9 @@ pub enum Formula {
     /// `(x - zero) * scale`, of the inputs `x`, `scale` and `zero`. The scale and the result are `f32`, and
     /// the others have 8 or 16 bits, or are `i32`.
     Dequantise,
+    /// `x + gain * sin²(frequency * x)`, of the `f32` inputs `x`, `frequency` and `gain`: the activation of
+    /// many vocoders.
+    Snake,
     /// -1, 0 or 1.
     Sign,
     /// Rounds down.
@@ -119,6 +122,7 @@ impl Formula {
         match (self, types) {
             (Quantise, &[F32, F32, zero @ (U8 | I8 | U16 | I16)]) => Some(zero),
             (Dequantise, &[x @ (U8 | I8 | U16 | I16 | I32), F32, zero]) if x == zero => Some(F32),
+            (Snake, [F32, F32, F32]) => Some(F32),
             (Equal | NotEqual | Less | LessOrEqual, [a, b]) if a == b => Some(DataType::Bool),
             (And | Or | Xor | ShiftLeft | ShiftRight, &[a, b]) if a == b && !a.is_float() => {
                 Some(a)
@@ -141,6 +145,7 @@ impl Formula {
                 (steps + c).max(least).min(least + count - 1.0)
             }
             (Formula::Dequantise, _) => f64::from(a as f32 - c as f32) * b,
+            (Formula::Snake, _) => a + c * f64::from(a as f32 * b as f32).sin().powi(2),
             (_, Some(function)) => function(a),
             (Formula::Pow, _) => a.powf(b),
             (Formula::Remainder, _) => a % b,

@@ -2,10 +2,10 @@
 
 use super::formula::{Formula, float_modulo, integer_power};
 use super::typed::{Refusal, Run, TypedKernel, divide, kernel, lane_type, map, zip, zip_each};
+use super::waves::{snake, wave};
 use crate::{DataType, Isa};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use oxidnn_simd::{Simd, dispatch};
-use std::f64::consts::FRAC_1_PI;
 
 /// The kernel for inputs of these types, which `formula` takes.
 pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
@@ -81,6 +81,7 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
         (Round, F32) => rounding(|isa, tiles, dst| map(isa, tiles, dst, f32::round_ties_even)),
         (Sin, F32) => kernel(F32, F32, |isa, [x, ..], dst| wave(isa, x, dst, false)),
         (Cos, F32) => kernel(F32, F32, |isa, [x, ..], dst| wave(isa, x, dst, true)),
+        (Snake, _) => kernel(F32, F32, snake),
         _ => kernel(F64, F64, each_in_f64(formula)),
     }
 }
@@ -194,52 +195,4 @@ fn each_in_f64(formula: Formula) -> Run {
         };
     }
     one_each!(Sign Floor Ceil Round Sqrt Exp Ln ExpM1 Ln1p Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh)
-}
-
-/// π/2 in two parts. The first has 31 bits, so its product with a whole number below 2²² is exact.
-const HALF_PI: [f64; 2] = [1.570_796_326_734_125_6, 6.077_100_506_506_192e-11];
-/// Up to this size, an angle has fewer than 2²² quarter turns.
-const MAX_ANGLE: f32 = 6.5e6;
-/// Adding this to a small number rounds it to a whole one, which then lies in the low bits.
-const ROUNDER: f64 = 6_755_399_441_055_744.0;
-/// The Taylor series of `sin(r) / r` in `r²`, highest power first. Within ±π/2 it is good to 2e-16.
-const SINE: [f64; 10] = {
-    let (mut terms, mut power) = ([1.0; 10], 1);
-    while power < 10 {
-        terms[9 - power] = -terms[10 - power] / (2 * power * (2 * power + 1)) as f64;
-        power += 1;
-    }
-    terms
-};
-
-/// The sine or cosine of `f32` angles. It is found in `f64`, because the angles of rotary
-/// embeddings are large, and taking whole turns from them in `f32` would leave few good bits.
-fn wave(isa: Isa, src: &[u8], dst: &mut [u8], is_cosine: bool) -> Result<(), Refusal> {
-    let shift = if is_cosine { 0.5 } else { 0.0 };
-    map(
-        isa,
-        [src, &[], &[]],
-        dst,
-        #[inline(always)]
-        move |x: f32| {
-            // x + shift·π = r + k·π, whose sine is that of r, negated if k is odd.
-            let rounded = f64::from(x) * FRAC_1_PI + shift + ROUNDER;
-            let quarters = 2.0 * (rounded - ROUNDER - shift);
-            let r = f64::from(x) - quarters * HALF_PI[0] - quarters * HALF_PI[1];
-            let mut series = SINE[0];
-            for term in &SINE[1..] {
-                series = series * (r * r) + term;
-            }
-            f64::from_bits((r * series).to_bits() ^ (rounded.to_bits() << 63)) as f32
-        },
-    )?;
-    let angles: &[f32] = cast_slice(src);
-    if angles.iter().fold(false, |found, x| found | (x.abs() > MAX_ANGLE)) {
-        let function = if is_cosine { f64::cos } else { f64::sin };
-        let pairs = cast_slice_mut::<_, f32>(dst).iter_mut().zip(angles);
-        for (dst, &x) in pairs.filter(|(_, x)| x.abs() > MAX_ANGLE) {
-            *dst = function(x.into()) as f32;
-        }
-    }
-    Ok(())
 }

@@ -20,6 +20,7 @@ pub(crate) mod typed;
 mod unary;
 mod unary_backward;
 pub(crate) mod walk;
+mod waves;
 
 pub use binary::Binary;
 pub use binary_op::BinaryOp;

@@ -207,7 +207,8 @@ fn cast_like(node: &mut Node<'_>) -> Result<Translation> {
     })
 }
 
-/// An integer keeps its low bits.
+/// An integer keeps its low bits. For a float out of range the result is undefined: as in ONNX's
+/// reference, it is 0.
 fn cast_to_small<const INPUTS: usize>(
     node: &mut Node<'_>,
     small: SmallType,
@@ -220,10 +221,13 @@ fn cast_to_small<const INPUTS: usize>(
     node.compute(move |inputs: [_; INPUTS], []| {
         let x = inputs[0].cast(DataType::I64)?;
         let (mask, sign) = (scalar_like(&x, mask)?, scalar_like(&x, sign)?);
-        x.apply(Formula::And, &[&mask])?
-            .apply(Formula::Xor, &[&sign])?
-            .sub(&sign)?
-            .cast(small.held_type())
+        let mut low = x.apply(Formula::And, &[&mask])?.apply(Formula::Xor, &[&sign])?.sub(&sign)?;
+        if inputs[0].data_type().is_float() {
+            low = low
+                .apply(Formula::Equal, &[&x])?
+                .apply(Formula::Select, &[&x, &scalar_like(&x, 0)?])?;
+        }
+        low.cast(small.held_type())
     })
 }
 

@@ -50,10 +50,14 @@ fn short_time(node: &mut Node<'_>) -> Result<Translation> {
         };
         let starts = counting(op, later + 1, signal.device())?.mul(&scalar(step as i64)?)?;
         let samples = along_axis(&starts, 0, 2)?.add(&counting(op, len, signal.device())?)?;
-        let frames = signal.apply(Gather::new(1), &[&samples])?;
-        let frames = window
-            .map_or(Ok(frames.clone()), |window| frames.mul(&reshaped(window, &[len, 1])?))?;
-        frames.apply(Fourier(Transform::new(len).one_sided(is_one_sided)), &[])
+        // Rounded products with the window can cancel, and a model that finds the phase divides by that 0.
+        let mut frames = signal.cast(DataType::F64)?.apply(Gather::new(1), &[&samples])?;
+        if let Some(window) = window {
+            frames = frames.mul(&reshaped(&window.cast(DataType::F64)?, &[len, 1])?)?;
+        }
+        frames
+            .apply(Fourier(Transform::new(len).one_sided(is_one_sided)), &[])?
+            .cast(signal.data_type())
     })
 }
 

@@ -69,8 +69,9 @@ fn a_shape_that_comes_from_the_data_runs_eagerly() {
 #[test]
 fn ports_leave_out_initializers_and_keep_open_sizes() {
     let file = classifier().edit(|graph| {
-        let dim =
-            [None, Some(1), Some(-1), Some(4)].map(|dim_value| DimensionProto { dim_value, ..DimensionProto::default() }).into();
+        let dim = [None, Some(1), Some(-1), Some(4)]
+            .map(|dim_value| DimensionProto { dim_value, ..DimensionProto::default() })
+            .into();
         let tensor_type =
             Some(TensorTypeProto { elem_type: 1, shape: Some(TensorShapeProto { dim }) });
         graph.input[0].r#type = Some(TypeProto { tensor_type, ..TypeProto::default() });

@@ -38,7 +38,10 @@ struct File {
 
 fn declare(name: &str) -> ValueInfoProto {
     let tensor_type = Some(TensorTypeProto { elem_type: 1, shape: None });
-    ValueInfoProto { name: name.into(), r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }) }
+    ValueInfoProto {
+        name: name.into(),
+        r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }),
+    }
 }
 
 fn code(data_type: DataType) -> i32 {
@@ -190,7 +193,13 @@ impl File {
             |(domain, version): (&str, _)| OperatorSetIdProto { domain: domain.into(), version };
         let opset_import = [("com.example.unused", 1), ("", self.opset)].map(import).into();
         let functions = self.functions.clone();
-        ModelProto { graph: Some(self.graph.clone()), opset_import, functions, ..ModelProto::default() }.encode_to_vec()
+        ModelProto {
+            graph: Some(self.graph.clone()),
+            opset_import,
+            functions,
+            ..ModelProto::default()
+        }
+        .encode_to_vec()
     }
 
     fn load(&self) -> Result<Model> {
