@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper, parser
 from onnx.backend.test.case.node import collect_testcases
 
 MAX_BYTES = 1024
@@ -53,6 +53,46 @@ OPERATORS: dict[str, list[list[int]]] = {
     "squeeze axis=0": [],
     "transpose axes=(0,3,-2,1)": [],
 }
+ONNX_HEADER = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1, "f" : 1]>'
+# What the conformance cases lack: nested subgraphs, functions, and quantised layers that fuse.
+ONNX_MODELS = [
+    """g (float[2] x, bool c) => (y, all) <int64 n = {3}> {
+        y, all = Loop<body = b (int64 i, bool go, float[2] s) => (bool on, t, float[2] row) {
+            on = Identity(go)
+            t = If<then_branch = p () => (u) { u = Add(s, x) },
+                else_branch = q () => (v) { v = Concat<axis = 0>(s, s) }>(c)
+            row = Neg(x)
+        }>(n, c, x)
+    }""",
+    """g (float[2, 3] x) => (y) <int64 n = {2}> {
+        parts = SplitToSequence(x)
+        all = Loop<body = b (int64 i, bool go, s) => (bool on, t) {
+            on = Identity(go) part = SequenceAt(parts, i) t = SequenceInsert(s, part)
+        }>(n, "", parts)
+        y = ConcatFromSequence<axis = 1>(all)
+    }""",
+    """g (float[4] x) => (y) { t = f.Outer<leak = 0.5>(x) y = f.Inner(t) }
+    <domain: "f", opset_import: ["" : 21]>
+    Inner <slope: float = 2.0> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }
+    <domain: "f", opset_import: ["" : 21, "f" : 1]>
+    Outer <leak> (a) => (b) { t = f.Inner<slope: float = @leak>(a) b = Add(t, a) }""",
+    """g (float[1, 2, 3, 3] x) => (y) <float s = {0.1}, uint8 z = {7}, float[2] ws = {0.5, 2},
+        int8[2] wz = {0, 1}, int8[2, 2, 1, 1] w = {1, -128, 127, 4}> {
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
+        b = DequantizeLinear<axis = 0>(w, ws, wz)
+        c = Conv<pads = [1, 0, 0, 1]>(a, b) r = Relu(c) y = QuantizeLinear(r, s, z)
+    }""",
+    """g (float[2, 4] x) => (y) <float[2, 2] s = {1, 2, 3, 4}, int4[4, 2] w = {1, 2, 3, 4}> {
+        b = DequantizeLinear<axis = 0, block_size = 2>(w, s) y = MatMul(x, b)
+    }""",
+    """g (float[2, 2] x) => (y) <int8[2, 1] w = {3, -4}, int8 wz = {1}> {
+        q, s, z = DynamicQuantizeLinear(x)
+        p = MatMulInteger(q, w, z, wz) f = Cast<to = 1>(p) y = Mul(f, s)
+    }""",
+    """g (float[1, 16] x) => (y) <uint8[1, 1, 8] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[1] s = {2}> {
+        y = com.microsoft.MatMulNBits<K = 16, N = 1, bits = 4, block_size = 16>(x, w, s)
+    }""",
+]
 
 
 def shape(dims: list[int]) -> bytes:
@@ -97,11 +137,13 @@ def mxnet() -> Iterator[bytes]:
 
 
 def onnx() -> Iterator[bytes]:
-    """The conformance cases, with all inputs but the first as constants.
+    """Our own models, and the conformance cases with all inputs but the first as constants.
 
     Of those with the same operators and attributes only one is taken, or else a short run would
     end before it had read them all.
     """
+    for text in ONNX_MODELS:
+        yield parser.parse_model(ONNX_HEADER + text).SerializeToString()
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases()
     seen = set()

@@ -141,7 +141,17 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], list[list[Tensor]], list[int]
     "gru": (partial(recurrent, nn.GRU), SERIES, [14]),
     "lstm": (partial(recurrent, nn.LSTM), SERIES, [14]),
 }
-ATTENDING = ["swin", "dinov2", "bert", "mpnet", "xlm-roberta", "gpt2", "encoder", "causal", "by_hand"]
+ATTENDING = [
+    "swin",
+    "dinov2",
+    "bert",
+    "mpnet",
+    "xlm-roberta",
+    "gpt2",
+    "encoder",
+    "causal",
+    "by_hand",
+]
 RECOGNISED = {
     **{name: ["attention"] for name in ATTENDING},
     **{

@@ -93,7 +93,7 @@ def text(engine: Engine) -> list[str]:
 
 def error(got: np.ndarray, wanted: np.ndarray) -> float:
     if got.shape != wanted.shape or not wanted.size:
-        return np.inf
+        return float("inf")
     return float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
 
 

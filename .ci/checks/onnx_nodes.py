@@ -25,7 +25,13 @@ PASSING_CASES = 2011
 TYPE_NAMES = {number: name for name, number in TensorProto.DataType.items()}
 OTHER_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
 MISSING_OPERATORS = {
-    "DequantizePacked", "FlexAttention", "ImageDecoder", "Pack", "SequenceMap", "TfIdfVectorizer", "Unpack",
+    "DequantizePacked",
+    "FlexAttention",
+    "ImageDecoder",
+    "Pack",
+    "SequenceMap",
+    "TfIdfVectorizer",
+    "Unpack",
 }
 # Reasons, each with the names of its cases.
 EXCLUDED = {

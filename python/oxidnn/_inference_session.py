@@ -1,9 +1,11 @@
 """ONNX Runtime's interface, on `Model`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from oxidnn._model import Model, ModelInput, Port
 
@@ -53,6 +55,17 @@ def _node_arg(port: Port) -> NodeArg:
     return NodeArg(port.name, described, [] if port.is_sequence else shape)
 
 
+def _fitted(port: Port | None, value: ModelInput) -> ModelInput:
+    """ONNX Runtime gives a list the input's type, and takes one element in any shape as a scalar."""
+    if port is None or port.is_sequence:
+        return value
+    if isinstance(value, list):
+        value = np.array(value, port.dtype)
+    if port.shape == () and isinstance(value, np.ndarray) and value.size == 1:
+        return value.reshape(())
+    return value
+
+
 def _refuse(what: str) -> NotImplementedError:
     return NotImplementedError(f"oxidnn.InferenceSession does not support {what}")
 
@@ -66,6 +79,8 @@ def _config_entry(options: Any, key: str) -> str:
 
 
 def _check_options(options: Any) -> None:
+    if options is not None and not hasattr(options, "intra_op_num_threads"):
+        raise TypeError(f"sess_options should be SessionOptions, not {type(options).__name__}")
     for name in _REFUSED_SESSION_OPTIONS:
         if getattr(options, name, None):
             raise _refuse(f"the session option {name}")
@@ -89,7 +104,7 @@ class InferenceSession:
     Of `sess_options`, `intra_op_num_threads` is obeyed. Options that only tune ONNX Runtime's own
     speed, memory or logging have no effect, and nor have the CPU provider's. Other providers, and
     options that would change the result or write a file, raise `NotImplementedError`. But
-    ONNX Runtime shows nobody what was given to `add_initializer`: pass such a value to `run`.
+    ONNX Runtime shows nobody what was given to `add_initializer`, so that cannot be refused.
     """
 
     def __init__(
@@ -98,22 +113,27 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Sequence[str | tuple[str, Any]] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        disabled_optimizers: Iterable[str] | None = None,
+        enable_fallback: bool = True,
     ) -> None:
         _check_options(sess_options)
         _check_providers(providers or [])
         threads = getattr(sess_options, "intra_op_num_threads", 0)
         self._model = Model(path_or_bytes, threads=threads if threads > 0 else None)
+        self._ports = {port.name: port for port in self._model.inputs + self._model.defaults}
 
     def run(
         self,
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, ModelInput],
-        run_options: None = None,
+        run_options: Any = None,
     ) -> list[Any]:
         """The outputs of these names, or all of them. See `Model.run`."""
-        if run_options is not None:
-            raise _refuse("run_options")
-        return self._model.run(input_feed, outputs=output_names or None)
+        if getattr(run_options, "terminate", False):
+            raise RuntimeError("the run options say to terminate")
+        feed = {name: _fitted(self._ports.get(name), value) for name, value in input_feed.items()}
+        return self._model.run(feed, outputs=output_names or None)
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(port) for port in self._model.inputs]

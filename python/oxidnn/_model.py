@@ -90,11 +90,24 @@ def _port(
     return Port(name, _DTYPES.get(data_type), shape, axis_names, is_sequence, is_optional)
 
 
-def _names(runner: _native.Model | _native.Session, inputs: Mapping[str, Any]) -> list[str]:
+def _request(
+    runner: _native.Model | _native.Session,
+    sequences: set[str],
+    inputs: Mapping[str, ModelInput],
+    outputs: Sequence[str] | None,
+) -> tuple[list[str], list[Any], Sequence[str] | None]:
     if not isinstance(inputs, Mapping):
         names = [name for name, *_ in runner.inputs()]
         raise TypeError(f"expected a dict with the keys {names}, not {type(inputs).__name__}")
-    return list(inputs)
+    if isinstance(outputs, str):
+        raise TypeError(f"outputs should be a list of names, such as [{outputs!r}]")
+
+    def lend(name: str, value: Any) -> Any:
+        if name in sequences and isinstance(value, list | tuple):
+            return [capsule(array) for array in value]
+        return None if value is None else capsule(value)
+
+    return list(inputs), [lend(*pair) for pair in inputs.items()], outputs
 
 
 def _value(output: _native.Array | list[_native.Array] | None) -> Array | list[Array] | None:
@@ -170,23 +183,15 @@ class Model:
 
         Raises `ValueError` if a name is missing or unknown, or a type or a shape is wrong.
         """
-        if isinstance(outputs, str):
-            raise TypeError(f"outputs should be a list of names, such as [{outputs!r}]")
-        values, _ = self._model.run(*self._lent(inputs), outputs, False)
+        values, _ = self._model.run(
+            (*_request(self._model, self._sequences, inputs, outputs), False)
+        )
         return [_value(value) for value in values]
 
     def profile(self, inputs: Mapping[str, ModelInput]) -> list[Step]:
         """Runs the model once, and times each step."""
-        _, steps = self._model.run(*self._lent(inputs), None, True)
+        _, steps = self._model.run((*_request(self._model, self._sequences, inputs, None), True))
         return [Step(*step[:4], tuple(step[4]), *step[5:]) for step in steps]
-
-    def _lent(self, inputs: Mapping[str, ModelInput]) -> tuple[list[str], list[Any]]:
-        def lend(name: str, value: Any) -> Any:
-            if name in self._sequences and isinstance(value, list | tuple):
-                return [capsule(array) for array in value]
-            return None if value is None else capsule(value)
-
-        return _names(self._model, inputs), [lend(*pair) for pair in inputs.items()]
 
     def session(self, ties: Mapping[str, str] = {}, *, limit: int | None = None) -> "Session":
         """A new `Session`, which shares this model's weights.
@@ -214,6 +219,7 @@ class Session:
 
     def __init__(self, session: _native.Session) -> None:
         self._session = session
+        self._sequences = {port.name for port in self.inputs if port.is_sequence}
 
     @property
     def inputs(self) -> list[Port]:
@@ -225,15 +231,16 @@ class Session:
         """What `run` gives, in order: the model's outputs that are not tied."""
         return [_port(*described) for described in self._session.outputs()]
 
-    def run(self, inputs: Mapping[str, Input]) -> list[Array]:
+    def run(
+        self, inputs: Mapping[str, ModelInput], *, outputs: Sequence[str] | None = None
+    ) -> list[Any]:
         """As `Model.run`, and keeps the new state. A call that fails leaves the old one, except
         that in a cache of fixed size the positions that it was to write may have been written.
 
         A tied input that is given takes the place of its state.
         """
-        names = _names(self._session, inputs)
-        outputs = self._session.run(names, [capsule(array) for array in inputs.values()])
-        return [result(output) for output in outputs]
+        request = _request(self._session, self._sequences, inputs, outputs)
+        return [_value(value) for value in self._session.run((*request, False))[0]]
 
     def state(self, name: str) -> Array | None:
         """A copy of a tied input's present value, or `None` if it has none."""

@@ -184,7 +184,9 @@ def test_a_network_in_f64_keeps_its_precision(build):
     (y,) = build(nodes, inputs, constants)[1].run(inputs)
 
     x, w, gain, v, row, matrix = map(torch.tensor, (inputs | constants).values())
-    n = functional.instance_norm(functional.conv1d(x, w, None, 2, 1, 1, 2), weight=gain, bias=gain, eps=EPSILON)
+    n = functional.instance_norm(
+        functional.conv1d(x, w, None, 2, 1, 1, 2), weight=gain, bias=gain, eps=EPSILON
+    )
     g = functional.gelu(functional.avg_pool1d(functional.conv_transpose1d(n, v, stride=2), 3, 1))
     wanted = (functional.layer_norm(g, [8], row, eps=EPSILON) @ matrix).log_softmax(-1)
     np.testing.assert_allclose(y, wanted.numpy(), rtol=1e-11, strict=True)
@@ -197,13 +199,14 @@ def test_a_network_in_f64_keeps_its_precision(build):
         ("y = HannWindow(size)", "limit"),
         ("y = DFT(signal, size)", "not from 1 to"),
         ("y = ScatterElements(two, wrong, two)", "9"),
+        ("less = Neg(wrong) y = ReverseSequence(square, less)", "length -9"),
         ("all = SplitToSequence(two) y = SequenceAt(all, size)", "2"),
         ('y = Einsum<equation="ab,b">(two, two)', "ab"),
     ],
 )
 def test_values_out_of_range_are_refused(build, nodes, reason):
     inputs = {"size": np.array(1 << 40), "wrong": ints(0, 9)}
-    constants = {"two": floats(2), "signal": floats(1, 4, 1)}
+    constants = {"two": floats(2), "signal": floats(1, 4, 1), "square": floats(12, 2)}
     with pytest.raises((ValueError, NotImplementedError), match=reason):
         build(nodes, inputs, constants)[1].run(inputs)
 
@@ -214,6 +217,7 @@ def test_a_steady_signal_has_a_phase_in_every_bin(build):
     constants = {"step": np.int64(5), "window": window}
     (y,) = build("y = STFT(x, step, window)", inputs, constants)[1].run(inputs)
     assert abs(y).sum(-1).all()
+    assert (y[:, :, 0, 1] > 0).all()
 
 
 @pytest.mark.parametrize("size", [1, 300, 1e5])
@@ -226,3 +230,21 @@ def test_snake_is_one_step(build, size):
     wanted = x + constants["gain"] * np.sin(np.float64(constants["frequency"] * x)) ** 2
     np.testing.assert_allclose(model.run({"x": x})[0], wanted, rtol=0, atol=2e-6)
     assert [step.operator for step in model.profile({"x": x})] == ["snake"]
+
+
+def test_unbind_drops_its_axis(build):
+    nodes, inputs = "rows = SplitToSequence<keepdims=0>(x, one)", {"x": floats(2, 3)}
+    (rows,) = build(nodes, inputs, {"one": np.int64(1)}, ["rows"])[1].run(inputs)
+    assert [row.shape for row in rows] == [(3,), (3,)]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.uint32])
+def test_totals_wrap_around_as_sums_do(build, dtype):
+    x = np.full(3, np.iinfo(dtype).max - 1, dtype)
+    nodes = 'running = CumSum(x, axis) doubled = ScatterElements<reduction="add">(x, at, x)'
+    constants = {"axis": np.int64(0), "at": ints(0, 1, 2)}
+    running, doubled = build(nodes, {"x": x}, constants, ["running", "doubled"])[1].run({"x": x})
+    assert (running.tolist(), doubled.tolist()) == (
+        x.cumsum(dtype=dtype).tolist(),
+        (x + x).tolist(),
+    )

@@ -128,5 +128,14 @@ def test_the_session_class_refuses_what_it_would_have_to_ignore():
     ]:
         with pytest.raises(NotImplementedError, match=reason):
             oxidnn.InferenceSession(file(SCALED), *arguments)
-    with pytest.raises(NotImplementedError, match="run_options"):
-        oxidnn.InferenceSession(file(SCALED)).run(None, INPUTS, onnxruntime.RunOptions())
+    with pytest.raises(TypeError, match="SessionOptions"):
+        oxidnn.InferenceSession(file(SCALED), ["CUDAExecutionProvider"])
+
+
+def test_the_session_class_takes_lists_and_run_options():
+    session, options = oxidnn.InferenceSession(file(ENDLESS)), onnxruntime.RunOptions()
+    feed = {"go": np.array([False]), "x": [2.0]}
+    assert session.run(None, feed, options) == [2]
+    options.terminate = True
+    with pytest.raises(RuntimeError, match="terminate"):
+        session.run(None, feed, options)

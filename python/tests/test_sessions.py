@@ -138,3 +138,13 @@ def test_the_limit_is_not_on_the_depth_of_a_cache():
     session = oxidnn.Model(onnx.parser.parse_model(text).SerializeToString()).session(limit=4)
     session.run({"x": floats(1, 1, 16)})
     assert session.state("past_k").shape == (1, 1, 1, 16)
+
+
+def test_the_state_advances_whatever_outputs_are_chosen(decoder):
+    session, plain = decoder.session(), decoder.session()
+    assert session.run(ids(1, 2), outputs=[]) == []
+    plain.run(ids(1, 2))
+    cache, logits = session.run(ids(3), outputs=["present.0.key", "logits"])
+    np.testing.assert_array_equal(logits, plain.run(ids(3))[0])
+    session.run(ids(4))
+    np.testing.assert_array_equal(cache, plain.state(CACHE))

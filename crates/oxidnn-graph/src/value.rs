@@ -2,16 +2,16 @@
 
 use oxidnn_ops::{Error, Result, Tensor};
 use std::fmt;
+use std::sync::Arc;
 
 /// What a model takes or gives. Nearly all models have only tensors.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-#[expect(clippy::large_enum_variant, reason = "nearly all are tensors")]
 pub enum Value {
     /// One tensor.
     Tensor(Tensor),
-    /// Any number of tensors of one type.
-    Sequence(Vec<Tensor>),
+    /// Any number of tensors of one type. `Value::from` makes it of a `Vec`.
+    Sequence(Arc<Vec<Tensor>>),
     /// An optional value that is not there.
     Absent,
 }
@@ -37,7 +37,7 @@ impl Value {
     pub(crate) fn tensors_mut(&mut self) -> &mut [Tensor] {
         match self {
             Value::Tensor(tensor) => std::slice::from_mut(tensor),
-            Value::Sequence(tensors) => tensors,
+            Value::Sequence(tensors) => Arc::make_mut(tensors).as_mut_slice(),
             Value::Absent => &mut [],
         }
     }
@@ -46,6 +46,12 @@ impl Value {
 impl From<Tensor> for Value {
     fn from(tensor: Tensor) -> Value {
         Value::Tensor(tensor)
+    }
+}
+
+impl From<Vec<Tensor>> for Value {
+    fn from(tensors: Vec<Tensor>) -> Value {
+        Value::Sequence(tensors.into())
     }
 }
 

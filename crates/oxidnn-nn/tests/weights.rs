@@ -103,7 +103,7 @@ fn a_header_that_does_not_fit_its_file_is_an_error() {
         (file("F32", "[1]", "[4,0]"), "offset"),
         (file("F32", "[4294967296,4294967296]", "[0,4]"), "overflow"),
         (file("U8", &format!("{:?}", [[4].as_slice(), &[1; 16]].concat()), "[0,4]"), "rank 17"),
-        (file("U32", "[1]", "[0,4]"), "w has the type U32"),
+        (file("F8_E5M2", "[4]", "[0,4]"), "w has the type F8_E5M2"),
         (file("F32", &"[".repeat(1 << 16), "[0,4]"), "header"),
         (b"version https://git-lfs.github.com/spec/v1\n".into(), "git lfs pull"),
         (vec![0xff; 16], "header too large"),

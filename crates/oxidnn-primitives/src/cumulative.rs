@@ -70,8 +70,12 @@ fn plan(&(total, lines): &(Total, Lines), call: &Call) -> Result<Choice, Decline
     let own = call.inputs[0].data_type();
     let lane = if own.is_float() { DataType::F64 } else { lane_type(own) };
     let kernel = move |args: Args<'_>| match total {
-        Total::Sum => with_number!(lane, |N| accumulate(args, lines, N::plus)),
-        Total::Product => with_number!(lane, |N| accumulate(args, lines, N::times)),
+        Total::Sum => {
+            with_number!(lane, |N| accumulate(args, lines, |a: N, b| a.plus(b).wrapped(own)))
+        }
+        Total::Product => {
+            with_number!(lane, |N| accumulate(args, lines, |a: N, b| a.times(b).wrapped(own)))
+        }
         Total::LogSumExp => accumulate(args, lines, log_add_exp),
     };
     let desc = call.inputs[0].row_major().with_type(lane);

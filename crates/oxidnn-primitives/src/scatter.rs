@@ -83,8 +83,12 @@ fn plan(&combine: &Option<BinaryOp>, call: &Call) -> Result<Choice, Decline> {
     let lane = if combine.is_some() { lane_type(own) } else { own };
     let kernel = move |args: Args<'_>| match combine {
         None => write_rows(args, rows, |_, new: u8| new),
-        Some(BinaryOp::Add) => with_number!(lane, |N| write_rows(args, rows, N::plus)),
-        Some(BinaryOp::Mul) => with_number!(lane, |N| write_rows(args, rows, N::times)),
+        Some(BinaryOp::Add) => {
+            with_number!(lane, |N| write_rows(args, rows, |a: N, b| a.plus(b).wrapped(own)))
+        }
+        Some(BinaryOp::Mul) => {
+            with_number!(lane, |N| write_rows(args, rows, |a: N, b| a.times(b).wrapped(own)))
+        }
         Some(BinaryOp::Max) => with_number!(lane, |N| write_rows(args, rows, N::greater)),
         Some(_) => with_number!(lane, |N| write_rows(args, rows, N::lesser)),
     };

@@ -8,6 +8,7 @@ use oxidnn::{DataType, Metadata, Port, RunOptions, StepProfile, Tensor, Value};
 use pyo3::prelude::*;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// A port's name, type, size and name of each axis, and whether it is a sequence and optional.
 type Described<'a> =
@@ -54,7 +55,7 @@ impl<'py> Given<'py> {
         let mut tensors = import(device, self.arrays())?;
         Ok(match self {
             Given::Tensor(_) => Value::Tensor(tensors.remove(0)),
-            Given::Sequence(_) => Value::Sequence(tensors),
+            Given::Sequence(_) => tensors.into(),
         })
     }
 }
@@ -70,10 +71,41 @@ fn export(value: Value, bfloat16: Bfloat16Results) -> Result<Option<Computed>> {
     let array = |tensor| Array::new(tensor, bfloat16);
     Ok(match value {
         Value::Tensor(tensor) => Some(Computed::Tensor(array(tensor)?)),
-        Value::Sequence(all) => {
-            Some(Computed::Sequence(all.into_iter().map(array).collect::<Result<_>>()?))
-        }
+        Value::Sequence(all) => Some(Computed::Sequence(
+            Arc::unwrap_or_clone(all).into_iter().map(array).collect::<Result<_>>()?,
+        )),
         _ => None,
+    })
+}
+
+/// The inputs' names, their values, the names of the outputs, and whether to profile.
+type Request<'py> = (Vec<String>, Vec<Option<Given<'py>>>, Option<Vec<String>>, bool);
+type Answer = (Vec<Option<Computed>>, Vec<Step>);
+
+fn run(
+    py: Python<'_>,
+    device: &Device,
+    (names, inputs, outputs, is_profiled): Request<'_>,
+    call: impl FnOnce(&[(&str, Value)], RunOptions<'_>) -> oxidnn::Result<Vec<Value>> + Send,
+) -> Result<Answer> {
+    let bfloat16 = Bfloat16Results::for_inputs(inputs.iter().flatten().flat_map(Given::arrays));
+    let value = |given: &Option<Given<'_>>| {
+        given.as_ref().map_or(Ok(Value::Absent), |own| own.import(device))
+    };
+    let values = inputs.iter().map(value).collect::<Result<Vec<_>>>()?;
+    let named = Vec::from_iter(names.iter().map(String::as_str).zip(values));
+    interruptible(py, |is_interrupted| {
+        let mut steps = Vec::new();
+        let mut options = RunOptions::new().cancel_if(is_interrupted);
+        if let Some(names) = &outputs {
+            options = options.outputs(names.iter().map(String::as_str));
+        }
+        if is_profiled {
+            options = options.profile(&mut steps);
+        }
+        let values = call(&named, options)?.into_iter();
+        let computed = values.map(|value| export(value, bfloat16)).collect::<Result<_>>()?;
+        Ok((computed, steps.iter().map(step).collect()))
     })
 }
 
@@ -123,34 +155,8 @@ impl Model {
         self.model.outputs().iter().map(describe).collect()
     }
 
-    /// The outputs, and the steps if it `is_profiled`.
-    fn run(
-        &self,
-        py: Python<'_>,
-        names: Vec<String>,
-        inputs: Vec<Option<Given<'_>>>,
-        outputs: Option<Vec<String>>,
-        is_profiled: bool,
-    ) -> Result<(Vec<Option<Computed>>, Vec<Step>)> {
-        let bfloat16 = Bfloat16Results::for_inputs(inputs.iter().flatten().flat_map(Given::arrays));
-        let value = |given: &Option<Given<'_>>| {
-            given.as_ref().map_or(Ok(Value::Absent), |own| own.import(&self.device))
-        };
-        let values = inputs.iter().map(value).collect::<Result<Vec<_>>>()?;
-        let named = Vec::from_iter(names.iter().map(String::as_str).zip(values));
-        interruptible(py, |is_interrupted| {
-            let mut steps = Vec::new();
-            let mut options = RunOptions::new().cancel_if(is_interrupted);
-            if let Some(names) = &outputs {
-                options = options.outputs(names.iter().map(String::as_str));
-            }
-            if is_profiled {
-                options = options.profile(&mut steps);
-            }
-            let values = self.model.run_with(&named, options)?.into_iter();
-            let computed = values.map(|value| export(value, bfloat16)).collect::<Result<_>>()?;
-            Ok((computed, steps.iter().map(step).collect()))
-        })
+    fn run(&self, py: Python<'_>, request: Request<'_>) -> Result<Answer> {
+        run(py, &self.device, request, |named, options| self.model.run_with(named, options))
     }
 
     fn session(&self, limit: Option<usize>) -> Session {
@@ -194,18 +200,7 @@ impl Session {
         Session { session: self.session.clone(), device: Device(self.device.0.clone()) }
     }
 
-    fn run(
-        &mut self,
-        py: Python<'_>,
-        names: Vec<String>,
-        inputs: Vec<Input<'_>>,
-    ) -> Result<Vec<Array>> {
-        let bfloat16 = Bfloat16Results::for_inputs(&inputs);
-        let inputs = import(&self.device, &inputs)?;
-        let named = Vec::from_iter(names.iter().map(String::as_str).zip(&inputs));
-        interruptible(py, |is_interrupted| {
-            let outputs = self.session.run_unless(&named, is_interrupted)?;
-            outputs.into_iter().map(|output| Array::new(output, bfloat16)).collect()
-        })
+    fn run(&mut self, py: Python<'_>, request: Request<'_>) -> Result<Answer> {
+        run(py, &self.device, request, |named, options| self.session.run_with(named, options))
     }
 }

@@ -66,6 +66,23 @@ fn a_model_is_described_even_if_its_run_fails() {
 }
 
 #[test]
+fn a_refused_model_is_still_described() {
+    let (sandbox, vector) = (Sandbox::new(), |name| [port(name, FLOAT, &["3"])]);
+    let nodes = [node("Relu", &["x"], "a"), node("Unheard", &["a"], "y")];
+    sandbox.write("model.onnx", model(&vector("x"), &nodes, &vector("y")));
+
+    let (text, error) = sandbox.oxidnn("inspect model.onnx").exits_with(1);
+    assert_says(&text, &["input x: f32[3]", "output y: f32[3]", "Relu", "Unheard"]);
+    assert_says(&error, &["not supported: Unheard"]);
+    let (text, _) = sandbox.oxidnn("inspect model.onnx --json").exits_with(1);
+    let report: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(report["operators"], json!({ "Relu": 1, "Unheard": 1 }));
+
+    sandbox.write("model.ort", b"\x14\0\0\0ORTM\0\0\0\0\0\0\0\0");
+    assert_says(&sandbox.oxidnn("inspect model.ort").exits_with(1).1, &["ONNX Runtime", ".ort"]);
+}
+
+#[test]
 fn a_resnet_folder_is_shown_at_its_own_size() {
     let report = Saved::timm().in_sandbox().oxidnn("inspect model --json").prints_json();
     assert_eq!((&report["format"], operators(&report)[0]), (&json!(null), "convolution+relu"));

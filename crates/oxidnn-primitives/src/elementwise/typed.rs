@@ -19,6 +19,8 @@ pub(crate) trait Number: Pod + Element + PartialOrd {
     fn of_count(count: usize) -> Self;
     fn of_float(value: f64) -> Self;
     fn to_float(self) -> f64;
+    /// What is left of it in a type whose [`lane_type`] it has, if that is a narrower integer.
+    fn wrapped(self, stored: DataType) -> Self;
 
     #[inline(always)]
     fn is_nan(self) -> bool {
@@ -64,6 +66,18 @@ macro_rules! number {
             #[inline(always)]
             fn to_float(self) -> f64 {
                 self as f64
+            }
+
+            #[inline(always)]
+            fn wrapped(self, stored: DataType) -> Self {
+                match stored {
+                    DataType::I8 => self as i8 as Self,
+                    DataType::U8 => self as u8 as Self,
+                    DataType::I16 => self as i16 as Self,
+                    DataType::U16 => self as u16 as Self,
+                    DataType::U32 => self as u32 as Self,
+                    _ => self,
+                }
             }
         }
     };

@@ -17,6 +17,9 @@ use crate::{Error, Isa, MemoryDesc, Result};
 use oxidnn_simd::Simd;
 use std::ops::Range;
 
+/// Gets a sequence, a run of its columns, and each gate's sums for those.
+type Finish<'a> = dyn FnMut(usize, Range<usize>, [&mut [f32]; 5]) + 'a;
+
 /// The most sequences whose sums wait at a time.
 const BLOCK_ROWS: usize = 8 * ROWS;
 /// A block has whole panels, and at least this many columns if there are so many.
@@ -243,7 +246,7 @@ impl Weights<'_> {
         gates: Range<usize>,
         left: &dyn Fn(usize, &Range<usize>) -> Matrix<'l>,
         mut scratch: &mut [f32],
-        finish: &mut dyn FnMut(usize, Range<usize>, [&mut [f32]; 5]),
+        finish: &mut Finish<'_>,
     ) {
         let Packing { per_direction, columns, panel_width, panel_len, .. } = self.packing;
         let mut sums = carve(&mut scratch, [SUMS_LEN; 5]);

@@ -1,5 +1,6 @@
 //! A network with its inputs and outputs.
 
+mod call;
 mod files;
 mod options;
 mod session;
@@ -7,9 +8,9 @@ mod session;
 pub use options::RunOptions;
 pub use session::Session;
 
-use crate::{DataType, Device, Error, Port, Result, StepProfile, Summary, Tensor, Value};
-use oxidnn_graph::{Executor, Request};
-use std::collections::BTreeSet;
+use crate::{Device, Error, Port, Result, StepProfile, Summary, Tensor, Value};
+use call::{names, tensors};
+use oxidnn_graph::{Executor, Request, Ties};
 use std::fmt;
 use std::sync::Arc;
 
@@ -94,8 +95,7 @@ impl Model {
 
     /// Like [`Model::run`], with the inputs by name and in any order.
     pub fn run_named(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        let values = inputs.iter().map(|&(name, tensor)| (name, tensor.clone().into()));
-        tensors(self.run_with(&Vec::from_iter(values), RunOptions::new())?)
+        tensors(self.run_with(&call::values(inputs), RunOptions::new())?)
     }
 
     /// Like [`Model::run_named`], with options, and with sequences and optional values too. An optional
@@ -105,47 +105,25 @@ impl Model {
         inputs: &[(&str, Value)],
         options: RunOptions<'_>,
     ) -> Result<Vec<Value>> {
-        let is_default = |name: &str| position(&self.defaults, name).is_some();
-        let (overrides, inputs): (Vec<_>, Vec<_>) =
-            inputs.iter().map(|(name, value)| (*name, value)).partition(|own| is_default(own.0));
-        let mut values = Vec::with_capacity(self.inputs.len());
-        for (given, port) in in_order(&self.inputs, &inputs)?.into_iter().zip(&self.inputs) {
-            let given = given.or(port.is_optional().then_some(&Value::Absent));
-            let given = given.ok_or_else(|| refusal(&self.inputs, port.name(), "is missing"))?;
-            port.check_value(given)?;
-            values.push(given.clone());
-        }
-        let mut replaced = Vec::new();
-        for (index, given) in in_order(&self.defaults, &overrides)?.into_iter().enumerate() {
-            let Some(given) = given else { continue };
-            self.defaults[index].check_value(given)?;
-            // A network holds its constants of half types in `f32`.
-            let tensor = given.clone().into_tensor()?;
-            let is_half = matches!(tensor.data_type(), DataType::F16 | DataType::Bf16);
-            values.push(if is_half { tensor.cast(DataType::F32)? } else { tensor }.into());
-            replaced.push(index);
-        }
-
-        let RunOptions { outputs: names, is_cancelled, profile } = options;
-        let request = Request { replaced: &replaced, is_cancelled, profile, ..Request::default() };
-        let Some(names) = names else { return self.executor.run(&mut values, request) };
-        let asked = names.iter().map(|name| output_position(&self.outputs, name));
-        let asked = asked.collect::<Result<Vec<_>>>()?;
-        let wanted = Vec::from_iter(BTreeSet::from_iter(asked.iter().copied()));
-        let outputs =
-            self.executor.run(&mut values, Request { outputs: Some(&wanted), ..request })?;
-        let output = |index: &usize| {
-            let found = outputs.get(wanted.partition_point(|own| own < index)).cloned();
-            found.ok_or_else(|| {
-                Error::input("the function gives fewer outputs than the model declares".into())
-            })
+        let [given, defaults] = self.in_order(inputs)?;
+        let value = |(given, port): (Option<&Value>, _)| {
+            given.cloned().map_or_else(|| self.absent(port), Ok)
         };
-        asked.iter().map(output).collect()
+        let mut values = given.into_iter().zip(&self.inputs).map(value).collect::<Result<_>>()?;
+        self.compute(&mut values, &defaults, Ties::default(), options)?.into_asked(|_| true)
     }
 
     /// A new [`Session`], which keeps state between calls and shares this model's weights.
     pub fn session(&self) -> Session {
-        Session::new(&self.inputs, &self.outputs, self.executor.clone())
+        let [inputs, defaults, outputs] =
+            [&self.inputs, &self.defaults, &self.outputs].map(Vec::clone);
+        Session::new(Model {
+            inputs,
+            defaults,
+            outputs,
+            summary: None,
+            executor: self.executor.clone(),
+        })
     }
 
     /// Runs the model once, and times each step. Binding a new shape is left out.
@@ -166,46 +144,6 @@ impl Model {
         self.inputs.iter().zip(&values).try_for_each(|(port, value)| port.check_value(value))?;
         Ok(values)
     }
-}
-
-fn tensors(outputs: Vec<Value>) -> Result<Vec<Tensor>> {
-    let tensor = |output| match output {
-        Value::Tensor(tensor) => Ok(tensor),
-        other => {
-            Err(Error::input(format!("the model gives {other}, but this call gives only tensors")))
-        }
-    };
-    outputs.into_iter().map(tensor).collect()
-}
-
-fn position(ports: &[Port], name: &str) -> Option<usize> {
-    ports.iter().position(|port| port.name() == name)
-}
-
-fn output_position(ports: &[Port], name: &str) -> Result<usize> {
-    position(ports, name).ok_or_else(|| {
-        Error::input(format!("output {name:?} is unknown; the model gives {:?}", names(ports)))
-    })
-}
-
-fn names(ports: &[Port]) -> Vec<&str> {
-    ports.iter().map(Port::name).collect()
-}
-
-fn refusal(ports: &[Port], name: &str, problem: &str) -> Error {
-    Error::input(format!("input {name:?} {problem}; the model takes {:?}", names(ports)))
-}
-
-/// For each port, the value of its name.
-fn in_order<'a, T>(ports: &[Port], named: &[(&str, &'a T)]) -> Result<Vec<Option<&'a T>>> {
-    let mut ordered = vec![None; ports.len()];
-    for &(name, value) in named {
-        let position = position(ports, name).ok_or_else(|| refusal(ports, name, "is unknown"))?;
-        if ordered[position].replace(value).is_some() {
-            return Err(refusal(ports, name, "is given twice"));
-        }
-    }
-    Ok(ordered)
 }
 
 impl fmt::Debug for Model {

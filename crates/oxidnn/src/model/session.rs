@@ -1,11 +1,12 @@
 //! A model with state that stays between calls.
 
-use super::{in_order, output_position, position, refusal, tensors};
+use super::call::{self, Computed, Given, position, tensors};
+use super::{Model, RunOptions};
 use crate::{Error, Port, Result, Tensor, Value};
-use oxidnn_graph::{Executor, Request, Ties};
+use oxidnn_graph::Ties;
 use std::sync::Arc;
 
-/// A [`Model`](crate::Model) with state that stays between calls: outputs that are tied to inputs, such as a
+/// A [`Model`] with state that stays between calls: outputs that are tied to inputs, such as a
 /// decoder's cache of keys and values, or the state of a recurrent network.
 ///
 /// Each output whose name begins with `present` is tied unasked to the input that has `past_key_values` or
@@ -30,9 +31,7 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Session {
-    executor: Arc<Executor>,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
+    model: Arc<Model>,
     /// For each input: the index of the output that is tied to it, and its value once there is one.
     ties: Vec<Option<usize>>,
     state: Vec<Option<Tensor>>,
@@ -50,25 +49,23 @@ impl Session {
     /// The length to which state may grow, unless [`Session::set_limit`] says otherwise.
     pub const DEFAULT_LIMIT: usize = 32_768;
 
-    pub(super) fn new(inputs: &[Port], outputs: &[Port], executor: Arc<Executor>) -> Session {
+    pub(super) fn new(model: Model) -> Session {
         let present =
-            |input: &Port| outputs.iter().position(|own| is_cache(own.name(), input.name()));
+            |input: &Port| model.outputs.iter().position(|own| is_cache(own.name(), input.name()));
         Session {
-            executor,
-            inputs: inputs.to_vec(),
-            outputs: outputs.to_vec(),
-            ties: inputs.iter().map(present).collect(),
-            state: vec![None; inputs.len()],
+            ties: model.inputs.iter().map(present).collect(),
+            state: vec![None; model.inputs.len()],
             limit: Session::DEFAULT_LIMIT,
+            model: model.into(),
         }
     }
 
     /// Makes each call's `output` the next call's `input`. That starts as zeros if the model fixes its
     /// sizes, or names them as those of other inputs. Otherwise, give it to the first call.
     pub fn tie(&mut self, output: &str, input: &str) -> Result<()> {
-        let input = position(&self.inputs, input)
-            .ok_or_else(|| refusal(&self.inputs, input, "is unknown"))?;
-        self.ties[input] = Some(output_position(&self.outputs, output)?);
+        let input = position(&self.model.inputs, input)
+            .ok_or_else(|| self.model.refusal(input, "is unknown"))?;
+        self.ties[input] = Some(self.model.output_position(output)?);
         Ok(())
     }
 
@@ -79,12 +76,13 @@ impl Session {
 
     /// What [`Session::run`] needs: the model's inputs that are not tied.
     pub fn inputs(&self) -> impl Iterator<Item = &Port> {
-        self.inputs.iter().zip(&self.ties).filter(|own| own.1.is_none()).map(|own| own.0)
+        self.model.inputs.iter().zip(&self.ties).filter(|own| own.1.is_none()).map(|own| own.0)
     }
 
     /// What [`Session::run`] gives, in order: the model's outputs that are not tied.
     pub fn outputs(&self) -> impl Iterator<Item = &Port> {
-        self.outputs
+        self.model
+            .outputs
             .iter()
             .enumerate()
             .filter(|own| !self.ties.contains(&Some(own.0)))
@@ -93,7 +91,7 @@ impl Session {
 
     /// The present value of a tied input, once a call has given it one.
     pub fn state(&self, input: &str) -> Option<&Tensor> {
-        self.state[position(&self.inputs, input)?].as_ref()
+        self.state[position(&self.model.inputs, input)?].as_ref()
     }
 
     /// Drops the state, so that the next call is like the first.
@@ -104,47 +102,49 @@ impl Session {
     /// Runs the model on these inputs and on the state, and keeps the new state. A tied input that is
     /// given takes the place of its state.
     pub fn run(&mut self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        self.run_unless(inputs, &|| false)
+        tensors(self.run_with(&call::values(inputs), RunOptions::new())?)
     }
 
-    /// Like [`Session::run`], and can be cancelled as by [`RunOptions::cancel_if`](crate::RunOptions::cancel_if).
-    pub fn run_unless(
+    /// Like [`Session::run`], with all that [`Model::run_with`] takes. The state is computed whatever
+    /// outputs are chosen.
+    pub fn run_with(
         &mut self,
-        inputs: &[(&str, &Tensor)],
-        is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<Vec<Tensor>> {
-        let given = in_order(&self.inputs, inputs)?;
-        let mut values = Vec::with_capacity(given.len());
-        for (index, port) in self.inputs.iter().enumerate() {
-            let known = given[index].or(self.state[index].as_ref()).cloned();
-            values.push(Value::from(known.map_or_else(|| self.first_value(index, &given), Ok)?));
-            port.check_value(&values[index])?;
-        }
+        inputs: &[(&str, Value)],
+        options: RunOptions<'_>,
+    ) -> Result<Vec<Value>> {
+        let [given, defaults] = self.model.in_order(inputs)?;
+        let value = |index: usize| {
+            let known =
+                given[index].cloned().or_else(|| self.state[index].clone().map(Value::from));
+            known.map_or_else(|| self.first_value(index, &given), Ok)
+        };
+        let mut values = (0..given.len()).map(value).collect::<Result<_>>()?;
         // State grows in place only while it has one handle.
         let is_lent = |(state, given): (&mut Option<Tensor>, &Option<_>)| {
             state.take_if(|_| given.is_none()).is_some()
         };
         let lent = Vec::from_iter(self.state.iter_mut().zip(&given).map(is_lent));
         let ties = Ties { by_input: &self.ties, limit: self.limit };
-        let request = Request { ties, is_cancelled: Some(is_cancelled), ..Request::default() };
-        let outputs = self.executor.run(&mut values, request).and_then(tensors);
-        let inputs = tensors(values)?;
-        let next = outputs.and_then(|outputs| Ok((self.next_state(&inputs, &outputs)?, outputs)));
+        let next = self.model.compute(&mut values, &defaults, ties, options).and_then(|outputs| {
+            let is_untied = |index| !self.ties.contains(&Some(index));
+            Ok((self.next_state(&values, &outputs)?, outputs.into_asked(is_untied)?))
+        });
         let (state, outputs) = next.inspect_err(|_| {
-            let old = self.state.iter_mut().zip(inputs).zip(lent).filter(|own| own.1);
-            old.for_each(|((state, tensor), _)| *state = Some(tensor));
+            let old = self.state.iter_mut().zip(values).zip(lent).filter(|own| own.1);
+            old.for_each(|((state, value), _)| *state = value.into_tensor().ok());
         })?;
         self.state = state;
-        let untied =
-            outputs.into_iter().enumerate().filter(|own| !self.ties.contains(&Some(own.0)));
-        Ok(untied.map(|own| own.1).collect())
+        Ok(outputs)
     }
 
-    fn next_state(&self, inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
-        let next = |((port, old), tie): ((&Port, &Tensor), &Option<usize>)| {
-            let Some(index) = *tie else { return Ok(None) };
+    fn next_state(&self, inputs: &[Value], outputs: &Computed) -> Result<Vec<Option<Tensor>>> {
+        let next = |((port, old), tie): ((&Port, &Value), &Option<usize>)| {
+            let Some(index) = tie else { return Ok(None) };
             let refuse = |problem| Error::input(format!("the state {:?} {problem}", port.name()));
-            let new = outputs.get(index).ok_or_else(|| refuse("has no output".into()))?;
+            let new = outputs.values.get(index).ok_or_else(|| refuse("has no output".into()))?;
+            let (Value::Tensor(old), Value::Tensor(new)) = (old, new) else {
+                return Err(refuse("is no tensor".into()));
+            };
             // Optimum's decoders give the encoder's keys and values once, and afterwards empty tensors.
             let new =
                 if new.desc().is_empty() && port.name().contains(".encoder.") { old } else { new };
@@ -163,12 +163,17 @@ impl Session {
             }
             Ok(Some(new.owned()?))
         };
-        self.inputs.iter().zip(inputs).zip(&self.ties).map(next).collect()
+        self.model.inputs.iter().zip(inputs).zip(&self.ties).map(next).collect()
     }
 
     /// The size of a given input's axis that has this name.
-    fn named_size(&self, name: &str, given: &[Option<&Tensor>]) -> Option<usize> {
-        let known = self.inputs.iter().zip(given).filter_map(|(port, own)| Some((port, (*own)?)));
+    fn named_size(&self, name: &str, given: &Given<'_>) -> Option<usize> {
+        let known = self
+            .model
+            .inputs
+            .iter()
+            .zip(given)
+            .filter_map(|(port, own)| Some((port, (*own)?.tensors().first()?)));
         let mut axes = known
             .flat_map(|(port, own)| own.dims().iter().enumerate().map(move |axis| (port, axis)));
         axes.find(|(port, (axis, _))| port.axis_name(*axis) == Some(name))
@@ -177,21 +182,24 @@ impl Session {
 
     /// Zeros. An open axis is as long as one of the same name among the inputs that are given, but a cache
     /// has no positions.
-    fn first_value(&self, index: usize, given: &[Option<&Tensor>]) -> Result<Tensor> {
-        let port = &self.inputs[index];
-        let output =
-            self.ties[index].ok_or_else(|| refusal(&self.inputs, port.name(), "is missing"))?;
+    fn first_value(&self, index: usize, given: &Given<'_>) -> Result<Value> {
+        let port = &self.model.inputs[index];
+        let Some(output) = self.ties[index] else { return self.model.absent(port) };
         let named = |axis| self.named_size(port.axis_name(axis)?, given);
         let mut dims = port.dims().map(<[_]>::to_vec);
         if let Some([outer @ .., positions, depth]) = dims.as_deref_mut()
-            && is_cache(self.outputs[output].name(), port.name())
+            && is_cache(self.model.outputs[output].name(), port.name())
             // With three axes, the first may be the heads of all sequences.
             && (outer.len() > 1 || outer.len() == 1 && outer[0].or_else(|| named(0)).is_some())
         {
             positions.get_or_insert(0);
             depth.get_or_insert(0);
-            let batch =
-                given.iter().flatten().find(|own| own.dims().len() > 1).map(|own| own.dims()[0]);
+            let batch = given
+                .iter()
+                .flatten()
+                .flat_map(|own| own.tensors())
+                .find(|own| own.dims().len() > 1)
+                .map(|own| own.dims()[0]);
             if let Some(axis) = outer.iter().position(Option::is_none) {
                 outer[axis] = named(axis).or(batch);
             }
@@ -201,7 +209,7 @@ impl Session {
         }
         match (dims.and_then(|dims| dims.into_iter().collect::<Option<Vec<_>>>()), port.data_type())
         {
-            (Some(dims), Some(data_type)) => Ok(Tensor::zeros(&dims, data_type)?),
+            (Some(dims), Some(data_type)) => Ok(Tensor::zeros(&dims, data_type)?.into()),
             _ => Err(Error::input(format!(
                 "the state {port} has open sizes, so the first call needs its value"
             ))),

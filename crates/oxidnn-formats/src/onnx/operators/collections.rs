@@ -33,27 +33,26 @@ pub(super) const OPERATORS: &[(&str, Translator)] = &[
     }),
     ("SequenceAt", |node| {
         procedure(node, |op, [sequence, at], []| {
-            let mut tensors = tensors(op, sequence)?;
-            Ok(tensors.swap_remove(position(op, Some(at), tensors.len(), 0)?).into())
+            let tensors = tensors(op, sequence)?;
+            Ok(tensors[position(op, Some(at), tensors.len(), 0)?].clone().into())
         })
     }),
     ("SequenceConstruct", |node| {
         node.check_inputs(node.input_count().max(1), 0).and_then(|()| node.check_outputs(1))?;
         Ok(Arc::new(|inputs| {
-            Ok(vec![Value::Sequence(
-                inputs.into_iter().flatten().map(Value::into_tensor).collect::<Result<_>>()?,
-            )])
+            let tensors = inputs.into_iter().flatten().map(Value::into_tensor);
+            Ok(vec![tensors.collect::<Result<Vec<_>>>()?.into()])
         }))
     }),
     ("SequenceEmpty", |node| {
         node.output_type("dtype")?;
-        procedure(node, |_, [], []| Ok(Value::Sequence(Vec::new())))
+        procedure(node, |_, [], []| Ok(Vec::new().into()))
     }),
     ("SequenceErase", |node| {
         procedure(node, |op, [sequence], [at]| {
-            let mut tensors = tensors(op, sequence)?;
+            let mut tensors = Arc::unwrap_or_clone(tensors(op, sequence)?);
             tensors.remove(position(op, at, tensors.len(), 0)?);
-            Ok(Value::Sequence(tensors))
+            Ok(tensors.into())
         })
     }),
     ("SequenceInsert", |node| procedure(node.typed_like(1), insert)),
@@ -83,7 +82,7 @@ fn procedure<const REQUIRED: usize, const OPTIONAL: usize>(
     }))
 }
 
-fn tensors(op: Op, value: Value) -> Result<Vec<Tensor>> {
+fn tensors(op: Op, value: Value) -> Result<Arc<Vec<Tensor>>> {
     match value {
         Value::Sequence(tensors) => Ok(tensors),
         other => Err(op.invalid(format!("{other} is no sequence"))),
@@ -108,7 +107,7 @@ fn check_len(op: Op, len: usize) -> Result<()> {
 }
 
 fn insert(op: Op, [sequence, new]: [Value; 2], [at]: [Option<Value>; 1]) -> Result<Value> {
-    let (mut tensors, new) = (tensors(op, sequence)?, new.into_tensor()?);
+    let (mut tensors, new) = (Arc::unwrap_or_clone(tensors(op, sequence)?), new.into_tensor()?);
     let (limit, len) = (new.device().size_limit(), tensors.len() + 1);
     check_len(op, len)?;
     tensors.insert(position(op, at, tensors.len(), 1)?, new);
@@ -117,13 +116,13 @@ fn insert(op: Op, [sequence, new]: [Value; 2], [at]: [Option<Value>; 1]) -> Resu
     {
         return Err(op.invalid(format!("the sequence is above the limit of {limit} bytes")));
     }
-    Ok(Value::Sequence(tensors))
+    Ok(tensors.into())
 }
 
 fn concat(node: &mut Node<'_>) -> Result<Procedure> {
     let (axis, is_new) = (node.required("axis", Node::int)?, node.flag("new_axis")?);
     procedure(node, move |op, [sequence], []| {
-        let mut parts = tensors(op, sequence)?;
+        let mut parts = Arc::unwrap_or_clone(tensors(op, sequence)?);
         for part in parts.iter_mut().filter(|_| is_new) {
             *part = unsqueezed(part, op.axis(axis, part.rank() + 1)?)?;
         }
@@ -147,10 +146,12 @@ fn split(node: &mut Node<'_>) -> Result<Procedure> {
             _ => lengths,
         };
         let parts = super::movement::split_into(op, &x, axis, &lengths)?;
-        if keeps_axis || given.is_some() {
-            return Ok(Value::Sequence(parts));
+        // The specification ignores `keepdims` beside any `split`. But PyTorch writes `unbind` with a
+        // scalar one, and ONNX Runtime obeys it there.
+        if keeps_axis || given.is_some_and(|own| own.rank() > 0) {
+            return Ok(parts.into());
         }
         dims.remove(position);
-        parts.iter().map(|part| reshaped(part, &dims)).collect::<Result<_>>().map(Value::Sequence)
+        parts.iter().map(|part| reshaped(part, &dims)).collect::<Result<Vec<_>>>().map(Value::from)
     })
 }

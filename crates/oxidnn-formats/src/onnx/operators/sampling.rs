@@ -116,6 +116,12 @@ fn deformable_conv(node: &mut Node<'_>) -> Result<Translation> {
                 "{channels} channels do not fall into {shifts} groups of offsets"
             )));
         }
+        for (given, per_tap) in [(offsets, axes)].into_iter().chain(mask.map(|own| (own, 1))) {
+            let wanted = [&[batch, shifts * taps * per_tap], &dims[2..]].concat();
+            if given.dims() != wanted {
+                return Err(op.invalid(format!("{given:?} should have the dimensions {wanted:?}")));
+            }
+        }
         let regular = tap_positions(op, &conv.window, space, kernel, x.device())?;
         let unpadded = |(own, &before): (&Tensor, &usize)| {
             own.sub(&scalar(before as i64)?)?.cast(x.data_type())

@@ -91,11 +91,15 @@ fn reverse_sequence(node: &mut Node<'_>) -> Result<Translation> {
                 op.invalid(format!("{lengths:?} should have a length for each sequence of {x:?}"))
             );
         }
-        let count = |axis: usize, more| counting(op, x.dims()[axis] + more, x.device());
-        // Picking from a table checks each length.
-        let lengths = along_axis(&count(time, 1)?.apply(Gather::new(0), &[lengths])?, batch, 2)?;
+        let count = |axis: usize| counting(op, x.dims()[axis], x.device());
+        let lengths = lengths.cast(DataType::I64)?;
+        let valid = 0..=x.dims()[time] as i64;
+        if let Some(len) = lengths.to_vec::<i64>()?.iter().find(|len| !valid.contains(len)) {
+            return Err(op.invalid(format!("{x:?} has no sequence of the length {len}")));
+        }
+        let lengths = along_axis(&lengths, batch, 2)?;
         let (steps, sequences) =
-            (along_axis(&count(time, 0)?, time, 2)?, along_axis(&count(batch, 0)?, batch, 2)?);
+            (along_axis(&count(time)?, time, 2)?, along_axis(&count(batch)?, batch, 2)?);
         let mirrored = lengths.sub(&steps)?.sub(&scalar(1i64)?)?;
         let steps = steps
             .apply(Formula::Less, &[&lengths])?

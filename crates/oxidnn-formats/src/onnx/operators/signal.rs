@@ -1,7 +1,7 @@
 //! Fourier transforms, their windows, and the mel scale.
 
 use super::{Node, Op, Table, Translation, along_axis, counting, reshaped, scalar, unsqueezed};
-use oxidnn_ops::ops::{Formula, Fourier, Gather, Transform};
+use oxidnn_ops::ops::{Concat, Eltwise, Formula, Fourier, Gather, Transform};
 use oxidnn_ops::{DataType, Result, Tensor};
 use std::f64::consts::TAU;
 
@@ -55,10 +55,17 @@ fn short_time(node: &mut Node<'_>) -> Result<Translation> {
         if let Some(window) = window {
             frames = frames.mul(&reshaped(&window.cast(DataType::F64)?, &[len, 1])?)?;
         }
-        frames
-            .apply(Fourier(Transform::new(len).one_sided(is_one_sided)), &[])?
-            .cast(signal.data_type())
+        let bins = frames.apply(Fourier(Transform::new(len).one_sided(is_one_sided)), &[])?;
+        above_real_axis(&bins)?.cast(signal.data_type())
     })
+}
+
+/// Adds far less than a rounding error to the imaginary parts, so that a negative real bin has the phase π.
+/// PyTorch trains with that. But it exports `atan2` in a form that gives -π for an imaginary part of 0.
+fn above_real_axis(bins: &Tensor) -> Result<Tensor> {
+    let [real, imaginary] = [bins.slice(3, 0..1)?, bins.slice(3, 1..2)?];
+    let lift = real.map(Eltwise::Abs)?.mul(&scalar(f64::EPSILON / 256.0)?)?;
+    real.apply(Concat::new(3), &[&imaginary.add(&lift)?])
 }
 
 fn hamming(node: &mut Node<'_>) -> Result<Translation> {

@@ -202,10 +202,10 @@ fn control_flow_that_does_not_fit_its_graphs_is_refused() {
 
 #[test]
 fn a_refusal_names_the_operators_within_subgraphs_that_an_output_needs() {
-    let yes = block("", "a,b").node("Det", "x", "a", &[]).node("Unneeded", "x", "b", &[]);
-    let no = block("", "c,x").node("Bernoulli", "x", "c", &[]);
+    let yes = block("", "a,b").node("Pack", "x", "a", &[]).node("Unneeded", "x", "b", &[]);
+    let no = block("", "c,x").node("Adam", "x", "c", &[]);
     let file = branches(File::new(17).node("Unused", "x", "u", &[]), "x", "y,z", [yes, no]);
-    file.is_refused("not supported: Bernoulli, Det");
+    file.is_refused("not supported: Adam, Pack");
     assert!(!file.load().unwrap_err().to_string().contains("Un"));
     File::single(17, "Relu", &[], &[]).node("Unused", "y", "u", &[]).gives(
         &scalar(2f32),

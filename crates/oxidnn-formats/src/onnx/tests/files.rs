@@ -92,6 +92,9 @@ fn tensors_are_read_from_raw_and_typed_fields() {
             DataType::F32 => typed.float_data = wanted.to_vec().unwrap(),
             DataType::F64 => typed.double_data = wanted.to_vec().unwrap(),
             DataType::I64 => typed.int64_data = wanted.to_vec().unwrap(),
+            DataType::U32 | DataType::U64 => {
+                typed.uint64_data = wanted.cast(DataType::U64).unwrap().to_vec().unwrap();
+            }
             DataType::F16 => typed.int32_data = vec![0x3c00, 0, 0xc000],
             DataType::Bf16 => typed.int32_data = vec![0x3f80, 0, 0xc000],
             _ => typed.int32_data = wanted.cast(DataType::I32).unwrap().to_vec().unwrap(),

@@ -52,7 +52,7 @@ fn a_function_has_its_own_names_and_opset_and_may_pass_inputs_on() {
 fn functions_that_never_end_or_that_explode_are_refused() {
     let call = |name: &str| File::single(17, name, &[], &[]);
     with([function("Again", call("Again"))], call("Again")).is_refused("nested more than 30 deep");
-    with([function("Odd", call("Det"))], call("Odd")).is_refused("not supported: Det");
+    with([function("Odd", call("Adam"))], call("Odd")).is_refused("not supported: Adam");
     let too_many = File::single(17, "One", &[scalar(1f32)], &[]);
     with([function("One", call("Relu"))], too_many).is_refused("does not fit the function");
 

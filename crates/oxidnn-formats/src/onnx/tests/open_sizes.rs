@@ -42,9 +42,9 @@ fn attention_is_one_step_only_while_its_mask_does_not_widen_the_scores() {
     let file = file.node("Add", "p,mask", "s", &[]).node("Softmax", "s", "w", &[]);
     let file = file.node("MatMul", "w,x", "y", &[]);
     let shapes: [[&[usize]; 2]; 3] =
-        [[&[1, 3, 3], &[1, 1, 3]], [&[1, 2, 2], &[2, 1, 1]], [&[2, 4, 4], &[2, 4, 1]]];
+        [[&[1, 3, 3], &[1, 1, 3]], [&[2, 4, 4], &[2, 4, 1]], [&[1, 2, 2], &[2, 1, 1]]];
     let steps = in_turn(&file, &shapes);
-    assert_eq!(steps, ["attention", "matmul add softmax matmul", "attention"]);
+    assert_eq!(steps, ["attention", "attention", "matmul add softmax matmul"]);
 }
 
 #[test]

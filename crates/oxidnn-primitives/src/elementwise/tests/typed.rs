@@ -102,6 +102,12 @@ fn the_greatest_unsigned_values_are_not_negative() {
 }
 
 #[test]
+fn snake_matches_the_reference_at_angles_of_any_size() {
+    let snake = Evaluate::new(Snake, &[plain(&[5, 67]), plain(&[5, 1]), plain(&[67])]);
+    Check::within(1e-6).input(1, &[0.5, -3.0, 700.0, 2e4, 1e9]).against_reference(&snake);
+}
+
+#[test]
 fn sines_of_large_angles_are_correctly_rounded() {
     // Whole positions as in a rotary embedding, the nearest to multiples of π/2, and every size.
     let quarters = (0..20_000).map(|at| (f64::from(at * 223) * std::f64::consts::FRAC_PI_2) as f32);
