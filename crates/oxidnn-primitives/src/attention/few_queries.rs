@@ -43,11 +43,14 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let are_whole = [depth, value_depth].iter().all(|len| len.is_multiple_of(call.isa.lanes()));
     decline_unless(are_whole, "a head is not whole vectors")?;
     let (stretches, rows) = (keys.div_ceil(STRETCH_KEYS), problem.group() * queries);
+    // Long tasks read long runs of memory, for which the prefetchers have time to get ahead.
+    let least = (TASK_ELEMENTS / 2).div_ceil(keys / stretches * (depth + value_depth));
+    let stretches_per_task = (batch * key_heads * stretches).div_ceil(2 * call.threads).max(least);
     let split = Split {
         stretches,
         rows,
         partial_len: (rows * (value_depth + 2)).next_multiple_of(MAX_LANES),
-        stretches_per_task: (TASK_ELEMENTS / 2).div_ceil(keys / stretches * (depth + value_depth)),
+        stretches_per_task,
     };
     let partials = batch * key_heads * stretches * split.partial_len;
     let products = Multiplier::scratch(false, [rows, value_depth, STRETCH_KEYS]);
@@ -114,8 +117,10 @@ impl Split {
         let [scores] = carve(&mut scratch, [rows * STRETCH_KEYS]);
         let query = |row| Split::query(inputs, head, row);
         dispatch!(isa, |simd| for first in (0..keys.len()).step_by(isa.lanes()) {
-            prefetch(simd, factors, first);
             for (row, scores) in scores.chunks_exact_mut(STRETCH_KEYS).enumerate() {
+                // In one burst, the requests would wait for each other while nothing is computed.
+                let share = |row: usize| first + row * isa.lanes() / rows;
+                prefetch(simd, factors, share(row)..share(row + 1));
                 let query = inputs.query.row(query(row));
                 dot_products(simd, query, factors[0], first, &mut scores[first..]);
             }
@@ -168,11 +173,11 @@ impl Split {
     }
 }
 
-/// Asks for the values of a vector of keys, and for the keys two vectors further on.
+/// Asks for the values of `own` keys, and for the keys two vectors further on.
 #[inline(always)]
-fn prefetch<S: Simd>(simd: S, [keys, values]: [Matrix<'_>; 2], first: usize) {
-    for (matrix, first) in [(keys, first + 2 * S::LANES), (values, first)] {
-        for key in first..first + S::LANES {
+fn prefetch<S: Simd>(simd: S, [keys, values]: [Matrix<'_>; 2], own: Range<usize>) {
+    for (matrix, lead) in [(keys, 2 * S::LANES), (values, 0)] {
+        for key in own.start + lead..own.end + lead {
             let row = matrix.values().as_ptr().wrapping_add(key * matrix.strides()[0]);
             for offset in (0..matrix.dims()[1]).step_by(LINE_VALUES) {
                 simd.prefetch(row.wrapping_add(offset));
@@ -185,10 +190,20 @@ fn prefetch<S: Simd>(simd: S, [keys, values]: [Matrix<'_>; 2], first: usize) {
 #[inline(always)]
 fn dot_products<S: Simd>(simd: S, query: &[f32], keys: Matrix<'_>, first: usize, dst: &mut [f32]) {
     let mut sums = [simd.splat(0.0); MAX_LANES];
-    for (lane, sum) in sums[..S::LANES].iter_mut().enumerate() {
-        let key = keys.row((first + lane).min(keys.dims()[0] - 1));
-        for (query, key) in query.chunks_exact(S::LANES).zip(key.chunks_exact(S::LANES)) {
-            *sum = simd.load(query).mul_add(simd.load(key), *sum);
+    // Eight keys at a time keep the multipliers busy, and their addresses fit the registers.
+    for (group, sums) in sums[..S::LANES].chunks_mut(8).enumerate() {
+        let key = |lane: usize| (first + 8 * group + lane).min(keys.dims()[0] - 1);
+        let mut rows = [query; 8];
+        for (lane, row) in rows[..sums.len()].iter_mut().enumerate() {
+            *row = &keys.row(key(lane))[..query.len()];
+        }
+        let mut at = 0;
+        while at + S::LANES <= query.len() {
+            let factor = simd.load(&query[at..at + S::LANES]);
+            for (sum, row) in sums.iter_mut().zip(rows) {
+                *sum = factor.mul_add(simd.load(&row[at..at + S::LANES]), *sum);
+            }
+            at += S::LANES;
         }
     }
     simd.transpose(&mut sums);

@@ -5,6 +5,8 @@ use oxidnn::ops::*;
 use oxidnn::{Model, Port};
 use oxidnn_ops::{DataType, Device, Result, Tensor};
 
+type Spelling = fn(&Tensor, &Tensor, &Tensor) -> Result<Tensor>;
+
 const HEADS: [usize; 4] = [2, 4, 5, 6];
 
 /// The steps of a function of three tensors of heads, which must give the results of its eager run.
@@ -26,7 +28,7 @@ fn masked(scores: &Tensor, fill: f32) -> Result<Tensor> {
 
 #[test]
 fn attention_is_one_step() {
-    let spellings: [fn(&Tensor, &Tensor, &Tensor) -> Result<Tensor>; 4] = [
+    let spellings: [Spelling; 4] = [
         |q, k, v| {
             scores(q, k)?.div(&scalar(2.0))?.add(&noise(&[2, 1, 1, 5], 4))?.softmax(-1)?.matmul(v)
         },
@@ -41,7 +43,7 @@ fn attention_is_one_step() {
 
 #[test]
 fn what_only_resembles_attention_stays() {
-    let others: [fn(&Tensor, &Tensor, &Tensor) -> Result<Tensor>; 3] = [
+    let others: [Spelling; 3] = [
         |q, k, v| scores(q, k)?.softmax(2)?.matmul(v),
         |q, k, v| scores(q, k)?.relu()?.softmax(-1)?.matmul(v),
         |q, k, v| scores(&q.slice(0, 0..1)?, k)?.softmax(-1)?.matmul(v),
