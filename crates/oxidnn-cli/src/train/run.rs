@@ -38,19 +38,29 @@ impl<'a> Run<'a> {
         let (name, classes) = (options.model(data), data.classes.len());
         let (architecture, preprocessing);
         let mut weights = None;
+        options.check_freeze(name)?;
+        let resized = |own: Preprocessing| {
+            let resized = Preprocessing { side: options.image_size.unwrap_or(own.side), ..own };
+            resized.check().map(|()| resized)
+        };
         if is_built_in(name) {
-            preprocessing = match data.side() {
+            preprocessing = resized(match data.side() {
                 Some(side) => Preprocessing::whole(side),
                 None if name == architecture::SMALL => Preprocessing::imagenet(32),
                 None => Preprocessing::imagenet(224),
-            };
-            preprocessing.check()?;
+            })?;
             architecture = Architecture::named(name, preprocessing.side, classes)
                 .context("there is no such network")?;
         } else {
             let old = Pretrained::load(name.as_ref())?;
             architecture = old.architecture.with_classes(classes);
-            preprocessing = old.preprocessing;
+            preprocessing = resized(old.preprocessing)?;
+            let (side, own) = (preprocessing.side, old.preprocessing.side);
+            let has_one_size = matches!(architecture, Architecture::Small { .. });
+            ensure!(
+                side == own || !has_one_size,
+                "--image-size is {side}, but {name} takes only {own}"
+            );
             weights = Some(architecture.with_new_head(&*old.network)?);
         }
         let labels = data.classes.iter().cloned().enumerate().collect();
@@ -71,7 +81,9 @@ impl<'a> Run<'a> {
         options: &Options,
         data: &'a Dataset,
     ) -> Result<Self> {
-        options.ensure_agree(&record.settings)?;
+        let description =
+            Description::from_timm(&record.config).context("the checkpoint is damaged")?;
+        options.ensure_agree(&record.settings, description.preprocessing.side)?;
         let (earlier, given) = (&record.data, data.fingerprint());
         let advice = match record.reading() {
             Reading::BeforeVersion3 if data.side().is_none() => {
@@ -96,6 +108,11 @@ impl<'a> Run<'a> {
         let network = architecture.random(&mut record.settings.random(Purpose::Weights))?;
         let split = data.split(&record.settings.random(Purpose::Split))?;
         let (parameters, head) = (network.parameters(), format!("{}.", architecture.head()));
+        for (name, parameter) in parameters.iter() {
+            if record.settings.freeze && !name.starts_with(&head) {
+                parameter.set_frozen(true);
+            }
+        }
         let optimiser = |of_head: bool| {
             let part = parameters.iter().filter(|(name, _)| name.starts_with(&head) == of_head);
             AdamW::new().build(&part.map(|(name, each)| (name, each.clone())).collect())
@@ -155,7 +172,8 @@ impl<'a> Run<'a> {
         for (step, numbers) in (epoch * batches as u64..).zip(even_parts(&order, batches)) {
             let Batch { images, labels } =
                 self.data.batch(numbers, &self.preprocessing, Some(&augmentation))?;
-            let mode = Mode::Train { seed: random(Purpose::Dropout).fork(step).next_u64() };
+            let seed = random(Purpose::Dropout).fork(step).next_u64();
+            let mode = if settings.freeze { Mode::TrackedEval } else { Mode::Train { seed } };
             let loss =
                 cross_entropy(&self.network.forward(&images.to(&self.device)?, mode)?, &labels)?;
             losses.push(self.finite(loss.item()?)?);

@@ -2,8 +2,8 @@
 
 use super::{data::Dataset, rate};
 use crate::precision::{self, Precision};
-use crate::{architecture, pretrained::Pretrained};
-use anyhow::{Result, bail, ensure};
+use crate::{architecture, photo::Preprocessing, pretrained::Pretrained};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use oxidnn::nn::{Random, Weights};
 use serde::{Deserialize, Serialize};
@@ -31,9 +31,15 @@ pub(super) struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..))]
     batch: Option<u32>,
     /// The peak of the schedule. A new head gets three times as much
-    /// [default: in proportion to the size of pretrained weights; 0.003 from random ones]
+    /// [default: in proportion to the size of pretrained weights; 0.003 from random ones, or with --freeze]
     #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     learning_rate: Option<f64>,
+    /// The height and width to which images are brought [default: the model's own]
+    #[arg(long, value_name = "PIXELS")]
+    pub(super) image_size: Option<u32>,
+    /// Only the new head learns. The other layers keep their pretrained weights and statistics
+    #[arg(long)]
+    freeze: bool,
     #[arg(long, help = format!("{} [default: f32]", precision::HELP))]
     precision: Option<Precision>,
 }
@@ -57,6 +63,9 @@ pub(super) struct Settings {
     pub(super) head_factor: f64,
     #[serde(default)]
     pub(super) precision: Precision,
+    /// Only the last layer learns.
+    #[serde(default)]
+    pub(super) freeze: bool,
 }
 
 fn head_factor_of_version_one() -> f64 {
@@ -74,8 +83,12 @@ pub(super) enum Purpose {
 }
 
 impl Options {
-    /// Refuses a `--model` that cannot be loaded.
+    /// Refuses a `--model` that cannot be loaded, or that the other options do not suit.
     pub(super) fn check_model(&self) -> Result<()> {
+        self.check_freeze(self.model.as_deref().unwrap_or(PRETRAINED))?;
+        self.image_size
+            .map_or(Ok(()), |side| Preprocessing::imagenet(side).check())
+            .context("--image-size is wrong")?;
         let Some(name) = self.model.as_deref().filter(|name| !is_built_in(name)) else {
             return Ok(());
         };
@@ -83,6 +96,14 @@ impl Options {
         let known = architecture::NAMES.join(", ");
         ensure!(!is_bare_word, "--model {name} is not a folder, a hub id or one of {known}");
         Pretrained::load(name.as_ref()).map(drop)
+    }
+
+    pub(super) fn check_freeze(&self, model: &str) -> Result<()> {
+        ensure!(
+            !(self.freeze && is_built_in(model)),
+            "--freeze needs a pretrained --model, but {model} has random weights"
+        );
+        Ok(())
     }
 
     /// `--model`, or its default.
@@ -97,6 +118,7 @@ impl Options {
         let steps = data.training_pool().div_ceil(batch as usize);
         let learning_rate = match (self.learning_rate, pretrained) {
             (Some(rate), _) => rate,
+            (None, Some(_)) if self.freeze => rate::FROM_SCRATCH,
             (None, Some(weights)) => rate::of_fine_tuning(weights)?,
             (None, None) => rate::FROM_SCRATCH,
         };
@@ -108,11 +130,17 @@ impl Options {
             learning_rate,
             head_factor: if pretrained.is_some() { rate::NEW_HEAD_FACTOR } else { 1.0 },
             precision: self.precision.unwrap_or_default(),
+            freeze: self.freeze,
         })
     }
 
     /// Those that are left out agree with anything.
-    pub(super) fn ensure_agree(&self, earlier: &Settings) -> Result<()> {
+    pub(super) fn ensure_agree(&self, earlier: &Settings, image_size: u32) -> Result<()> {
+        ensure!(
+            earlier.freeze || !self.freeze,
+            "cannot resume with --freeze: the run began without it; leave it out, or begin a new run in another --out"
+        );
+        ensure_same("--image-size", &self.image_size, &image_size)?;
         ensure_same("--model", &self.model, &earlier.model)?;
         ensure_same("--epochs", &self.epochs, &earlier.epochs)?;
         ensure_same("--seed", &self.seed, &earlier.seed)?;
@@ -146,7 +174,11 @@ impl Settings {
 impl Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Settings { model, seed, batch, learning_rate, .. } = self;
-        let start = if is_built_in(model) { "from random weights" } else { "with a new head" };
+        let start = match (is_built_in(model), self.freeze) {
+            (true, _) => "from random weights",
+            (false, false) => "with a new head",
+            (false, true) => "with a new head, which alone learns",
+        };
         write!(f, "{model} {start} (batch {batch}, learning rate {learning_rate}, seed {seed})")
     }
 }

@@ -49,6 +49,9 @@ pub enum Mode {
     /// Inference. Parameters are constants and nothing changes, so on a placeholder the pass
     /// records a graph.
     Eval,
+    /// Layers compute as in inference, but parameters are tracked. With all but the last layer frozen, the
+    /// others then keep their running statistics too.
+    TrackedEval,
     /// A step of training. Parameters are tracked, and running statistics move.
     Train {
         /// Decides all that is random in the step. Give each step its own.
@@ -61,7 +64,7 @@ impl Mode {
     pub fn read(self, parameter: &Parameter) -> Tensor {
         match self {
             Mode::Eval => parameter.value(),
-            Mode::Train { .. } => parameter.tracked(),
+            Mode::TrackedEval | Mode::Train { .. } => parameter.tracked(),
         }
     }
 }

@@ -67,7 +67,7 @@ impl BatchNorm {
         );
         let (scale, shift) = (mode.read(&self.weight), mode.read(&self.bias));
         let running = [&self.running_mean, &self.running_var];
-        if mode == Mode::Eval {
+        if !matches!(mode, Mode::Train { .. }) {
             let [mean, variance] = running.map(Parameter::value);
             let others: Vec<_> =
                 [&scale, &shift, &mean, &variance].into_iter().chain(residual).collect();

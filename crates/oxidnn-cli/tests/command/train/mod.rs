@@ -180,6 +180,29 @@ fn fine_tuning_starts_from_the_model_with_a_new_head() {
 }
 
 #[test]
+fn with_freeze_only_the_head_changes_and_at_any_image_size() {
+    let (sandbox, command) = (with_photos(), format!("{ON_PHOTOS} --epochs 2"));
+    sandbox.oxidnn(&format!("{command} --freeze --image-size 24")).succeeds();
+    let [old, new] = ["model", "trained"]
+        .map(|folder| Weights::read(sandbox.path(folder).join("model.safetensors")).unwrap());
+    let values = |tensor: &Tensor| tensor.to_bytes().unwrap();
+    let changed = new.iter().filter(|(name, own)| values(own) != values(old.get(name).unwrap()));
+    assert_eq!(Vec::from_iter(changed.map(|own| own.0)), ["fc.bias", "fc.weight"]);
+    let config: Value =
+        serde_json::from_slice(&fs::read(sandbox.path("trained/config.json")).unwrap()).unwrap();
+    assert_eq!(config["pretrained_cfg"]["input_size"], json!([3, 24, 24]));
+
+    sandbox.oxidnn(&format!("{command} --resume")).succeeds();
+    let refusal = |options: &str| sandbox.oxidnn(options).exits_with(1).1;
+    assert_says(&refusal(&format!("{command} --resume --image-size 32")), &["--image-size 24"]);
+    assert_says(&refusal("train --data photos --out b --model small --freeze"), &["pretrained"]);
+    assert_says(
+        &refusal("train --data photos --out b --model small --image-size 0"),
+        &["from 1 to"],
+    );
+}
+
+#[test]
 fn the_default_rate_follows_the_size_of_the_convolutions_weights() {
     let sandbox = with_photos();
     let set_size = |size: f32| {
