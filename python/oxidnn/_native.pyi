@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, Protocol, TypeAlias, final
 
@@ -68,15 +68,19 @@ class Gradient:
     @property
     def of_inputs(self) -> list[int]: ...
     def run(
-        self, device: Device, inputs: _Capsules, needed: Sequence[bool]
+        self, device: Device, inputs: _Capsules, places: Sequence[bool | CapsuleType]
     ) -> list[tuple[int, Array]]: ...
 
 @final
 class Operator:
     def run(self, device: Device, inputs: _Capsules) -> list[Array]: ...
-    def run_for_training(
-        self, device: Device, inputs: _Capsules
-    ) -> tuple[list[Array], list[Gradient]]: ...
+    def run_into(
+        self,
+        device: Device,
+        inputs: _Capsules,
+        place: Callable[[int, list[int], str], CapsuleType | None],
+        for_training: bool,
+    ) -> tuple[list[Array | None], list[Gradient]]: ...
     def run_layer(self, device: Device, inputs: _Capsules) -> list[Array]: ...
     @staticmethod
     def conv(
@@ -102,7 +106,9 @@ class Operator:
     @staticmethod
     def matmul() -> Operator: ...
     @staticmethod
-    def batch_norm(axis: int, epsilon: float, training: bool) -> Operator: ...
+    def batch_norm(
+        axis: int, epsilon: float, training: bool, activation: str | None
+    ) -> Operator: ...
     @staticmethod
     def layer_norm(first_axis: int, epsilon: float, rms: bool, residual: bool) -> Operator: ...
     @staticmethod

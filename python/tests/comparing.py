@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from oxidnn.torch import convert, fallbacks
+from oxidnn.torch import _compile, convert, fallbacks
 
 
 class Function(nn.Module):
@@ -30,6 +30,12 @@ def error(got: Any, wanted: Any) -> float:
 
 def converted_copy(model: nn.Module) -> nn.Module:
     return convert(copy.deepcopy(model))
+
+
+def compiled(model: Any) -> Any:
+    """The tests may run on a package that is not installed, and so has no entry point."""
+    torch.compiler.reset()
+    return torch.compile(model, backend=_compile.oxidnn, fullgraph=True)
 
 
 def passes(model: nn.Module, input: Tensor, **keywords: Any) -> dict[str, Tensor]:

@@ -6,6 +6,8 @@ import pytest
 import torch
 from random_graphs import reference
 
+from oxidnn.torch import _support
+
 pytest.register_assert_rewrite("comparing")
 
 
@@ -13,6 +15,12 @@ pytest.register_assert_rewrite("comparing")
 def seeded() -> None:
     torch.manual_seed(0)
     onnx_text.RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
+@pytest.fixture(autouse=True)
+def small_calls_are_taken(monkeypatch):
+    """Otherwise tests would need large tensors to reach oxidnn."""
+    monkeypatch.setattr(_support, "LEAST_VALUES", 0)
 
 
 @pytest.fixture

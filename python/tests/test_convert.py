@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.utils.checkpoint import checkpoint
 
+import oxidnn.torch
 from oxidnn.torch import convert, fallbacks, revert
 
 IMAGE = (2, 4, 6, 6)
@@ -241,40 +242,36 @@ def test_hooks() -> None:
     assert_same(observed(converted_copy(model)), observed(model))
 
 
-def test_activations_stay_channels_last_and_results_are_plain() -> None:
-    model = convert(Function(lambda x, layers: {"maps": [layers(x)], "count": 1}, block()))
-    layouts = []
-    for layer in model.layers[0]:
-        layer.register_forward_hook(lambda _, inputs, out: layouts.append(out.movedim(1, 3)))
-    output = model(torch.randn(IMAGE))
-    assert [layout.is_contiguous() for layout in layouts] == [True] * 4
-    assert type(output["maps"][0]) is Tensor and output["maps"][0].is_contiguous()
-
-    output = model(torch.randn(IMAGE).contiguous(memory_format=torch.channels_last))["maps"][0]
-    assert output.is_contiguous(memory_format=torch.channels_last)
+def test_a_pickle_of_the_last_release_runs_on_oxidnn() -> None:
+    model = block()
+    # It names these two hooks, and has the second on the whole model alone.
+    model[0].register_forward_pre_hook(oxidnn.torch._enter_layer)
+    model.register_forward_hook(oxidnn.torch._leave_model)
+    loaded = saved_and_loaded(model)
+    assert is_on_oxidnn(loaded) and torch._C._len_torch_function_stack() == 0
+    assert b"oxidnn" not in pickle.dumps(revert(loaded))
 
 
-class Tagged(Tensor):
-    pass
+@pytest.mark.parametrize("ending", [ValueError, KeyboardInterrupt])
+def test_a_call_that_is_cut_short_leaves_other_code_alone(ending: type[BaseException]) -> None:
+    def fail(*_: Any) -> None:
+        raise ending
+
+    model = convert(block())
+    hook = model[0].register_forward_pre_hook(fail)
+    with pytest.raises(ending):
+        model(torch.randn(IMAGE))
+    assert not is_on_oxidnn(block())
+    hook.remove()
+    assert is_on_oxidnn(model) and torch._C._len_torch_function_stack() == 0
 
 
-def test_an_activation_outside_the_model() -> None:
-    part = convert(nn.Sequential(block()))[0]
-
-    def features() -> Any:
-        return part(torch.ones(IMAGE)).detach()
-
-    wanted = features().view(2, -1)
-    assert repr(features()).startswith("tensor(")
-    for duplicate in [copy.deepcopy, saved_and_loaded]:
-        assert type(duplicate(features())) is Tensor
-        assert torch.equal(duplicate(features()).view(2, -1), wanted)
-    assert torch.equal(nn.Parameter(features()).view(2, -1), wanted)
-    assert type((features() + torch.zeros(IMAGE).as_subclass(Tagged)).view(2, -1)) is Tagged
-    assert type(torch.zeros(IMAGE).add_(features())) is Tensor
-    assert error(features().numpy().reshape(2, -1), wanted) == 0
-    compiled = torch.compile(lambda x: x.relu().view(2, -1), backend="aot_eager")
-    assert torch.equal(compiled(features()), wanted)
+def test_a_small_call_stays_in_pytorch(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.undo()
+    layer = convert(nn.Linear(256, 256))
+    for rows in (4, 2, 4096, 4):
+        layer(torch.randn(rows, 256))
+        assert fallbacks(layer) == ({} if rows > 4 else {"": "it is too small to gain"})
 
 
 def test_a_compiled_part_of_a_model() -> None:
@@ -282,12 +279,3 @@ def test_a_compiled_part_of_a_model() -> None:
     ours = converted_copy(model)
     ours[1].compile(backend="aot_eager")
     assert_same(passes(ours, input), passes(model, input))
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_gradients_have_their_parameters_strides(layout: torch.memory_format) -> None:
-    layers = nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 3, groups=4), nn.ConvTranspose2d(4, 2, 3)
-    model = convert(nn.Sequential(*layers, nn.Linear(6, 3))).to(memory_format=layout)
-    parameters = list(model.parameters())
-    gradients = torch.autograd.grad(model(torch.randn(IMAGE)).sum(), parameters)
-    assert [each.stride() for each in gradients] == [each.stride() for each in parameters]

@@ -31,11 +31,6 @@ def network() -> nn.Module:
     )
 
 
-def with_autocast(model: nn.Module, input: Tensor) -> dict[str, Tensor]:
-    with torch.autocast("cpu"):
-        return {"output": model(input)}
-
-
 def gradient_penalty(model: nn.Module, input: Tensor) -> dict[str, Tensor]:
     input = input.detach().requires_grad_()
     (slopes,) = torch.autograd.grad(model(input).square().sum(), input, create_graph=True)
@@ -61,7 +56,6 @@ def traced(model: nn.Module, input: Tensor) -> dict[str, Tensor]:
 Use = Callable[[nn.Module, Tensor], dict[str, Tensor]]
 USES: dict[str, Use] = {
     "float64": lambda model, input: passes(model.double(), input.double()),
-    "autocast": with_autocast,
     "empty": lambda model, input: passes(model, input[:0]),
     "differentiated": gradient_penalty,
     "forward-mode": forward_mode,

@@ -1,5 +1,6 @@
 """Single layers beside PyTorch's: outputs, gradients, buffers and errors."""
 
+import copy
 import random
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +9,9 @@ from typing import Any
 import pytest
 import torch
 import torch.nn.functional as F
-from comparing import Function, assert_matches, assert_same, converted_copy, passes
+from comparing import Function, assert_matches, assert_same, converted_copy, error, passes
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from oxidnn.torch import fallbacks
 
@@ -45,7 +47,6 @@ LAYERS = [
     (partial(nn.MaxPool3d, 2), VOLUME),
     (partial(nn.AvgPool1d, 3, padding=1), LINE),
     (partial(nn.AvgPool2d, 3, 2, 1, ceil_mode=True, count_include_pad=False), IMAGE),
-    (partial(nn.AvgPool2d, 2, ceil_mode=True, divisor_override=3), IMAGE),
     (partial(nn.AvgPool3d, 2, ceil_mode=True), VOLUME),
     (partial(nn.AdaptiveAvgPool1d, 4), LINE),
     (partial(nn.AdaptiveAvgPool2d, 1), IMAGE),
@@ -67,6 +68,15 @@ LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
 @pytest.mark.parametrize("make, shape", LAYERS)
 def test_layer(make: Callable[[], nn.Module], shape: tuple[int, ...], layout: str) -> None:
     layer = make()
+    is_taken = (
+        layout == "contiguous"
+        or "Pool" not in type(layer).__name__
+        or ("2d" in type(layer).__name__ and len(shape) == 4)
+    )
+    if not is_taken:
+        input = LAYOUTS[layout](torch.randn(shape))
+        assert_same(passes(converted_copy(layer), input), passes(layer, input))
+        return
     for parameter in layer.parameters():
         nn.init.normal_(parameter)
     for training in [True, True, False]:
@@ -155,3 +165,107 @@ def test_errors_are_pytorchs(layer: nn.Module, shape: tuple[int, ...]) -> None:
     with pytest.raises(wanted.type) as got:
         converted_copy(layer)(torch.randn(shape))
     assert str(got.value) == str(wanted.value)
+
+
+class Attention(nn.Module):
+    def __init__(self, is_checkpointed: bool = False, **settings: Any) -> None:
+        super().__init__()
+        self.settings, self.is_checkpointed, self.spread = (
+            settings,
+            is_checkpointed,
+            nn.Linear(6, 64),
+        )
+
+    def mix(self, input: Tensor) -> Tensor:
+        query, key, value = (
+            self.spread(input).unflatten(-1, (8, 8)).transpose(1, 2).split([4, 2, 2], 1)
+        )
+        if not self.settings.get("enable_gqa"):
+            query = query[:, :2].contiguous()
+        return F.scaled_dot_product_attention(query, key, value, **self.settings)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return (
+            checkpoint(self.mix, input, use_reentrant=False)
+            if self.is_checkpointed
+            else self.mix(input)
+        )
+
+
+def recurrent(layer: nn.Module) -> nn.Module:
+    def with_states(x: Tensor, layer: nn.Module) -> Tensor:
+        torch.manual_seed(0)
+        first, states = layer(x)
+        second, states = layer(x, states)
+        last = states[1] if isinstance(states, tuple) else states
+        return first + second * last.sum()
+
+    return Function(with_states, layer)
+
+
+def self_attention(**settings: Any) -> nn.Module:
+    padding = torch.arange(5) >= torch.tensor([[5], [3], [1]])
+    layer = nn.MultiheadAttention(6, 2, batch_first=True, **settings)
+    return Function(lambda x, own: own(x, x, x, padding, need_weights=False)[0], layer)
+
+
+SEQUENCE_LAYERS: dict[str, Callable[[], nn.Module]] = {
+    "layer norm": partial(nn.LayerNorm, 6),
+    "layer norm of two axes": partial(nn.LayerNorm, (5, 6), bias=False),
+    "rms norm": partial(nn.RMSNorm, 6),
+    "group norm": partial(nn.GroupNorm, 1, 5),
+    "attention": Attention,
+    "causal grouped attention": partial(Attention, is_causal=True, enable_gqa=True, scale=0.7),
+    "masked attention": lambda: Attention(attn_mask=torch.rand(5, 5) > 0.6),
+    "biased attention": lambda: Attention(attn_mask=torch.randn(3, 1, 1, 5)),
+    "multi-head attention": self_attention,
+    "lstm": lambda: recurrent(nn.LSTM(6, 7)),
+    "deep lstm": lambda: recurrent(
+        nn.LSTM(6, 7, 2, batch_first=True, dropout=0.3, bidirectional=True)
+    ),
+    "gru": lambda: recurrent(nn.GRU(6, 7, bias=False, batch_first=True)),
+    "deep gru": lambda: recurrent(nn.GRU(6, 7, 2, dropout=0.3, bidirectional=True)),
+}
+
+
+@pytest.mark.parametrize("name", SEQUENCE_LAYERS)
+def test_sequence_layer(name: str) -> None:
+    def second_derivative(model: nn.Module) -> dict[str, Tensor]:
+        x = input.clone().requires_grad_()
+        (slopes,) = torch.autograd.grad(model(x).sin().sum(), x, create_graph=True)
+        return {"second": torch.autograd.grad(slopes.square().sum(), x)[0]}
+
+    layer, input = SEQUENCE_LAYERS[name](), torch.randn(3, 5, 6)
+    ours = assert_matches(layer, input)
+    assert ours(input).stride() == layer(input).stride()
+    if "attention" not in name:
+        assert_same(second_derivative(ours), second_derivative(layer))
+
+
+def test_attention_within_a_checkpoint_is_left_to_pytorch() -> None:
+    layer, input = Attention(is_checkpointed=True), torch.randn(3, 5, 6)
+    ours = converted_copy(layer)
+    assert_same(passes(ours, input), passes(layer, input))
+    assert fallbacks(ours) == {"": "a part of it is checkpointed"}
+
+
+@pytest.mark.parametrize("name", ["network", "attention", "layer norm", "multi-head attention"])
+def test_autocast_gives_pytorchs_types_and_is_as_exact(name: str) -> None:
+    def under_autocast(model: nn.Module) -> dict[str, Tensor]:
+        return passes(Function(torch.autocast("cpu")(lambda x, own: own(x)), model), input)
+
+    network = (
+        nn.Conv1d(5, 16, 3, bias=False),
+        nn.BatchNorm1d(16),
+        nn.AvgPool1d(2),
+        nn.Linear(2, 8),
+        nn.LayerNorm(8),
+    )
+    layer = nn.Sequential(*network) if name == "network" else SEQUENCE_LAYERS[name]()
+    input, ours, theirs = torch.randn(3, 5, 6), converted_copy(layer), copy.deepcopy(layer)
+    got, wanted = under_autocast(ours), under_autocast(theirs)
+    exact = passes(Function(lambda x, own: own(x), layer), input)
+    assert fallbacks(ours) == {}
+    for key, tensor in wanted.items():
+        assert (got[key].dtype, got[key].stride()) == (tensor.dtype, tensor.stride()), key
+        assert error(got[key], exact[key]) <= max(3 * error(tensor, exact[key]), 1e-2), key

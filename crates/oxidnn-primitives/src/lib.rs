@@ -32,7 +32,7 @@ pub use fork::{ForkDelay, Lock, LockGuard};
 pub use gemm::{BiasBackward, DataBackward, Fused, PostOp, ProductArgs, WeightsBackward};
 pub use half::{bf16, f16};
 #[doc(hidden)]
-pub use memory::AlignedBytes;
+pub use memory::{AlignedBytes, advise_huge_pages};
 pub use memory::{Buffer, BufferMut, DataType, Element, Layout, Memory, MemoryDesc};
 pub use oxidnn_simd::{Isa, IsaError};
 pub use plan::{Plan, Primitive, Request};

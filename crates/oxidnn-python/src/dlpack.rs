@@ -5,8 +5,8 @@ use crate::error::Result;
 use dlpark::ffi::{DLDataType, DLDevice, DLDeviceType, DLManagedTensor, DLManagedTensorVersioned};
 use dlpark::metadata::Dynamic;
 use dlpark::{AllocationDeleter, Managed, ManagedTensorBase};
-use oxidnn::{DataType, Layout, MemoryDesc, Tensor};
-use oxidnn_primitives::RawCopy;
+use oxidnn::{DataType, Layout, MemoryDesc, Output, Tensor};
+use oxidnn_primitives::{RawCopy, advise_huge_pages};
 use pyo3::exceptions::{PyBufferError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -39,7 +39,7 @@ fn buffer_error(reason: impl Display) -> PyErr {
     PyBufferError::new_err(reason.to_string())
 }
 
-/// Another library's memory, which is only read, and is given back when this is dropped.
+/// Another library's memory, which is given back when this is dropped.
 struct Lent {
     start: usize,
     len: usize,
@@ -67,12 +67,14 @@ pub(crate) enum Input<'py> {
     },
 }
 
-/// How a `bf16` result crosses to NumPy, which has no such type of its own.
+/// How a `bf16` result crosses. NumPy has no such type of its own.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Bfloat16Results {
     Widened,
     /// As `uint16`, for Python to view as `ml_dtypes.bfloat16`.
     Bits,
+    /// For PyTorch, which has the type.
+    AsTheyAre,
 }
 
 impl Bfloat16Results {
@@ -93,7 +95,14 @@ pub(crate) fn import(device: &Device, inputs: &[Input<'_>]) -> Result<Vec<Tensor
     inputs.iter().map(|input| Ok(import_one(device, input)?.to(&device.0)?)).collect()
 }
 
-fn import_one(device: &Device, input: &Input<'_>) -> Result<Tensor> {
+/// What a capsule describes: the elements, the lowest of their addresses, and what keeps them alive.
+struct Described {
+    desc: MemoryDesc,
+    start: *const u8,
+    give_back: AllocationDeleter,
+}
+
+fn describe(input: &Input<'_>) -> Result<Described> {
     let (Input::Capsule(capsule) | Input::Bfloat16 { bits: capsule }) = input;
     let managed = dlpark::python::from_dlpack(capsule.as_any().as_borrowed(), None, None)?;
     let given = managed.validate().map_err(buffer_error)?;
@@ -118,21 +127,61 @@ fn import_one(device: &Device, input: &Input<'_>) -> Result<Tensor> {
     let strides = given.strides_or_compact().map_err(buffer_error)?;
     let (dims, strides): (Vec<usize>, Vec<isize>) = (narrowed(given.shape())?, narrowed(&strides)?);
     if dims.contains(&0) {
-        return Ok(Tensor::zeros(&dims, data_type)?);
+        let desc = MemoryDesc::new(&dims, data_type, Layout::RowMajor)?;
+        return Ok(Described { desc, start: ptr::dangling(), give_back: managed.into_deleter() });
     }
     let desc = MemoryDesc::strided(&dims, data_type, &strides)?;
     // SAFETY: the memory is the host's, and the pointer is not followed here.
     let origin = unsafe { given.offset_bytes_ptr() }.map_err(buffer_error)?;
     // DLPack points at the element whose indices are all 0, and a buffer at the lowest address.
     let before = desc.offset_of(&vec![0; dims.len()]).unwrap_or(0) * data_type.size();
-    let start = origin.wrapping_sub(before);
+    Ok(Described { desc, start: origin.wrapping_sub(before), give_back: managed.into_deleter() })
+}
+
+fn import_one(device: &Device, input: &Input<'_>) -> Result<Tensor> {
+    let Described { desc, start, give_back } = describe(input)?;
+    if desc.is_empty() {
+        return Ok(Tensor::zeros(desc.dims(), desc.data_type())?);
+    }
     if desc.has_gaps() {
-        // SAFETY: the producer's elements live until `managed` is dropped.
+        // SAFETY: the producer's elements live until `give_back` is dropped.
         return unsafe { gather(device, &desc, start) };
     }
     let start = start.expose_provenance();
-    let lent = Lent { start, len: desc.size_in_bytes(), _give_back: managed.into_deleter() };
+    let lent = Lent { start, len: desc.size_in_bytes(), _give_back: give_back };
     Ok(Tensor::from_owner(&desc, lent)?)
+}
+
+/// A new array of another library, for a result to be written to.
+pub(crate) struct Target {
+    desc: MemoryDesc,
+    memory: Lent,
+}
+
+impl Target {
+    /// Nothing else may use the array until the call has ended.
+    pub(crate) fn new(array: &Input<'_>) -> Result<Target> {
+        let Described { desc, start, give_back } = describe(array)?;
+        if desc != desc.compact() {
+            Err(buffer_error(format!("a result cannot be written to {desc}, which is not dense")))?;
+        }
+        let memory = Lent {
+            start: start.expose_provenance(),
+            len: desc.size_in_bytes(),
+            _give_back: give_back,
+        };
+        // Its pages are often fresh, and large ones take far less time to touch.
+        advise_huge_pages(&memory);
+        Ok(Target { desc, memory })
+    }
+
+    pub(crate) fn output(&mut self) -> Output<'_> {
+        let Lent { start, len, .. } = self.memory;
+        // SAFETY: as for reading, and the array was made for this call, so nothing else refers to it.
+        Output::Into(&self.desc, unsafe {
+            slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(start), len)
+        })
+    }
 }
 
 /// A dense copy of an array whose gaps other threads may be writing.
@@ -167,6 +216,9 @@ pub(crate) struct Array {
     /// It only keeps the memory alive.
     owner: Arc<Tensor>,
     address: usize,
+    /// Its capsule says `uint16`, because NumPy's DLPack has no `bf16`.
+    #[pyo3(get)]
+    is_bfloat16: bool,
 }
 
 impl Array {
@@ -179,7 +231,8 @@ impl Array {
             tensor = tensor.to_layout(Layout::RowMajor)?;
         }
         let address = tensor.as_bytes_mut()?.as_mut_ptr().expose_provenance();
-        Ok(Array { owner: Arc::new(tensor), address })
+        let is_bfloat16 = tensor.data_type() == DataType::Bf16 && bfloat16 == Bfloat16Results::Bits;
+        Ok(Array { owner: Arc::new(tensor), address, is_bfloat16 })
     }
 
     fn managed<Version: ManagedTensorBase>(&self) -> PyResult<Managed<Version>> {
@@ -191,7 +244,7 @@ impl Array {
         let ((_, dtype), strides) = dtype
             .zip(desc.strides())
             .ok_or_else(|| buffer_error(format!("DLPack cannot describe {desc}")))?;
-        let dtype = if desc.data_type() == DataType::Bf16 { DLDataType::U16 } else { dtype };
+        let dtype = if self.is_bfloat16 { DLDataType::U16 } else { dtype };
         let described = Dynamic::new(desc.dims(), strides).initialize_as(self.owner.clone());
         let mut described = described.map_err(buffer_error)?;
         let data = ptr::with_exposed_provenance_mut(self.address);
@@ -203,12 +256,6 @@ impl Array {
 
 #[pymethods]
 impl Array {
-    /// Its capsule then says `uint16`, because NumPy's DLPack has no such type.
-    #[getter]
-    fn is_bfloat16(&self) -> bool {
-        self.owner.data_type() == DataType::Bf16
-    }
-
     /// For NumPy and PyTorch, which ask for neither a copy nor another device.
     #[pyo3(signature = (*, max_version=None, **_others))]
     fn __dlpack__<'py>(

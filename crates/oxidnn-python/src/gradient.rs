@@ -2,7 +2,7 @@
 
 use crate::detached::detached;
 use crate::device::Device;
-use crate::dlpack::{Array, Bfloat16Results, Input, import};
+use crate::dlpack::{Array, Bfloat16Results, Input, Target, import};
 use crate::error::Result;
 use oxidnn::kernel::{self, Saved};
 use oxidnn::ops::Convert;
@@ -41,32 +41,52 @@ impl Gradient {
     }
 }
 
+/// Where the gradient of a forward input goes.
+#[derive(FromPyObject)]
+enum Place<'py> {
+    /// Whether it is needed, as an array of oxidnn's own.
+    Own(bool),
+    Array(Input<'py>),
+}
+
 #[pymethods]
 impl Gradient {
-    /// Takes the outputs' gradients and then what was saved, and gives the gradients of those
-    /// forward inputs that are `needed`.
+    /// Takes the outputs' gradients and then what was saved. There is a place for each forward input. It gives
+    /// the gradients that are needed as arrays of its own.
     fn run(
         &self,
         py: Python<'_>,
         device: &Device,
         inputs: Vec<Input<'_>>,
-        needed: Vec<bool>,
+        places: Vec<Place<'_>>,
     ) -> Result<Vec<(usize, Array)>> {
         let inputs = import(device, &inputs)?;
-        let is_needed = |index: &usize| needed.get(*index) == Some(&true);
-        let request = |index| if is_needed(index) { Output::Write } else { Output::Null };
-        let mut requests = Vec::from_iter(self.of_inputs.iter().map(request));
-        let targets =
-            self.of_inputs.iter().zip(&self.layouts).filter(|(index, _)| is_needed(index));
-        let laid_out = |((&index, layout), mut result): ((&usize, &MemoryDesc), Tensor)| {
+        let (mut targets, mut own) = (Vec::new(), Vec::new());
+        for (&index, layout) in self.of_inputs.iter().zip(&self.layouts) {
+            let place = places.get(index);
+            let target = if let Some(Place::Array(array)) = place {
+                Some(Target::new(array)?)
+            } else {
+                None
+            };
+            let is_own = matches!(place, Some(Place::Own(true)));
+            own.extend(is_own.then_some((index, layout)));
+            targets.push((target, is_own));
+        }
+        let laid_out = |((index, layout), mut result): ((usize, &MemoryDesc), Tensor)| {
             if result.desc() != layout {
                 result = result.apply(Convert::new(layout), &[])?;
             }
-            Ok((index, Array::new(result, Bfloat16Results::Widened)?))
+            Ok((index, Array::new(result, Bfloat16Results::AsTheyAre)?))
         };
         detached(py, || {
+            let mut requests = Vec::from_iter(targets.iter_mut().map(|target| match target {
+                (Some(target), _) => target.output(),
+                (None, true) => Output::Write,
+                (None, false) => Output::Null,
+            }));
             let results = compute(&*self.op, &Vec::from_iter(&inputs), &mut requests)?;
-            targets.zip(results).map(laid_out).collect()
+            own.into_iter().zip(results).map(laid_out).collect()
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::detached::detached;
 use crate::device::Device;
-use crate::dlpack::{Array, Bfloat16Results, Input, import};
+use crate::dlpack::{Array, Bfloat16Results, Input, Target, import};
 use crate::error::Result;
 use crate::gradient::Gradient;
 use crate::names::{eltwise, pool_kind, recurrence, recurrent_input, unknown};
@@ -12,7 +12,7 @@ use oxidnn::ops::{
     PoolRounding, Recurrent, RecurrentWeights, Reduce, ReduceOp, Resize, Rotary, Rotation, Scalar,
     Scoring, Softmax, TopK, Transpose, Unary,
 };
-use oxidnn::{MemoryDesc, OperatorError, Tensor, compute};
+use oxidnn::{MemoryDesc, OperatorError, Output, Tensor, compute};
 use pyo3::prelude::*;
 use std::sync::Arc;
 
@@ -30,19 +30,17 @@ fn descs(tensors: &[Tensor]) -> Vec<MemoryDesc> {
 fn outputs(
     op: &dyn oxidnn::Operator,
     inputs: &[Tensor],
-    bfloat16: Bfloat16Results,
-) -> Result<Vec<Array>> {
+    requests: &mut [Output<'_>],
+) -> Result<Vec<Tensor>> {
     let mut operands = Vec::from_iter(inputs);
     // `Linear` packs its weights to keep, which lent ones never repay. `Matmul` reads them as they lie.
-    let results = if op.downcast_ref::<Linear>().is_some() {
+    if op.downcast_ref::<Linear>().is_some() {
         op.infer(&descs(inputs))?;
         let transposed = inputs[1].apply(Transpose::new([1, 0]), &[])?;
         operands[1] = &transposed;
-        compute(&Matmul::new(), &operands, &mut [])?
-    } else {
-        compute(op, &operands, &mut [])?
-    };
-    results.into_iter().map(|result| Array::new(result, bfloat16)).collect()
+        return Ok(compute(&Matmul::new(), &operands, requests)?);
+    }
+    Ok(compute(op, &operands, requests)?)
 }
 
 #[pyclass(frozen, module = "oxidnn._native")]
@@ -57,21 +55,47 @@ impl Operator {
     fn run(&self, py: Python<'_>, device: &Device, inputs: Vec<Input<'_>>) -> Result<Vec<Array>> {
         let bfloat16 = Bfloat16Results::for_inputs(&inputs);
         let inputs = import(device, &inputs)?;
-        detached(py, || outputs(&*self.0, &inputs, bfloat16))
+        let array = |result| Array::new(result, bfloat16);
+        detached(py, || outputs(&*self.0, &inputs, &mut [])?.into_iter().map(array).collect())
     }
 
-    /// Also gives the steps of the backward pass, and any further outputs that those read.
-    fn run_for_training(
+    /// For PyTorch. `place` gets each output's index, dimensions and type, and may give a new array for it to
+    /// be written to, which is then `None` among the outputs. `for_training` adds the steps of the backward
+    /// pass, and any further outputs that those read.
+    fn run_into(
         &self,
         py: Python<'_>,
         device: &Device,
         inputs: Vec<Input<'_>>,
-    ) -> Result<(Vec<Array>, Vec<Gradient>)> {
+        place: &Bound<'_, PyAny>,
+        for_training: bool,
+    ) -> Result<(Vec<Option<Array>>, Vec<Gradient>)> {
         let inputs = import(device, &inputs)?;
-        let (op, descs) = (self.0.for_training().unwrap_or(self.0.clone()), descs(&inputs));
-        let steps = op.gradients(&descs)?.into_iter().map(|step| Gradient::new(step, &descs));
-        let steps = steps.collect::<Result<_>>()?;
-        Ok((detached(py, || outputs(&*op, &inputs, Bfloat16Results::Widened))?, steps))
+        let op = for_training.then(|| self.0.for_training()).flatten().unwrap_or(self.0.clone());
+        let descs = descs(&inputs);
+        let steps = if for_training { op.gradients(&descs)? } else { Vec::new() };
+        let steps =
+            steps.into_iter().map(|step| Gradient::new(step, &descs)).collect::<Result<_>>()?;
+        let mut targets = Vec::new();
+        for (index, desc) in op.infer(&descs)?.iter().enumerate() {
+            let array: Option<Input<'_>> =
+                place.call1((index, desc.dims(), desc.data_type().name()))?.extract()?;
+            targets.push(array.as_ref().map(Target::new).transpose()?);
+        }
+        let arrays = detached(py, || {
+            let mut requests = Vec::from_iter(
+                targets.iter_mut().map(|own| own.as_mut().map_or(Output::Write, Target::output)),
+            );
+            let mut written = outputs(&*op, &inputs, &mut requests)?.into_iter();
+            let own =
+                |request: &Output<'_>| matches!(request, Output::Write).then(|| written.next())?;
+            requests
+                .iter()
+                .map(own)
+                .map(|own| own.map(|own| Array::new(own, Bfloat16Results::AsTheyAre)).transpose())
+                .collect()
+        })?;
+        Ok((arrays, steps))
     }
 
     /// For a recurrent operator: the whole layer. The inputs are the data, the input's and the state's
@@ -147,8 +171,16 @@ impl Operator {
     }
 
     #[staticmethod]
-    fn batch_norm(axis: isize, epsilon: f32, training: bool) -> Self {
-        operator(BatchNorm::new().axis(axis).epsilon(epsilon).training(training))
+    fn batch_norm(
+        axis: isize,
+        epsilon: f32,
+        training: bool,
+        activation: Option<&str>,
+    ) -> Result<Self> {
+        let activation = activation.map(|name| eltwise(name, &[])).transpose()?;
+        Ok(operator(
+            BatchNorm::new().axis(axis).epsilon(epsilon).training(training).activation(activation),
+        ))
     }
 
     #[staticmethod]

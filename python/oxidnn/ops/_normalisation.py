@@ -24,7 +24,7 @@ def batch_norm(
     """
     if (mean is None) != (variance is None):
         raise ValueError("batch norm takes both mean and variance, or neither")
-    operator = Operator.batch_norm(axis, eps, mean is None)
+    operator = Operator.batch_norm(axis, eps, mean is None, None)
     return run(operator, x, weight, bias, *optional(mean), *optional(variance))
 
 

@@ -1,115 +1,144 @@
 """Any of oxidnn's operators as a node of PyTorch's autograd."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from oxidnn._native import Array, Operator
+from oxidnn._native import Array, Device, Gradient, Operator
 from oxidnn.torch import _threads
 from oxidnn.torch._report import Outcome
-from oxidnn.torch._support import Declined, obstacle
+from oxidnn.torch._strides import Order
+from oxidnn.torch._support import obstacle
+
+_TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
+    """In `results` and `gradients`, a tensor with an order is put on PyTorch's own storage. One
+    with `None` stays in oxidnn's buffers, in whatever layout suits: only user code must not see it."""
+
     operator: Operator
     # PyTorch's own function of the same inputs, for the backward passes that oxidnn cannot take.
-    reference: Callable[..., Tensor]
+    reference: Callable[..., Any]
     outcome: Outcome
+    results: Sequence[Order | None]
+    gradients: Sequence[Order | None]
+    is_bfloat16: bool
+    # Whether `reference` also takes the first result, in place of an input that is not saved.
+    reads_result: bool = False
+    # The outputs after the results, until `run` hands them over.
+    others: list[Tensor] = field(default_factory=list)
 
-    def run(self, *inputs: Tensor) -> Sequence[Tensor]:
-        """The outputs, of which the first has a gradient."""
-        if reason := obstacle(*inputs):
-            raise Declined(reason)
-        if torch.is_grad_enabled() and any(input.requires_grad for input in inputs):
-            outputs: Sequence[Tensor] = _Node.apply(self, *inputs)  # type: ignore[no-untyped-call]
-            return outputs
-        return [to_tensor(array) for array in self.operator.run(_threads.device(), lend(inputs))]
+    def run(self, *inputs: Tensor) -> list[Tensor]:
+        """The results, which have gradients, and then the operator's other outputs."""
+        if not (torch.is_grad_enabled() and any(input.requires_grad for input in inputs)):
+            return self.forward(inputs, for_training=False)[0]
+        outputs = [*_Node.apply(self, *inputs), *self.others]  # type: ignore[no-untyped-call]
+        self.others = []
+        return outputs
+
+    def device(self) -> Device:
+        return _threads.device(self.is_bfloat16)
+
+    def forward(
+        self, inputs: Sequence[Tensor], for_training: bool
+    ) -> tuple[list[Tensor], list[Gradient]]:
+        placed: dict[int, Tensor] = {}
+
+        def place(index: int, shape: list[int], data_type: str) -> Any:
+            if index >= len(self.results) or (order := self.results[index]) is None:
+                return None
+            placed[index] = _empty(shape, order, _TYPES[data_type])
+            return to_dlpack(placed[index])
+
+        arrays, steps = self.operator.run_into(self.device(), _lend(inputs), place, for_training)
+        return [placed[at] if own is None else _tensor(own) for at, own in enumerate(arrays)], steps
 
 
-def lend(tensors: Iterable[Tensor]) -> list[Any]:
+def _empty(shape: Sequence[int], order: Order, dtype: torch.dtype) -> Tensor:
+    return torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
+
+
+def _lend(tensors: Iterable[Tensor]) -> list[Any]:
     return [to_dlpack(tensor) for tensor in tensors]
 
 
-def to_tensor(array: Array) -> Tensor:
-    return from_dlpack(array.__dlpack__())
+def _tensor(array: Array) -> Tensor:
+    return torch._C._from_dlpack(array.__dlpack__())
 
 
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        arrays, steps = call.operator.run_for_training(_threads.device(), lend(inputs))
-        outputs = tuple(to_tensor(array) for array in arrays)
+        outputs, steps = call.forward(inputs, for_training=True)
+        results, call.others = outputs[: len(call.results)], outputs[len(call.results) :]
         needed = ctx.needs_input_grad[1:]
         ctx.steps = [step for step in steps if any(needed[index] for index in step.of_inputs)]
-        ctx.call, ctx.layouts = call, [(input.shape, input.stride()) for input in inputs]
+        ctx.call, ctx.inputs = call, [(input.shape, input.dtype) for input in inputs]
 
         # Saving more would cost memory, and forbid writes in place that PyTorch allows. But
         # PyTorch's own function can only remake a saved output from the data.
         saved = {index for step in ctx.steps for index in step.saved}
-        if any(index >= len(inputs) for index in saved):
+        if saved and max(saved) >= len(inputs):
             saved.add(0)
         tensors = enumerate([*inputs, *outputs])
         ctx.save_for_backward(*(tensor if index in saved else None for index, tensor in tensors))
-        ctx.mark_non_differentiable(*outputs[1:])
-        ctx.set_materialize_grads(False)
-        return outputs
+        ctx.set_materialize_grads(len(results) > 1)
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
         found: dict[int, Tensor] = {}
-        if gradient is not None:
-            # Unpacking may run a checkpointed part of the model again, so it sees our subclass.
+        if given[0] is not None:
             saved, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
-            with torch._C.DisableTorchFunctionSubclass():
-                twice = "its backward pass is to be differentiated" * torch.is_grad_enabled()
-                if reason := twice or obstacle(gradient):
-                    ctx.call.outcome.fallback = reason
-                    found = _in_pytorch(ctx, saved, needed, gradient)
-                else:
-                    found = _in_oxidnn(ctx, saved, needed, gradient)
-        return None, *map(found.get, range(len(ctx.layouts)))
+            twice = "its backward pass is to be differentiated" * torch.is_grad_enabled()
+            if reason := twice or obstacle(*given):
+                ctx.call.outcome.note(reason)
+                found = _in_pytorch(ctx, saved, needed, given)
+            else:
+                found = _in_oxidnn(ctx, saved, needed, given)
+        return None, *map(found.get, range(len(ctx.inputs)))
 
 
 def _in_oxidnn(
-    ctx: Any, saved: Sequence[Tensor], needed: Sequence[bool], gradient: Tensor
+    ctx: Any, saved: Sequence[Tensor], needed: Sequence[bool], given: Sequence[Tensor]
 ) -> dict[int, Tensor]:
-    device, found = _threads.device(), {}
+    device, found = ctx.call.device(), {}
+    places: list[Any] = list(needed)
+    for index, order in enumerate(ctx.call.gradients):
+        if needed[index] and order is not None:
+            shape, dtype = ctx.inputs[index]
+            found[index] = _empty(shape, order, dtype)
+            places[index] = to_dlpack(found[index])
     for step in ctx.steps:
-        inputs = lend([gradient, *(saved[index] for index in step.saved)])
-        for index, array in step.run(device, inputs, needed):
-            found[index] = _restrided(to_tensor(array), ctx.layouts[index][1])
+        read = [*(given[at] for at in step.of_outputs), *(saved[at] for at in step.saved)]
+        for index, array in step.run(device, _lend(read), places):
+            found[index] = _tensor(array)
     return found
 
 
-def _restrided(gradient: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """The stride of a unit axis means nothing, but DistributedDataParallel compares it too."""
-    axes = zip(gradient.shape, gradient.stride(), strides, strict=True)
-    if gradient.stride() != strides and all(size == 1 or own == given for size, own, given in axes):
-        return gradient.as_strided(gradient.shape, strides)
-    return gradient
-
-
 def _in_pytorch(
-    ctx: Any, saved: Sequence[Tensor | None], needed: Sequence[bool], gradient: Tensor
+    ctx: Any, saved: Sequence[Tensor | None], needed: Sequence[bool], given: Sequence[Tensor]
 ) -> dict[int, Tensor]:
     def stand_in(index: int) -> Tensor:
-        # The gradients do not depend on an input that was not saved.
-        if (tensor := saved[index]) is None:
-            zeros = torch.zeros(ctx.layouts[index][0], dtype=torch.float32, device="cpu")
-            return zeros.requires_grad_(needed[index])
-        # Through a view, the gradient leaves out any path from one input to another.
-        return tensor.view_as(tensor)
+        if (tensor := saved[index]) is not None:
+            # Through a view, the gradient leaves out any path from one input to another.
+            return tensor.view_as(tensor)
+        # The gradients do not depend on the values of an input that was not saved.
+        shape, dtype = ctx.inputs[index]
+        order = ctx.call.gradients[index] or tuple(range(len(shape)))
+        return _empty(shape, order, dtype).zero_().requires_grad_(needed[index])
 
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
         inputs = [stand_in(index) for index in range(len(needed))]
         indices = [index for index, is_needed in enumerate(needed) if is_needed]
         wanted = [inputs[index] for index in indices]
-        output = ctx.call.reference(*inputs)
-    gradients = torch.autograd.grad(output, wanted, gradient, create_graph=create_graph)
+        outputs = ctx.call.reference(*inputs, *saved[len(inputs) :][: ctx.call.reads_result])
+    gradients = torch.autograd.grad(outputs, wanted, given, create_graph=create_graph)
     return dict(zip(indices, gradients, strict=True))

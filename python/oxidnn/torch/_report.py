@@ -1,38 +1,56 @@
-"""Which layers ran in PyTorch, and why."""
+"""Which layers ran in PyTorch, and why.
 
-import threading
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+The notes are attributes of the layers, because a compiled graph repeats writes to those.
+"""
+
+import weakref
 
 from torch import nn
 
+FALLBACK, SMALL_SIZE = "_oxidnn_fallback", "_oxidnn_small_size"
+_COMPILED = "it was compiled by another back end"
 
-@dataclass
+
 class Outcome:
-    """Of one call of a layer."""
+    """Of one call of a layer, which its backward pass may still change."""
 
-    fallback: str | None = None
+    __slots__ = ("_layer",)
 
+    def __init__(self, layer: nn.Module | None) -> None:
+        self._layer = None if layer is None else weakref.ref(layer)
 
-_LATEST: WeakKeyDictionary[nn.Module, Outcome] = WeakKeyDictionary()
-_ENTERED = threading.local()
-
-
-def enter(layer: nn.Module, fallback: str) -> None:
-    """Notes a call, which counts as a fallback until a function claims it."""
-    _ENTERED.outcome = _LATEST[layer] = Outcome(fallback)
-
-
-def claim() -> Outcome:
-    """The outcome of the layer that this thread has just entered. Outside one, nobody reads it."""
-    outcome: Outcome = vars(_ENTERED).pop("outcome", None) or Outcome()
-    outcome.fallback = None
-    return outcome
+    def note(self, fallback: str | None) -> None:
+        if self._layer and (layer := self._layer()) is not None:
+            layer.__dict__[FALLBACK] = fallback
 
 
 def reason(layer: nn.Module) -> str | None:
-    return _LATEST.get(layer, Outcome()).fallback
+    return layer.__dict__.get(FALLBACK)
 
 
 def forget(layer: nn.Module) -> None:
-    _LATEST.pop(layer, None)
+    for name in (FALLBACK, SMALL_SIZE):
+        layer.__dict__.pop(name, None)
+
+
+def note_compiled(layer: nn.Module) -> None:
+    """For a call that is being traced. Our own back end reports for itself."""
+    if _note_on_each_run(layer):
+        layer._oxidnn_fallback = _COMPILED  # type: ignore[assignment]
+
+
+def _note_on_each_run(layer: nn.Module) -> bool:
+    from torch._dynamo.symbolic_convert import tls
+
+    output = getattr(getattr(tls, "current_tx", None), "output", None)
+    if output is None or output.export:
+        return False
+    if "oxidnn" in str(getattr(output.compiler_fn, "compiler_name", "")):
+        return False
+    layer.__dict__[FALLBACK] = _COMPILED
+    # The body of a checkpoint or of a condition may have no side effects.
+    return output.current_tracer.parent is None
+
+
+# As `torch.compiler.assume_constant_result`, which would import the compiler, and take seconds.
+_note_on_each_run._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -24,13 +24,15 @@ def _parallel_address() -> int | None:
     return None
 
 
-@functools.lru_cache(maxsize=2)
-def _device(threads: int, is_forked: bool) -> Device:
+@functools.lru_cache(maxsize=4)
+def _device(threads: int, is_forked: bool, is_bfloat16: bool) -> Device:
+    if is_bfloat16:
+        return _device(threads, is_forked, False).with_precision("bf16")
     # In a forked child, GNU's runtime waits for ever for threads that only the parent has.
     address = None if is_forked else _parallel_address()
     return Device.on_openmp(threads, address) if address else Device(threads)
 
 
-def device() -> Device:
+def device(is_bfloat16: bool) -> Device:
     """One with as many threads as PyTorch is set to use."""
-    return _device(torch.get_num_threads(), os.getpid() != _IMPORTING_PROCESS)
+    return _device(torch.get_num_threads(), os.getpid() != _IMPORTING_PROCESS, is_bfloat16)

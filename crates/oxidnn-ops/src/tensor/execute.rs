@@ -20,6 +20,8 @@ pub enum Output<'a> {
     InPlace(usize, &'a mut Tensor),
     /// Adds it to the tensor, which keeps its layout.
     Add(&'a mut Tensor),
+    /// Writes it to the caller's own memory, which the descriptor describes. No input may have a history.
+    Into(&'a MemoryDesc, &'a mut [u8]),
 }
 
 impl Output<'_> {
@@ -27,7 +29,7 @@ impl Output<'_> {
     pub(crate) fn tensor(&self) -> Option<&Tensor> {
         match self {
             Output::InPlace(_, tensor) | Output::Add(tensor) => Some(tensor),
-            Output::Null | Output::Write => None,
+            Output::Null | Output::Write | Output::Into(..) => None,
         }
     }
 }
@@ -117,6 +119,10 @@ fn prepare(
         let (request, layout) = match output {
             Output::Null => (Request::Null, None),
             Output::Write => (Request::Write, None),
+            Output::Into(desc, _) => {
+                ensure!(!desc.is_any(), op.name(), "{desc} does not say where the elements lie");
+                (Request::Write, Some((*desc).clone()))
+            }
             Output::Add(tensor) => (Request::Add, Some(tensor.make_exclusive()?.clone())),
             Output::InPlace(input, tensor) => {
                 reusable = Some(reusable.unwrap_or(true) && tensor.is_exclusive());
@@ -152,7 +158,7 @@ fn run(
         return Ok(vec![Some(input.view(&prepared.outputs()[0], offset)?)]);
     }
     let allocate = |(index, desc)| match outputs.get(index) {
-        Some(Output::Null | Output::Add(_)) => Ok(None),
+        Some(Output::Null | Output::Add(_) | Output::Into(..)) => Ok(None),
         Some(Output::InPlace(..)) if in_place => Ok(None),
         _ => Tensor::for_result(device, desc).map(Some),
     };
@@ -168,6 +174,7 @@ fn run(
         match (result, requested.next()) {
             (Some(tensor), _) => tensor.buffer_mut(),
             (None, Some(Output::InPlace(_, tensor) | Output::Add(tensor))) => tensor.buffer_mut(),
+            (None, Some(Output::Into(_, bytes))) => BufferMut::from_bytes(desc.data_type(), bytes),
             (None, _) => BufferMut::from_bytes(desc.data_type(), &mut []),
         }
     });

@@ -30,6 +30,9 @@ pub(crate) fn track(
             .chain([&written])
             .try_for_each(|tensor| ensure_untracked(op.name(), tensor))?;
     }
+    if outputs.iter().any(|output| matches!(output, Output::Into(..))) {
+        inputs.iter().try_for_each(|tensor| ensure_untracked(op.name(), tensor))?;
+    }
     let descs: Vec<MemoryDesc> = inputs.iter().map(|input| input.desc().clone()).collect();
     let training = op.for_training();
     let running = training.as_deref().unwrap_or(op);

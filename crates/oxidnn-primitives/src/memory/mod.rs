@@ -16,6 +16,6 @@ pub(crate) use desc::Dims;
 pub use desc::{Layout, MemoryDesc};
 pub(crate) use heads::Heads;
 pub(crate) use lists::AxisList;
-pub use owned::{AlignedBytes, Memory};
+pub use owned::{AlignedBytes, Memory, advise_huge_pages};
 pub(crate) use owned::{CACHE_LINE, LINE_VALUES};
 pub(crate) use views::broadcast_dims;

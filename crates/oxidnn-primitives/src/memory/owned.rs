@@ -28,7 +28,7 @@ impl AlignedBytes {
 
 /// Kernels walk large tensors with strides, which in small pages costs a TLB miss every few rows.
 #[cfg(target_os = "linux")]
-fn advise_huge_pages(bytes: &[u8]) {
+pub fn advise_huge_pages(bytes: &[u8]) {
     const HUGE_PAGE: usize = 2 << 20;
     let aligned = bytes.get(bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE..).unwrap_or_default();
     if aligned.len() >= HUGE_PAGE {
@@ -43,8 +43,9 @@ fn advise_huge_pages(bytes: &[u8]) {
     }
 }
 
+/// Only Linux takes such advice.
 #[cfg(not(target_os = "linux"))]
-fn advise_huge_pages(_: &[u8]) {}
+pub fn advise_huge_pages(_: &[u8]) {}
 
 impl ops::Deref for AlignedBytes {
     type Target = [u8];

@@ -1,0 +1,79 @@
+"""What only a compiled graph gives to oxidnn, under PyTorch's own signatures.
+
+These are no faster as such, but they keep the layout, and their results reuse oxidnn's buffers.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oxidnn._native import Operator
+from oxidnn.torch._context import Context
+from oxidnn.torch._functions import Function
+from oxidnn.torch._norms import in_format_of
+from oxidnn.torch._support import check_floats, decline_if_small, decline_unless
+
+# By PyTorch's function, the name of ours.
+ACTIVATIONS: dict[Callable[..., Tensor], str] = {
+    F.relu: "relu",
+    torch.relu: "relu",
+    Tensor.relu: "relu",
+    F.relu6: "relu6",
+    F.silu: "silu",
+    F.mish: "mish",
+    F.hardswish: "hard_swish",
+    torch.sigmoid: "sigmoid",
+    Tensor.sigmoid: "sigmoid",
+}
+
+
+def _run(
+    context: Context, ours: Operator, inputs: list[Tensor], theirs: Callable[..., Tensor]
+) -> Tensor:
+    check_floats(*inputs)
+    decline_if_small(max(own.numel() for own in inputs))
+    return context.run(ours, inputs, theirs, in_format_of(inputs[0]))[0]
+
+
+def _activation(name: str, context: Context, input: Tensor, inplace: bool = False) -> Tensor:
+    return _run(context, Operator.unary(name, []), [input], context.function)
+
+
+def _gelu(context: Context, input: Tensor, approximate: str = "none") -> Tensor:
+    ours = Operator.unary({"none": "gelu", "tanh": "gelu_tanh"}.get(approximate, approximate), [])
+    return _run(context, ours, [input], partial(F.gelu, approximate=approximate))
+
+
+def _multiply(context: Context, first: Any, second: Any) -> Tensor:
+    are_alike = (
+        isinstance(first, Tensor) and isinstance(second, Tensor) and first.dtype is second.dtype
+    )
+    decline_unless(are_alike, "its factors differ in type")
+    return _run(context, Operator.binary("multiply"), [first, second], torch.mul)
+
+
+def _mean(
+    context: Context, input: Tensor, dim: int | Sequence[int], keepdim: bool = False
+) -> Tensor:
+    axes = list(dim) if isinstance(dim, Sequence) else [dim]
+    decline_unless(axes and context.freedom, "it has no axes")
+    assert context.freedom
+    context.freedom.result = None
+    mean = _run(context, Operator.reduce("mean", axes), [input], lambda x: x.mean(axes, True))
+    return (mean if keepdim else mean.squeeze(axes)).clone()
+
+
+FUNCTIONS: dict[Callable[..., Any], Function] = {
+    F.gelu: Function(_gelu),
+    operator.mul: Function(_multiply),
+    torch.mul: Function(_multiply),
+    Tensor.mul: Function(_multiply),
+    torch.mean: Function(_mean),
+    Tensor.mean: Function(_mean),
+}
+FUNCTIONS |= {own: Function(partial(_activation, name)) for own, name in ACTIVATIONS.items()}

@@ -1,0 +1,158 @@
+"""Attention and recurrent layers, under PyTorch's own signatures."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from oxidnn._native import Operator
+from oxidnn.torch._context import Context
+from oxidnn.torch._products import in_one_type
+from oxidnn.torch._strides import Order, contiguous, dense_strides, order_of
+from oxidnn.torch._support import (
+    check_floats,
+    decline_if_small,
+    decline_unless,
+    first_factor,
+    is_autocast,
+)
+
+# The heads of one position lie together.
+_BY_POSITION = (0, 2, 1, 3)
+
+
+def attention(
+    context: Context,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    check_floats(query, key, value, attn_mask)
+    decline_unless(dropout_p == 0, "it has dropout, which needs PyTorch's random numbers")
+    decline_unless(query.dim() == key.dim() == value.dim() == 4, "its inputs lack an axis")
+    decline_unless(attn_mask is None or not is_causal, "it has two masks")
+    decline_if_small(0, 2 * query.numel() * key.shape[2])
+    if is_autocast():
+        query, key, value = (own.to(torch.bfloat16) for own in (query, key, value))
+    decline_unless(query.dtype is key.dtype is value.dtype, "its tensors differ in type")
+    settings = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
+    # PyTorch's other kernel broadcasts, keeps other tensors and has other strides.
+    chosen = torch._fused_sdp_choice(query, key, value, attn_mask, **settings)  # type: ignore[arg-type]
+    decline_unless(chosen == SDPBackend.FLASH_ATTENTION.value, "PyTorch would spell it out")
+    mask_types = (torch.bool, torch.float32, query.dtype)
+    decline_unless(attn_mask is None or attn_mask.dtype in mask_types, "its mask has another type")
+
+    def reference(*inputs: Tensor) -> Tensor:
+        with sdpa_kernel(SDPBackend.MATH):
+            return F.scaled_dot_product_attention(*inputs, **settings)  # type: ignore[arg-type]
+
+    def layouts() -> tuple[list[Order], list[Order]]:
+        return [_order_like(query)], [_BY_POSITION] * 3
+
+    operator = Operator.attention(scale, None, (None, 0 if is_causal else None), 0)
+    return context.run(operator, [query, key, value, attn_mask], reference, layouts)[0]
+
+
+def _order_like(tensor: Tensor) -> Order:
+    """That of `torch.empty_like`."""
+    strides = torch.empty_like(tensor, device="meta").stride()
+    order = order_of(tensor.shape, strides)
+    decline_unless(dense_strides(tensor.shape, order) == strides, "its strides are unusual")
+    return order
+
+
+def _step(
+    cell: str, gates: Tensor, weights: Tensor, states: list[Tensor], bias: Tensor | None
+) -> list[Tensor]:
+    """In PyTorch's operators."""
+    products = states[0] @ weights.flatten(0, 1).T
+    if cell == "lstm":
+        enter, forget, new, leave = (gates + products).chunk(4, -1)
+        cell_state = forget.sigmoid() * states[1] + enter.sigmoid() * new.tanh()
+        return [leave.sigmoid() * cell_state.tanh(), cell_state]
+    reset, keep, _ = (gates + products).sigmoid().chunk(3, -1)
+    of_state = products.chunk(3, -1)[2]
+    new = (gates.chunk(3, -1)[2] + reset * (of_state if bias is None else of_state + bias)).tanh()
+    return [keep * states[0] + (1 - keep) * new]
+
+
+def _recurrence(cell: str, gates: Tensor, weights: Tensor, *others: Tensor) -> list[Tensor]:
+    """What the operator computes, in PyTorch's."""
+    count, outputs, lasts = 1 + (cell == "lstm"), [], []
+    for direction, own in enumerate(gates.chunk(len(weights), -1)):
+        states, steps = [state[direction] for state in others[:count]], []
+        bias = others[count][direction] if others[count:] else None
+        for step in own.flip(0) if direction else own:
+            states = _step(cell, step, weights[direction], states, bias)
+            steps.append(states[0])
+        outputs.append(torch.stack(steps[::-1] if direction else steps))
+        lasts.append(states)
+    results = [torch.cat(outputs, -1), *map(torch.stack, zip(*lasts, strict=True))]
+    return [own.to(gates.dtype) for own in results]
+
+
+def _layer(
+    context: Context,
+    cell: str,
+    input: Tensor,
+    states: list[Tensor],
+    directions: list[Sequence[Tensor]],
+) -> list[Tensor]:
+    """Each direction has the weights of the input and of the state, and perhaps their biases."""
+    of_input, of_state, *biases = (torch.stack(same) for same in zip(*directions, strict=True))
+    hidden, names, bias = of_state.shape[-1], ["state", "cell_state"][: len(states)], None
+    if biases and cell == "gru":
+        # The reset gate scales the candidate's bias too, so that one cannot join the input's.
+        states, names = [*states, biases[1][:, 2 * hidden :]], [*names, "reset_bias"]
+        biases[1] = F.pad(biases[1][:, : 2 * hidden], (0, hidden))
+    if biases:
+        bias = (biases[0] + biases[1]).flatten()
+    order, factors = contiguous(3), [input, of_input.flatten(0, 1), bias]
+    (gates,) = context.run(
+        Operator.linear(), factors, in_one_type(F.linear), lambda: ([None], [order])
+    )
+    operator = Operator.recurrent(cell, "both" if len(directions) == 2 else "forward", names)
+    inputs = [gates, of_state.unflatten(1, (-1, hidden)), *states]
+    results = [order] * (2 + (cell == "lstm"))
+    outputs = context.run(operator, inputs, partial(_recurrence, cell), lambda: (results, []))
+    return outputs[: len(results)]
+
+
+def recurrent(
+    cell: str,
+    context: Context,
+    input: Tensor,
+    hx: Tensor | Sequence[Tensor],
+    params: Sequence[Tensor],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...]:
+    decline_unless(isinstance(has_biases, bool), "its sequences are packed")
+    states = [hx] if isinstance(hx, Tensor) else list(hx)
+    data, count, own = first_factor(input, *states, *params), 1 + bidirectional, 2 + 2 * has_biases
+    decline_unless(len(params) == num_layers * count * own, "it has a projection")
+    decline_unless(cell == "lstm" or not is_autocast(), "autocast gives it mixed types")
+    decline_if_small(0, input.shape[0] * input.shape[1] * sum(each.numel() for each in params))
+    data, lasts = data.transpose(0, 1) if batch_first else data, []
+    for layer in range(num_layers):
+        if layer and train and dropout:
+            data = torch.dropout(data, dropout, True)
+        rows = range(layer * count, (layer + 1) * count)
+        weights = [params[row * own : (row + 1) * own] for row in rows]
+        firsts = [state[rows.start : rows.stop] for state in states]
+        data, *last = _layer(context, cell, data, firsts, weights)
+        lasts.append(last)
+    return data.transpose(0, 1) if batch_first else data, *map(torch.cat, zip(*lasts, strict=True))
