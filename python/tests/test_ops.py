@@ -75,7 +75,10 @@ def test_operator(
 
 
 def test_every_operator_is_tested_and_documented() -> None:
-    assert {case[0] for case in CASES} | {"concatenate", "top_k"} == set(ops.__all__)
+    # The tests of sequences have these.
+    elsewhere = {"attention", "rotary", "rnn", "lstm", "gru", "gated", "add_and_norm", "rms_norm"}
+    elsewhere |= {"group_norm", "instance_norm"}
+    assert {case[0] for case in CASES} | {"concatenate", "top_k"} | elsewhere == set(ops.__all__)
     assert all(getattr(ops, name).__doc__ for name in ops.__all__)
 
 
@@ -235,7 +238,7 @@ IMAGE, WEIGHT = np.ones(X, np.float32), np.ones((2, 4, 3, 3), np.float32)
         (lambda: ops.reduce(IMAGE, "median"), ValueError, "median"),
         (lambda: ops.take(IMAGE, [2]), ValueError, "gather"),
         (lambda: ops.concatenate([]), ValueError, "no input"),
-        (lambda: ops.relu(np.ones(2, np.uint32)), TypeError, "32 bits"),
+        (lambda: ops.relu(torch.ones(2, dtype=torch.complex64)), TypeError, "64 bits"),
         (lambda: ops.relu("text"), TypeError, "real numbers"),
     ],
 )

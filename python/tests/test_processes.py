@@ -20,7 +20,7 @@ from comparing import error
 from torch import nn
 
 from oxidnn import ops
-from oxidnn.torch import convert, fallbacks
+from oxidnn.torch import _support, convert, fallbacks
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "distributed.py"
 
@@ -142,6 +142,7 @@ def test_two_processes_keep_the_same_weights_as_each_other_and_as_pytorch(tmp_pa
 def train_both(folder: Path) -> None:
     """One rank's part: the example, converted and then plain, from weights that differ by rank."""
     warnings.filterwarnings("error", "Grad strides")
+    _support.LEAST_VALUES = 0
     example, weights = runpy.run_path(str(EXAMPLE)), []
     dist.init_process_group("gloo")
     for prepare in [convert, lambda model: model]:

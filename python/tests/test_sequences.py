@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from oxidnn import ops
 from oxidnn._native import Device, Operator
-from oxidnn.torch._autograd import lend, to_tensor
+from oxidnn.torch._autograd import _lend, _tensor
 
 
 def assert_gradients(operator, reference, *inputs):
@@ -20,8 +20,8 @@ def assert_gradients(operator, reference, *inputs):
     wide = [x.double().requires_grad_() if x.is_floating_point() else x for x in inputs]
     wanted = reference(*wide)
     wanted = wanted if isinstance(wanted, tuple) else (wanted,)
-    arrays, steps = operator.run_for_training(Device(), lend(inputs))
-    outputs = [to_tensor(array) for array in arrays]
+    arrays, steps = operator.run_into(Device(), _lend(inputs), lambda *_: None, True)
+    outputs = [_tensor(array) for array in arrays]
     for got, own in zip(outputs, wanted, strict=False):
         assert error(got, own) < 1e-5
     slopes = [torch.randn(own.shape) for own in wanted]
@@ -30,11 +30,11 @@ def assert_gradients(operator, reference, *inputs):
     known, found = [*inputs, *outputs], {}
     for step in steps:
         given = [slopes[index] for index in step.of_outputs] + [known[at] for at in step.saved]
-        found.update(step.run(Device(), lend(given), [True] * len(inputs)))
+        found.update(step.run(Device(), _lend(given), [True] * len(inputs)))
     expected = {index: x.grad for index, x in enumerate(wide) if x.grad is not None}
     assert found.keys() == expected.keys()
     for index, gradient in expected.items():
-        assert error(to_tensor(found[index]), gradient) < 1e-4, index
+        assert error(_tensor(found[index]), gradient) < 1e-4, index
 
 
 def attend(query, key, value, mask=None, *, window=(None, None), first=0, cap=None):
