@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from oxidnn.torch import convert, fallbacks
+from oxidnn.torch._compile import oxidnn
 
 IMAGE = (2, 8, 6, 6)
 
@@ -30,7 +31,18 @@ def shared_norm():
     return Function(both, nn.Conv2d(8, 4, 1), nn.Conv2d(8, 4, 3, padding=1), nn.BatchNorm2d(4))
 
 
+def scaled_without_history(x, layer):
+    y = layer(x)
+    with torch.no_grad():
+        y.mul_(0.5)
+    return y + x
+
+
 MODELS = {
+    "written without history": lambda: Function(scaled_without_history, nn.Linear(6, 6)),
+    "written after relu6": lambda: Function(
+        lambda x, own: F.relu6(own(x)).flatten().mul_(2), nn.Linear(6, 6)
+    ),
     "residual": residual_block,
     "inverted residual": lambda: torchvision.models.mobilenetv2.InvertedResidual(8, 8, 1, 2),
     "squeeze and excite": lambda: nn.Sequential(
@@ -124,3 +136,35 @@ def test_the_installed_package_registers_the_back_end():
     assert "oxidnn" in metadata.entry_points(group="torch_dynamo_backends").names
     model, input = residual_block(), torch.randn(IMAGE)
     assert_same({"output": torch.compile(model, backend="oxidnn")(input)}, {"output": model(input)})
+
+
+def test_a_recurrent_layer_breaks_the_graph_and_needs_convert():
+    def network(x, lstm, head):
+        return head(lstm(x)[0])
+
+    model, input = Function(network, nn.LSTM(6, 4), nn.Linear(4, 2)), torch.randn(5, 3, 6)
+    wanted = passes(copy.deepcopy(model), input)
+    torch.compile(model, backend=oxidnn)(input)
+    assert list(fallbacks(model)) == ["layers.0"]
+    torch.compiler.reset()
+    model.forward = torch.compile(convert(model).forward, backend=oxidnn)
+    assert_same(passes(model, input), wanted)
+    assert fallbacks(model) == {} and torch._C._len_torch_function_stack() == 0
+
+
+def test_the_first_reason_of_a_call_stands():
+    def attend(x, weight):
+        return F.linear(F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), weight.weight)
+
+    model = nn.Sequential(Function(attend, nn.Linear(6, 6)))
+    compiled(model)(torch.randn(IMAGE))
+    assert "dropout" in fallbacks(model)["0"]
+
+
+def test_multi_head_attention_runs_on_oxidnn():
+    layer, input = nn.TransformerEncoderLayer(6, 2, 8, 0.0), torch.randn(5, 3, 6)
+    run = compiled(layer)
+    run(input)
+    with torch.profiler.profile() as profile:
+        run(input).sum().backward()
+    assert not any("flash" in event.name or "mm" in event.name for event in profile.events())

@@ -279,3 +279,29 @@ def test_a_compiled_part_of_a_model() -> None:
     ours = converted_copy(model)
     ours[1].compile(backend="aot_eager")
     assert_same(passes(ours, input), passes(model, input))
+
+
+def test_what_pytorch_has_copied_may_be_written() -> None:
+    def residual(x: Tensor, rnn: nn.Module, linear: nn.Module, norm: nn.Module) -> Tensor:
+        y = x[0] * 1
+        y += rnn(y)[0]
+        y += linear(y.mT).mT
+        y += norm(y.mT).mT
+        return y
+
+    layers = nn.LSTM(6, 6, batch_first=True), nn.Linear(6, 6), nn.GroupNorm(2, 6)
+    assert_matches(Function(residual, *layers), torch.randn(IMAGE))
+
+    layer = convert(nn.Linear(6, 6))
+    with torch.autocast("cpu"):
+        output = layer(torch.randn(4, 6, requires_grad=True))
+    layer.weight.detach().zero_()
+    output.sum().backward()
+
+
+def test_a_checkpoint_that_is_run_again_elsewhere_raises() -> None:
+    layer = convert(nn.Linear(6, 6))
+    output = checkpoint(layer, torch.randn(6, 6, requires_grad=True), use_reentrant=False)
+    revert(layer)
+    with pytest.raises(torch.utils.checkpoint.CheckpointError):
+        output.sum().backward()

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from oxidnn.torch import _report, _scope
+from oxidnn.torch import _layers, _report, _scope
 from oxidnn.torch._support import TOO_SMALL
 
 __all__ = ["convert", "fallbacks", "revert"]
@@ -38,7 +38,8 @@ def convert(model: _Model) -> _Model:
             "a TorchScript module cannot be converted; convert the model that it is from"
         )
     for module in model.modules():
-        if _scope.is_layer(module) and _enter_layer not in module._forward_pre_hooks.values():
+        is_layer = isinstance(module, _layers.LAYERS) or _layers.may_call_attention(module)
+        if is_layer and not _keys(module._forward_pre_hooks):
             module.register_forward_pre_hook(_enter_layer)
     return model
 
@@ -46,8 +47,10 @@ def convert(model: _Model) -> _Model:
 def revert(model: _Model) -> _Model:
     """Undoes `convert`, as before `torch.jit.script` or to pickle for those without oxidnn."""
     for module in model.modules():
-        _remove(module, module._forward_pre_hooks)
-        _remove(module, module._forward_hooks)
+        for hooks in (module._forward_pre_hooks, module._forward_hooks):
+            for key in _keys(hooks):
+                del hooks[key]
+                module._forward_hooks_always_called.pop(key, None)
         _report.forget(module)
     _scope.drop_interrupted()
     return model
@@ -59,6 +62,9 @@ def fallbacks(model: nn.Module) -> dict[str, str]:
     The keys are those of `model.named_modules()`. It is empty if oxidnn took every call.
     """
     reasons = {name: _report.reason(module) for name, module in model.named_modules()}
+    for name, module in model.named_modules():
+        if isinstance(module, _layers.RECURRENT) and not _keys(module._forward_pre_hooks):
+            reasons[name] = "it is not converted, and `torch.compile` leaves it out"
     return {name: reason for name, reason in reasons.items() if reason}
 
 
@@ -66,28 +72,25 @@ def _keys(hooks: dict[int, Callable[..., Any]]) -> list[int]:
     return [key for key, hook in hooks.items() if hook in (_enter_layer, _leave_model)]
 
 
-def _remove(layer: nn.Module, hooks: dict[int, Callable[..., Any]]) -> None:
-    for key in _keys(hooks):
-        hooks.pop(key, None)
-        layer._forward_hooks_always_called.pop(key, None)
-
-
 # Pickles of converted models hold the names of these two hooks.
 
 
+@_scope.never_a_graph
 def _enter_layer(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
     if torch.compiler.is_compiling():
         _report.note_compiled(layer)
-        return
-    if _scope.is_too_small(layer, arguments) or not _scope.enter(layer, arguments):
-        return
-    if not (_keys(layer._forward_hooks) and layer._forward_hooks_always_called):
+    elif _layers.is_plainly_small(layer, arguments):
+        _report.note(layer, TOO_SMALL)
+    elif _scope.enter(layer) and not _can_leave(layer):
+        # It comes only now, because even an idle hook would cost a tiny layer several percent.
         layer.register_forward_hook(_leave_model, prepend=True, always_call=True)
 
 
+@_scope.never_a_graph
 def _leave_model(layer: nn.Module, arguments: tuple[Any, ...], output: Any) -> None:
     if not torch.compiler.is_compiling():
         _scope.leave(layer)
-        # Even an idle hook would cost a tiny layer several percent.
-        if _report.reason(layer) == TOO_SMALL:
-            _remove(layer, layer._forward_hooks)
+
+
+def _can_leave(layer: nn.Module) -> bool:
+    return any(key in layer._forward_hooks_always_called for key in _keys(layer._forward_hooks))

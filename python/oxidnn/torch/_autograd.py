@@ -16,6 +16,11 @@ from oxidnn.torch._support import obstacle
 
 _TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 
+# A checkpoint compares the shapes of what its two passes save. This makes it raise, and not mix tensors
+# up, if only one of them ran on oxidnn.
+with torch.inference_mode(False):
+    _MARK = torch.empty(0, 7, 0, 11, device="cpu")
+
 
 @dataclass(slots=True)
 class Call:
@@ -87,7 +92,9 @@ class _Node(torch.autograd.Function):
         if saved and max(saved) >= len(inputs):
             saved.add(0)
         tensors = enumerate([*inputs, *outputs])
-        ctx.save_for_backward(*(tensor if index in saved else None for index, tensor in tensors))
+        ctx.save_for_backward(
+            _MARK, *(tensor if index in saved else None for index, tensor in tensors)
+        )
         ctx.set_materialize_grads(len(results) > 1)
         return tuple(results)
 
@@ -95,7 +102,7 @@ class _Node(torch.autograd.Function):
     def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
         found: dict[int, Tensor] = {}
         if given[0] is not None:
-            saved, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
+            saved, needed = ctx.saved_tensors[1:], ctx.needs_input_grad[1:]
             twice = "its backward pass is to be differentiated" * torch.is_grad_enabled()
             if reason := twice or obstacle(*given):
                 ctx.call.outcome.note(reason)

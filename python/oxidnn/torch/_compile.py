@@ -42,10 +42,15 @@ def _rewrite(graph: Graph) -> None:
         for node in graph.find_nodes(op="call_function", target=F.batch_norm):
             _fuse_after_batch_norm(node)
         free = _free_nodes(graph)
+    outcomes: dict[nn.Module | None, Outcome] = {}
     for node in list(graph.nodes):
         own, touches = kind(node), node in free or not free.isdisjoint(node.all_input_nodes)
-        if function(node) in _functions.FUNCTIONS or (own is Kind.OURS and touches):
-            _give_to_oxidnn(node, free, is_in_stretch=has_stretches and own is Kind.OURS)
+        if function(node) in _functions.LAYER_FUNCTIONS or (own is Kind.OURS and touches):
+            _give_to_oxidnn(node, free, outcomes, is_in_stretch=has_stretches and own is Kind.OURS)
+        elif (
+            function(node) is F.multi_head_attention_forward and (layer := _layer(node)) is not None
+        ):
+            node.target = _steps.multi_head_attention(layer)
         elif own is Kind.NEUTRAL and touches and isinstance(example(node), Tensor):
             _guard(node, free)
         elif own is Kind.VIEW and node in free and function(node) is Tensor.view:
@@ -68,31 +73,27 @@ def _call(
     node.args, node.kwargs = tuple(args), kwargs
 
 
+def _is_private(written: Node, writer: Node) -> bool:
+    """Whether there can be no view of the tensor, and a new one would have the same type and history."""
+    if kind(written) not in _FRESH or not isinstance(example(written), Tensor):
+        return False
+    between = written
+    while (between := between.next) is not writer:
+        if _nodes.switches_mode(between):
+            return False
+    operands = [example(own) for own in writer.all_input_nodes]
+    types = {own.dtype for own in operands if isinstance(own, Tensor)}
+    return len(types) == 1 and all(kind(user) in _FRESH for user in written.users if user < writer)
+
+
 def _make_pure(node: Node) -> None:
-    """Replaces a write to a tensor of which there can be no view."""
-    written = node.args[0] if node.args else None
-    if (
-        isinstance(written, Node)
-        and (call := _nodes.out_of_place(node))
-        and kind(written) in _FRESH
-    ):
-        earlier = [user for user in written.users if user < node]
-        operands = [example(own) for own in node.all_input_nodes]
-        keeps_type = all(
-            not isinstance(own, Tensor) or own.dtype == example(node).dtype for own in operands
-        )
-        if (
-            isinstance(example(written), Tensor)
-            and keeps_type
-            and all(kind(user) in _FRESH for user in earlier)
-        ):
-            written.replace_all_uses_with(node, lambda user: user > node)
-            _call(node, *call)
-    if (
-        function(node) is F.hardtanh
-        and node.args[1:] in [(0, 6), (0, 6, False)]
-        and not node.kwargs
-    ):
+    """Replaces a write in place by a new tensor, where nothing can tell the difference."""
+    call, written = _nodes.out_of_place(node), node.args[0] if node.args else None
+    if call and isinstance(written, Node) and _is_private(written, node):
+        written.replace_all_uses_with(node, lambda user: user > node)
+        _call(node, *call)
+    is_relu6 = node.args[1:] in [(0, 6), (0, 6, False)] and not node.kwargs
+    if function(node) is F.hardtanh and is_relu6:
         _call(node, F.relu6, node.args[:1], {})
 
 
@@ -122,7 +123,9 @@ def _fuse_after_batch_norm(norm: Node) -> None:
             own.dtype,
         ):
             absorb(residual=other)
-    clamps = {own: name for own, name in _elementwise.ACTIVATIONS.items() if "relu" in name}
+    # After a sum it would save its result, which for ReLU6 PyTorch does not.
+    names = ["relu"] if "residual" in norm.kwargs else ["relu", "relu6"]
+    clamps = {own: name for own, name in _elementwise.ACTIVATIONS.items() if name in names}
     if is_followed(clamps):
         absorb(activation=clamps[function(norm.next)])
 
@@ -139,7 +142,7 @@ def _free_nodes(graph: Graph) -> set[Node]:
     free: set[Node] = set()
     for node in graph.nodes:
         own, inputs = kind(node), node.all_input_nodes
-        begins = own is Kind.OURS and function(node) in _functions.FUNCTIONS
+        begins = own is Kind.OURS and function(node) in _functions.LAYER_FUNCTIONS
         goes_on = own is not Kind.OPAQUE and not free.isdisjoint(
             inputs[:1] if own is Kind.VIEW else inputs
         )
@@ -163,11 +166,16 @@ def _layer(node: Node) -> nn.Module | None:
     return found if isinstance(found, nn.Module) else None
 
 
-def _give_to_oxidnn(node: Node, free: set[Node], is_in_stretch: bool) -> None:
+def _give_to_oxidnn(
+    node: Node, free: set[Node], outcomes: dict[nn.Module | None, Outcome], is_in_stretch: bool
+) -> None:
     own = function(node)
-    outcome = Outcome(_layer(node) if own in _functions.FUNCTIONS else None)
+    layer = _layer(node) if own in _functions.LAYER_FUNCTIONS else None
+    is_first = layer not in outcomes
     order = _nodes.order(node) if is_in_stretch and node not in free else None
-    step = _steps.Step(own, outcome, is_in_stretch, order)
+    step = _steps.Step(
+        own, outcomes.setdefault(layer, Outcome(layer)), is_first, is_in_stretch, order
+    )
 
     def run(*args: Any, **kwargs: Any) -> Any:
         return step(*args, **kwargs)

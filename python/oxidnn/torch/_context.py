@@ -1,5 +1,6 @@
 """One call of a function that oxidnn takes over."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,13 +8,23 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from oxidnn._arguments import Sizes, per_axis
 from oxidnn._native import Operator
 from oxidnn.torch._autograd import Call
 from oxidnn.torch._report import Outcome
-from oxidnn.torch._strides import Order, contiguous, order_of
+from oxidnn.torch._strides import Order, contiguous, format_of, order_of
 
 # Gives PyTorch's orders for the results, and for the gradients of the first few inputs.
 Layouts: TypeAlias = Callable[[], tuple[Sequence[Order | None], Sequence[Order]]]
+
+
+def in_format_of(input: Tensor) -> Layouts:
+    return lambda: ([format_of(input)], [format_of(input)])
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _sizes(value: Sizes, axes: int) -> tuple[int, ...]:
+    return tuple(per_axis("a setting", value, axes))
 
 
 @dataclass(slots=True)
@@ -35,6 +46,9 @@ class Context:
     outcome: Outcome
     freedom: Freedom | None = None
 
+    def sizes(self, value: Sizes) -> tuple[int, ...]:
+        return _sizes(tuple(value) if isinstance(value, list) else value, self.axes)
+
     def as_saved(self, tensor: Tensor, copy: Callable[[Tensor], Tensor]) -> Tensor:
         """Where PyTorch saves a copy of an input for the backward pass, a program may write to the original."""
         is_free = self.freedom is not None and id(tensor) in self.freedom.arguments
@@ -52,14 +66,16 @@ class Context:
         given = [input for input in inputs if input is not None]
         results: Sequence[Order | None]
         gradients: list[Order | None]
-        if self.freedom is None:
+        if self.freedom is None or not self.freedom.arguments:
             results, first = layouts()
             gradients = [*first, *(contiguous(own.dim()) for own in given[len(first) :])]
         else:
-            results, free = [self.freedom.result], self.freedom.arguments
+            free = self.freedom.arguments
             gradients = [
                 None if id(own) in free else order_of(own.shape, own.stride()) for own in given
             ]
+        if self.freedom is not None:
+            results = [self.freedom.result]
         is_bfloat16 = given[0].dtype is torch.bfloat16
         call = Call(
             operator, reference, self.outcome, results, gradients, is_bfloat16, reads_result

@@ -5,6 +5,7 @@ These are no faster as such, but they keep the layout, and their results reuse o
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oxidnn._native import Operator
-from oxidnn.torch._context import Context
+from oxidnn.torch._context import Context, in_format_of
 from oxidnn.torch._functions import Function
-from oxidnn.torch._norms import in_format_of
 from oxidnn.torch._support import check_floats, decline_if_small, decline_unless
 
 # By PyTorch's function, the name of ours.
@@ -41,6 +41,9 @@ def _run(
 
 
 def _activation(name: str, context: Context, input: Tensor, inplace: bool = False) -> Tensor:
+    # Ours saves its result for the gradient, and PyTorch's its input.
+    is_seen = context.freedom is None or context.freedom.result is not None
+    decline_unless(name != "relu6" or not is_seen, "its result may be written to")
     return _run(context, Operator.unary(name, []), [input], context.function)
 
 
@@ -61,14 +64,14 @@ def _mean(
     context: Context, input: Tensor, dim: int | Sequence[int], keepdim: bool = False
 ) -> Tensor:
     axes = list(dim) if isinstance(dim, Sequence) else [dim]
-    decline_unless(axes and context.freedom, "it has no axes")
-    assert context.freedom
-    context.freedom.result = None
-    mean = _run(context, Operator.reduce("mean", axes), [input], lambda x: x.mean(axes, True))
+    decline_unless(axes, "it has no axes")
+    # The operator keeps the axes, so the order that the graph wants is not that of its result.
+    inner = replace(context, freedom=context.freedom and replace(context.freedom, result=None))
+    mean = _run(inner, Operator.reduce("mean", axes), [input], lambda x: x.mean(axes, True))
     return (mean if keepdim else mean.squeeze(axes)).clone()
 
 
-FUNCTIONS: dict[Callable[..., Any], Function] = {
+ELEMENTWISE_FUNCTIONS: dict[Callable[..., Any], Function] = {
     F.gelu: Function(_gelu),
     operator.mul: Function(_multiply),
     torch.mul: Function(_multiply),
@@ -76,4 +79,6 @@ FUNCTIONS: dict[Callable[..., Any], Function] = {
     torch.mean: Function(_mean),
     Tensor.mean: Function(_mean),
 }
-FUNCTIONS |= {own: Function(partial(_activation, name)) for own, name in ACTIVATIONS.items()}
+ELEMENTWISE_FUNCTIONS |= {
+    own: Function(partial(_activation, name)) for own, name in ACTIVATIONS.items()
+}

@@ -3,7 +3,7 @@
 Each of ours declines what PyTorch would refuse and oxidnn would not, so that the error is PyTorch's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,12 +11,32 @@ import torch
 import torch.nn.functional as F
 
 from oxidnn.torch import _norms, _pools, _products, _sequences
+from oxidnn.torch._context import Context, Freedom
+from oxidnn.torch._report import Outcome
+from oxidnn.torch._support import REFUSALS
 
 
 class Function(NamedTuple):
     # It takes a `Context`, and then the arguments of PyTorch's.
     run: Callable[..., Any]
     axes: int = 0
+
+    def attempt(
+        self,
+        function: Callable[..., Any],
+        outcome: Outcome,
+        freedom: Freedom | None,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        """The result of PyTorch's `function`, or `None` if that must compute it."""
+        try:
+            result = self.run(Context(function, self.axes, outcome, freedom), *args, **kwargs)
+        except REFUSALS as refusal:
+            outcome.note(str(refusal))
+            return None
+        outcome.note(None)
+        return result
 
 
 _SPATIAL: dict[str, Callable[..., Any]] = {
@@ -30,7 +50,7 @@ _SPATIAL: dict[str, Callable[..., Any]] = {
     "adaptive_avg_pool{}d": partial(_pools.adaptive_pool, "average"),
 }
 
-FUNCTIONS: dict[Callable[..., Any], Function] = {
+LAYER_FUNCTIONS: dict[Callable[..., Any], Function] = {
     F.linear: Function(_products.linear),
     F.batch_norm: Function(_norms.batch_norm),
     F.layer_norm: Function(_norms.layer_norm),

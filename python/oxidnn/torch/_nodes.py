@@ -13,7 +13,7 @@ from torch.fx import Node
 from oxidnn.torch import _elementwise, _functions
 from oxidnn.torch._strides import Order, order_of
 
-FUNCTIONS = _functions.FUNCTIONS | _elementwise.FUNCTIONS
+COMPILED_FUNCTIONS = _functions.LAYER_FUNCTIONS | _elementwise.ELEMENTWISE_FUNCTIONS
 SUMS = {operator.add, torch.add, Tensor.add}
 
 
@@ -83,6 +83,11 @@ def changes_strides(node: Node) -> bool:
     return function(node) in _RESTRIDING
 
 
+def switches_mode(node: Node) -> bool:
+    """As where `no_grad` or `autocast` begins or ends."""
+    return getattr(function(node), "__name__", "").startswith(("_set_", "_enter_", "_exit_"))
+
+
 def out_of_place(node: Node) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]] | None:
     """If it writes to its first argument: the call that gives the same values as a new tensor."""
     own, kwargs = function(node), {name: x for name, x in node.kwargs.items() if name != "inplace"}
@@ -112,4 +117,6 @@ def kind(node: Node) -> Kind:
         return Kind.NEUTRAL
     if out_of_place(node) or "out" in node.kwargs or order(node) is None:
         return Kind.OPAQUE
-    return Kind.OURS if own in FUNCTIONS else Kind.NEUTRAL if own in _NEUTRAL else Kind.OPAQUE
+    return (
+        Kind.OURS if own in COMPILED_FUNCTIONS else Kind.NEUTRAL if own in _NEUTRAL else Kind.OPAQUE
+    )

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oxidnn._native import Operator
-from oxidnn.torch._context import Context, Layouts
+from oxidnn.torch._context import Context, in_format_of
 from oxidnn.torch._strides import Order, channels_last, conform, contiguous, format_of, is_plain
 from oxidnn.torch._support import check_floats, decline_if_small, decline_unless
 
@@ -16,10 +16,6 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "relu6": F.relu6,
 }
-
-
-def in_format_of(input: Tensor) -> Layouts:
-    return lambda: ([format_of(input)], [format_of(input)])
 
 
 def _check(input: Tensor, *parameters: Tensor | None) -> None:
@@ -75,7 +71,7 @@ def batch_norm(
             return _ACTIVATIONS[activation](result + others[-1] if has_residual else result)
         # The residual's values are gone, but the result shows where the activation let the sum pass.
         *_, addend, output = others
-        return (result + addend) * ((output > 0) & ((output < 6) | (activation == "relu")))
+        return (result + addend) * (output > 0)
 
     def layouts() -> tuple[list[Order], list[Order]]:
         rank = input.dim()

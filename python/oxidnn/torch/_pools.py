@@ -9,7 +9,6 @@ from torch import Tensor
 from oxidnn._arguments import Sizes
 from oxidnn._native import Operator
 from oxidnn.torch._context import Context
-from oxidnn.torch._products import sizes
 from oxidnn.torch._strides import Order, contiguous, format_of, is_plain
 from oxidnn.torch._support import (
     Declined,
@@ -43,10 +42,10 @@ def _pool(
 def _window(
     context: Context, kernel_size: Sizes, stride: Sizes | None, padding: Sizes
 ) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
-    kernel, pads = sizes(kernel_size, context.axes), sizes(padding, context.axes)
+    kernel, pads = context.sizes(kernel_size), context.sizes(padding)
     fits = all(2 * pad <= size for pad, size in zip(pads, kernel, strict=True))
     decline_unless(fits, "the padding is more than half the kernel")
-    return kernel, kernel if stride in (None, (), []) else sizes(stride or 0, context.axes), pads
+    return kernel, kernel if stride in (None, (), []) else context.sizes(stride or 0), pads
 
 
 def _spans(input: Tensor, least: Sequence[int]) -> bool:
@@ -66,7 +65,7 @@ def max_pool(
 ) -> Tensor:
     decline_unless(not return_indices, "it returns indices")
     kernel, steps, pads = _window(context, kernel_size, stride, padding)
-    gaps = sizes(dilation, context.axes)
+    gaps = context.sizes(dilation)
     decline_unless(_spans(input, gaps), "a window may hold only padding")
     operator = Operator.pool("max", kernel, steps, (pads, pads), gaps, bool(ceil_mode))
     return _pool(context, operator, input, kernel, steps, pads, gaps, ceil_mode)
@@ -101,7 +100,7 @@ def adaptive_pool(
     decline_unless(not return_indices, "it returns indices")
     given = output_size if isinstance(output_size, Sequence) else [output_size] * context.axes
     axes = zip(given, input.shape[-context.axes :], strict=True)
-    size = sizes([own if wanted is None else wanted for wanted, own in axes], context.axes)
+    size = context.sizes([own if wanted is None else wanted for wanted, own in axes])
     decline_unless(all(size), "the result is empty")
     # PyTorch takes a mean then, whose gradient is contiguous.
     is_mean = kind == "average" and set(size) == {1}

@@ -1,15 +1,13 @@
 """Linear layers and convolutions, under PyTorch's own signatures."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oxidnn._arguments import Sizes, per_axis
+from oxidnn._arguments import Sizes
 from oxidnn._native import Operator
 from oxidnn.torch._context import Context
 from oxidnn.torch._strides import Order, contiguous, of_convolution
@@ -50,16 +48,9 @@ def linear(context: Context, input: Tensor, weight: Tensor, bias: Tensor | None 
         is_transposed = data.dim() == 2 and data.stride() == (1, data.shape[0])
         return [contiguous(data.dim())], [(1, 0) if is_transposed else contiguous(data.dim())]
 
-    return context.run(_LINEAR, [data, weight, bias], in_one_type(F.linear), layouts)[0]
-
-
-def sizes(value: Sizes, axes: int) -> tuple[int, ...]:
-    return _sizes(tuple(value) if isinstance(value, list) else value, axes)
-
-
-@functools.lru_cache(maxsize=1024, typed=True)
-def _sizes(value: Sizes, axes: int) -> tuple[int, ...]:
-    return tuple(per_axis("a setting", value, axes))
+    return context.run(
+        _LINEAR, [data, weight.to(data.dtype), bias], in_one_type(F.linear), layouts
+    )[0]
 
 
 def _convolve(
@@ -79,11 +70,10 @@ def _convolve(
     # PyTorch's convolutions have much overhead of their own, so the stride is left out.
     decline_if_small(data.numel(), data.numel() * (weight.numel() // data.shape[1]))
     data = context.as_saved(data, Tensor.contiguous) if context.axes == 1 else data
+    weight = weight.to(data.dtype)
 
     def layouts() -> tuple[list[Order], list[Order]]:
-        # PyTorch chooses its kernel after the casts of autocast. The bias has no part in that.
-        typed = weight if weight.dtype is data.dtype else torch.empty_like(weight, dtype=data.dtype)
-        order = of_convolution(data, typed, None, *settings)
+        order = of_convolution(data, weight, None, *settings)
         return [order], [order, order]
 
     return context.run(operator, [data, weight, bias], reference, layouts)[0]
@@ -99,7 +89,7 @@ def conv(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    steps, gaps = sizes(stride, context.axes), sizes(dilation, context.axes)
+    steps, gaps = context.sizes(stride), context.sizes(dilation)
     if padding == "same":
         totals = [gap * (size - 1) for gap, size in zip(gaps, weight.shape[2:], strict=True)]
         decline_unless(set(steps) == {1}, "padding='same' has a stride")
@@ -109,7 +99,7 @@ def conv(
         pads = tuple(total // 2 for total in totals)
     else:
         decline_unless(padding == "valid" or not isinstance(padding, str), "the padding is unknown")
-        pads = sizes(0 if isinstance(padding, str) else padding, context.axes)
+        pads = context.sizes(0 if isinstance(padding, str) else padding)
     operator = Operator.conv(steps, (pads, pads), gaps, groups, None)
     reference = in_one_type(context.function, steps, pads, gaps, groups)
     settings = steps, pads, gaps, False, (0,) * context.axes, groups
@@ -128,7 +118,7 @@ def conv_transpose(
     dilation: Sizes = 1,
 ) -> Tensor:
     given = [stride, padding, output_padding, dilation]
-    steps, pads, extra, gaps = (sizes(own, context.axes) for own in given)
+    steps, pads, extra, gaps = (context.sizes(own) for own in given)
     fits = all(added < max(step, gap) for added, step, gap in zip(extra, steps, gaps, strict=True))
     decline_unless(fits, "the output padding is too large")
     operator = Operator.conv(steps, (pads, pads), gaps, groups, extra)

@@ -7,30 +7,34 @@ import weakref
 
 from torch import nn
 
-FALLBACK, SMALL_SIZE = "_oxidnn_fallback", "_oxidnn_small_size"
+_FALLBACK = "_oxidnn_fallback"
 _COMPILED = "it was compiled by another back end"
 
 
 class Outcome:
-    """Of one call of a layer, which its backward pass may still change."""
+    """Of one call of a layer, with its backward pass. The first reason to fall back stands."""
 
-    __slots__ = ("_layer",)
+    __slots__ = ("_layer", "has_fallen_back")
 
     def __init__(self, layer: nn.Module | None) -> None:
-        self._layer = None if layer is None else weakref.ref(layer)
+        self._layer, self.has_fallen_back = None if layer is None else weakref.ref(layer), False
 
     def note(self, fallback: str | None) -> None:
-        if self._layer and (layer := self._layer()) is not None:
-            layer.__dict__[FALLBACK] = fallback
+        if not self.has_fallen_back and self._layer and (layer := self._layer()) is not None:
+            note(layer, fallback)
+            self.has_fallen_back = fallback is not None
+
+
+def note(layer: nn.Module, fallback: str | None) -> None:
+    layer.__dict__[_FALLBACK] = fallback
 
 
 def reason(layer: nn.Module) -> str | None:
-    return layer.__dict__.get(FALLBACK)
+    return layer.__dict__.get(_FALLBACK)
 
 
 def forget(layer: nn.Module) -> None:
-    for name in (FALLBACK, SMALL_SIZE):
-        layer.__dict__.pop(name, None)
+    layer.__dict__.pop(_FALLBACK, None)
 
 
 def note_compiled(layer: nn.Module) -> None:
@@ -47,7 +51,7 @@ def _note_on_each_run(layer: nn.Module) -> bool:
         return False
     if "oxidnn" in str(getattr(output.compiler_fn, "compiler_name", "")):
         return False
-    layer.__dict__[FALLBACK] = _COMPILED
+    note(layer, _COMPILED)
     # The body of a checkpoint or of a condition may have no side effects.
     return output.current_tracer.parent is None
 

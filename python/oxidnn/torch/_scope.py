@@ -5,44 +5,28 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
 from oxidnn.torch import _report
-from oxidnn.torch._context import Context
-from oxidnn.torch._functions import FUNCTIONS
-from oxidnn.torch._support import REFUSALS, TOO_SMALL, TooSmall, obstacle
+from oxidnn.torch._functions import LAYER_FUNCTIONS
+from oxidnn.torch._layers import ATTENTION, LAYERS
+from oxidnn.torch._support import obstacle
 
-# The time of their calls depends on the size of their first argument alone.
-_SIMPLE_LAYERS = (
-    nn.Linear,
-    nn.LayerNorm,
-    nn.RMSNorm,
-    nn.GroupNorm,
-    nn.LSTM,
-    nn.GRU,
-    nn.modules.conv._ConvNd,
-    nn.modules.batchnorm._BatchNorm,
-    nn.modules.pooling._MaxPoolNd,
-    nn.modules.pooling._AvgPoolNd,
-    nn.modules.pooling._AdaptiveMaxPoolNd,
-    nn.modules.pooling._AdaptiveAvgPoolNd,
-)
-_LAYERS = (*_SIMPLE_LAYERS, nn.MultiheadAttention)
-_ATTENTION = F.scaled_dot_product_attention
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def is_layer(module: nn.Module) -> bool:
-    """Whether it is one of PyTorch's layers that oxidnn has, or may call attention."""
-    code = getattr(type(module).forward, "__code__", None)
-    name = type(module).__name__.lower()
-    names_it = code is not None and _ATTENTION.__name__ in code.co_names
-    return isinstance(module, _LAYERS) or names_it or "attention" in name or "attn" in name
+def never_a_graph(function: _Function) -> _Function:
+    """After a break in its graph, TorchDynamo would compile the function on its own, and wrongly."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 @dataclass(slots=True)
@@ -50,20 +34,14 @@ class _Entry:
     layer: nn.Module
     # That of PyTorch's function which calls the hooks and `forward`.
     frame: FrameType
-    size: int | None
+    outcome: _report.Outcome
     saved_tensor_hooks: object
-    has_fallen_back: bool = False
 
     def is_running(self) -> bool:
         frame: FrameType | None = sys._getframe(1)
         while frame is not None and frame is not self.frame:
             frame = frame.f_back
         return frame is not None
-
-    def note(self, fallback: str | None) -> None:
-        if not self.has_fallen_back:
-            self.layer.__dict__[_report.FALLBACK] = fallback
-            self.has_fallen_back = fallback is not None
 
 
 def _saved_tensor_hooks() -> object:
@@ -76,6 +54,7 @@ class _Mode(TorchFunctionMode):
     def __init__(self) -> None:
         self.entries: list[_Entry] = []
 
+    @never_a_graph
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -88,29 +67,22 @@ class _Mode(TorchFunctionMode):
             return func(*args, **kwargs)
         if func is F.multi_head_attention_forward and _takes(self.entries[-1], func):
             if kwargs.get("need_weights", True):
-                self.entries[-1].note("it returns the attention's weights")
+                self.entries[-1].outcome.note("it returns the attention's weights")
             with self:
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
-        if func in FUNCTIONS and _takes(entry := self.entries[-1], func):
-            try:
-                context = Context(func, FUNCTIONS[func].axes, _report.Outcome(entry.layer))
-                result = FUNCTIONS[func].run(context, *args, **kwargs)
-            except REFUSALS as refusal:
-                if isinstance(refusal, TooSmall) and entry.size is not None:
-                    entry.layer.__dict__[_report.SMALL_SIZE] = entry.size
-                entry.note(str(refusal))
-            else:
-                entry.note(None)
+        if func in LAYER_FUNCTIONS and _takes(entry := self.entries[-1], func):
+            result = LAYER_FUNCTIONS[func].attempt(func, entry.outcome, None, args, kwargs)
+            if result is not None:
                 return result
         return func(*args, **kwargs)
 
 
 def _takes(entry: _Entry, function: Callable[..., Any]) -> bool:
-    if not (function is _ATTENTION or isinstance(entry.layer, _LAYERS)) or not entry.is_running():
+    if not (function is ATTENTION or isinstance(entry.layer, LAYERS)) or not entry.is_running():
         return False
     if entry.saved_tensor_hooks != _saved_tensor_hooks():
         # The backward pass will run that part again without the layer's hooks.
-        entry.note("a part of it is checkpointed")
+        entry.outcome.note("a part of it is checkpointed")
         return False
     return True
 
@@ -121,21 +93,6 @@ class _Local(threading.local):
 
 
 _LOCAL = _Local()
-
-
-def _size(arguments: tuple[Any, ...]) -> int | None:
-    is_plain = arguments and type(arguments[0]) is Tensor and not torch._C._is_tracing()
-    return arguments[0].numel() if is_plain else None
-
-
-def is_too_small(layer: nn.Module, arguments: tuple[Any, ...]) -> bool:
-    """Whether a call at least as large was. This is all that a tiny layer pays for."""
-    notes = layer.__dict__
-    size = notes.get(_report.SMALL_SIZE)
-    if size and (own := _size(arguments)) and own <= size:
-        notes[_report.FALLBACK] = TOO_SMALL
-        return True
-    return False
 
 
 def _obstacle(layer: nn.Module) -> str | None:
@@ -153,19 +110,20 @@ def _obstacle(layer: nn.Module) -> str | None:
     return obstacle()
 
 
-def enter(layer: nn.Module, arguments: tuple[Any, ...]) -> bool:
-    """Takes over the layer's functions until `leave`, if it can."""
+def enter(layer: nn.Module) -> bool:
+    """Takes over the layer's functions until `leave`, if it can. The caller of its caller runs them."""
     mode = _LOCAL.mode
     drop_interrupted()
     reason = _obstacle(layer)
-    unclaimed = "it calls no function that oxidnn has" if isinstance(layer, _LAYERS) else None
-    layer.__dict__[_report.FALLBACK] = reason or unclaimed
+    unclaimed = "it calls no function that oxidnn has" if isinstance(layer, LAYERS) else None
+    _report.note(layer, reason or unclaimed)
     if reason:
         return False
-    size = _size(arguments) if isinstance(layer, _SIMPLE_LAYERS) else None
     if not mode.entries:
         torch._C._push_on_torch_function_stack(mode)
-    mode.entries.append(_Entry(layer, sys._getframe(2), size, _saved_tensor_hooks()))
+    mode.entries.append(
+        _Entry(layer, sys._getframe(2), _report.Outcome(layer), _saved_tensor_hooks())
+    )
     return True
 
 

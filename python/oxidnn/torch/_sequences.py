@@ -43,6 +43,8 @@ def attention(
     decline_if_small(0, 2 * query.numel() * key.shape[2])
     if is_autocast():
         query, key, value = (own.to(torch.bfloat16) for own in (query, key, value))
+        if attn_mask is not None and attn_mask.is_floating_point():
+            attn_mask = attn_mask.to(torch.bfloat16)
     decline_unless(query.dtype is key.dtype is value.dtype, "its tensors differ in type")
     settings = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
     # PyTorch's other kernel broadcasts, keeps other tensors and has other strides.
@@ -50,6 +52,9 @@ def attention(
     decline_unless(chosen == SDPBackend.FLASH_ATTENTION.value, "PyTorch would spell it out")
     mask_types = (torch.bool, torch.float32, query.dtype)
     decline_unless(attn_mask is None or attn_mask.dtype in mask_types, "its mask has another type")
+
+    if attn_mask is not None and attn_mask.dtype is torch.bool and torch.is_grad_enabled():
+        attn_mask = context.as_saved(attn_mask, Tensor.clone)
 
     def reference(*inputs: Tensor) -> Tensor:
         with sdpa_kernel(SDPBackend.MATH):
@@ -146,7 +151,7 @@ def recurrent(
     decline_unless(len(params) == num_layers * count * own, "it has a projection")
     decline_unless(cell == "lstm" or not is_autocast(), "autocast gives it mixed types")
     decline_if_small(0, input.shape[0] * input.shape[1] * sum(each.numel() for each in params))
-    data, lasts = data.transpose(0, 1) if batch_first else data, []
+    data, lasts = (data.transpose(0, 1) if batch_first else data).contiguous(), []
     for layer in range(num_layers):
         if layer and train and dropout:
             data = torch.dropout(data, dropout, True)

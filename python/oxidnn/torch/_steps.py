@@ -1,18 +1,19 @@
 """The functions that a compiled graph calls in place of PyTorch's."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from oxidnn.torch._context import Context, Freedom
-from oxidnn.torch._nodes import FUNCTIONS
+from oxidnn.torch import _scope
+from oxidnn.torch._context import Freedom
+from oxidnn.torch._nodes import COMPILED_FUNCTIONS
 from oxidnn.torch._report import Outcome
 from oxidnn.torch._strides import Order, conform, dense_strides, order_of
-from oxidnn.torch._support import REFUSALS
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Step:
 
     function: Callable[..., Any]
     outcome: Outcome
+    is_first_of_layer: bool
     # Otherwise it has PyTorch's strides throughout, as in a converted model.
     is_in_stretch: bool
     # That of the result, if it leaves the stretch.
@@ -28,15 +30,13 @@ class Step:
 
     def __call__(self, free: Sequence[Tensor], /, *args: Any, **kwargs: Any) -> Any:
         """`free` has those arguments that lie within the stretch."""
-        ours = FUNCTIONS[self.function]
+        if self.is_first_of_layer:
+            self.outcome.has_fallen_back = False
         freedom = Freedom(self.order, [id(own) for own in free]) if self.is_in_stretch else None
-        try:
-            result = ours.run(
-                Context(self.function, ours.axes, self.outcome, freedom), *args, **kwargs
-            )
-            self.outcome.note(None)
-        except REFUSALS as refusal:
-            self.outcome.note(str(refusal))
+        result = COMPILED_FUNCTIONS[self.function].attempt(
+            self.function, self.outcome, freedom, args, kwargs
+        )
+        if result is None:
             result = self._in_pytorch(free, args, kwargs)
         return result if self.order is None else conform(result, self.order)
 
@@ -52,6 +52,25 @@ class Step:
         result = self.function(*args, **kwargs)
         result = result if residual is None else result + residual
         return getattr(F, activation)(result) if activation else result
+
+
+def multi_head_attention(layer: nn.Module) -> Callable[..., Any]:
+    """That function of this layer, with the calls within it taken over as in a converted one."""
+    held = weakref.ref(layer)
+
+    def enter_layer() -> nn.Module | None:
+        layer = held()
+        return layer if layer is not None and _scope.enter(layer) else None
+
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        entered = enter_layer()
+        try:
+            return F.multi_head_attention_forward(*args, **kwargs)
+        finally:
+            if entered is not None:
+                _scope.leave(entered)
+
+    return attend
 
 
 def enter(tensor: Tensor) -> Tensor:

@@ -14,10 +14,6 @@ class Declined(Exception):
     """Leaves a call to PyTorch, for this reason."""
 
 
-class TooSmall(Declined):
-    pass
-
-
 # With what a wrong argument raises, here or in the extension.
 REFUSALS = (Declined, ValueError, TypeError, OverflowError, NotImplementedError, IndexError)
 
@@ -27,9 +23,12 @@ def decline_unless(condition: object, reason: str) -> None:
         raise Declined(reason)
 
 
+def is_small(values: int, multiplications: int = 0) -> bool:
+    return values < LEAST_VALUES and multiplications < LEAST_MULTIPLICATIONS
+
+
 def decline_if_small(values: int, multiplications: int = 0) -> None:
-    if values < LEAST_VALUES and multiplications < LEAST_MULTIPLICATIONS:
-        raise TooSmall(TOO_SMALL)
+    decline_unless(not is_small(values, multiplications), TOO_SMALL)
 
 
 def obstacle(*tensors: Tensor | None) -> str | None:
@@ -70,8 +69,7 @@ def is_autocast() -> bool:
 
 
 def first_factor(data: Tensor, *others: Tensor | None) -> Tensor:
-    """The data of a product, in the result's type. Autocast may leave the others as they are,
-    because the kernels round them."""
+    """The data of a product, in the result's type. The caller casts what else autocast would."""
     check_floats(data, *others)
     types = {own.dtype for own in others if own is not None}
     if is_autocast() and torch.bool not in types:
