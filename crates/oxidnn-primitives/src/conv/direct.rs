@@ -17,6 +17,11 @@ use std::ops::Range;
 
 /// The values of the result that the phases fill in together, one after another, while they are in cache.
 const PHASE_BLOCK: usize = 16 * 1024;
+/// Groups with at most so many weights in all take turns on each block of rows, as phases do. Otherwise
+/// each would make a pass over memory for its few channels.
+const INTERLEAVED_WEIGHTS: usize = 48 * 1024;
+/// The values of the source and of the result that such a block has.
+const GROUP_BLOCK: usize = 32 * 1024;
 /// How many values the prefetching runs ahead: a few times what arrives during one miss.
 const LEAD: usize = 2048;
 
@@ -33,6 +38,8 @@ struct Direct {
     layout: WordLayout,
     /// Whether the source and the result are prefetched.
     streamed: bool,
+    /// How many groups take turns on each block of rows.
+    interleaved: usize,
 }
 
 /// The part of the result that one task computes.
@@ -141,15 +148,21 @@ impl Direct {
         } else {
             (1, problem.groups)
         };
+        let values = call.inputs[0].element_count() + call.outputs[0].element_count();
+        let (rows, weights) =
+            (problem.batch * phases[0].positions(), call.inputs[1].element_count());
+        let interleaved = if weights <= INTERLEAVED_WEIGHTS { groups } else { 1 };
         let shape = Shape {
             count: groups * phases.len(),
             copies: false,
-            block_rows: if phases.len() > 1 {
+            block_rows: if interleaved > 1 {
+                (GROUP_BLOCK / values.div_ceil(rows.max(1)).max(1)).max(8 * ROWS)
+            } else if phases.len() > 1 {
                 (PHASE_BLOCK / (phases.len() * columns)).max(8 * ROWS)
             } else {
                 usize::MAX
             },
-            rows: problem.batch * phases[0].positions(),
+            rows,
             columns,
             depth: phases
                 .iter()
@@ -169,10 +182,9 @@ impl Direct {
             slack: if overreads { MAX_LANES } else { 0 },
             panel: [problem.taps(), blocking.panel_width],
         };
-        let values = call.inputs[0].element_count() + call.outputs[0].element_count();
         let streamed = values > STREAMED_VALUES
             && !problem.epilogue.factors.are_bytes()
-            && groups * blocking.column_blocks == 1
+            && groups * blocking.column_blocks == interleaved
             && shape.stretch == shape.depth;
         Direct {
             problem: problem.clone(),
@@ -183,6 +195,7 @@ impl Direct {
             tap_by_tap: None,
             layout,
             streamed,
+            interleaved,
         }
     }
 
@@ -195,29 +208,32 @@ impl Direct {
 
     /// The phases of a block are consecutive tasks, because their positions interleave.
     fn task(&self, task: usize) -> Task {
-        let BlockIndex { product: group, row_block, column_block } =
-            self.blocking.task(task / self.phases.len());
+        let (mut block, groups) = (task / self.phases.len(), self.interleaved);
+        block = block % groups * self.blocking.row_blocks * self.blocking.column_blocks
+            + block / groups;
+        let BlockIndex { product: group, row_block, column_block } = self.blocking.task(block);
         let columns = self.blocking.columns(column_block);
         Task { phase: task % self.phases.len(), group, row_block, columns }
     }
 
     /// The part of a tensor of `len` values to prefetch during some rows of a phase: as much as
-    /// they use, from `lead` values further on. Phases share out what the next block will use.
+    /// they use, from `lead` values further on. Phases and groups share out what the next block will use.
     fn part_ahead(
         &self,
         len: usize,
-        phase: usize,
+        [phase, group]: [usize; 2],
         rows: &Range<usize>,
         lead: usize,
     ) -> Range<usize> {
-        let (phases, per_row) = (
-            self.phases.len(),
+        let turn = group % self.interleaved * self.phases.len() + phase;
+        let (turns, per_row) = (
+            self.interleaved * self.phases.len(),
             len as f64 / (self.problem.batch * self.phases[phase].positions()) as f64,
         );
         let (start, used) =
             ((rows.start as f64 * per_row) as usize, (rows.len() as f64 * per_row) as usize);
-        let start = start + lead + if phases > 1 { used + phase * used / phases } else { 0 };
-        start..start + if self.streamed { used / phases } else { 0 }
+        let start = start + lead + if turns > 1 { used + turn * used / turns } else { 0 };
+        start..start + if self.streamed { used / turns } else { 0 }
     }
 
     /// The words of one position of the source.
@@ -301,7 +317,7 @@ impl Direct {
             .zip(&src_strides[1..])
             .map(|(axis, stride)| axis.reach.saturating_mul(*stride).min(src.len()))
             .sum();
-        let src_ahead = self.part_ahead(src.len(), phase_index, &rows, LEAD + window_span);
+        let src_ahead = self.part_ahead(src.len(), [phase_index, group], &rows, LEAD + window_span);
         let ahead = match next_offset {
             _ if !src_ahead.is_empty() => Ahead::range(src.as_ptr(), src_ahead),
             Some(next)
@@ -312,7 +328,8 @@ impl Direct {
             }
             _ => Ahead::Nothing,
         };
-        let dst_ahead = self.part_ahead(problem.batch * dst_strides[0], phase_index, &rows, LEAD);
+        let dst_ahead =
+            self.part_ahead(problem.batch * dst_strides[0], [phase_index, group], &rows, LEAD);
         let ahead = [ahead, Ahead::range(destination.start_for(&[], 0), dst_ahead)];
         let mut operands = BlockOperands {
             gather: WindowWalk::new(phase, image, dst_strides, channels.start, padding),

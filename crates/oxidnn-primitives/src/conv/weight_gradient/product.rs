@@ -25,6 +25,8 @@ const STRETCH: usize = 192;
 const SHORT_STRETCH: usize = 64;
 /// From this many columns on, transposing a row costs little beside its products.
 const FEW_ROWS: usize = 128;
+/// A part with more values of a tensor would push itself out of the cache.
+const FETCHED_PART: usize = 512 * 1024;
 /// The copies' rows are an odd number of lines apart, so that they spread over the cache.
 const GRADIENT_STRIDE: usize = STRETCH + LINE_VALUES;
 
@@ -298,10 +300,14 @@ unsafe impl Operands for BlockOperands<'_> {
         // A block that has all columns reads whole positions, so its next stretch is consecutive.
         let mut tensors = [src, self.tensors.diff_dst];
         tensors.sort_by_key(|tensor| Reverse(tensor.len()));
-        let next = if conv.groups * self.blocking.column_blocks == 1 {
-            first + self.steps..first + 2 * self.steps
-        } else {
-            0..0
+        let next = match (conv.groups, self.blocking.column_blocks) {
+            (1, 1) => first + self.steps..first + 2 * self.steps,
+            // The groups of a part share out the next one.
+            (groups, 1) if tensors[0].len() / self.positions.parts.count <= FETCHED_PART => {
+                let start = self.part.end + (self.group * self.part.len() + steps.start) / groups;
+                start..start + self.steps.div_ceil(groups)
+            }
+            _ => 0..0,
         };
         let ahead = tensors.map(|tensor| {
             let per_position = tensor.len() / self.positions.count;
