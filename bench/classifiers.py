@@ -1,4 +1,4 @@
-"""Five image classifiers in PyTorch, and their export to ONNX.
+"""Image classifiers in PyTorch, and their export to ONNX.
 
 The ResNets have their published weights and the others seeded random ones.
 """
@@ -28,6 +28,11 @@ CLASSIFIERS: dict[str, Callable[[], torch.nn.Module]] = {
     "resnet18": lambda: timm.create_model("resnet18.a1_in1k", pretrained=True),
     "resnet50": lambda: timm.create_model("resnet50.a1_in1k", pretrained=True),
     "mobilenet_v2": lambda: settled(models.mobilenet_v2()),
+    "efficientnet_b0": lambda: settled(models.efficientnet_b0()),
+    "regnet_y_800mf": lambda: settled(models.regnet_y_800mf()),
+    "convnext_tiny": models.convnext_tiny,
+    "resnext50": lambda: settled(models.resnext50_32x4d()),
+    "mnasnet": lambda: settled(models.mnasnet1_0()),
     "vgg11": lambda: settled(models.vgg11()),
     "googlenet": lambda: settled(models.googlenet(aux_logits=False, init_weights=False)),
 }

@@ -223,19 +223,34 @@ static Job convolution(const Problem &problem) {
 static Job deconvolution(const Problem &problem) {
     auto side = (problem.size("ih") - 1) * problem.size("sh") + problem.extent() - 2 * problem.size("ph");
     Dims stride = problem.per_axis("sh"), gap = problem.per_axis("dh"), pad = problem.per_axis("ph");
-    deconvolution_forward::primitive_desc forward(cpu, problem.forward_kind(),
-            algorithm::deconvolution_direct, problem.operand(0), problem.weights(),
-            problem.dst(problem.size("oc"), side), stride, gap, pad, pad);
-    Job job(forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST});
+    auto src = problem.operand(0), weights = problem.weights(), dst = problem.dst(problem.size("oc"), side);
+    auto kind = algorithm::deconvolution_direct;
+    deconvolution_forward::primitive_desc forward(
+            cpu, problem.forward_kind(), kind, src, weights, dst, stride, gap, pad, pad);
 
     // oxidnn has the weights' two axes of channels the other way round.
-    Dims dims = forward.weights_desc().get_dims();
+    Dims dims = weights.get_dims();
     std::vector<int> axes(dims.size());
     std::iota(axes.begin(), axes.end(), 0);
     size_t first = problem.size("g") > 1;
     std::swap(dims[first], dims[first + 1]), std::swap(axes[first], axes[first + 1]);
     auto drawn = describe(dims, "nchw").permute_axes(axes);
-    job.arguments[DNNL_ARG_WEIGHTS] = random(forward.weights_desc(), {2}, drawn);
+    auto with_weights = [&](Job job, uint64_t seed) {
+        auto &own = job.arguments[DNNL_ARG_WEIGHTS];
+        own = random(own.get_desc(), {seed}, drawn);
+        return job;
+    };
+
+    if (problem.is_forward()) return with_weights({forward, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, {DNNL_ARG_DST}}, 2);
+    if (problem.pass == "bwd_d") {
+        deconvolution_backward_data::primitive_desc backward(
+                cpu, kind, src, weights, dst, stride, gap, pad, pad, forward);
+        return with_weights({backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS}, {DNNL_ARG_DIFF_SRC}}, 1);
+    }
+    deconvolution_backward_weights::primitive_desc backward(
+            cpu, kind, src, weights, dst, stride, gap, pad, pad, forward);
+    Job job(backward, {DNNL_ARG_DIFF_DST, DNNL_ARG_SRC}, {DNNL_ARG_DIFF_WEIGHTS});
+    job.result = {job.result.get_desc().permute_axes(axes), cpu, job.result.get_data_handle()};
     return job;
 }
 

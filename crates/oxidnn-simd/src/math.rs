@@ -191,6 +191,17 @@ impl<S: Lanewise> F32<S> {
         self.lt(self.constant(0.0)).select(decay, one) / (decay + one)
     }
 
+    /// `self * sigmoid(gate)`, within 4 ULP and in fewer instructions. It is 0 where the sigmoid would be
+    /// subnormal, even if `self` is −∞.
+    #[inline(always)]
+    pub fn times_sigmoid(self, gate: Self) -> Self {
+        // At the upper bound, the power of two is infinite.
+        let (m, n) =
+            (-gate).at_least(self.constant(-87.0)).at_most(self.constant(89.0)).exp_parts();
+        let one = self.constant(1.0);
+        self.at_least(self.constant(f32::MIN)) / (m + one).mul_add(one.add_bits(n), one)
+    }
+
     /// `e^self` for a `self` that is known to lie within ±87.
     #[inline(always)]
     fn moderate_exp(self) -> Self {

@@ -215,6 +215,12 @@ impl<S: Simd> F32<S> {
         [self.with(even), self.with(odd)]
     }
 
+    /// In each lane, the lane of `self` whose number is the bits of `lanes` there, modulo `LANES`.
+    #[inline(always)]
+    pub fn pick(self, lanes: Self) -> Self {
+        self.with(self.simd.raw_pick(self.raw, lanes.raw))
+    }
+
     /// Folds all lanes into one, pairwise, with a commutative, `#[inline(always)]` closure.
     #[inline(always)]
     pub fn reduce(mut self, combine: impl Fn(Self, Self) -> Self) -> f32 {

@@ -81,6 +81,8 @@ on_every_set! {
         let mixed = a.interleave(b);
         assert_eq!(lanes(&mixed), (0..2 * n).map(|i| (i / 2 + i % 2 * n) as f32).collect::<Vec<_>>());
         assert_eq!(lanes(&mixed[0].deinterleave(mixed[1])), counting(0, 2 * n));
+        let order = Vec::from_iter((0..n).map(|i| f32::from_bits(3 * i as u32 + 1)));
+        assert_eq!(lanes(&[a.pick(simd.load(&order))]), (0..n).map(|i| ((3 * i + 1) % n) as f32).collect::<Vec<_>>());
 
         let mut rows: [_; MAX_LANES] = std::array::from_fn(|row| simd.load(&counting(row * n, n)));
         simd.transpose(&mut rows);

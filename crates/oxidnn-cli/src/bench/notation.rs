@@ -39,7 +39,7 @@ impl Kind {
 
     fn is_forward_only(self) -> bool {
         use Kind::*;
-        matches!(self, Deconv | Reorder | Matmul | Add | Mul | Concat)
+        matches!(self, Reorder | Matmul | Add | Mul | Concat)
     }
 }
 
@@ -87,9 +87,10 @@ impl FromStr for Problem {
         let (name, factors) = name.split_once(':').unwrap_or((name, "f32"));
         let factors = keyword("type", factors)?;
         let (kind, pass) = (keyword::<Kind>("primitive", name)?, keyword("pass", pass)?);
-        ensure!(pass != Pass::BackwardWeights || kind == Kind::Conv, "only conv has a bwd_w pass");
+        let has_filters = matches!(kind, Kind::Conv | Kind::Deconv);
+        ensure!(pass != Pass::BackwardWeights || has_filters, "{name} has no bwd_w pass");
         ensure!(pass != Pass::BackwardData || !kind.is_forward_only(), "{name} has no bwd_d pass");
-        let is_product = matches!(kind, Kind::Conv | Kind::Deconv | Kind::Matmul);
+        let is_product = has_filters || kind == Kind::Matmul;
         ensure!(factors == Factors::F32 || is_product, "only conv, deconv and matmul take a type");
         ensure!(factors != Factors::Int8 || pass == Pass::Infer, "int8 has only the pass infer");
         let layout = match layout {

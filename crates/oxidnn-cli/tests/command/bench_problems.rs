@@ -104,7 +104,7 @@ fn a_bad_line_is_named_by_its_number() {
         ("conv infer any g0mb1ic4ih1 1", "0 groups"),
         ("conv infer any mb1ic1ih2kh3 1", "window of 3"),
         ("conv infer any mb1ic1ih99999999999 1", "99999999999"),
-        ("bnorm bwd_w any mb1ic1ih1 1", "only conv"),
+        ("bnorm bwd_w any mb1ic1ih1 1", "bnorm has no bwd_w"),
         ("concat bwd_d any 1x2:1x2 1", "concat has no bwd_d"),
         ("matmul infer any 2x3 1", "matmul takes 2"),
         ("softmax infer any mb1ic1ih1 1", "is not a shape"),

@@ -4,7 +4,9 @@
 //! gradient of a deconvolution is that of the convolution which it transposes.
 
 use super::gradient_problems::WeightProblem;
-use super::{Conv, IMPLEMENTATIONS, Problem, reference, sliding, weight_gradient, winograd};
+use super::{
+    Conv, IMPLEMENTATIONS, Problem, narrow, reference, sliding, weight_gradient, winograd,
+};
 use crate::plan::{Describe, Implementation, Signature};
 use crate::{DataBackward, Result, WeightsBackward};
 
@@ -24,7 +26,7 @@ impl Describe for WeightsBackward<Conv> {
     const NAME: &'static str = "convolution weight gradient";
     const IMPLEMENTATIONS: &'static [Implementation<WeightProblem>] = &[
         Implementation { name: "depthwise3x3", plan: sliding::plan_weight_gradient },
-        Implementation { name: "depthwise", plan: weight_gradient::plan_depthwise },
+        Implementation { name: "narrow", plan: narrow::plan_weight_gradient },
         Implementation { name: "winograd4x4", plan: winograd::plan_weight_gradient::<4, 6> },
         Implementation { name: "winograd2x2", plan: winograd::plan_weight_gradient::<2, 4> },
         Implementation { name: "stem", plan: weight_gradient::plan_stem },

@@ -4,15 +4,14 @@
 use super::gather::{Image, Position, WindowWalk, dense_strides, position_of};
 use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
-use super::{Problem, STREAMED_VALUES};
+use super::{Problem, STREAMED_VALUES, channels_last};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, Panels, ROWS,
-    Shape, TileRows, WORD, WordLayout, Words, ZeroPoints, even_part, multiply_block,
+    Shape, TileRows, WordLayout, Words, ZeroPoints, even_part, multiply_block,
 };
-use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use crate::{Isa, MemoryDesc};
-use oxidnn_simd::{MAX_LANES, dispatch};
+use oxidnn_simd::dispatch;
 use std::ops::Range;
 
 /// The values of the result that the phases fill in together, one after another, while they are in cache.
@@ -76,18 +75,6 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     Direct::plan(&problem, call, factors.pairing())
 }
 
-pub(super) fn plan_depthwise(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    decline_unless(problem.is_depthwise(), "it is not depthwise")?;
-    let mut problem = problem.clone();
-    problem.epilogue.factors = problem.epilogue.factors.per_column(problem.taps())?;
-    let are_bytes = problem.epilogue.factors.are_bytes();
-    Direct::plan(
-        &problem,
-        call,
-        if are_bytes { Pairing::BytesPerColumn } else { Pairing::PerColumn },
-    )
-}
-
 impl Direct {
     fn plan(problem: &Problem, call: &Call, product: Pairing) -> Result<Choice, Decline> {
         phase::check_size(problem)?;
@@ -123,12 +110,11 @@ impl Direct {
         let src = if plain_src && direct.patches.is_some() {
             given.f32()
         } else {
-            factors
-                .left(given, &Dims::from_iter([0].into_iter().chain(2..given.rank()).chain([1])))?
+            factors.left(given, &channels_last(given.rank()))?
         };
         let descs = [
             src,
-            packed_weights(problem, call, product, direct.blocking.panel_width)?,
+            packed_weights(problem, call, direct.blocking.panel_width)?,
             call.outputs[0].channels_last().f32(),
         ];
         let shared_scratch = direct.layout.scratch(&problem.epilogue, &descs[0], &descs[1]);
@@ -143,11 +129,7 @@ impl Direct {
 
     fn new(problem: &Problem, call: &Call, product: Pairing, whole_lines: bool) -> Direct {
         let phases = Phase::all(problem, whole_lines);
-        let (groups, columns) = if !product.is_per_column() {
-            (problem.groups, problem.dst_channels)
-        } else {
-            (1, problem.groups)
-        };
+        let (groups, columns) = (problem.groups, problem.dst_channels);
         let values = call.inputs[0].element_count() + call.outputs[0].element_count();
         let (rows, weights) =
             (problem.batch * phases[0].positions(), call.inputs[1].element_count());
@@ -175,13 +157,7 @@ impl Direct {
                 .fold(0, usize::max),
         };
         let blocking = Blocking::for_pairing(call.isa, call.threads, shape, product);
-        // A depthwise tile reads whole vectors, which with ragged channels would pass the source's end.
-        let overreads = product.is_per_column() && !columns.is_multiple_of(call.isa.lanes());
-        let layout = WordLayout {
-            terms: call.inputs[0].dims()[1],
-            slack: if overreads { MAX_LANES } else { 0 },
-            panel: [problem.taps(), blocking.panel_width],
-        };
+        let layout = WordLayout { terms: call.inputs[0].dims()[1], ..WordLayout::default() };
         let streamed = values > STREAMED_VALUES
             && !problem.epilogue.factors.are_bytes()
             && groups * blocking.column_blocks == interleaved
@@ -238,10 +214,7 @@ impl Direct {
 
     /// The words of one position of the source.
     fn position_len(&self) -> usize {
-        match self.product {
-            Pairing::BytesPerColumn => self.problem.groups.div_ceil(WORD),
-            _ => self.problem.groups * self.problem.src_channels,
-        }
+        self.problem.groups * self.problem.src_channels
     }
 
     fn step_stride(&self) -> usize {
@@ -293,11 +266,7 @@ impl Direct {
                 patch,
             ),
             None => {
-                let first = match self.product.is_per_column() {
-                    true => self.product.left_stride(columns.start),
-                    false => group * problem.src_channels,
-                };
-                Image::of_source(problem, &src[first..], self.position_len())
+                Image::of_source(problem, &src[group * problem.src_channels..], self.position_len())
             }
         };
 
@@ -320,10 +289,7 @@ impl Direct {
         let src_ahead = self.part_ahead(src.len(), [phase_index, group], &rows, LEAD + window_span);
         let ahead = match next_offset {
             _ if !src_ahead.is_empty() => Ahead::range(src.as_ptr(), src_ahead),
-            Some(next)
-                if !self.product.is_per_column()
-                    && (next != offset || phase.stretches.len() > 1) =>
-            {
+            Some(next) if next != offset || phase.stretches.len() > 1 => {
                 Ahead::Panels(weights[next..].as_ptr())
             }
             _ => Ahead::Nothing,
@@ -356,20 +322,16 @@ impl Direct {
     }
 }
 
-/// `[group][panel][tap][source channel][column]`, where a depthwise panel's columns are groups.
-pub(super) fn packed_weights(
+/// `[group][panel][tap][source channel][column]`.
+fn packed_weights(
     problem: &Problem,
     call: &Call,
-    product: Pairing,
     panel_width: usize,
 ) -> Result<MemoryDesc, Decline> {
     let (weights, src_rank) = (&call.inputs[1], call.inputs[0].rank());
-    let (first, [from, to]) =
-        (weights.rank() - src_rank, problem.channel_axes(weights.rank(), src_rank));
-    let order: Dims =
-        (0..first).chain([to]).chain(first + 2..weights.rank()).chain([from]).collect();
-    let block = (if product.is_per_column() { 0 } else { to }, panel_width);
-    problem.epilogue.factors.packed(weights, &order, block, from)
+    let [from, to] = problem.channel_axes(weights.rank(), src_rank);
+    let order = problem.order_of_taps(weights.rank(), src_rank);
+    problem.epilogue.factors.packed(weights, &order, (to, panel_width), from)
 }
 
 fn steps(runs: &[Run]) -> usize {

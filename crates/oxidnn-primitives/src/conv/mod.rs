@@ -4,6 +4,7 @@ mod backward;
 mod direct;
 mod gather;
 mod gradient_problems;
+mod narrow;
 mod patch;
 mod phase;
 mod reference;
@@ -157,6 +158,13 @@ impl Problem {
         if self.transposed { [first, first + 1] } else { [first + 1, first] }
     }
 
+    /// The axes of the weights as `[group][result's channel][tap][source's channel]`.
+    fn order_of_taps(&self, weights_rank: usize, src_rank: usize) -> Dims {
+        let (first, [from, to]) =
+            (weights_rank - src_rank, self.channel_axes(weights_rank, src_rank));
+        (0..first).chain([to]).chain(first + 2..weights_rank).chain([from]).collect()
+    }
+
     /// The stride of a window of this size that lies within one layer, if it has no gaps and moves
     /// alike on both axes.
     fn planar_stride(&self, [height, width]: [usize; 2]) -> Option<usize> {
@@ -202,9 +210,14 @@ impl Problem {
     }
 }
 
+/// The order of an activation's axes.
+fn channels_last(rank: usize) -> Dims {
+    [0].into_iter().chain(2..rank).chain([1]).collect()
+}
+
 const IMPLEMENTATIONS: &[Implementation<Problem>] = &[
     Implementation { name: "depthwise3x3", plan: sliding::plan },
-    Implementation { name: "depthwise", plan: direct::plan_depthwise },
+    Implementation { name: "narrow", plan: narrow::plan },
     Implementation { name: "winograd4x4", plan: winograd::plan::<4, 6> },
     Implementation { name: "winograd2x2", plan: winograd::plan::<2, 4> },
     Implementation { name: "direct", plan: direct::plan },

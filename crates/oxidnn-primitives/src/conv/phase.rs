@@ -101,7 +101,11 @@ fn counts(problem: &Problem) -> [usize; AXES] {
 }
 
 /// A phase's taps on one axis, as `(index in the kernel, place in the source for the first position)`.
-fn taps(problem: &Problem, axis: usize, remainder: usize) -> impl Iterator<Item = (usize, isize)> {
+pub(super) fn taps(
+    problem: &Problem,
+    axis: usize,
+    remainder: usize,
+) -> impl Iterator<Item = (usize, isize)> {
     let window = problem.window[axis];
     let (stride, pad) = (window.stride as isize, window.pad_begin as isize);
     (0..window.kernel).filter_map(move |tap| {

@@ -88,7 +88,12 @@ fn dense() -> impl Strategy<Value = (usize, usize, usize)> {
 }
 
 fn grouped() -> impl Strategy<Value = (usize, usize, usize)> {
-    (2..4usize, select(&[1, 2, 5]), select(&[1, 2, 8, 17]))
+    (select(&[2, 3, 5]), select(&[1, 2, 4, 5, 17, 33]), select(&[1, 2, 4, 8, 17]))
+}
+
+/// Heads, whose lanes hold the source's channels.
+fn few_results() -> impl Strategy<Value = (usize, usize, usize)> {
+    (1..3usize, select(&[16, 19, 40]), 1..4usize)
 }
 
 fn depthwise() -> impl Strategy<Value = (usize, usize, usize)> {
@@ -129,7 +134,8 @@ fn dense_matches_the_reference() {
 
 #[test]
 fn grouped_matches_the_reference() {
-    testing::for_all(40, convolutions(grouped()).prop_flat_map(finished), |conv| {
+    let channels = prop_oneof![3 => grouped(), 1 => few_results()];
+    testing::for_all(90, convolutions(channels).prop_flat_map(finished), |conv| {
         Check::exact().against_reference(&conv)
     });
 }
@@ -169,7 +175,7 @@ fn check_padding(conv: &Conv, seed: usize) {
 
 #[test]
 fn padding_adds_nothing_beside_a_non_finite_factor() {
-    let any_window = convolutions(prop_oneof![dense(), grouped(), depthwise()]);
+    let any_window = convolutions(prop_oneof![dense(), grouped(), depthwise(), few_results()]);
     let cases = (prop_oneof![2 => any_window, 1 => depthwise_3x3()], 0..1000usize);
     testing::for_all(60, cases, |(conv, seed)| check_padding(&conv, seed));
 
@@ -309,6 +315,11 @@ fn large() -> Vec<Conv> {
         conv(&[3, 16, 23, 23], &[16, 1, 1, 3, 3]).padding([1, 1]),
         conv(&[1, 24, 3, 70], &[24, 1, 2, 2]).stride([2, 2]).transposed([]),
         conv(&[1, 1, 2, 1700], &[16, 1, 2, 3]).dilation([1, 2]),
+        conv(&[2, 5, 40, 131], &[5, 1, 1, 5, 5]).padding([2, 2]),
+        conv(&[2, 16, 37, 29], &[2, 8, 8, 3, 5]).stride([2, 2]).padding([1, 2]),
+        conv(&[1, 12, 20, 70], &[3, 4, 4, 4, 5]).stride([2, 3]).padding([1, 2]).transposed([1, 2]),
+        conv(&[1, 4, 30, 30], &[4, 1, 1, 3, 3]).dilation([12, 12]).padding([12, 12]),
+        conv(&[2, 32, 900], &[1, 32, 7]).padding([3]),
     ]
 }
 
@@ -502,10 +513,11 @@ fn check_gradients(check: &Check, conv: &Conv, diff_dst: &MemoryDesc) {
 
 #[test]
 fn gradients_match_the_reference() {
-    let cases = convolutions(prop_oneof![dense(), grouped(), depthwise()]).prop_flat_map(|conv| {
-        (any_layout(conv.infer().unwrap()[0].dims(), DataType::F32), Just(conv))
-    });
-    testing::for_all(90, cases, |(diff_dst, conv)| {
+    let cases = convolutions(prop_oneof![dense(), grouped(), depthwise(), few_results()])
+        .prop_flat_map(|conv| {
+            (any_layout(conv.infer().unwrap()[0].dims(), DataType::F32), Just(conv))
+        });
+    testing::for_all(120, cases, |(diff_dst, conv)| {
         check_gradients(&Check::exact(), &conv, &diff_dst)
     });
 }

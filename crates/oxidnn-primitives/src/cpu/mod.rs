@@ -2,11 +2,13 @@
 
 #[cfg(target_os = "linux")]
 mod affinity;
+mod caches;
 mod pool;
 mod tasks;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use caches::for_second_cache;
 pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers, carve};
 
 use crate::{Error, ForkDelay, Isa, Result, ensure};

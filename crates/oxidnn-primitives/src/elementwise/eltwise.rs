@@ -145,7 +145,7 @@ impl Eltwise {
                 map_lanes!(simd, dst, |x = src| x.gt(zero).select(x * above, x.exp_m1() * below));
             }
             Gelu => map_bundles!(simd, dst, |x = src| gated(x, x.normal_distribution())),
-            GeluTanh => map_bundles!(simd, dst, |x = src| gated(x, gelu_argument(x).sigmoid())),
+            GeluTanh => map_bundles!(simd, dst, |x = src| x.times_sigmoid(gelu_argument(x))),
             Sigmoid => map_bundles!(simd, dst, |x = src| x.sigmoid()),
             Tanh => map_bundles!(simd, dst, |x = src| x.tanh()),
             Softsign => map_lanes!(simd, dst, |x = src| {
@@ -162,7 +162,7 @@ impl Eltwise {
                 map_lanes!(simd, dst, |x = src| clamp(x * slope + offset, 0.0, 1.0));
             }
             HardSwish => map_lanes!(simd, dst, |x = src| hard_swish(x)),
-            Silu => map_bundles!(simd, dst, |x = src| gated(x, x.sigmoid())),
+            Silu => map_bundles!(simd, dst, |x = src| x.times_sigmoid(x)),
             Mish => map_lanes!(simd, dst, |x = src| {
                 // tanh(ln(1 + e)) is n / (n + 2) with n = e * (e + 2), and 1 from x = 20 on.
                 let e = x.at_most(simd.splat(20.0)).exp();

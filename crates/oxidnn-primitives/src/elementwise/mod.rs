@@ -25,6 +25,7 @@ mod waves;
 pub use binary::Binary;
 pub use binary_op::BinaryOp;
 pub use eltwise::Eltwise;
+pub(crate) use lanes::Operand;
 pub(crate) use eltwise::{clamp, hard_swish};
 pub use evaluate::Evaluate;
 pub use formula::Formula;

@@ -60,7 +60,6 @@ impl Batch<'_> {
                 pieces,
                 src_stride: height * count * left_stride,
                 src_panel_stride: left_stride,
-                row_stride: None,
                 padded: false,
                 src_shift: first_row * count * left_stride,
                 panels: &panels,

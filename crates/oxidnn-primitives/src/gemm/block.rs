@@ -6,7 +6,7 @@ use super::microkernel::{self, Pairing, ROWS, Tiles, ZEROS};
 use super::panels::{Loops, Prefetch};
 use super::rounding::{ROUNDED_WORDS, RoundedRows};
 use super::splitting::{self, SplitPanels};
-use super::{Activation, Block, Destination, Operands, TileRows, ZeroPoints, is_wide};
+use super::{Activation, Block, Destination, Operands, TileRows, ZeroPoints};
 use crate::Isa;
 use std::{array, ptr};
 
@@ -38,10 +38,7 @@ pub(crate) unsafe fn multiply_block(
     });
     let mut split = SplitPanels::new(copy);
     let first_values = first_values(isa, block, operands, destination.bias(), own_start);
-    // Where the microkernel stores whole vectors, a ragged block is finished from scratch memory.
-    let can_finish = (columns == width || is_wide(isa))
-        && block.product != Pairing::BytesPerColumn
-        && operands.zero_points().is_none_or(ZeroPoints::are_symmetric);
+    let can_finish = operands.zero_points().is_none_or(ZeroPoints::are_symmetric);
     let in_registers = destination.in_registers().filter(|_| can_finish);
     let requantises = can_finish && destination.requantiser(&block.columns, 0).is_some();
     let scaling = (block.product == Pairing::Bytes).then(|| destination.scaling(&block.columns));
@@ -99,8 +96,7 @@ pub(crate) unsafe fn multiply_block(
                     rows: count,
                     pieces: &rows.pieces,
                     src_stride: rows.src_stride,
-                    src_panel_stride: block.product.left_stride(block.panel_width),
-                    row_stride: rows.row_stride,
+                    src_panel_stride: 0,
                     padded: rows.padded,
                     src_shift: repeat * rows.src_stride,
                     panels: &panels,
@@ -200,10 +196,7 @@ fn first_values<'a>(
         }
     }
     for value in &mut *own {
-        *value = match block.product {
-            Pairing::Bytes => f32::from_bits(value.to_bits().wrapping_neg()),
-            _ => -*value,
-        };
+        *value = f32::from_bits(value.to_bits().wrapping_neg());
     }
     own
 }

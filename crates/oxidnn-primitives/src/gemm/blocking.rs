@@ -1,13 +1,15 @@
 //! Cutting a product into blocks that suit the caches and the threads.
 //!
 //! The sizes were measured with the layers of ResNet and MobileNet, on Zen 3 (32 KiB first cache,
-//! 512 KiB second) and for AVX-512 on Skylake. None of them changes a result: each element's sum is
+//! 512 KiB second) and for AVX-512 on Skylake, and follow the second cache's size.
+//! None of them changes a result: each element's sum is
 //! one chain, in order.
 
 use super::rounding::ROUNDED_WORDS;
 use super::splitting;
 use super::{MAX_DEPTH, Pairing, ROWS, is_wide};
 use crate::Isa;
+use crate::cpu::for_second_cache;
 use std::ops::Range;
 
 /// The most sums that are finished from scratch memory at a time.
@@ -96,12 +98,17 @@ impl Blocking {
         let Shape { count, rows, columns, depth, stretch, block_rows, copies } = shape;
         let panel_width = panel_width(isa, columns);
         let (tiles, panels) = (rows.div_ceil(ROWS), columns.div_ceil(panel_width));
+        let fitted = |values| for_second_cache(isa, values);
         let (weights, sums) = match copies {
-            true => (COPYING_BLOCK_WEIGHTS, COPYING_BLOCK_SUMS),
-            false if pairing == Pairing::Rounded => (ROUNDING_BLOCK_WEIGHTS, 2 * BLOCK_SUMS),
-            false if splitting::splits(isa, pairing, rows) => (SPLITTING_BLOCK_WEIGHTS, BLOCK_SUMS),
-            false if is_wide(isa) => (WIDE_BLOCK_WEIGHTS, BLOCK_SUMS),
-            false => (BLOCK_WEIGHTS, BLOCK_SUMS),
+            true => (fitted(COPYING_BLOCK_WEIGHTS), fitted(COPYING_BLOCK_SUMS)),
+            false if pairing == Pairing::Rounded => {
+                (fitted(ROUNDING_BLOCK_WEIGHTS), fitted(2 * BLOCK_SUMS))
+            }
+            false if splitting::splits(isa, pairing, rows) => {
+                (SPLITTING_BLOCK_WEIGHTS, fitted(BLOCK_SUMS))
+            }
+            false if is_wide(isa) => (fitted(WIDE_BLOCK_WEIGHTS), fitted(BLOCK_SUMS)),
+            false => (fitted(BLOCK_WEIGHTS), fitted(BLOCK_SUMS)),
         };
         let panels_per_block = ((weights / stretch.max(1)).min(MAX_DEPTH) / panel_width).max(1);
         let mut blocking = Blocking {
@@ -147,8 +154,8 @@ impl Blocking {
     }
 
     /// The longest stretch at which this many columns fit one block that copies them.
-    pub(crate) fn longest_stretch(columns: usize) -> usize {
-        COPYING_BLOCK_WEIGHTS / columns
+    pub(crate) fn longest_stretch(isa: Isa, columns: usize) -> usize {
+        for_second_cache(isa, COPYING_BLOCK_WEIGHTS) / columns
     }
 
     pub(crate) fn tasks(&self) -> usize {

@@ -5,6 +5,7 @@ use super::microkernel::ZEROS;
 use super::rescale::{Requantisation, Requantiser, Scaling};
 use super::{Activation, Fused, InRegisters};
 use crate::cpu::Disjoint;
+use crate::elementwise::Operand;
 use crate::plan::{Args, Inputs};
 use crate::{BinaryOp, DataType, Isa, Request};
 use oxidnn_simd::{F32, Simd, dispatch};
@@ -155,6 +156,11 @@ impl<'a> Destination<'a> {
         Scaling { scales: operand(0, &ONES), shifts: operand(1, &ZEROS), converts }
     }
 
+    /// The start and the length of a result of floats, to prefetch.
+    pub(crate) fn floats(&self) -> (*const f32, usize) {
+        (self.dst.pointer(0..0), if self.epilogue.result == DataType::U8 { 0 } else { self.len })
+    }
+
     /// The start of the result, after checking that it holds `columns` values at each offset.
     #[inline]
     pub(crate) fn start_for(&self, offsets: &[usize], columns: usize) -> *mut f32 {
@@ -188,9 +194,20 @@ impl<'a> Destination<'a> {
             width = columns;
         }
         let sums = &mut sums[..offsets.len() * width];
-        for (step, input) in self.epilogue.steps().skip(self.rescaling.0) {
+        let is_one_run = columns == width
+            && self.epilogue.result == DataType::F32
+            && self.request != Request::Add
+            && offsets.windows(2).all(|pair| pair[0] + columns == pair[1]);
+        let last = self.epilogue.fused().len().saturating_sub(1);
+        for (index, (step, input)) in self.epilogue.steps().enumerate().skip(self.rescaling.0) {
             let op = match step {
                 Fused::Binary(op) => op,
+                // Its arithmetic then hides the stores' latency.
+                Fused::Unary(function) if is_one_run && index == last => {
+                    // SAFETY: the caller promises that these rows are ours, and they have no gaps.
+                    let dst = unsafe { self.dst.slice(offsets[0]..offsets[0] + sums.len()) };
+                    return function.map(isa, Operand::Values(sums), dst);
+                }
                 Fused::Unary(function) => {
                     function.apply(isa, sums);
                     continue;
@@ -232,10 +249,8 @@ impl<'a> Destination<'a> {
             );
         }
         let (dst, add) = (self.start_for(offsets, columns), self.request == Request::Add);
-        dispatch!(isa, |simd| for (row, &offset) in sums.chunks_exact(width).zip(offsets) {
-            // SAFETY: `start_for` checked the bounds, and the caller promises that this part is ours.
-            store(simd, row, unsafe { slice::from_raw_parts_mut(dst.add(offset), columns) }, add);
-        });
+        // SAFETY: `start_for` checked the bounds, and the caller promises that these parts are ours.
+        dispatch!(isa, |simd| unsafe { store(simd, sums, offsets, (dst, columns), add) });
     }
 
     /// Turns sums of bytes into the result's type or into floats, and does the steps that one pass
@@ -287,16 +302,46 @@ fn combine_bytes<S: Simd>(simd: S, op: BinaryOp, values: &mut [f32], operand: &[
     }
 }
 
-/// Writes the first of `values` to `dst`, or with `add` adds them.
+/// Writes the first `columns` of each row of `sums` to its offset from `dst`, or with `add` adds them.
+///
+/// # Safety
+/// Those parts of `dst` must be accessible, and to nothing else.
 #[inline(always)]
-fn store<S: Simd>(simd: S, values: &[f32], dst: &mut [f32], add: bool) {
-    let (whole, rest) = dst.split_at_mut(dst.len() / S::LANES * S::LANES);
-    let last = simd.load_partial(&values[whole.len()..]);
-    for (lanes, values) in whole.chunks_exact_mut(S::LANES).zip(values.chunks_exact(S::LANES)) {
-        if add { simd.load(lanes) + simd.load(values) } else { simd.load(values) }.store(lanes);
-    }
-    if !rest.is_empty() {
-        if add { simd.load_partial(rest) + last } else { last }.store_partial(rest);
+unsafe fn store<S: Simd>(
+    simd: S,
+    sums: &[f32],
+    offsets: &[usize],
+    (dst, columns): (*mut f32, usize),
+    add: bool,
+) {
+    let rows = sums.chunks_exact(sums.len() / offsets.len()).zip(offsets);
+    // SAFETY: the caller vouches for `dst`.
+    let rows = rows.map(|(row, &offset)| {
+        (row, unsafe { slice::from_raw_parts_mut(dst.add(offset), columns) })
+    });
+    // Short rows get loops of their own.
+    if !add && columns == S::LANES {
+        for (values, dst) in rows {
+            simd.load(values).store(dst);
+        }
+    } else if !add && columns == 1 {
+        for (values, dst) in rows {
+            dst[0] = values[0];
+        }
+    } else {
+        for (values, dst) in rows {
+            let (whole, rest) = dst.split_at_mut(columns / S::LANES * S::LANES);
+            for (lanes, values) in
+                whole.chunks_exact_mut(S::LANES).zip(values.chunks_exact(S::LANES))
+            {
+                if add { simd.load(lanes) + simd.load(values) } else { simd.load(values) }
+                    .store(lanes);
+            }
+            if !rest.is_empty() {
+                let last = simd.load_partial(&values[whole.len()..]);
+                if add { simd.load_partial(rest) + last } else { last }.store_partial(rest);
+            }
+        }
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct ByteFactors {
     pub(crate) signed_src: bool,
     pub(crate) unsigned_weights: bool,
     pub(crate) has_weight_zero_points: bool,
-    /// As a depthwise kernel computes: the weights and the sums are whole numbers in `f32`, not integers.
+    /// As [`Factors::in_lanes`] computes: the weights and the sums are whole numbers in `f32`, not integers.
     pub(crate) as_floats: bool,
 }
 
@@ -68,12 +68,12 @@ impl Factors {
         matches!(self, Factors::Bytes(ByteFactors { as_floats: false, .. }))
     }
 
-    /// The same for a depthwise kernel with so many taps.
-    pub(crate) fn per_column(self, taps: usize) -> Result<Self, Decline> {
+    /// The same for a kernel that gives each byte a lane of its own, and whose sums have so many terms.
+    pub(crate) fn in_lanes(self, terms: usize) -> Result<Self, Decline> {
         /// So many products of bytes have a sum below 2²⁴, which `f32` holds exactly.
-        const MAX_EXACT_TAPS: usize = 256;
+        const MAX_EXACT_TERMS: usize = 256;
         let Factors::Bytes(bytes) = self else { return Ok(self) };
-        decline_unless(taps <= MAX_EXACT_TAPS, "the sums would not be exact")?;
+        decline_unless(terms <= MAX_EXACT_TERMS, "the sums would not be exact")?;
         Ok(Factors::Bytes(ByteFactors { as_floats: true, ..bytes }))
     }
 
@@ -145,10 +145,10 @@ impl Factors {
         };
         match self {
             Factors::Floats | Factors::Bytes(ByteFactors { as_floats: true, .. }) => {
-                weights.packed(order, panel)
+                weights.packed(order, &[panel])
             }
             Factors::Narrow(own) => {
-                weights.packed(order, panel).map(|packed| packed.with_type(own))
+                weights.packed(order, &[panel]).map(|packed| packed.with_type(own))
             }
             Factors::Rounded | Factors::Bf16 => in_words(DataType::Bf16),
             Factors::Bytes(_) | Factors::Blocks { .. } => in_words(weights.data_type()),

@@ -22,9 +22,7 @@ pub(crate) struct Words<'a> {
 pub(crate) struct WordLayout {
     /// The bytes of a row or a position of the source, before they are filled up to whole words.
     pub(crate) terms: usize,
-    /// So many words after the source's end must be readable.
-    pub(crate) slack: usize,
-    /// For depthwise weights: the steps and the width of a panel.
+    /// For weights [in lanes](Factors::in_lanes): the steps and the width of a panel.
     pub(crate) panel: [usize; 2],
 }
 
@@ -47,7 +45,7 @@ impl WordLayout {
         src: &MemoryDesc,
         weights: &MemoryDesc,
     ) -> usize {
-        let src_copy = src.size_in_bytes() / WORD + self.slack;
+        let src_copy = src.size_in_bytes() / WORD;
         match epilogue.factors {
             Factors::Bytes(bytes) => {
                 src_copy
@@ -55,7 +53,6 @@ impl WordLayout {
                     + usize::from(bytes.copies_weights()) * weights.size_in_bytes() / WORD
             }
             Factors::Bf16 => src_copy,
-            _ if self.slack > 0 => src_copy,
             _ => 0,
         }
     }
@@ -71,8 +68,8 @@ impl WordLayout {
             })?,
         };
         let Factors::Bytes(bytes) = epilogue.factors else {
-            let in_place = try_cast_slice(args.input::<u8>(0)).ok().filter(|_| self.slack == 0);
-            let src = in_place.unwrap_or_else(|| copy(args, 0, self.slack, 0));
+            let in_place = try_cast_slice(args.input::<u8>(0)).ok();
+            let src = in_place.unwrap_or_else(|| copy(args, 0, 0));
             return Ok(Words { src, weights, zero_points: None });
         };
 
@@ -82,9 +79,9 @@ impl WordLayout {
         // Filler adds nothing if it meets a weight of 0, or if it is the zero point.
         let needs_filling = bytes.is_asymmetric() && filled > self.terms;
         let src = match try_cast_slice(args.input::<u8>(0)) {
-            Ok(src) if self.slack == 0 && flip == 0 && !needs_filling => src,
+            Ok(src) if flip == 0 && !needs_filling => src,
             _ => {
-                let src = copy(args, 0, self.slack, flip);
+                let src = copy(args, 0, flip);
                 let rows = cast_slice_mut::<_, u8>(src).chunks_exact_mut(filled);
                 rows.take_while(|_| needs_filling)
                     .for_each(|row| row[self.terms..].fill(zero_point));
@@ -95,8 +92,8 @@ impl WordLayout {
         let given: &[i32] = if bytes.has_weight_zero_points { args.input(3) } else { &[] };
         let weights = match bytes.copies_weights() {
             false => weights,
-            true if bytes.as_floats => self.centred(copy(args, 1, 0, 0), given),
-            true => copy(args, 1, 0, 0x80),
+            true if bytes.as_floats => self.centred(copy(args, 1, 0), given),
+            true => copy(args, 1, 0x80),
         };
         let of_weights = (bytes.is_asymmetric() && !bytes.as_floats).then(|| {
             let moved: &mut [i32] = cast_slice_mut(take(args, epilogue.channels));
@@ -115,7 +112,7 @@ impl WordLayout {
         })
     }
 
-    /// Takes each column's zero point from depthwise weights.
+    /// Takes each column's zero point from weights in lanes.
     fn centred<'a>(&self, weights: &'a mut [f32], zero_points: &[i32]) -> &'a [f32] {
         let [steps, width] = self.panel;
         for (panel, zero_points) in weights.chunks_mut(steps * width).zip(zero_points.chunks(width))
@@ -133,9 +130,9 @@ fn take<'a>(args: &mut Args<'a>, len: usize) -> &'a mut [f32] {
 }
 
 /// An input in the shared scratch, with these bits of each byte inverted.
-fn copy<'a>(args: &mut Args<'a>, input: usize, slack: usize, flip: u8) -> &'a mut [f32] {
+fn copy<'a>(args: &mut Args<'a>, input: usize, flip: u8) -> &'a mut [f32] {
     let bytes = args.input::<u8>(input);
-    let words = take(args, bytes.len() / WORD + slack);
+    let words = take(args, bytes.len() / WORD);
     cast_slice_mut(words)
         .iter_mut()
         .zip(bytes)

@@ -115,13 +115,11 @@ impl<'a> ZeroPoints<'a> {
         let (width, nothing) =
             (values.len(), Loops { tiles: 1, panel_count: 1, steps: steps.len() });
         let dst = values.as_mut_ptr();
-        // A depthwise piece has one step.
-        let most = if product.is_per_column() { 1 } else { MAX_DEPTH };
-        for first_step in steps.clone().step_by(most) {
+        for first_step in steps.clone().step_by(MAX_DEPTH) {
             let piece = Piece {
                 rows: [row.as_ptr(); ROWS],
                 first_step,
-                steps: most.min(steps.end - first_step),
+                steps: MAX_DEPTH.min(steps.end - first_step),
             };
             let tiles = Tiles {
                 product,
@@ -130,7 +128,6 @@ impl<'a> ZeroPoints<'a> {
                 pieces: &[piece],
                 src_stride: 0,
                 src_panel_stride: 0,
-                row_stride: None,
                 padded: false,
                 src_shift: 0,
                 panels,

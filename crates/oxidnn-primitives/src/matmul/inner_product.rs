@@ -159,7 +159,7 @@ fn from_rows(matrix: &MemoryDesc, own: &MemoryDesc) -> Result<MemoryDesc, Declin
     let desc = match [matrix.block_size(0), matrix.block_size(1)] {
         [1, 1] => matrix.reshape(own.dims()).ok().flatten(),
         [width, 1] => {
-            own.packed(&order, (0, width)).map(|packed| packed.with_type(matrix.data_type()))
+            own.packed(&order, &[(0, width)]).map(|packed| packed.with_type(matrix.data_type()))
         }
         [width, terms] => {
             let blocks = [(0, width), (terms_axis(own), terms)];

@@ -128,12 +128,12 @@ impl MemoryDesc {
         Ok(desc.dense_in_order(order.iter().copied()))
     }
 
-    /// The same weights in `f32`, with their axes in `order` around panels of `(axis, width)`.
+    /// The same weights in `f32`, with their axes in `order` around panels of `(axis, width)` on each axis.
     ///
     /// Multiplying by a subnormal number takes some processors a hundred times as long, so a copy
     /// into this layout zeroes those. Gives `None` if the filler passes the limit on size.
-    pub(crate) fn packed(&self, order: &[usize], panel: (usize, usize)) -> Option<Self> {
-        let blocked = Self::blocked(&self.dims, DataType::F32, order, &[panel]);
+    pub(crate) fn packed(&self, order: &[usize], panel: &[(usize, usize)]) -> Option<Self> {
+        let blocked = Self::blocked(&self.dims, DataType::F32, order, panel);
         blocked.ok().map(|blocked| MemoryDesc { packed: true, ..blocked })
     }
 

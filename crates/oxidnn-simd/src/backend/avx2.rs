@@ -182,6 +182,7 @@ impl Backend for Avx2 {
             let [low, high] = swap_halves(a, b);
             [_mm256_shuffle_ps::<0x88>(low, high), _mm256_shuffle_ps::<0xDD>(low, high)]
         };
+        fn raw_pick(a: __m256, lanes: __m256) -> __m256 = _mm256_permutevar8x32_ps(a, _mm256_castps_si256(lanes));
 
         // Only the last round needs a slow shuffle that crosses halves.
         fn raw_fold_pairs(a: __m256, round: u32) -> [__m256; 2] = match round {

@@ -197,6 +197,7 @@ impl Backend for Avx512 {
             pick_twice(a, b, _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23), 8);
         fn raw_deinterleave(a: __m512, b: __m512) -> [__m512; 2] =
             pick_twice(a, b, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), 1);
+        fn raw_pick(a: __m512, lanes: __m512) -> __m512 = _mm512_permutexvar_ps(_mm512_castps_si512(lanes), a);
     }
 }
 

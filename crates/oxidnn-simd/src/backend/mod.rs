@@ -380,6 +380,7 @@ pub trait Backend: LaneOps {
 
     fn raw_interleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];
     fn raw_deinterleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];
+    fn raw_pick(self, a: Self::Raw, lanes: Self::Raw) -> Self::Raw;
 
     /// Two vectors whose lanes pair off what round `round` of a fold of all lanes combines.
     #[inline(always)]

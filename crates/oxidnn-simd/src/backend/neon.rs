@@ -100,5 +100,10 @@ impl Backend for Neon {
 
         fn raw_interleave(a: Floats, b: Floats) -> [Floats; 2] = [vzip1q_f32(a, b), vzip2q_f32(a, b)];
         fn raw_deinterleave(a: Floats, b: Floats) -> [Floats; 2] = [vuzp1q_f32(a, b), vuzp2q_f32(a, b)];
+        fn raw_pick(a: Floats, lanes: Floats) -> Floats = {
+            let lanes = vandq_u32(vreinterpretq_u32_f32(lanes), vdupq_n_u32(3));
+            let bytes = vmlaq_n_u32(vdupq_n_u32(0x0302_0100), lanes, 0x0404_0404);
+            vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(a), vreinterpretq_u8_u32(bytes)))
+        };
     }
 }

@@ -97,4 +97,12 @@ impl<const N: usize> Backend for Portable<N> {
         }
         sorted
     }
+
+    #[inline(always)]
+    fn raw_pick(self, a: [f32; N], mut lanes: [f32; N]) -> [f32; N] {
+        for lane in &mut lanes {
+            *lane = a[lane.to_bits() as usize % N];
+        }
+        lanes
+    }
 }

@@ -1,7 +1,7 @@
 //! Depthwise convolution with 3 × 3 filters, the commonest kind by far.
 //!
 //! One vector of channels slides along one or two lines with its nine weights in registers, and loads
-//! each value of the source once. The microkernel serves any window, but loads three times as much.
+//! each value of the source once. [`narrow`](super::narrow) serves any window, but copies the source first.
 //! The gradients slide in the same way.
 
 mod geometry;
@@ -13,11 +13,10 @@ mod weight_gradient;
 pub(super) use weight_gradient::plan as plan_weight_gradient;
 
 use super::Problem;
-use super::direct::packed_weights;
 use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
 use crate::gemm::{
-    Activation, Destination, InRegisters, Pairing, WordLayout, Words, even_part, panel_width,
+    Activation, Destination, InRegisters, WordLayout, Words, even_part, panel_width,
 };
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
@@ -46,7 +45,7 @@ struct Sliding {
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(problem, call)?;
     let mut problem = problem.clone();
-    let factors = problem.epilogue.factors.per_column(problem.taps())?;
+    let factors = problem.epilogue.factors.in_lanes(problem.taps())?;
     problem.epilogue.factors = factors;
     let (problem, are_bytes) = (&problem, factors.are_bytes());
     let is_served = !are_bytes || (problem.epilogue.only_requantises() && !geometry.spreads);
@@ -66,13 +65,15 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         slides,
         slide: width.div_ceil(slides),
     };
+    let weights = &call.inputs[1];
+    let order = problem.order_of_taps(weights.rank(), call.inputs[0].rank());
     let descs = [
         if are_bytes {
             call.inputs[0].channels_last()
         } else {
             call.inputs[0].channels_last().f32()
         },
-        packed_weights(problem, call, Pairing::PerColumn, sliding.panel_width)?,
+        factors.packed(weights, &order, (0, sliding.panel_width), 0)?,
         call.outputs[0].channels_last().f32(),
     ];
     let scratch = if are_bytes { 0 } else { 2 * sliding.slide * channels };
@@ -129,7 +130,7 @@ impl Kernel for Sliding {
 
 impl Sliding {
     fn layout(&self) -> WordLayout {
-        WordLayout { terms: self.geometry.channels, slack: 0, panel: [9, self.panel_width] }
+        WordLayout { terms: self.geometry.channels, panel: [9, self.panel_width] }
     }
 
     /// # Safety

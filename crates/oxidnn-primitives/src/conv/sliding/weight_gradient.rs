@@ -5,7 +5,7 @@ use super::MAX_SLIDE;
 use super::geometry::{Geometry, Stream};
 
 use crate::conv::gradient_problems::WeightProblem;
-use crate::conv::weight_gradient::{MIN_DEPTHWISE_PART, Parts, Tensors};
+use crate::conv::weight_gradient::{Parts, Tensors};
 use crate::gemm::even_part;
 use crate::memory::Dims;
 use crate::plan::{Call, Choice, Decline, decline_unless};
@@ -14,12 +14,15 @@ use oxidnn_simd::{Simd, dispatch};
 use std::array;
 use std::ops::Range;
 
+/// A part of fewer positions would not repay the adding of its sums.
+const MIN_PART: usize = 192;
+
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(&problem.conv, call)?;
     let Geometry { images, stride, dst: [height, width], .. } = geometry;
     decline_unless(width > 1, "there is nothing to slide along")?;
     let (lines, slides) = (images * height, width.div_ceil(MAX_SLIDE));
-    let parts = Parts::new(call, (lines * width / MIN_DEPTHWISE_PART).min(lines));
+    let parts = Parts::new(call, (lines * width / MIN_PART).min(lines));
     let (weights, len) = (&call.outputs[0], call.outputs[0].element_count());
     let order = Dims::from_iter(0..weights.rank());
     let sums = MemoryDesc::blocked(weights.dims(), DataType::F32, &order, &[(0, call.isa.lanes())])

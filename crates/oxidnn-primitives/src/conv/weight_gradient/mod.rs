@@ -4,12 +4,10 @@
 //! Where the weights are too few to occupy many threads, the positions are cut into parts, whose
 //! sums are added afterwards. The parts depend on the problem alone, and so the result's bits do.
 
-mod depthwise;
 mod product;
 mod repair;
 mod stem;
 
-pub(super) use depthwise::plan as plan_depthwise;
 pub(super) use product::plan;
 pub(super) use repair::Repair;
 pub(super) use stem::plan as plan_stem;
@@ -27,9 +25,6 @@ use std::ops::Range;
 const WANTED_TASKS: usize = 64;
 /// About as many weights as one task computes.
 const TASK_WEIGHTS: usize = 24 * 1024;
-
-/// A depthwise part of fewer positions would not repay the adding of its sums.
-pub(super) const MIN_DEPTHWISE_PART: usize = 192;
 
 /// One execution's operands, both channels-last.
 #[derive(Clone, Copy)]

@@ -39,7 +39,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let problem = &if swapped { problem.swap_sides() } else { problem.clone() };
     let (positions, conv) = (Arc::new(Positions::new(problem, call, 4 * STRETCH)?), &problem.conv);
     let (rows, columns) = (conv.dst_channels, conv.taps() * conv.src_channels);
-    let stretch = Some(Blocking::longest_stretch(columns) / LINE_VALUES * LINE_VALUES)
+    let stretch = Some(Blocking::longest_stretch(call.isa, columns) / LINE_VALUES * LINE_VALUES)
         .filter(|&stretch| stretch >= SHORT_STRETCH)
         .unwrap_or(STRETCH)
         .min(STRETCH);

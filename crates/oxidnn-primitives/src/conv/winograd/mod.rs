@@ -72,5 +72,5 @@ fn packed(
     let (first, [from, to]) =
         (weights.rank() - src_rank, problem.channel_axes(weights.rank(), src_rank));
     let order: Dims = (0..first).chain([to, from]).chain(first + 2..weights.rank()).collect();
-    weights.packed(&order, (to, panel_width)).ok_or("the weights are too large to pack")
+    weights.packed(&order, &[(to, panel_width)]).ok_or("the weights are too large to pack")
 }

@@ -19,8 +19,8 @@ pub(super) fn tile_rows(isa: Isa, panel_width: usize) -> usize {
     (isa.registers() * 3 / 4 * isa.lanes() / panel_width).min(ROWS)
 }
 
-/// Whether it is AVX-512, or the portable set that stands for it in the tests. Only there does a
-/// masked store cost no more than a plain one, and its cores' caches suit other block sizes.
+/// Whether it is AVX-512, or the portable set that stands for it in the tests. Its cores' caches
+/// suit other block sizes.
 pub(crate) fn is_wide(isa: Isa) -> bool {
     isa.lanes() == MAX_LANES
 }
@@ -44,15 +44,10 @@ pub(crate) enum Pairing {
     Matrix,
     /// The same, with the steps of each left-hand row this far apart.
     Strided(usize),
-    /// `sum[row][column] += left[row][column] * right[step][column]`, with one step a piece:
-    /// a depthwise convolution.
-    PerColumn,
     /// As `Matrix`, where each value is four bytes and the sums are `i32`.
     Bytes,
     /// The same, once [`splitting`](super::splitting) has copied panels of so many steps.
     SplitBytes { steps: usize },
-    /// As `PerColumn`, with a byte for each column on the left. Distances there are still in words.
-    BytesPerColumn,
     /// As `Matrix`, where each value is two `bf16`s.
     Bf16,
     /// The same, once [`rounding`](super::rounding) has made it so of floats on the left.
@@ -62,29 +57,12 @@ pub(crate) enum Pairing {
     Shorts { steps: usize, offsets: bool },
 }
 
-impl Pairing {
-    pub(crate) fn is_per_column(self) -> bool {
-        matches!(self, Pairing::PerColumn | Pairing::BytesPerColumn)
-    }
-
-    /// The words of a left-hand row that a panel of this width moves on by.
-    pub(crate) fn left_stride(self, panel_width: usize) -> usize {
-        match self {
-            Pairing::PerColumn => panel_width,
-            Pairing::BytesPerColumn => panel_width / size_of::<f32>(),
-            _ => 0,
-        }
-    }
-}
-
 /// The forms of [`register_tile`], one for each [`Pairing`].
 const MATRIX: u8 = 0;
 const STRIDED: u8 = 1;
-const PER_COLUMN: u8 = 2;
-const BYTES: u8 = 3;
-const BYTES_PER_COLUMN: u8 = 4;
-const BF16: u8 = 5;
-const SHORTS: u8 = 6;
+const BYTES: u8 = 2;
+const BF16: u8 = 3;
+const SHORTS: u8 = 4;
 
 /// A stretch of the sum over which each row of the left-hand side is contiguous.
 #[derive(Clone, Copy)]
@@ -107,8 +85,6 @@ pub(super) struct Tiles<'a> {
     pub(super) src_stride: usize,
     /// How much further on each further panel reads.
     pub(super) src_panel_stride: usize,
-    /// From each row of a piece to the next, if that is always the same.
-    pub(super) row_stride: Option<usize>,
     /// Whether a row of a piece may point at [`ZEROS`] to stand for padding. Then `count` is 1.
     pub(super) padded: bool,
     /// Added to every row of the pieces.
@@ -116,8 +92,7 @@ pub(super) struct Tiles<'a> {
     pub(super) panels: &'a Panels,
     pub(super) panel_width: usize,
     pub(super) whole_panels: usize,
-    /// The columns of a narrower panel after the whole ones. Only where [`is_wide`] may they end
-    /// within a vector.
+    /// The columns of a narrower panel after the whole ones. They may end within a vector.
     pub(super) last_columns: usize,
     pub(super) ahead: [Prefetch; 2],
     /// What the sums start from, and the distance between its rows.
@@ -195,10 +170,6 @@ unsafe fn select_pairing<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, pane
         match tiles.product {
             Pairing::Matrix => select_shape::<S, MATRIX>(simd, tiles, width, panels),
             Pairing::Strided(_) => select_shape::<S, STRIDED>(simd, tiles, width, panels),
-            Pairing::PerColumn => select_shape::<S, PER_COLUMN>(simd, tiles, width, panels),
-            Pairing::BytesPerColumn => {
-                select_shape::<S, BYTES_PER_COLUMN>(simd, tiles, width, panels)
-            }
             _ => unreachable!("it has instructions of its own"),
         }
     }
@@ -268,9 +239,7 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                     unsafe {
                         let mut sums: [[_; V]; M] =
                             first_values(simd, at.start, tiles.start_stride);
-                        if const { matches!(FORM, PER_COLUMN | BYTES_PER_COLUMN) } {
-                            accumulate_per_column::<_, M, V, FORM>(simd, tiles, &at, &mut sums);
-                        } else if const { FORM == SHORTS } {
+                        if const { FORM == SHORTS } {
                             accumulate_blocks(dot, tiles, &at, &mut sums);
                         } else {
                             let advance = match tiles.product {
@@ -297,7 +266,7 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                                 ),
                                 None => store(simd, tiles, at.dst_shift, last_lanes, sums),
                             }
-                        } else if const { matches!(FORM, BYTES | BYTES_PER_COLUMN) } {
+                        } else if const { FORM == BYTES } {
                             store_whole(tiles, at.dst_shift, sums);
                         } else if const { !matches!(FORM, STRIDED | SHORTS) }
                             && tiles.padded
@@ -543,45 +512,6 @@ unsafe fn accumulate_blocks<D: Dot, const M: usize, const V: usize>(
     }
 }
 
-#[inline(always)]
-unsafe fn accumulate_per_column<S: Simd, const M: usize, const V: usize, const FORM: u8>(
-    simd: S,
-    tiles: &Tiles<'_>,
-    at: &Cursor,
-    sums: &mut [[F32<S>; V]; M],
-) {
-    let (step_stride, row_stride) = (tiles.panels.step_stride, tiles.row_stride);
-    fetch(simd, at.ahead[0], tiles.ahead[0].panel_stride);
-    macro_rules! for_each_piece {
-        (|$piece:ident, $row:ident| $row_start:expr) => {
-            for $piece in tiles.pieces {
-                // SAFETY: the caller vouches for this panel's columns, in the weights and in each row.
-                let weights: [_; V] = unsafe { read_vectors(simd, at.panel.add($piece.first_step * step_stride)) };
-                for ($row, sums) in sums.iter_mut().enumerate() {
-                    for vector in 0..V {
-                        // SAFETY: as above.
-                        let left = unsafe {
-                            let start: *const f32 = $row_start;
-                            match FORM {
-                                PER_COLUMN => simd.read(start.add(vector * S::LANES)),
-                                _ => F32::read_bytes(simd, start.cast::<u8>().add(vector * S::LANES)),
-                            }
-                        };
-                        sums[vector] = left.mul_add(weights[vector], sums[vector]);
-                    }
-                }
-            }
-        };
-    }
-    // With so little work for each pointer, it pays not to load those that follow from the first.
-    match row_stride {
-        Some(stride) => {
-            for_each_piece!(|piece, row| piece.rows[0].add(at.src_shift).add(row * stride))
-        }
-        None => for_each_piece!(|piece, row| piece.rows[row].add(at.src_shift)),
-    }
-}
-
 /// Stores sums of bytes as they are. Those always go to scratch memory, in whole vectors.
 #[inline(always)]
 unsafe fn store_whole<S: Simd, const M: usize, const V: usize>(
@@ -607,14 +537,15 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
     mut sums: [[F32<S>; V]; M],
 ) {
     let (dst, offsets) = (tiles.dst.wrapping_add(shift), *tiles.dst_offsets);
-    let whole = if S::LANES == MAX_LANES { V - 1 } else { V };
+    // Only with 16 lanes does a partial vector cost no more than a whole one.
+    let ends_whole = S::LANES != MAX_LANES && last_lanes == S::LANES;
     if !tiles.residual.is_null() {
         for row in 0..M {
             for (vector, sum) in sums[row].iter_mut().enumerate() {
                 let from = tiles.residual.wrapping_add(shift + offsets[row] + vector * S::LANES);
                 // SAFETY: the caller vouches for the residual as for `dst`.
                 *sum += unsafe {
-                    if vector < whole {
+                    if vector + 1 < V || ends_whole {
                         simd.read(from)
                     } else {
                         simd.read_partial(from, last_lanes)
@@ -629,7 +560,7 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
             let to = dst.wrapping_add(offsets[row] + vector * S::LANES);
             // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
             unsafe {
-                if vector < whole { sum.write(to) } else { sum.write_partial(to, last_lanes) }
+                if vector + 1 < V || ends_whole { sum.write(to) } else { sum.write_partial(to, last_lanes) }
             };
         }
     }

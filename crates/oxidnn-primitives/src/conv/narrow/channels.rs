@@ -1,0 +1,138 @@
+//! Which channels the lanes of a vector hold.
+
+use crate::conv::{ConvAlgorithm, Problem};
+use crate::memory::Dims;
+use crate::plan::{Call, Decline, decline_unless};
+use oxidnn_simd::MAX_LANES;
+use std::array;
+use std::ops::Range;
+
+/// Wider groups repay the pieces of a matrix product.
+const MAX_GROUP: usize = 32;
+/// Wider groups repay Winograd's transforms.
+const MAX_GROUP_BESIDE_WINOGRAD: usize = 16;
+
+/// What differs from lane to lane.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Lanes {
+    /// The results of several whole groups. Plane `p` of a patch gives each lane channel `p` of its group.
+    Groups,
+    /// Results of one group, which all meet the same value of the source.
+    Results,
+    /// Channels of the source, whose products are added up at the end into one result.
+    Sources,
+}
+
+/// A **unit** is the channels of the source that one patch holds, in planes of one vector each.
+#[derive(Clone, Copy)]
+pub(super) struct Channels {
+    pub(super) form: Lanes,
+    pub(super) lanes: usize,
+    groups: usize,
+    /// Within a group.
+    src: usize,
+    dst: usize,
+}
+
+impl Channels {
+    pub(super) fn new(problem: &Problem, call: &Call) -> Result<Self, Decline> {
+        let (&Problem { groups, src_channels: src, dst_channels: dst, .. }, lanes) =
+            (problem, call.isa.lanes());
+        let form = if groups > 1 && src <= dst && dst < lanes && lanes.is_multiple_of(dst) {
+            Lanes::Groups
+        } else if 2 * dst < lanes && src >= lanes {
+            Lanes::Sources
+        } else {
+            Lanes::Results
+        };
+        let allows_winograd =
+            problem.planar_stride([3, 3]) == Some(1) && problem.algorithm != ConvAlgorithm::Direct;
+        let widest = if allows_winograd { MAX_GROUP_BESIDE_WINOGRAD } else { MAX_GROUP };
+        let is_narrow = groups > 1 && src.max(dst) <= widest && !problem.rounds_to_bf16(call);
+        decline_unless(is_narrow || form == Lanes::Sources, "the groups are wide")?;
+        let is_winograd = allows_winograd && problem.algorithm == ConvAlgorithm::Winograd;
+        decline_unless(!is_winograd || problem.is_depthwise(), "the caller demands Winograd's")?;
+        Ok(Channels { form, lanes, groups, src, dst })
+    }
+
+    pub(super) fn units(&self) -> usize {
+        match self.form {
+            Lanes::Groups => (self.groups * self.dst).div_ceil(self.lanes),
+            _ => self.groups,
+        }
+    }
+
+    pub(super) fn planes(&self) -> usize {
+        if self.form == Lanes::Groups { self.src } else { self.src.div_ceil(self.lanes) }
+    }
+
+    /// The vectors of sums that a unit has at each position.
+    pub(super) fn vectors(&self) -> usize {
+        match self.form {
+            Lanes::Groups => 1,
+            Lanes::Results => self.dst.div_ceil(self.lanes),
+            Lanes::Sources => self.dst,
+        }
+    }
+
+    /// The products that each tap adds to a vector of sums.
+    pub(super) fn terms(&self) -> usize {
+        if self.form == Lanes::Sources { self.planes() } else { self.src }
+    }
+
+    /// The channels of the source that a plane is made from.
+    pub(super) fn sources(&self, unit: usize, plane: usize) -> Range<usize> {
+        match self.form {
+            Lanes::Groups => {
+                let len = self.lanes / self.dst * self.src;
+                unit * len..(self.groups * self.src).min((unit + 1) * len)
+            }
+            _ => self.vector_of_group(self.src, unit, plane),
+        }
+    }
+
+    /// Which of those each lane of the plane holds, unless they stay in order.
+    pub(super) fn shuffle(&self, plane: usize) -> Option<[f32; MAX_LANES]> {
+        (self.form == Lanes::Groups && self.dst > 1).then(|| {
+            array::from_fn(|lane| f32::from_bits((lane / self.dst * self.src + plane) as u32))
+        })
+    }
+
+    /// The channels of the result that a vector of sums gives.
+    pub(super) fn results(&self, unit: usize, vector: usize) -> Range<usize> {
+        match self.form {
+            Lanes::Groups => self.vector_of_group(self.groups * self.dst, 0, unit),
+            Lanes::Results => self.vector_of_group(self.dst, unit, vector),
+            Lanes::Sources => unit * self.dst + vector..unit * self.dst + vector + 1,
+        }
+    }
+
+    /// The lanes of a vector of weights that are not filler.
+    pub(super) fn filled_lanes(&self, unit: usize, vector: usize, term: usize) -> usize {
+        match self.form {
+            Lanes::Sources => self.sources(unit, term).len(),
+            _ => self.results(unit, vector).len(),
+        }
+    }
+
+    fn vector_of_group(&self, len: usize, group: usize, vector: usize) -> Range<usize> {
+        group * len + vector * self.lanes..group * len + len.min((vector + 1) * self.lanes)
+    }
+
+    /// The order of axes and the blocks with which weights lie as `[unit][vector][tap][term][lane]`.
+    pub(super) fn arrangement(
+        &self,
+        problem: &Problem,
+        rank: usize,
+        src_rank: usize,
+    ) -> (Dims, Vec<(usize, usize)>) {
+        let [from, to] = problem.channel_axes(rank, src_rank);
+        let blocks = match self.form {
+            Lanes::Groups if self.dst == 1 => vec![(0, self.lanes)],
+            Lanes::Groups => vec![(0, self.lanes / self.dst), (to, self.dst)],
+            Lanes::Results => vec![(to, self.lanes)],
+            Lanes::Sources => vec![(from, self.lanes)],
+        };
+        (problem.order_of_taps(rank, src_rank), blocks)
+    }
+}

@@ -1,0 +1,241 @@
+//! The register tile: one vector at some neighbouring positions.
+//!
+//! Forward, it holds sums, and each run of weights is added into them. For the weight gradient it holds
+//! the result's gradient, and is added into each run of weights.
+
+use super::channels::Lanes;
+use super::layout::{Layout, MAX_RUN, MAX_TILE, Region, Row, Run};
+use super::stream::Streams;
+use crate::gemm::Activation;
+use oxidnn_simd::{F32, Simd};
+use std::ops::Range;
+
+/// Where one vector of the result, or of its gradient, lies for a region's first step.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub(super) start: *mut f32,
+    pub(super) line_stride: usize,
+    pub(super) step_stride: usize,
+}
+
+/// One vector of channels over all lines of a region.
+#[derive(Clone, Copy)]
+pub(super) struct Sweep<'a, S: Simd> {
+    pub(super) layout: &'a Layout,
+    pub(super) region: &'a Region,
+    pub(super) runs: &'a [Run],
+    pub(super) patch: &'a [f32],
+    /// One filter, which only the weight gradient writes.
+    pub(super) weights: *mut f32,
+    pub(super) place: Place,
+    /// Forward: what the sums start from, and what is done to them at the end.
+    pub(super) bias: F32<S>,
+    pub(super) activation: Activation,
+    /// For the weight gradient: the channels that are read at each place.
+    pub(super) gradients: usize,
+}
+
+impl<S: Simd> Sweep<'_, S> {
+    /// Computes these steps of each line, counted from the region's first, in near-equal tiles.
+    ///
+    /// # Safety
+    /// The runs must be the layout's, or parts of them, and the patch the region's. Forward, a whole vector must be
+    /// writable at the place of each step. With `BACKWARD`, the gradients must be readable there, and the filter writable.
+    #[inline(always)]
+    pub(super) unsafe fn run<const BACKWARD: bool>(
+        &self,
+        steps: Range<usize>,
+        streams: &mut Streams,
+    ) {
+        assert!(steps.end <= self.region.steps.len());
+        let tiles = steps.len().div_ceil(MAX_TILE).max(1);
+        let (least, longer) = (steps.len() / tiles, steps.len() % tiles);
+        let middle = steps.start + longer * (least + 1);
+        for (size, steps) in [(least + 1, steps.start..middle), (least, middle..steps.end)] {
+            macro_rules! by_size {
+                ($($size:literal)*) => {
+                    match (size, self.layout.channels.form == Lanes::Results) {
+                        $(($size, false) => Self::tiles::<$size, false, BACKWARD>,
+                        ($size, true) => Self::tiles::<$size, true, BACKWARD>,)*
+                        _ => unreachable!("the tile does not fit the registers"),
+                    }
+                };
+            }
+            if !steps.is_empty() {
+                let kernel: unsafe fn(&Self, Range<usize>, &mut Streams) =
+                    by_size!(1 2 3 4 5 6 7 8 9 10 11 12);
+                // SAFETY: the caller's promise is passed on.
+                unsafe { kernel(self, steps, streams) };
+            }
+        }
+    }
+
+    /// Each size is a function of its own, so that it has all the registers to itself. With `SPLATS`, a
+    /// term is one value of the patch and not a vector.
+    ///
+    /// # Safety
+    /// As for [`Sweep::run`].
+    #[inline(never)]
+    unsafe fn tiles<const M: usize, const SPLATS: bool, const BACKWARD: bool>(
+        &self,
+        steps: Range<usize>,
+        streams: &mut Streams,
+    ) {
+        let simd = self.bias.simd();
+        simd.enter(
+            #[inline(always)]
+            || {
+                let (Region { rows, row_ends, .. }, mut first_row) = (self.region, 0);
+                let (rows, place) = (&rows[..], self.place);
+                let term_stride = if SPLATS { 1 } else { self.layout.plane_len() };
+                for (line, &end) in row_ends.iter().enumerate() {
+                    let (rows, mut step) = (&rows[first_row..end], steps.start);
+                    while step < steps.end {
+                        streams.fetch(simd, M);
+                        let at = place
+                            .start
+                            .wrapping_add(line * place.line_stride + step * place.step_stride);
+                        let mut tile = [self.bias; M];
+                        // SAFETY: the caller vouches for the place, the patch and the filter.
+                        unsafe {
+                            if BACKWARD {
+                                self.read_gradients(at, &mut tile);
+                            }
+                            let patch = self.patch.as_ptr().wrapping_add(step * S::LANES);
+                            self.multiply::<M, SPLATS, BACKWARD>(
+                                &mut tile,
+                                rows,
+                                patch,
+                                term_stride,
+                            );
+                            if !BACKWARD {
+                                self.activation.apply(simd, &mut tile);
+                                let mut at = at;
+                                for sum in tile {
+                                    sum.write(at);
+                                    at = at.wrapping_add(place.step_stride);
+                                }
+                            }
+                        }
+                        step += M;
+                    }
+                    first_row = end;
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn read_gradients<const M: usize>(&self, mut at: *const f32, tile: &mut [F32<S>; M]) {
+        let simd = self.bias.simd();
+        macro_rules! each {
+            ($value:expr) => {
+                for gradient in tile {
+                    // SAFETY: the caller vouches for the gradients.
+                    *gradient = unsafe { $value };
+                    at = at.wrapping_add(self.place.step_stride);
+                }
+            };
+        }
+        if self.gradients == S::LANES {
+            each!(simd.read(at))
+        } else if self.gradients == 1 {
+            // That serves all lanes of `Lanes::Sources`, and elsewhere the others are filler.
+            each!(simd.splat(*at))
+        } else {
+            each!(simd.read_partial(at, self.gradients))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn multiply<const M: usize, const SPLATS: bool, const BACKWARD: bool>(
+        &self,
+        tile: &mut [F32<S>; M],
+        rows: &[Row],
+        patch: *const f32,
+        term_stride: usize,
+    ) {
+        for run in self.runs {
+            let (values, weights) =
+                (patch.wrapping_add(run.values), self.weights.wrapping_add(run.weights));
+            macro_rules! with_taps {
+                ($taps:literal) => {
+                    for row in rows {
+                        let (mut values, mut weights) =
+                            (values.wrapping_add(row.values), weights.wrapping_add(row.weights));
+                        let end = weights.wrapping_add(run.terms * S::LANES);
+                        loop {
+                            // SAFETY: the caller's promise is passed on.
+                            unsafe {
+                                multiply_term::<S, M, $taps, SPLATS, BACKWARD>(
+                                    tile,
+                                    values,
+                                    weights,
+                                    run.tap_stride,
+                                )
+                            };
+                            (values, weights) =
+                                (values.wrapping_add(term_stride), weights.wrapping_add(S::LANES));
+                            if weights == end {
+                                break;
+                            }
+                        }
+                    }
+                };
+            }
+            match run.taps {
+                MAX_RUN => with_taps!(3),
+                2 => with_taps!(2),
+                _ => with_taps!(1),
+            }
+        }
+    }
+}
+
+/// One term of `R` taps, which share `M + R - 1` values.
+///
+/// # Safety
+/// Those values and weights must be accessible.
+#[inline(always)]
+unsafe fn multiply_term<
+    S: Simd,
+    const M: usize,
+    const R: usize,
+    const SPLATS: bool,
+    const BACKWARD: bool,
+>(
+    tile: &mut [F32<S>; M],
+    values: *const f32,
+    weights: *mut f32,
+    tap_stride: isize,
+) {
+    let (simd, mut taps) = (tile[0].simd(), [tile[0]; R]);
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        for (index, tap) in (0..).zip(&mut taps) {
+            *tap = simd.read(weights.offset(index * tap_stride));
+        }
+        // A loop this long would not be unrolled, and would put the tile in memory.
+        macro_rules! for_indices {
+            ($($index:literal)*) => {$(if const { $index < M + R - 1 } {
+                let from = values.add($index * S::LANES);
+                let value = if SPLATS { simd.splat(*from) } else { simd.read(from) };
+                for tap in 0..R {
+                    if let Some(own) = tile.get_mut(usize::wrapping_sub($index, tap)) {
+                        if BACKWARD {
+                            taps[tap] = value.mul_add(*own, taps[tap]);
+                        } else {
+                            *own = value.mul_add(taps[tap], *own);
+                        }
+                    }
+                }
+            })*};
+        }
+        for_indices!(0 1 2 3 4 5 6 7 8 9 10 11 12 13);
+        if BACKWARD {
+            for (index, tap) in (0..).zip(taps) {
+                tap.write(weights.offset(index * tap_stride));
+            }
+        }
+    }
+}

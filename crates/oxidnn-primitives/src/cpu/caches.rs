@@ -1,0 +1,22 @@
+//! The size of a core's second cache, which block sizes follow.
+
+use crate::Isa;
+use oxidnn_simd::MAX_LANES;
+use std::sync::LazyLock;
+
+/// In KiB, if the CPU tells it.
+static SECOND_CACHE: LazyLock<Option<usize>> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    return Some((std::arch::x86_64::__cpuid(0x8000_0006).ecx >> 16) as usize)
+        .filter(|&size| size > 0);
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+});
+
+/// Fits a number of values to this CPU's second cache. It was tuned for 1 MiB with 16 lanes, and else for 512 KiB.
+/// It must not change a result, because those are the same on all CPUs of an instruction set.
+pub(crate) fn for_second_cache(isa: Isa, values: usize) -> usize {
+    let tuned = if isa.lanes() == MAX_LANES { 1024 } else { 512 };
+    // Nothing was measured further from those.
+    values * SECOND_CACHE.unwrap_or(tuned).clamp(tuned / 2, 2 * tuned) / tuned
+}
