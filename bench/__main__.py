@@ -62,7 +62,9 @@ def build() -> Path:
     return Path(next(message["executable"] for message in messages if message.get("executable")))
 
 
-def conditions(settings: Settings, part: Part) -> str:
+def conditions(settings: Settings, part: Part) -> tuple[str, str]:
+    """The instruction set, and a sentence on the machine, the versions and the rounds."""
+
     def version(peer: str) -> str:
         if peer == "oneDNN":
             return run([settings.peers / "onednn_driver", "--version"]).output.strip()
@@ -72,7 +74,8 @@ def conditions(settings: Settings, part: Part) -> str:
     isa = info["instruction set"].split()[0]
     versions = [f"{OURS} {info['version']}", *(f"{peer} {version(peer)}" for peer in part.peers)]
     machine = f"{info['cpu']}, {isa}, {info['threads']} threads"
-    return f"{machine}; {', '.join(versions)}; best of {settings.rounds}."
+    rounds = f"best of {settings.rounds} turns of {settings.seconds} s"
+    return isa, f"{machine}; {', '.join(versions)}; {rounds}."
 
 
 def show(row: Row) -> Row:
@@ -99,18 +102,18 @@ def main(scratch: Path) -> int:
     failures = []
     for name in dict.fromkeys(arguments.parts):
         part = PARTS[name]
-        setting = conditions(settings, part)
+        isa, setting = conditions(settings, part)
         print(f"{part.title}, in ms. {setting}", flush=True)
         rows = [show(row) for row in part.measure(settings)]
-        print(f"\n{report.summary(part.compare(rows))}\n", flush=True)
+        print(f"\n{report.summary({isa: list(part.compare(rows))})}\n", flush=True)
         for row in rows:
             failed = [(side, sample) for side, sample in row.samples.items() if sample.failure]
             failures += [
                 f"{side} failed on {row.name}: {sample.failure}" for side, sample in failed
             ]
         if not arguments.no_docs:
-            results.save(name, Results(setting, rows))
-            report.write(results.load())
+            results.save(name, isa, Results(setting, rows))
+            report.write(results.load(), isa)
     for failure in failures:
         print(failure, file=sys.stderr)
     return 1 if failures else 0

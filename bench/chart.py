@@ -20,9 +20,9 @@ def add(parent: Element, tag: str, text: str = "", **attributes: str | float) ->
     SubElement(parent, tag, named).text = text
 
 
-def draw(lines: list[Comparison]) -> str:
+def draw(lines: list[Comparison], instruction_set: str) -> str:
     groups = [(title, list(group)) for title, group in groupby(lines, lambda line: line.chart)]
-    values = [value for line in lines for value in (line.ratio, line.goal) if value and value > 0]
+    values = [line.ratio for line in lines if line.ratio > 0]
     low, high = math.log2(min([0.8, *values])), math.log2(max([2, *values]))
 
     def across(value: float) -> float:
@@ -35,7 +35,7 @@ def draw(lines: list[Comparison]) -> str:
     add(svg, "rect", width="100%", height="100%", fill="white")
     title = "How many times as fast oxidnn is as the fastest peer"
     add(svg, "text", title, x=MARGIN, y=32, font_size=17, font_weight="bold")
-    key = "The peer's time over ours, in f32 on all cores. A ring marks the goal."
+    key = f"The peer's time over ours, in f32 on all cores, with {instruction_set}."
     add(svg, "text", key, x=MARGIN, y=52, fill=FAINT)
     for power in range(math.ceil(low), math.floor(high) + 1):
         x = across(2**power)
@@ -50,8 +50,6 @@ def draw(lines: list[Comparison]) -> str:
             left, right = sorted([across(1), across(line.ratio)])
             colour = AHEAD if line.ratio >= 1 else BEHIND
             add(svg, "rect", x=left, y=y - 11.5, width=right - left, height=14, fill=colour)
-        if line.goal:
-            add(svg, "circle", cx=across(line.goal), cy=y - 4.5, r=3.5, fill="white", stroke=INK)
 
     y = PLOT_TOP - LINE / 2
     for heading, group in groups:

@@ -73,7 +73,6 @@ def alternate(rounds: int, turns: dict[str, Turn]) -> dict[str, Sample]:
     def best(taken: list[Sample]) -> Sample:
         return replace(
             min(taken, key=lambda sample: sample.ms),
-            plan_us=min(sample.plan_us for sample in taken),
             peak_mb=max(sample.peak_mb for sample in taken),
         )
 
@@ -194,11 +193,12 @@ def models(settings: Settings) -> Iterator[Row]:
             for side, module in PEER_MODULES.items()
         }
         for name in settings.networks:
-            yield inference(settings, name, workers)
+            if NETWORKS[name].peers:
+                yield inference(settings, name, workers)
 
 
 def trained(settings: Settings) -> list[str]:
-    return [name for name in settings.networks if NETWORKS[name].training_goal]
+    return [name for name in settings.networks if NETWORKS[name].is_trained]
 
 
 def beside_pytorch(settings: Settings, name: str, ours: Turn) -> Row:

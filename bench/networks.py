@@ -1,4 +1,4 @@
-"""The networks that are timed, their peers, and the ratios that oxidnn aims for."""
+"""The networks that are timed, and their peers."""
 
 from dataclasses import dataclass
 
@@ -9,34 +9,36 @@ PEER_MODULES = {
     "ncnn": "ncnn",
     "PyTorch": "pytorch",
 }
-OCR_PEERS = ("ONNX Runtime", "OpenVINO", "ncnn")
+RUNTIMES = ("ONNX Runtime", "OpenVINO")
+OCR_PEERS = (*RUNTIMES, "ncnn")
 
 
 @dataclass(frozen=True)
 class Network:
     title: str
-    inference_goal: float
-    # These are set for the networks that have problem files and are trained.
-    convolution_goal: float | None = None
-    training_goal: float | None = None
-    # For a step of PyTorch's after `oxidnn.torch.convert`.
-    converted_goal: float | None = None
+    # Those that time the whole network. Without any, only its problem files are timed.
     peers: tuple[str, ...] = tuple(PEER_MODULES)
+    is_trained: bool = False
 
 
 NETWORKS = {
-    "resnet18": Network(
-        "ResNet-18", 1.4, convolution_goal=1.6, training_goal=2.0, converted_goal=1.5
-    ),
-    "resnet50": Network(
-        "ResNet-50", 1.2, convolution_goal=1.25, training_goal=1.6, converted_goal=1.2
-    ),
-    "mobilenet_v2": Network("MobileNetV2", 1.1, convolution_goal=1.1, training_goal=1.6),
-    "googlenet": Network("GoogLeNet", 1.2),
-    "vgg11": Network("VGG-11", 1.1),
-    "ocr_det": Network("PP-OCRv4 detection, 640 × 640", 1.1, peers=OCR_PEERS),
-    "ocr_rec": Network("PP-OCRv4 recognition, 48 × 320", 1.1, peers=OCR_PEERS),
-    "minilm": Network("MiniLM, 128 tokens", 1.15, peers=("ONNX Runtime", "OpenVINO")),
+    "resnet18": Network("ResNet-18", is_trained=True),
+    "resnet50": Network("ResNet-50", is_trained=True),
+    "mobilenet_v2": Network("MobileNetV2", is_trained=True),
+    "googlenet": Network("GoogLeNet"),
+    "vgg11": Network("VGG-11"),
+    "efficientnet_b0": Network("EfficientNet-B0"),
+    "regnet_y_800mf": Network("RegNetY-800MF"),
+    "convnext_tiny": Network("ConvNeXt-T", RUNTIMES),
+    "unet": Network("U-Net", ()),
+    "unet3d": Network("3-D U-Net", ()),
+    "vocoder": Network("HiFi-GAN", ()),
+    "resnext50": Network("ResNeXt-50 (not tuned on)"),
+    "mnasnet": Network("MnasNet (not tuned on)"),
+    "regnetx_002": Network("RegNetX-200MF (not tuned on)", ()),
+    "ocr_det": Network("PP-OCRv4 detection, 640 × 640", OCR_PEERS),
+    "ocr_rec": Network("PP-OCRv4 recognition, 48 × 320", OCR_PEERS),
+    "minilm": Network("MiniLM, 128 tokens", RUNTIMES),
 }
 
 # Each layer's title, and the arguments of `oxidnn bench layer`.

@@ -39,7 +39,7 @@ PARTS = {
         "From Python",
         "PyTorch's own step of the last table, after [`oxidnn.torch.convert`](python.md), with NCHW "
         "images and weights. Both sides' memory leaves out Python and its imports. The last line "
-        "is inference at batch 1 from NumPy, which should add less than 5%.",
+        "is inference at batch 1 from NumPy.",
         ("PyTorch",),
         measure.python,
         comparisons.python,

@@ -85,7 +85,9 @@ def convolutions(source: Source) -> Iterator[tuple[str, str]]:
     network = source.build().eval()
     for layer in network.modules():
         if isinstance(layer, CONVOLUTIONS + DECONVOLUTIONS):
-            layer.register_forward_pre_hook(lambda own, inputs: calls.append((own, inputs[0].shape)))
+            layer.register_forward_pre_hook(
+                lambda own, inputs: calls.append((own, inputs[0].shape))
+            )
     with torch.no_grad():
         network(torch.zeros(1, *source.shape))
     for layer, shape in calls:

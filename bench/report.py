@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from bench import ROOT, chart
-from bench.comparisons import Comparison, column, row_goal
+from bench.comparisons import Comparison, column
 from bench.formats import figure, ratio
 from bench.networks import NETWORKS
 from bench.parts import PARTS
@@ -17,6 +17,9 @@ PAGE = ROOT / "docs" / "performance.md"
 ROWS_PAGE = PAGE.with_name("performance-rows.md")
 CHART = PAGE.with_suffix(".svg")
 BEGIN, END = "<!-- bench/run writes what follows. -->", "<!-- bench/run stops here. -->"
+SETS = {"avx2": "AVX2", "avx512": "AVX-512"}
+
+Parts = dict[str, dict[str, Results]]
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -25,19 +28,24 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in escaped)
 
 
-def judged(value: float, goal: float | None) -> str:
-    """A ratio, in bold if it misses its goal."""
-    return ratio(value) if goal is None or value >= goal else f"**{ratio(value)}**"
+def summary(by_set: dict[str, list[Comparison]]) -> str:
+    """A line for each kind of work, and a column for each instruction set."""
 
+    def cell(line: Comparison | None) -> str:
+        if line is None:
+            return ""
+        amounts = f"{figure(line.theirs)} / {figure(line.ours)} {line.unit}"
+        return f"{ratio(line.ratio)} ({amounts})" + (line.note and f"; {line.note}")
 
-def summary(comparisons: Iterable[Comparison]) -> str:
-    def cells(line: Comparison) -> list[str]:
-        values = (line.theirs, line.ours)
-        amounts = [figure(each) + ("" if math.isnan(each) else f" {line.unit}") for each in values]
-        goal = "" if line.goal is None else ratio(line.goal)
-        return [line.work, line.against, *amounts, judged(line.ratio, line.goal), goal]
+    columns = [{line.work: line for line in lines} for lines in by_set.values()]
 
-    return table(["Work", "Against", "Theirs", "Ours", "Ratio", "Goal"], map(cells, comparisons))
+    def cells(work: str) -> list[str]:
+        lines = [column.get(work) for column in columns]
+        peers = dict.fromkeys(line.against for line in lines if line)
+        return [work, "; ".join(peers), *map(cell, lines)]
+
+    works = dict.fromkeys(work for column in columns for work in column)
+    return table(["Work", "Against", *(SETS.get(name, name) for name in by_set)], map(cells, works))
 
 
 def network_table(rows: list[Row]) -> str:
@@ -61,7 +69,7 @@ def problem_table(rows: Iterable[Row]) -> str:
             column(row, "count"),
             figure(row.theirs.ms),
             figure(row.ours.ms),
-            judged(row.ratio, row_goal(row)),
+            ratio(row.ratio),
             row.theirs.implementation,
             row.ours.implementation,
         ]
@@ -74,35 +82,40 @@ def paragraph(text: str) -> str:
     return textwrap.fill(text, 110, break_on_hyphens=False)
 
 
-def summary_blocks(parts: dict[str, Results]) -> Iterator[str]:
+def summary_blocks(parts: Parts) -> Iterator[str]:
     yield f"![The peer's time over oxidnn's, for each kind of work]({CHART.name})"
-    yield f"A ratio in bold misses its goal. [Every row]({ROWS_PAGE.name}) has a page of its own."
-    for name, results in parts.items():
-        yield f"## {PARTS[name].title}"
-        yield paragraph(PARTS[name].method)
-        yield summary(PARTS[name].compare(results.rows))
-        yield paragraph(results.conditions)
+    yield paragraph(
+        "A cell has the ratio, and then their figure and ours. "
+        f"[Every row]({ROWS_PAGE.name}) has a page of its own."
+    )
+    for name, by_set in parts.items():
+        part = PARTS[name]
+        yield f"## {part.title}"
+        yield paragraph(part.method)
+        yield summary({key: list(part.compare(results.rows)) for key, results in by_set.items()})
+        yield from (paragraph(results.conditions) for results in by_set.values())
 
 
-def row_blocks(parts: dict[str, Results]) -> Iterator[str]:
+def row_blocks(parts: Parts) -> Iterator[str]:
     yield "# Performance, row by row"
     yield f"`bench/run` writes this page. [Performance]({PAGE.name}) has the method and the summary."
     for name, note in [("models", "the output's relative error"), ("training", "the peak memory")]:
-        if name in parts:
-            yield f"## {PARTS[name].title}"
-            yield paragraph(f"Milliseconds, with {note} in brackets. {parts[name].conditions}")
-            yield network_table(parts[name].rows)
-    for name in filter(parts.__contains__, ["problems", "types"]):
-        yield f"## {PARTS[name].title}"
-        notation = "The notation is that of [`bench problems`](command.md#bench-problems)."
-        yield paragraph(f"{notation} {parts[name].conditions}")
-        for file, rows in groupby(parts[name].rows, key=lambda row: row.file):
-            stem, _, factors = file.partition(":")
-            yield f"### `{stem}.txt`" + (factors and f", in {factors}")
-            yield problem_table(rows)
+        for key, results in parts.get(name, {}).items():
+            yield f"## {PARTS[name].title}, with {SETS.get(key, key)}"
+            yield paragraph(f"Milliseconds, with {note} in brackets. {results.conditions}")
+            yield network_table(results.rows)
+    for name in ["problems", "types"]:
+        for key, results in parts.get(name, {}).items():
+            yield f"## {PARTS[name].title}, with {SETS.get(key, key)}"
+            notation = "The notation is that of [`bench problems`](command.md#bench-problems)."
+            yield paragraph(f"{notation} {results.conditions}")
+            for file, rows in groupby(results.rows, key=lambda row: row.file):
+                stem, _, factors = file.partition(":")
+                yield f"### `{stem}.txt`" + (factors and f", in {factors}")
+                yield problem_table(rows)
 
 
-def write(saved: dict[str, Results]) -> None:
+def write(saved: Parts, charted_set: str) -> None:
     parts = {name: saved[name] for name in PARTS if name in saved}
     page = PAGE.read_text()
     section = re.search(f"{re.escape(BEGIN)}(.*){re.escape(END)}", page, re.DOTALL)
@@ -111,5 +124,7 @@ def write(saved: dict[str, Results]) -> None:
     blocks = [page[: section.start(1)], *summary_blocks(parts), page[section.end(1) :]]
     PAGE.write_text("\n\n".join(blocks))
     ROWS_PAGE.write_text("\n\n".join(row_blocks(parts)) + "\n")
-    lines = [line for name, results in parts.items() for line in PARTS[name].compare(results.rows)]
-    CHART.write_text(chart.draw([line for line in lines if line.chart]))
+    charted = {name: by_set[charted_set] for name, by_set in parts.items() if charted_set in by_set}
+    lines = [line for name, own in charted.items() for line in PARTS[name].compare(own.rows)]
+    title = SETS.get(charted_set, charted_set)
+    CHART.write_text(chart.draw([line for line in lines if line.chart], title))

@@ -17,7 +17,6 @@ class Sample:
 
     ms: float = math.nan
     peak_mb: float = math.nan
-    plan_us: float = math.nan
     probe: float = math.nan
     error: float = math.nan
     implementation: str = ""
@@ -66,22 +65,24 @@ def present_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     }
 
 
-def save(part: str, results: Results) -> None:
+def save(part: str, instruction_set: str, results: Results) -> None:
     """Writes JSON lines: the conditions, and then each row."""
     lines = [
         results.conditions,
         *(asdict(row, dict_factory=present_fields) for row in results.rows),
     ]
-    FOLDER.mkdir(exist_ok=True)
-    (FOLDER / f"{part}.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    folder = FOLDER / instruction_set
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{part}.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
 
 
-def load() -> dict[str, Results]:
-    """Every part that has been saved."""
-    parts = {}
-    for file in FOLDER.glob("*.jsonl"):
+def load() -> dict[str, dict[str, Results]]:
+    """Every part that has been saved, with its results for each instruction set."""
+    parts: dict[str, dict[str, Results]] = {}
+    for file in sorted(FOLDER.glob("*/*.jsonl")):
         conditions, *rows = map(json.loads, file.read_text().splitlines())
         for row in rows:
             row["samples"] = {side: Sample(**sample) for side, sample in row["samples"].items()}
-        parts[file.stem] = Results(conditions, [Row(**row) for row in rows])
+        results = Results(conditions, [Row(**row) for row in rows])
+        parts.setdefault(file.stem, {})[file.parent.name] = results
     return parts

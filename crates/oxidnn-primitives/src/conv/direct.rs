@@ -15,7 +15,7 @@ use oxidnn_simd::dispatch;
 use std::ops::Range;
 
 /// The values of the result that the phases fill in together, one after another, while they are in cache.
-const PHASE_BLOCK: usize = 16 * 1024;
+const PHASE_BLOCK: usize = 32 * 1024;
 /// Groups with at most so many weights in all take turns on each block of rows, as phases do. Otherwise
 /// each would make a pass over memory for its few channels.
 const INTERLEAVED_WEIGHTS: usize = 48 * 1024;

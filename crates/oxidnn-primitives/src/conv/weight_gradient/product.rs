@@ -5,10 +5,10 @@ use super::{Positions, Repair, Tensors};
 use crate::conv::gather::{Image, WindowWalk, position_of};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::phase::Run;
-use crate::copy::{Rectangle, TileShape, move_tile};
+use crate::copy::{Matrix, Rectangle, TileShape, move_tile};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_PIECES, MIN_ROUNDED_ROWS,
-    MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, even_part, multiply_block,
+    MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, even_part, is_wide, multiply_block,
 };
 use crate::memory::{Dims, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
@@ -25,6 +25,8 @@ const STRETCH: usize = 192;
 const SHORT_STRETCH: usize = 64;
 /// From this many columns on, transposing a row costs little beside its products.
 const FEW_ROWS: usize = 128;
+/// In values.
+const NEAR_ROWS: usize = 64;
 /// A part with more values of a tensor would push itself out of the cache.
 const FETCHED_PART: usize = 512 * 1024;
 /// The copies' rows are an odd number of lines apart, so that they spread over the cache.
@@ -59,7 +61,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let scratch = [
         blocking.scratch(blocking.max_rows()).next_multiple_of(LINE_VALUES),
         blocking.max_rows() * GRADIENT_STRIDE,
-        stretch * window_stride(&blocking),
+        (stretch + LINE_VALUES) * window_stride(&blocking),
         if rounds { stretch / 2 * blocking.max_columns() } else { 0 },
     ];
 
@@ -150,7 +152,9 @@ impl<'a> BlockOperands<'a> {
         let channels = group * shape.rows + rows.start..group * shape.rows + rows.end;
         let dst_start = (product * shape.rows + rows.start) * shape.columns + columns.start;
         // The lanes past a ragged end are multiplied too, and stale values there could be subnormal and slow.
-        if !columns.len().is_multiple_of(tensors.isa.lanes()) {
+        if !columns.len().is_multiple_of(tensors.isa.lanes())
+            && !positions.problem.conv.is_pointwise()
+        {
             windows.fill(0.0);
         }
         BlockOperands {
@@ -174,13 +178,41 @@ impl<'a> BlockOperands<'a> {
         self.part.len().div_ceil(self.blocking.shape.stretch)
     }
 
-    /// Whether the source already is the matrix of windows, and the block's part of its rows spreads
-    /// over the cache: that takes as many values as the greatest power of two in their distance.
-    fn reads_in_place(&self) -> bool {
-        let (conv, columns) = (&self.positions.problem.conv, self.columns.len());
-        conv.is_pointwise()
-            && columns.is_multiple_of(self.tensors.isa.lanes())
-            && columns >= 1 << (conv.groups * conv.src_channels).trailing_zeros()
+    /// Whether a pointwise layer's source will do as panels. The block's part of its rows must spread over the cache,
+    /// which takes as many values as the greatest power of two in their distance. And a narrow panel's rows
+    /// must be near enough for the hardware to prefetch.
+    fn reads_in_place(&self, stride: usize) -> bool {
+        let (isa, columns) = (self.tensors.isa, self.columns.len());
+        columns.is_multiple_of(isa.lanes())
+            && columns >= 1 << stride.trailing_zeros()
+            && (is_wide(isa) || stride <= NEAR_ROWS)
+    }
+
+    /// The source of a stretch, as the start of its panels and the distances between their steps and between them.
+    fn panels(&mut self, first: usize) -> (*const f32, usize, usize) {
+        let (conv, width) = (&self.positions.problem.conv, self.blocking.panel_width);
+        if !conv.is_pointwise() {
+            self.copy_windows(first);
+            return (self.windows.as_ptr(), window_stride(self.blocking), width);
+        }
+        let (stride, columns) = (conv.groups * conv.src_channels, self.columns.len());
+        let values = &self.tensors.src
+            [first * stride + self.group * conv.src_channels + self.columns.start..];
+        if self.reads_in_place(stride) {
+            return (values[..(self.steps - 1) * stride + columns].as_ptr(), stride, width);
+        }
+        let panel_stride = self.steps * width + LINE_VALUES;
+        for (panel, column) in
+            self.windows.chunks_mut(panel_stride).zip((0..columns).step_by(width))
+        {
+            let dims = [self.steps, width.min(columns - column)];
+            Matrix::by_rows(&values[column..], dims, stride).copy_to(
+                self.tensors.isa,
+                panel,
+                width,
+            );
+        }
+        (self.windows.as_ptr(), width, panel_stride)
     }
 
     fn transpose_gradients(&mut self, first: usize) {
@@ -288,15 +320,7 @@ unsafe impl Operands for BlockOperands<'_> {
         let (first, conv, src) =
             (self.part.start + steps.start, &self.positions.problem.conv, self.tensors.src);
         self.transpose_gradients(first);
-        let (start, step_stride) = if self.reads_in_place() {
-            let stride = conv.groups * conv.src_channels;
-            let values =
-                &src[first * stride + self.group * conv.src_channels + self.columns.start..];
-            (values[..(self.steps - 1) * stride + self.columns.len()].as_ptr(), stride)
-        } else {
-            self.copy_windows(first);
-            (self.windows.as_ptr(), window_stride(self.blocking))
-        };
+        let (start, step_stride, panel_stride) = self.panels(first);
         // A block that has all columns reads whole positions, so its next stretch is consecutive.
         let mut tensors = [src, self.tensors.diff_dst];
         tensors.sort_by_key(|tensor| Reverse(tensor.len()));
@@ -314,7 +338,7 @@ unsafe impl Operands for BlockOperands<'_> {
             Ahead::range(tensor.as_ptr(), next.start * per_position..next.end * per_position)
         });
         let widths = [self.columns.len(), self.blocking.panel_width];
-        let mut panels = Panels { start, step_stride, panel_stride: widths[1], ahead };
+        let mut panels = Panels { start, step_stride, panel_stride, ahead };
         if !self.rounded.is_empty() {
             // SAFETY: these panels are readable, as said above.
             panels = unsafe { panels.rounded(self.tensors.isa, self.steps, widths, self.rounded) };

@@ -560,7 +560,11 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
             let to = dst.wrapping_add(offsets[row] + vector * S::LANES);
             // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
             unsafe {
-                if vector + 1 < V || ends_whole { sum.write(to) } else { sum.write_partial(to, last_lanes) }
+                if vector + 1 < V || ends_whole {
+                    sum.write(to)
+                } else {
+                    sum.write_partial(to, last_lanes)
+                }
             };
         }
     }
