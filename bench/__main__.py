@@ -41,8 +41,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"unknown part {unknown[0]}; expected {', '.join(PARTS)}")
     if arguments.rounds < 1 or not 0 <= arguments.seconds < math.inf:
         parser.error("--rounds should be at least 1, and --seconds at least 0")
-    library = arguments.libdnnl and arguments.libdnnl / "libdnnl.so.3"
-    for file in filter(None, [*(arguments.files or []), arguments.oxidnn, library]):
+    for file in filter(None, [*(arguments.files or []), arguments.oxidnn]):
         if not file.is_file():
             parser.error(f"there is no file {file}")
 
@@ -54,7 +53,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def build() -> Path:
-    command = "cargo build --locked --release --bin oxidnn --message-format json-render-diagnostics"
+    command = "cargo build --locked --release -p oxidnn-cli -p oxidnn-dnnl"
+    command += " --message-format json-render-diagnostics"
     cargo = subprocess.run(command.split(), cwd=ROOT, stdout=subprocess.PIPE, check=False)
     if cargo.returncode != 0:
         raise Failure("oxidnn does not build")

@@ -85,6 +85,14 @@ def types(rows: list[Row]) -> Iterator[Comparison]:
         yield Comparison(work, "oneDNN", theirs, ours)
 
 
+def interface(rows: list[Row]) -> Iterator[Comparison]:
+    for kind, group in groupby(rows, key=lambda row: row.file.partition(":")[2]):
+        chosen = list(group)
+        theirs = statistics.geometric_mean(row.theirs.ms for row in chosen)
+        ours = statistics.geometric_mean(row.ours.ms for row in chosen)
+        yield Comparison(f"{kind}, {len(chosen)} rows", "oneDNN", theirs, ours)
+
+
 def models(rows: list[Row]) -> Iterator[Comparison]:
     for row in rows:
         network, (peer, theirs) = NETWORKS[row.name], row.fastest_peer()

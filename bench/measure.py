@@ -28,6 +28,8 @@ BUSY = "2 threads, 1 of 2 cores busy"
 
 Turn = Callable[[], Sample]
 TYPED_FILES = ("resnet50_infer", "mobilenet_v2_infer", "other_primitives")
+# Steps, batch and inputs, and then the hidden size.
+LSTMS = ("100x1x256:256", "50x16x128:128", "35x20x650:650", "50x64x512:512")
 
 
 @dataclass
@@ -102,17 +104,28 @@ def problems(settings: Settings) -> Iterator[Row]:
     return beside_onednn(settings, rows)
 
 
-def types(settings: Settings) -> Iterator[Row]:
+def typed_rows(settings: Settings) -> Iterator[tuple[str, str]]:
     """The products of some files, with each narrow type that oneDNN has on this CPU."""
     has_bf16 = "avx512_bf16" in run([settings.oxidnn, "info"]).output
-    rows = (
+    return (
         (f"{name}:{factors}", line.replace(" ", f":{factors} ", 1))
         for factors in (["int8", "bf16"] if has_bf16 else ["int8"])
         for name in TYPED_FILES
         for line in problem_lines(ROOT / "bench" / "problems" / f"{name}.txt")
         if line.startswith("matmul " if name == "other_primitives" else "conv ")
     )
-    return beside_onednn(settings, rows)
+
+
+def types(settings: Settings) -> Iterator[Row]:
+    return beside_onednn(settings, typed_rows(settings))
+
+
+def interface(settings: Settings) -> Iterator[Row]:
+    """The same program on both libraries."""
+    passes = ["infer", "train", "bwd_d"]
+    recurrent = [(":LSTM", f"lstm {own} any {sizes} 1") for sizes in LSTMS for own in passes]
+    ours = replace(settings, libdnnl=settings.libdnnl or settings.oxidnn.parent)
+    return beside_onednn(ours, [*typed_rows(settings), *recurrent])
 
 
 def beside_onednn(settings: Settings, rows: Iterable[tuple[str, str]]) -> Iterator[Row]:
@@ -121,7 +134,11 @@ def beside_onednn(settings: Settings, rows: Iterable[tuple[str, str]]) -> Iterat
     driver: Command = [settings.peers / "onednn_driver", seconds]
     command: Command = [settings.oxidnn, "bench", "problems", "-", "--json", seconds]
     if settings.libdnnl:
-        command = ["env", f"LD_LIBRARY_PATH={settings.libdnnl}", *driver, "--auto"]
+        # The loader would quietly take oneDNN's.
+        if not (settings.libdnnl / "libdnnl.so.3").is_file():
+            raise Failure(f"there is no libdnnl.so.3 in {settings.libdnnl}")
+        environment = ["OMP_PROC_BIND=true", f"LD_LIBRARY_PATH={settings.libdnnl}"]
+        command = ["env", *environment, *driver, "--auto"]
     # Unpinned, OpenMP threads may wake on one core and spin at each other for milliseconds.
     with Worker("env", "OMP_PROC_BIND=true", *driver) as theirs, Worker(*command) as ours:
         for file, line in rows:

@@ -345,6 +345,42 @@ static Job concatenation(const Problem &problem) {
     return {forward, {DNNL_ARG_MULTIPLE_SRC, DNNL_ARG_MULTIPLE_SRC + 1}, {DNNL_ARG_DST}};
 }
 
+// The shapes are steps x batch x inputs, and then the hidden size. Only this driver knows it.
+static Job lstm(const Problem &problem) {
+    const Dims &data = problem.shapes[0];
+    const auto hidden = problem.shapes.at(1).at(0);
+    auto src = describe(data, "nchw"), dst = describe({data.at(0), data.at(1), hidden}, "nchw");
+    auto weights = describe({1, 1, data.at(2), 4, hidden}, "any"), bias = describe({1, 1, 4, hidden}, "nchw");
+    auto state_weights = describe({1, 1, hidden, 4, hidden}, "any");
+    const memory::desc none;
+    const auto direction = rnn_direction::unidirectional_left2right;
+    // Larger weights would make the recurrence chaotic, and the probes differ.
+    auto calmed = [&](Job job) {
+        for (int argument : {DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER}) {
+            auto &own = job.arguments[argument];
+            memory plain = random(describe(own.get_desc().get_dims(), "nchw"), {uint64_t(argument)});
+            std::for_each_n(floats(plain).first, floats(plain).second, [&](float &value) { value /= std::sqrt(hidden); });
+            copied(plain, own);
+        }
+        return job;
+    };
+
+    lstm_forward::primitive_desc forward(
+            cpu, problem.forward_kind(), direction, src, none, none, weights, state_weights, bias, dst, none, none);
+    std::vector inputs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_BIAS};
+    Job job = calmed({forward, inputs, {DNNL_ARG_DST, DNNL_ARG_WORKSPACE}});
+    if (problem.is_forward()) return job;
+    lstm_backward::primitive_desc backward(cpu, prop_kind::backward, direction, src, none, none, weights,
+            state_weights, bias, dst, none, none, src, none, none, weights, state_weights, bias, dst, none, none, forward);
+    inputs.insert(inputs.begin(), DNNL_ARG_DIFF_DST);
+    Job gradients(backward, inputs,
+            {DNNL_ARG_DIFF_SRC, DNNL_ARG_DIFF_WEIGHTS_LAYER, DNNL_ARG_DIFF_WEIGHTS_ITER, DNNL_ARG_DIFF_BIAS});
+    // These are added to.
+    for (int argument : {DNNL_ARG_DIFF_WEIGHTS_LAYER, DNNL_ARG_DIFF_WEIGHTS_ITER, DNNL_ARG_DIFF_BIAS})
+        std::fill_n(floats(gradients.arguments[argument]).first, floats(gradients.arguments[argument]).second, 0);
+    return calmed(std::move(gradients)).after(job, {DNNL_ARG_DST, DNNL_ARG_WORKSPACE});
+}
+
 static Job prepare(const Problem &problem) {
     const std::string &kind = problem.kind;
     if (kind == "conv") return convolution(problem);
@@ -364,6 +400,7 @@ static Job prepare(const Problem &problem) {
     if (kind == "add") return arithmetic(problem, algorithm::binary_add);
     if (kind == "mul") return arithmetic(problem, algorithm::binary_mul);
     if (kind == "concat") return concatenation(problem);
+    if (kind == "lstm") return lstm(problem);
     throw std::invalid_argument("unknown primitive " + kind);
 }
 

@@ -70,6 +70,14 @@ PARTS = {
         measure.types,
         comparisons.types,
     ),
+    "interface": Part(
+        "Through oneDNN's C interface",
+        "One C++ program on oneDNN and on [our libdnnl](dnnl.md). Each line is a geometric mean: of "
+        "the last table's rows, or of the three passes of four LSTM layers.",
+        ("oneDNN",),
+        measure.interface,
+        comparisons.interface,
+    ),
     "scaling": Part(
         "Threads and batches",
         "oxidnn against itself, in time per image. Batches run on all cores.",

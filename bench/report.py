@@ -104,14 +104,15 @@ def row_blocks(parts: Parts) -> Iterator[str]:
             yield f"## {PARTS[name].title}, with {SETS.get(key, key)}"
             yield paragraph(f"Milliseconds, with {note} in brackets. {results.conditions}")
             yield network_table(results.rows)
-    for name in ["problems", "types"]:
+    for name in ["problems", "types", "interface"]:
         for key, results in parts.get(name, {}).items():
             yield f"## {PARTS[name].title}, with {SETS.get(key, key)}"
             notation = "The notation is that of [`bench problems`](command.md#bench-problems)."
             yield paragraph(f"{notation} {results.conditions}")
             for file, rows in groupby(results.rows, key=lambda row: row.file):
                 stem, _, factors = file.partition(":")
-                yield f"### `{stem}.txt`" + (factors and f", in {factors}")
+                title = f"`{stem}.txt`" + (factors and f", in {factors}") if stem else factors
+                yield f"### {title}"
                 yield problem_table(rows)
 
 

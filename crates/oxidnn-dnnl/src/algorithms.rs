@@ -1,66 +1,81 @@
 //! oneDNN's elementwise algorithms in oxidnn's terms, for primitives and post-ops alike.
 
-use crate::constants::{alg_kind, text};
-use oxidnn_primitives::{BinaryOp, Eltwise, Error, Result};
+use crate::constants::alg_kind;
+use crate::program::{Comparison, Op, Tensor};
+use oxidnn_primitives::{BinaryOp, Eltwise, Error, Formula, Result};
 
-/// The functions that, one after another, are this algorithm. There is at least one.
-pub(crate) fn eltwise_functions(algorithm: i32, alpha: f32, beta: f32) -> Result<Vec<Eltwise>> {
+/// The changes that, one after another, are this algorithm. There is at least one.
+pub(crate) fn eltwise_ops(algorithm: i32, alpha: f32, beta: f32) -> Result<Vec<Op>> {
     use Eltwise::*;
     use alg_kind::*;
-    let times = |scale| Linear { scale, shift: 0.0 };
+    let times = |scale| Op::linear(scale, 0.0);
+    let between =
+        |scale: f32, function| vec![times(scale), Op::unary(function), times(scale.recip())];
     let mut chain = match algorithm {
-        eltwise_relu | eltwise_relu_use_dst_for_bwd if alpha == 0.0 => vec![Relu],
-        eltwise_relu | eltwise_relu_use_dst_for_bwd => vec![LeakyRelu { slope: alpha }],
-        eltwise_elu | eltwise_elu_use_dst_for_bwd => vec![Elu { alpha }],
-        eltwise_tanh | eltwise_tanh_use_dst_for_bwd => vec![Tanh],
-        eltwise_sqrt | eltwise_sqrt_use_dst_for_bwd => vec![Sqrt],
-        eltwise_logistic | eltwise_logistic_use_dst_for_bwd => vec![Sigmoid],
-        eltwise_exp | eltwise_exp_use_dst_for_bwd => vec![Exp],
-        eltwise_clip | eltwise_clip_v2 | eltwise_clip_v2_use_dst_for_bwd => {
-            vec![Clip { min: alpha, max: beta }]
-        }
-        eltwise_square => vec![Square],
-        eltwise_abs => vec![Abs],
-        eltwise_log => vec![Log],
-        eltwise_mish => vec![Mish],
-        eltwise_gelu_erf => vec![Gelu],
-        eltwise_gelu_tanh => vec![GeluTanh],
-        eltwise_linear => vec![Linear { scale: alpha, shift: beta }],
-        eltwise_soft_relu => vec![Softplus { beta: alpha, threshold: f32::INFINITY }],
-        eltwise_hardsigmoid => vec![HardSigmoid { slope: alpha, offset: beta }],
         eltwise_swish | eltwise_hardswish if alpha == 0.0 => {
             vec![times(if algorithm == eltwise_swish { 0.5 } else { beta.clamp(0.0, 1.0) })]
         }
-        eltwise_swish => vec![times(alpha), Silu, times(alpha.recip())],
-        eltwise_hardswish if beta == 0.5 => {
-            vec![times(6.0 * alpha), HardSwish, times((6.0 * alpha).recip())]
-        }
-        eltwise_pow if beta == -1.0 => vec![Reciprocal, times(alpha)],
-        eltwise_pow if beta == 0.5 => vec![Sqrt, times(alpha)],
+        eltwise_swish => between(alpha, Silu),
+        eltwise_hardswish if beta == 0.5 => between(6.0 * alpha, HardSwish),
+        eltwise_hardswish => vec![Op::Gate(HardSigmoid { slope: alpha, offset: beta })],
         eltwise_pow if beta == 1.0 => vec![times(alpha)],
-        eltwise_pow if beta == 2.0 => vec![Square, times(alpha)],
-        eltwise_hardswish | eltwise_pow | eltwise_round => {
-            let lack = format!("{} with beta {beta}", text(name(algorithm)));
-            return Err(Error::unsupported("eltwise", lack));
-        }
-        _ => return Err(foreign_algorithm("eltwise", algorithm)),
+        eltwise_pow => vec![Op::power(beta), times(alpha)],
+        _ => vec![Op::unary(eltwise_function(algorithm, alpha, beta)?)],
     };
     if chain.len() > 1 {
-        chain.retain(|&function| function != times(1.0));
+        chain.retain(|&op| op != times(1.0));
     }
     Ok(chain)
 }
 
-pub(crate) fn binary_op(algorithm: i32) -> Result<BinaryOp> {
+/// For an algorithm that is one function.
+pub(crate) fn eltwise_function(algorithm: i32, alpha: f32, beta: f32) -> Result<Eltwise> {
+    use Eltwise::*;
+    use alg_kind::*;
     Ok(match algorithm {
-        alg_kind::binary_add => BinaryOp::Add,
-        alg_kind::binary_sub => BinaryOp::Sub,
-        alg_kind::binary_mul => BinaryOp::Mul,
-        alg_kind::binary_div => BinaryOp::Div,
-        alg_kind::binary_max => BinaryOp::Max,
-        alg_kind::binary_min => BinaryOp::Min,
-        alg_kind::binary_ge..=alg_kind::binary_select => {
-            return Err(Error::unsupported("binary", text(alg_kind::name(algorithm))));
+        eltwise_relu | eltwise_relu_use_dst_for_bwd if alpha == 0.0 => Relu,
+        eltwise_relu | eltwise_relu_use_dst_for_bwd => LeakyRelu { slope: alpha },
+        eltwise_elu | eltwise_elu_use_dst_for_bwd => Elu { alpha },
+        eltwise_tanh | eltwise_tanh_use_dst_for_bwd => Tanh,
+        eltwise_sqrt | eltwise_sqrt_use_dst_for_bwd => Sqrt,
+        eltwise_logistic | eltwise_logistic_use_dst_for_bwd => Sigmoid,
+        eltwise_exp | eltwise_exp_use_dst_for_bwd => Exp,
+        eltwise_clip | eltwise_clip_v2 | eltwise_clip_v2_use_dst_for_bwd => {
+            Clip { min: alpha, max: beta }
+        }
+        eltwise_square => Square,
+        eltwise_abs => Abs,
+        eltwise_log => Log,
+        eltwise_mish => Mish,
+        eltwise_round => Round,
+        eltwise_gelu_erf => Gelu,
+        eltwise_gelu_tanh => GeluTanh,
+        eltwise_linear => Linear { scale: alpha, shift: beta },
+        eltwise_soft_relu => Softplus { beta: alpha, threshold: f32::INFINITY },
+        eltwise_hardsigmoid => HardSigmoid { slope: alpha, offset: beta },
+        _ => return Err(foreign_algorithm("eltwise", algorithm)),
+    })
+}
+
+/// The change that a binary algorithm makes to its left operand. Only `binary_select` has a condition.
+pub(crate) fn binary_step(algorithm: i32, right: Tensor, condition: Option<Tensor>) -> Result<Op> {
+    use alg_kind::*;
+    let compare = |formula, is_swapped| Op::Compare(Comparison { formula, is_swapped }, right);
+    Ok(match algorithm {
+        binary_add => Op::binary(BinaryOp::Add, right),
+        binary_sub => Op::binary(BinaryOp::Sub, right),
+        binary_mul => Op::binary(BinaryOp::Mul, right),
+        binary_div => Op::binary(BinaryOp::Div, right),
+        binary_max => Op::binary(BinaryOp::Max, right),
+        binary_min => Op::binary(BinaryOp::Min, right),
+        binary_lt | binary_gt => compare(Formula::Less, algorithm == binary_gt),
+        binary_le | binary_ge => compare(Formula::LessOrEqual, algorithm == binary_ge),
+        binary_eq => compare(Formula::Equal, false),
+        binary_ne => compare(Formula::NotEqual, false),
+        binary_select => {
+            let condition = condition
+                .ok_or_else(|| Error::invalid("binary", "binary_select needs a condition"))?;
+            Op::Select { condition, other: right }
         }
         _ => return Err(foreign_algorithm("binary", algorithm)),
     })

@@ -7,6 +7,7 @@ macro_rules! constants {
         pub(crate) mod $group {
             $(pub(crate) const $name: i32 = $value;)*
 
+            #[allow(dead_code, reason = "a few groups are never named")]
             pub(crate) fn name(value: i32) -> Option<&'static std::ffi::CStr> {
                 let name = match value {
                     $($name => concat!(stringify!($name), "\0"),)*
@@ -84,10 +85,13 @@ constants! {
         fuse_norm_add_relu = 16, rms_norm = 32,
     }
     arg {
-        src = 1, src_1 = 2, dst = 17, weights = 33, bias = 41, mean = 49, variance = 50, scale = 51,
+        src = 1, src_1 = 2, src_2 = 3, src_3 = 4, dst = 17, dst_1 = 18, dst_2 = 19,
+        weights = 33, weights_1 = 34, weights_2 = 35, weights_3 = 36, bias = 41,
+        mean = 49, variance = 50, scale = 51,
         shift = 52, workspace = 64, scratchpad = 80, diff_src = 129, diff_src_1 = 130,
         diff_dst = 145, diff_weights = 161, diff_bias = 169, diff_scale = 255, diff_shift = 256,
-        multiple_src = 1024, attr_scales = 4096, attr_multiple_post_op_base = 32768,
+        multiple_src = 1024, attr_scales = 4096, attr_zero_points = 8192,
+        attr_multiple_post_op_base = 32768,
     }
     query {
         engine = 1, primitive_kind = 2, num_of_inputs_s32 = 3, num_of_outputs_s32 = 4,
@@ -96,7 +100,8 @@ constants! {
         cache_blob_id_size_s64 = 12, cache_blob_id = 13, strides = 14, dilations = 15,
         padding_l = 16, padding_r = 17, epsilon_f32 = 18, flags = 19, alg_kind = 20, alpha_f32 = 21,
         beta_f32 = 22, axis_s32 = 23, local_size_s64 = 24, k_f32 = 25, p_f32 = 26, factors = 27,
-        kernel = 31, src_md = 129, diff_src_md = 130, weights_md = 131, diff_weights_md = 132,
+        cell_kind = 28, direction = 29, activation_kind = 30, kernel = 31, group_size_s64 = 32,
+        src_md = 129, diff_src_md = 130, weights_md = 131, diff_weights_md = 132,
         dst_md = 133, diff_dst_md = 134, workspace_md = 135, scratchpad_md = 136, exec_arg_md = 255,
         ndims_s32 = 256, dims = 257, data_type = 258, submemory_offset_s64 = 259, padded_dims = 260,
         padded_offsets = 261, format_kind = 262, inner_nblks_s32 = 263, inner_blks = 264,
@@ -129,7 +134,11 @@ constants! {
     }
     cpu_isa {
         cpu_isa_default = 0, cpu_isa_sse41 = 0x1, cpu_isa_avx = 0x3, cpu_isa_avx2 = 0x7,
-        cpu_isa_avx512_core = 0x27,
+        cpu_isa_avx2_vnni = 0xf, cpu_isa_avx512_core = 0x27, cpu_isa_avx512_core_vnni = 0x67,
+        cpu_isa_avx512_core_bf16 = 0xe7,
+    }
+    pack_type {
+        no_trans = 1, trans = 2, pack32 = 3,
     }
     cpu_isa_hints {
         cpu_isa_no_hints = 0, cpu_isa_prefer_ymm = 1,

@@ -4,10 +4,13 @@ use crate::constants::{cpu_isa, cpu_isa_hints, engine_kind, runtime, stream};
 use crate::cpu::engine;
 use crate::ffi::{Out, Status, destroy, guard, need, supported};
 use oxidnn_primitives::{Cpu, ensure};
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
+use std::ptr;
 
 pub(crate) struct Stream {
-    pub(crate) cpu: &'static Cpu,
+    cpu: &'static Cpu,
+    /// The host's thread pool, which is only given back: its interface is a class of C++.
+    pool: *mut c_void,
 }
 
 #[unsafe(no_mangle)]
@@ -42,8 +45,25 @@ extern "C" fn dnnl_stream_create(
 ) -> Status {
     guard(|| {
         supported!(flags == 0 || stream::name(flags).is_some(), "stream", "the flags {flags:#x}");
-        out.set(Box::new(Stream { cpu: need(engine)? }))
+        out.set(Box::new(Stream { cpu: need(engine)?, pool: ptr::null_mut() }))
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn dnnl_threadpool_interop_stream_create(
+    out: Out<Box<Stream>>,
+    engine: Option<&'static Cpu>,
+    pool: *mut c_void,
+) -> Status {
+    guard(|| out.set(Box::new(Stream { cpu: need(engine)?, pool })))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn dnnl_threadpool_interop_stream_get_threadpool(
+    stream: Option<&Stream>,
+    out: Out<*mut c_void>,
+) -> Status {
+    guard(|| out.set(need(stream)?.pool))
 }
 
 #[unsafe(no_mangle)]
@@ -63,7 +83,10 @@ extern "C" fn dnnl_stream_destroy(stream: Option<Box<Stream>>) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_get_effective_cpu_isa() -> i32 {
-    match engine().map(|cpu| cpu.isa().name()) {
+    match engine().map(|cpu| cpu.isa().full_name()) {
+        Ok("avx512_bf16") => cpu_isa::cpu_isa_avx512_core_bf16,
+        Ok("avx512_vnni") => cpu_isa::cpu_isa_avx512_core_vnni,
+        Ok("avx2_vnni") => cpu_isa::cpu_isa_avx2_vnni,
         Ok("avx512") => cpu_isa::cpu_isa_avx512_core,
         Ok("avx2") => cpu_isa::cpu_isa_avx2,
         _ => cpu_isa::cpu_isa_default,
@@ -89,7 +112,6 @@ extern "C" fn dnnl_version() -> &'static Version {
     const VERSION: Version = Version {
         numbers: [3, 13, 0],
         hash: c"oxidnn".as_ptr(),
-        // As with OpenMP, the library brings its own threads and obeys `OMP_NUM_THREADS`.
         cpu_runtime: runtime::omp,
         gpu_runtime: runtime::none,
     };

@@ -58,8 +58,12 @@ pub(crate) fn destroy<T>(object: Option<Box<T>>) -> Status {
 pub(crate) struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    pub(crate) fn is_null(&self) -> bool {
+        self.0.is_null()
+    }
+
     pub(crate) fn set(self, value: T) -> Result<()> {
-        need((!self.0.is_null()).then_some(()))?;
+        need((!self.is_null()).then_some(()))?;
         // SAFETY: the caller has room for a `T` there.
         unsafe { self.0.write(value) };
         Ok(())
@@ -88,6 +92,14 @@ impl Answer {
 }
 
 impl Out<c_void> {
+    /// For a result whose type only the caller and an object know.
+    pub(crate) fn set_bytes(self, bytes: &[u8]) -> Result<()> {
+        need((!self.is_null()).then_some(()))?;
+        // SAFETY: the caller has room for a value of that type.
+        unsafe { self.0.cast::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
     pub(crate) fn answer(self, answer: Answer) -> Result<()> {
         match answer {
             Answer::Int(value) => Out(self.0.cast()).set(value),
@@ -103,6 +115,10 @@ impl Out<c_void> {
 pub(crate) struct Array<T>(*const T);
 
 impl<T> Array<T> {
+    pub(crate) fn null() -> Self {
+        Array(ptr::null())
+    }
+
     pub(crate) fn is_null(&self) -> bool {
         self.0.is_null()
     }

@@ -3,7 +3,8 @@
 //! The crate has no Rust interface and no arithmetic. Each of oneDNN's primitives has a file in
 //! `primitives`, which translates it into a `program`: a few of oxidnn's plans, with the numbers of
 //! the arguments that they read and write. All planning happens when the primitive descriptor is
-//! created. Pointers are followed only in `ffi` and `program::execute`.
+//! created. Only values that the first program did not assume, such as sizes that were left open, lead to
+//! another at execution.
 
 #![expect(non_upper_case_globals, reason = "constants are spelt as in C, where case matters")]
 
@@ -20,5 +21,7 @@ mod post_ops;
 mod primitive;
 mod primitives;
 mod program;
+mod settings;
+mod ukernel;
 mod unimplemented;
 mod verbose;

@@ -5,6 +5,7 @@ use crate::cpu::engine;
 use crate::desc::Desc;
 use crate::ffi::{Array, Out, Status, destroy, guard, need};
 use oxidnn_primitives::{AlignedBytes, Cpu, Result, ensure};
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -22,7 +23,11 @@ pub(crate) struct Memory {
 
 impl Memory {
     fn new(desc: &Desc, handle: *mut u8) -> Result<Box<Self>> {
-        ensure!(desc.format_kind() != format_kind::any, NAME, "{desc} has no layout");
+        ensure!(
+            desc.format_kind() != format_kind::any && !desc.is_open(),
+            NAME,
+            "{desc} has no layout"
+        );
         let allocation = AlignedBytes::default();
         let mut memory = Box::new(Memory { desc: desc.clone(), handle: handle.into(), allocation });
         if handle.addr() == ALLOCATE {
@@ -33,6 +38,19 @@ impl Memory {
             }
         }
         Ok(memory)
+    }
+
+    fn scalar_size(&self) -> Result<usize> {
+        let is_own = self.desc.is_host_scalar() && !self.allocation.is_empty();
+        ensure!(is_own, NAME, "{} is not a host scalar", self.desc);
+        Ok(self.desc.size())
+    }
+
+    fn set_scalar(&mut self, value: &Array<u8>) -> Result<()> {
+        let size = self.scalar_size()?;
+        self.allocation[..size].copy_from_slice(value.get(size)?);
+        *self.handle.get_mut() = self.allocation.as_mut_ptr();
+        Ok(())
     }
 
     pub(crate) fn handle(&self) -> *mut u8 {
@@ -150,4 +168,36 @@ extern "C" fn dnnl_memory_unmap_data(memory: Option<&Memory>, mapped: *mut u8) -
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_memory_unmap_data_v2(memory: Option<&Memory>, _: *mut u8, index: i32) -> Status {
     guard(|| buffer(memory, index).map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn dnnl_memory_create_host_scalar(
+    out: Out<Box<Memory>>,
+    desc: Option<&Desc>,
+    value: Array<u8>,
+) -> Status {
+    guard(|| {
+        let mut memory = Memory::new(need(desc)?, ptr::without_provenance_mut(ALLOCATE))?;
+        memory.set_scalar(&value)?;
+        out.set(memory)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn dnnl_memory_set_host_scalar_value(
+    memory: Option<&mut Memory>,
+    value: Array<u8>,
+) -> Status {
+    guard(|| need(memory)?.set_scalar(&value))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn dnnl_memory_get_host_scalar_value(
+    memory: Option<&Memory>,
+    out: Out<c_void>,
+) -> Status {
+    guard(|| {
+        let memory = need(memory)?;
+        out.set_bytes(&memory.allocation[..memory.scalar_size()?])
+    })
 }

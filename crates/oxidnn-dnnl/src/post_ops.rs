@@ -1,7 +1,7 @@
 //! Lists of post-ops, as the caller gives them. `program::tail` translates them.
 
 use crate::constants::{alg_kind, primitive_kind};
-use crate::desc::{Desc, ZERO};
+use crate::desc::Desc;
 use crate::ffi::{Out, Status, destroy, guard, need, supported};
 use oxidnn_primitives::{Error, Result, ensure};
 
@@ -15,7 +15,7 @@ const MAX_LEN: usize = 32;
 pub(crate) enum Entry {
     Sum { scale: f32, zero_point: i32, data_type: i32 },
     Eltwise { algorithm: i32, alpha: f32, beta: f32 },
-    Binary { algorithm: i32, operand: Box<Desc> },
+    Binary { algorithm: i32, operand: Box<Desc>, condition: Box<Desc> },
     Prelu { mask: i32 },
 }
 
@@ -133,24 +133,25 @@ extern "C" fn dnnl_post_ops_append_binary(
     algorithm: i32,
     operand: Option<&Desc>,
 ) -> Status {
-    guard(|| {
-        let known = (alg_kind::binary_add..=alg_kind::binary_select).contains(&algorithm);
-        ensure!(known, NAME, "{algorithm:#x} is not a binary algorithm");
-        supported!(algorithm != alg_kind::binary_select, NAME, "binary_select");
-        need(operand)?.native()?;
-        append(list, Entry::Binary { algorithm, operand: Box::new(Desc::or_zero(operand)) })
-    })
+    dnnl_post_ops_append_binary_v2(list, algorithm, operand, None)
 }
 
-/// Only `binary_select` has the last operand.
+/// Only `binary_select` has a condition.
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_post_ops_append_binary_v2(
     list: Option<&mut PostOps>,
     algorithm: i32,
     operand: Option<&Desc>,
-    _: Option<&Desc>,
+    condition: Option<&Desc>,
 ) -> Status {
-    dnnl_post_ops_append_binary(list, algorithm, operand)
+    guard(|| {
+        let known = (alg_kind::binary_add..=alg_kind::binary_select).contains(&algorithm);
+        ensure!(known, NAME, "{algorithm:#x} is not a binary algorithm");
+        need(operand)?.native()?;
+        let condition = condition.filter(|_| algorithm == alg_kind::binary_select);
+        let [operand, condition] = [operand, condition].map(|desc| Box::new(Desc::or_zero(desc)));
+        append(list, Entry::Binary { algorithm, operand, condition })
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -161,7 +162,7 @@ extern "C" fn dnnl_post_ops_get_params_binary<'a>(
     operand_out: Out<&'a Desc>,
 ) -> Status {
     guard(|| {
-        let Some(Entry::Binary { algorithm, operand }) = entry(list, index) else {
+        let Some(Entry::Binary { algorithm, operand, .. }) = entry(list, index) else {
             return Err(absent(index, "binary"));
         };
         algorithm_out.offer(*algorithm);
@@ -176,9 +177,11 @@ extern "C" fn dnnl_post_ops_get_params_binary_v2<'a>(
     index: i32,
     algorithm_out: Out<i32>,
     operand_out: Out<&'a Desc>,
-    condition_out: Out<&Desc>,
+    condition_out: Out<&'a Desc>,
 ) -> Status {
-    condition_out.offer(&ZERO);
+    if let Some(Entry::Binary { condition, .. }) = entry(list, index) {
+        condition_out.offer(condition);
+    }
     dnnl_post_ops_get_params_binary(list, index, algorithm_out, operand_out)
 }
 

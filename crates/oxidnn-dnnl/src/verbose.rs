@@ -1,6 +1,6 @@
 //! The log that `ONEDNN_VERBOSE` turns on, in oneDNN's columns, on standard output.
 
-use crate::cpu::engine;
+use crate::cpu::workers;
 use oxidnn_primitives::Error;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -41,7 +41,7 @@ pub(crate) fn print(line: fmt::Arguments<'_>) {
     let write = |line: fmt::Arguments<'_>| _ = writeln!(io::stdout(), "onednn_verbose,v1,{line}");
     HEADER.call_once(|| {
         write(format_args!("info,oxidnn v{}", env!("CARGO_PKG_VERSION")));
-        if let Ok(cpu) = engine() {
+        if let Ok(cpu) = workers() {
             write(format_args!("info,cpu,runtime:oxidnn,nthr:{}", cpu.threads()));
             write(format_args!("info,cpu,isa:{}", cpu.isa()));
         }
@@ -58,3 +58,16 @@ pub(crate) fn refusal(error: &Error) {
         print(format_args!("primitive,error,{error}"));
     }
 }
+
+/// With `OXIDNN_ANNOUNCE`, shows that the loader took this library, even in a program that never calls it.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ANNOUNCE: extern "C" fn() = {
+    extern "C" fn announce() {
+        if env::var_os("OXIDNN_ANNOUNCE").is_some_and(|value| !value.is_empty() && value != "0") {
+            _ = writeln!(io::stderr(), "oxidnn {} stands in for oneDNN", env!("CARGO_PKG_VERSION"));
+        }
+    }
+    announce
+};

@@ -129,3 +129,21 @@ TEST(reductions) {
             CHECK(pd.get_p() == power && pd.get_epsilon() == 9);
         }
 }
+
+TEST(comparisons_and_select) {
+    // Small integers, so that some are equal.
+    const Desc data = plain({3, 17}, type::s8), row = plain({1, 17}, type::s8), floats = plain({3, 17});
+    for (alg kind : {alg::binary_ge, alg::binary_gt, alg::binary_le, alg::binary_lt, alg::binary_eq, alg::binary_ne})
+        run("kind" + label(kind), binary::primitive_desc(cpu, kind, data, row, floats), {SRC, SRC_1}, {DST});
+    run("select", binary::primitive_desc(cpu, alg::binary_select, floats, floats, data, floats),
+            {SRC, SRC_1, DNNL_ARG_SRC_2}, {DST});
+}
+
+TEST(rounding_and_powers) {
+    const Desc data = plain({6});
+    run("round", eltwise_forward::primitive_desc(cpu, inference, alg::eltwise_round, data, data), {},
+            {DST}, {{SRC, holding(data, {0.5, 1.5, 2.5, -0.5, -1.6, 7})}});
+    const eltwise_forward::primitive_desc power(cpu, training, alg::eltwise_pow, data, data, 2, 1.7);
+    run("power", eltwise_backward::primitive_desc(cpu, alg::eltwise_pow, data, data, data, 2, 1.7, power),
+            {DIFF_DST}, {DIFF_SRC}, run("power", power, {}, {DST}, {{SRC, filled(data, 1, 0.1, 3)}}));
+}

@@ -12,6 +12,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_debug.h>
+#include <oneapi/dnnl/dnnl_ukernel.h>
 
 using namespace dnnl;
 using alg = algorithm;
@@ -29,7 +30,8 @@ constexpr int SRC = DNNL_ARG_SRC, SRC_1 = DNNL_ARG_SRC_1, DST = DNNL_ARG_DST,
               WORKSPACE = DNNL_ARG_WORKSPACE, DIFF_SRC = DNNL_ARG_DIFF_SRC,
               DIFF_DST = DNNL_ARG_DIFF_DST, DIFF_WEIGHTS = DNNL_ARG_DIFF_WEIGHTS,
               DIFF_BIAS = DNNL_ARG_DIFF_BIAS, DIFF_SCALE = DNNL_ARG_DIFF_SCALE,
-              DIFF_SHIFT = DNNL_ARG_DIFF_SHIFT, SCALES = DNNL_ARG_ATTR_SCALES;
+              DIFF_SHIFT = DNNL_ARG_DIFF_SHIFT, SCALES = DNNL_ARG_ATTR_SCALES,
+              ZERO_POINTS = DNNL_ARG_ATTR_ZERO_POINTS;
 
 extern engine cpu;
 extern stream queue;

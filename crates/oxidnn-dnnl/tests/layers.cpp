@@ -209,3 +209,85 @@ TEST(softmax_scales_its_source) {
                     plain({3, 9}, type::s8), plain({3, 9}), 1, attributes),
             {SRC}, {DST}, {{SCALES | SRC, holding(plain({1}), {0.5f})}});
 }
+
+TEST(pooling_windows_outside_the_source) {
+    run("dropped end",
+            pooling_forward::primitive_desc(cpu, inference, alg::pooling_avg_include_padding,
+                    plain({1, 2, 9}), plain({1, 2, 2}), {4}, {2}, {0}, {0}, {-3}),
+            {SRC}, {DST});
+    // oneDNN has no f16 on most CPUs.
+    if (!on_oxidnn) return;
+    const pooling_forward::primitive_desc pd(cpu, inference, alg::pooling_max,
+            plain({1, 1, 2}, type::f16), plain({1, 1, 4}, type::f16), {1}, {1}, {0}, {1}, {1},
+            with([](post_ops &list) { list.append_eltwise(alg::eltwise_linear, 0.5, 0); }));
+    const memory dst(pd.dst_desc(), cpu);
+    primitive(pd.get()).execute(queue, {{SRC, holding(pd.src_desc(), {2, 4})}, {DST, dst}});
+    CHECK(values_of(dst) == Floats({-32752, 1, 2, -32752}));
+}
+
+TEST(one_result_with_open_layouts) {
+    const primitive_attr attributes =
+            with([](post_ops &list) { list.append_binary(alg::binary_add, f32({1, 1, 1})); });
+    const Desc src = plain({1, 1, 4}), dst = f32({1, 1, 1});
+    const Args given = {{SRC, holding(src, {1, 2, 3, 4})}, {operand(0), holding(plain({1, 1, 1}), {100})}};
+    const reduction::primitive_desc sum(cpu, alg::reduction_sum, src, dst, 0, 0, attributes);
+    CHECK(values_of(run("sum", sum, {}, {DST}, given)[DST]) == Floats {110});
+    const pooling_forward::primitive_desc greatest(
+            cpu, inference, alg::pooling_max, src, dst, {1}, {4}, {0}, {0}, {0}, attributes);
+    CHECK(values_of(run("greatest", greatest, {}, {DST}, given)[DST]) == Floats {104});
+}
+
+TEST(backward_passes_use_what_they_are_given) {
+    const Desc data = f32({3, 5, 4, 2}, tag::nhwc);
+    const auto affine = flags::use_scale | flags::use_shift, fused = affine | flags::fuse_norm_relu;
+    const batch_normalization_forward::primitive_desc forward(cpu, training, data, data, 1e-5, fused);
+    const memory both = filled(data, 1);
+    const Args saved = run("in place", forward, {SCALE, SHIFT}, {DST, MEAN, VARIANCE}, {{SRC, both}, {DST, both}});
+    run("in place",
+            batch_normalization_backward::primitive_desc(
+                    cpu, prop_kind::backward, data, data, data, 1e-5, fused, forward),
+            {DIFF_DST}, {DIFF_SRC, DIFF_SCALE, DIFF_SHIFT}, saved);
+
+    const Desc rows = plain({6, 21});
+    const layer_normalization_forward::primitive_desc hint(cpu, training, rows, rows, 1e-5, affine);
+    run("other statistics",
+            layer_normalization_backward::primitive_desc(
+                    cpu, prop_kind::backward, rows, rows, rows, 1e-5, affine, hint),
+            {DIFF_DST, SRC, MEAN, VARIANCE, SCALE}, {DIFF_SRC, DIFF_SCALE, DIFF_SHIFT});
+}
+
+TEST(group_and_rms_norms) {
+    const auto affine = flags::use_scale | flags::use_shift;
+    for (tag layout : {tag::nchw, tag::nhwc}) {
+        const Desc data = f32({2, 12, 3, 5}, layout);
+        const group_normalization_forward::primitive_desc forward(cpu, training, data, data, 4, 1e-5, affine);
+        const Args saved = run("group" + label(layout), forward, {SRC, SCALE, SHIFT}, {DST, MEAN, VARIANCE});
+        run("group" + label(layout),
+                group_normalization_backward::primitive_desc(
+                        cpu, prop_kind::backward, data, data, data, 4, 1e-5, affine, forward),
+                {DIFF_DST}, {DIFF_SRC, DIFF_SCALE, DIFF_SHIFT}, saved);
+    }
+    const Desc rows = plain({6, 21});
+    const auto rms = flags::use_scale | flags::rms_norm;
+    const layer_normalization_forward::primitive_desc forward(cpu, training, rows, rows, 1e-5, rms);
+    // oneDNN's gradient of the source has a term for the mean that RMS norm lacks.
+    run("rms",
+            layer_normalization_backward::primitive_desc(
+                    cpu, prop_kind::backward, rows, rows, rows, 1e-5, rms, forward),
+            {DIFF_DST, DIFF_SRC}, {DIFF_SCALE}, run("rms", forward, {SRC, SCALE}, {DST, VARIANCE}));
+}
+
+TEST(shuffles_and_lrn_within_a_channel) {
+    for (tag layout : {tag::nchw, tag::nhwc, tag::nChw8c}) {
+        const Desc data = f32({2, 12, 5, 4}, layout);
+        const shuffle_forward::primitive_desc shuffle(cpu, training, data, data, 1, 3);
+        run("shuffle" + label(layout), shuffle, {SRC}, {DST});
+        run("shuffle" + label(layout), shuffle_backward::primitive_desc(cpu, data, data, 1, 3, shuffle),
+                {DIFF_DST}, {DIFF_SRC});
+        const auto within = alg::lrn_within_channel;
+        const lrn_forward::primitive_desc lrn(cpu, training, within, data, data, 3, 0.5, 0.75, 2);
+        run("lrn" + label(layout),
+                lrn_backward::primitive_desc(cpu, within, data, data, data, 3, 0.5, 0.75, 2, lrn),
+                {DIFF_DST}, {DIFF_SRC}, run("lrn" + label(layout), lrn, {SRC}, {DST}));
+    }
+}

@@ -5,41 +5,29 @@
 
 TEST(refuses_what_it_lacks) {
     if (!on_oxidnn) return;
-    const Desc data = plain({2, 4, 3, 3}), matrix = plain({4, 4});
+    const Desc data = plain({2, 4, 3, 3});
     const primitive_attr relu =
             with([](post_ops &list) { list.append_eltwise(alg::eltwise_relu, 0, 0); });
     primitive_attr scaled;
     scaled.set_scales_mask(SRC, 0);
     const eltwise_forward::primitive_desc forward(cpu, training, alg::eltwise_tanh, data, data);
 
-    REFUSED(dnnl_unimplemented, shuffle_forward::primitive_desc(cpu, inference, data, data, 1, 2));
     REFUSED(dnnl_unimplemented,
             convolution_forward::primitive_desc(cpu, inference, alg::convolution_winograd, data,
                     plain({4, 4, 1, 1}), data, {1, 1}, {0, 0}, {0, 0}));
-    REFUSED(dnnl_unimplemented,
-            eltwise_forward::primitive_desc(cpu, inference, alg::eltwise_round, data, data));
     REFUSED(dnnl_unimplemented,
             eltwise_backward::primitive_desc(
                     cpu, alg::eltwise_tanh, data, data, data, forward, relu));
     REFUSED(dnnl_unimplemented,
             eltwise_forward::primitive_desc(
                 cpu, inference, alg::eltwise_relu, data, data, 0, 0, scaled));
-    REFUSED(dnnl_unimplemented, binary::primitive_desc(cpu, alg::binary_eq, data, data, data));
+    const Desc open = plain({DNNL_RUNTIME_DIM_VAL, 4});
     REFUSED(dnnl_unimplemented,
-            lrn_forward::primitive_desc(
-                    cpu, inference, alg::lrn_within_channel, data, data, 3, 1, 1, 1));
-    REFUSED(dnnl_unimplemented,
-            layer_normalization_forward::primitive_desc(
-                    cpu, inference, data, data, 1, normalization_flags::rms_norm));
-    REFUSED(dnnl_unimplemented,
-            matmul::primitive_desc(cpu, plain({4, 4}, type::u8), plain({4, 4}, type::s8), matrix));
-    REFUSED(dnnl_unimplemented,
-            matmul::primitive_desc(cpu, matrix, matrix, matrix,
-                    with([](post_ops &list) { list.append_sum(1, 3); })));
-    REFUSED(dnnl_unimplemented, scaled.set_zero_points_mask(SRC, 0));
-    REFUSED(dnnl_unimplemented, plain({DNNL_RUNTIME_DIM_VAL, 4}));
+            eltwise_forward::primitive_desc(cpu, inference, alg::eltwise_relu, open, open));
     REFUSED(dnnl_unimplemented, plain({4}, type::f8_e5m2));
-    CHECK(!binary::primitive_desc(cpu, alg::binary_eq, data, data, data, {}, true));
+    REFUSED(dnnl_unimplemented, scaled.set_dropout(data));
+    CHECK(!softmax_forward::primitive_desc(
+            cpu, inference, alg::softmax_log, open, open, 1, {}, true));
 }
 
 TEST(refuses_inconsistent_problems) {

@@ -25,6 +25,8 @@ mod stencil;
 mod testing;
 mod window;
 
+#[doc(hidden)]
+pub use cpu::openmp;
 pub use cpu::{Cpu, Precision, ThreadPool};
 pub use error::{Error, Result};
 #[doc(hidden)]

@@ -1,13 +1,12 @@
 //! Questions about a descriptor.
 
-use super::{Desc, NAME, ZERO, native_type, type_code};
-use crate::constants::{data_type, format_kind, query, sparse_encoding, text};
+use super::{Desc, NAME, ZERO, native_type};
+use crate::constants::{format_kind, query, sparse_encoding, text};
 use crate::ffi::{Answer, Out, Status, guard, need};
 use oxidnn_primitives::{Error, Result, ensure};
 use std::ffi::c_void;
 
 fn answer(desc: &Desc, what: i32) -> Result<Answer> {
-    let native = desc.native.as_ref();
     let blocking = |answer| {
         let blocked = desc.format_kind() == format_kind::blocked;
         ensure!(blocked, NAME, "{desc} has no {}", text(query::name(what)));
@@ -20,9 +19,7 @@ fn answer(desc: &Desc, what: i32) -> Result<Answer> {
         query::padded_offsets => Answer::address(&ZERO.dims),
         query::submemory_offset_s64 => Answer::Long(desc.offset as i64),
         query::format_kind => Answer::Int(desc.format_kind()),
-        query::data_type => {
-            Answer::Int(native.map_or(data_type::undef, |native| type_code(native.data_type())))
-        }
+        query::data_type => Answer::Int(desc.type_code()),
         query::strides => blocking(Answer::address(&desc.strides))?,
         query::inner_blks => blocking(Answer::address(&desc.block_sizes))?,
         query::inner_idxs => blocking(Answer::address(&desc.block_axes))?,

@@ -2,13 +2,17 @@
 
 use super::create::read_dims;
 use super::{Desc, NAME, block_size, c_dims, sizes};
-use crate::ffi::{Array, Out, Status, guard, need};
+use crate::ffi::{Array, Out, Status, guard, need, supported};
 use oxidnn_primitives::{Error, MemoryDesc, Result, ensure};
 
-fn submemory(parent: &Desc, dims: &[usize], starts: &[usize]) -> Result<Desc> {
-    let whole = parent.native()?;
+/// The box of `dims` from `starts` on, and the elements before its first.
+pub(crate) fn part_of(
+    whole: &MemoryDesc,
+    dims: &[usize],
+    starts: &[usize],
+) -> Result<(MemoryDesc, usize)> {
     let (mut outer, blocks) = whole.split_blocks();
-    let mut offset = parent.offset;
+    let mut offset = 0;
     for (axis, (&len, &start)) in dims.iter().zip(starts).enumerate() {
         let (end, size, block) = (start + len, whole.dims()[axis], block_size(&blocks, axis));
         ensure!(end <= size, NAME, "{dims:?} from {starts:?} is not within {whole}");
@@ -18,7 +22,29 @@ fn submemory(parent: &Desc, dims: &[usize], starts: &[usize]) -> Result<Desc> {
         let (part, skipped) = part.ok_or_else(lack)?;
         (outer, offset) = (part, offset + skipped);
     }
-    Ok(Desc { offset, strides: parent.strides, ..outer.join_blocks(dims, &blocks)?.into() })
+    Ok((outer.join_blocks(dims, &blocks)?, offset))
+}
+
+/// A descriptor with the type of `parent`, and this many more elements before its first.
+fn view(parent: &Desc, native: MemoryDesc, skipped: usize) -> Result<Desc> {
+    let offset = parent.offset + skipped;
+    supported!(!parent.is_open(), NAME, "a view with sizes that are given at execution");
+    supported!(
+        !parent.has_nibbles || offset.is_multiple_of(2),
+        NAME,
+        "a view that begins within a byte"
+    );
+    Ok(Desc { offset, ..Desc::typed(native, parent.type_code())? })
+}
+
+fn submemory(parent: &Desc, dims: &[usize], starts: &[usize]) -> Result<Desc> {
+    let (part, skipped) = part_of(parent.native()?, dims, starts)?;
+    Ok(Desc { strides: parent.strides, ..view(parent, part, skipped)? })
+}
+
+/// The view with other dimensions, if there is one.
+pub(crate) fn reshaped(old: &MemoryDesc, dims: &[usize]) -> Result<Option<MemoryDesc>> {
+    Ok(old.reshape(dims)?.or_else(|| reshape_blocked(old, dims)))
 }
 
 /// A blocked axis passes its blocks to the new axis that has as many elements inside it. That must
@@ -42,9 +68,9 @@ fn reshape_blocked(old: &MemoryDesc, dims: &[usize]) -> Option<MemoryDesc> {
 
 fn reshape(desc: &Desc, dims: &[usize]) -> Result<Desc> {
     let old = desc.native()?;
-    let new = old.reshape(dims)?.or_else(|| reshape_blocked(old, dims));
-    let new = new.ok_or_else(|| Error::invalid(NAME, format!("{old} cannot become {dims:?}")))?;
-    Ok(Desc { offset: desc.offset, ..new.into() })
+    let new = reshaped(old, dims)?
+        .ok_or_else(|| Error::invalid(NAME, format!("{old} cannot become {dims:?}")))?;
+    view(desc, new, 0)
 }
 
 /// Axis `i` becomes axis `places[i]`.
@@ -53,9 +79,8 @@ fn permute(desc: &Desc, places: &[i32]) -> Result<Desc> {
     let axes: Vec<usize> = (0..places.len()).filter_map(source).collect();
     ensure!(axes.len() == places.len(), NAME, "{places:?} is not a permutation");
     Ok(Desc {
-        offset: desc.offset,
         strides: c_dims(axes.iter().map(|&axis| desc.strides[axis])),
-        ..desc.native()?.permute(&axes)?.into()
+        ..view(desc, desc.native()?.permute(&axes)?, 0)?
     })
 }
 
@@ -80,7 +105,7 @@ extern "C" fn dnnl_memory_desc_reshape(
     rank: i32,
     dims: Array<i64>,
 ) -> Status {
-    guard(|| out.set(Box::new(reshape(need(desc)?, &read_dims(rank, &dims)?)?)))
+    guard(|| out.set(Box::new(reshape(need(desc)?, &sizes(read_dims(rank, &dims)?)?)?)))
 }
 
 #[unsafe(no_mangle)]

@@ -8,11 +8,11 @@ pub(crate) use query::Fact;
 
 use crate::attributes::Attributes;
 use crate::constants::{arg, primitive_kind, prop_kind, status, text};
-use crate::cpu::engine;
+use crate::cpu::workers;
 use crate::desc::Desc;
-use crate::ffi::{Out, Status, destroy, guard, need};
-use crate::program::{Builder, Program, Tensor, Types};
-use oxidnn_primitives::{Cpu, Result, ensure};
+use crate::ffi::{Out, Status, destroy, guard, need, supported};
+use crate::program::{Builder, Execution, Program, Tensor, Types};
+use oxidnn_primitives::{Cpu, Lock, Result, ensure};
 use std::ffi::CString;
 use std::sync::Arc;
 use std::time::Instant;
@@ -90,32 +90,53 @@ pub(crate) struct Primitive {
     /// Kept so that the next implementation can be planned.
     translate: Arc<Translate>,
     skipped: usize,
+    /// The programs that executions have needed, the latest first.
+    variants: Lock<Vec<(Execution, Arc<Program>)>>,
+}
+
+fn builder<'a>(context: &Context, attributes: &Attributes, skipped: usize) -> Result<Builder<'a>> {
+    let types = match context.kind {
+        primitive_kind::reorder | primitive_kind::concat | primitive_kind::shuffle => Types::All,
+        _ if context.is_forward() => Types::Numbers,
+        _ => Types::Floats,
+    };
+    let operation = text(primitive_kind::name(context.kind));
+    Ok(Builder::new(workers()?, operation, types, attributes.clone()).skipping(skipped))
 }
 
 impl Primitive {
+    fn translate_for(&self, execution: &Execution) -> Result<Program> {
+        // A later program has steps of its own, whose implementations the caller has not chosen.
+        let mut builder =
+            builder(&self.context, &self.attributes, 0)?.for_execution(&self.program, execution);
+        (self.translate)(&mut builder, &mut self.context.clone())?;
+        builder.finish()
+    }
+
     fn plan(
         mut context: Context,
         attributes: Attributes,
         translate: Arc<Translate>,
         skipped: usize,
     ) -> Result<Handle> {
-        use primitive_kind::*;
-        let (cpu, started) = (engine()?, Instant::now());
-        let types = match context.kind {
-            reorder | concat => Types::All,
-            convolution | deconvolution | inner_product | matmul => Types::Floats,
-            _ if context.is_forward() => Types::Numbers,
-            _ => Types::Floats,
-        };
-        let operation = text(primitive_kind::name(context.kind));
-        let mut builder = Builder::new(cpu, operation, types, attributes.clone(), skipped);
+        let (started, mut builder) = (Instant::now(), builder(&context, &attributes, skipped)?);
         translate(&mut builder, &mut context)?;
-        let program = builder.finish()?;
+        let (operation, program) = (builder.name, builder.finish()?);
+        let may_be_open = [primitive_kind::matmul, primitive_kind::reorder].contains(&context.kind);
+        let is_fixed = program.arguments.iter().all(|argument| !argument.desc.is_open());
+        supported!(may_be_open || is_fixed, operation, "sizes that are given at execution");
 
-        let implementation = format!("oxidnn:{}:{}", program.implementation, cpu.isa());
+        let implementation = format!("oxidnn:{}:{}", program.implementation, workers()?.isa());
         let implementation = CString::new(implementation).unwrap_or_default();
-        let primitive =
-            Primitive { context, program, implementation, attributes, translate, skipped };
+        let primitive = Primitive {
+            context,
+            program,
+            implementation,
+            attributes,
+            translate,
+            skipped,
+            variants: Lock::default(),
+        };
         log::created(&primitive, started);
         Ok(Arc::new(primitive))
     }

@@ -45,11 +45,16 @@ facts! {
 impl Primitive {
     /// The descriptor that a query for one asks for, which is zero if there is no such argument.
     fn desc(&self, what: i32, index: i32) -> Option<&Desc> {
+        if self.context.kind == primitive_kind::rnn
+            && (query::src_md..=query::diff_dst_md).contains(&what)
+        {
+            return Some(self.recurrent_desc(what, index).unwrap_or(&ZERO));
+        }
         let listed = arg::multiple_src.saturating_add(index.max(0));
         let numbers: &[i32] = match (what, index) {
             (query::src_md, 0) => &[arg::src, listed],
             (query::src_md, 1) => &[arg::mean, arg::src_1, listed],
-            (query::src_md, 2) => &[arg::variance, listed],
+            (query::src_md, 2) => &[arg::variance, arg::src_2, listed],
             (query::src_md, 3..) => &[listed],
             (query::dst_md, 0) => &[arg::dst],
             (query::dst_md, 1) => &[arg::mean],
@@ -67,16 +72,36 @@ impl Primitive {
             (query::src_md..=query::scratchpad_md, _) => &[],
             _ => return None,
         };
-        let argument = numbers.iter().find_map(|&number| self.program.argument(number));
+        // RMS norm has no mean, but oneDNN describes one.
+        let stand_in = |number| if number == arg::mean { arg::variance } else { number };
+        let find = |number| {
+            self.program.argument(number).or_else(|| self.program.argument(stand_in(number)))
+        };
+        let argument = numbers.iter().copied().find_map(find);
         Some(argument.map_or(&ZERO, |argument| &argument.desc))
     }
 
-    /// Scales and the scratchpad do not count.
+    /// A recurrent layer's weights are counted as far as it has them.
+    fn recurrent_desc(&self, what: i32, index: i32) -> Option<&Desc> {
+        let is_gradient = (what - query::src_md) % 2 == 1;
+        let shift = if is_gradient { arg::diff_src - arg::src } else { 0 };
+        let (desc, index) = (
+            |number: i32| Some(&self.program.argument(number + shift)?.desc),
+            usize::try_from(index).ok()?,
+        );
+        match what - i32::from(is_gradient) {
+            query::src_md => desc(*[arg::src, arg::src_1, arg::src_2].get(index)?),
+            query::dst_md => desc(*[arg::dst, arg::dst_1, arg::dst_2].get(index)?),
+            _ => (arg::weights..=arg::weights_3).chain([arg::bias]).filter_map(desc).nth(index),
+        }
+    }
+
+    /// Scales, zero points and the scratchpad do not count.
     fn count(&self, written: bool) -> Answer {
         let counted = self.program.arguments.iter().filter(|argument| {
             argument.written == written
                 && argument.number != arg::scratchpad
-                && argument.number & arg::attr_scales == 0
+                && argument.number & (arg::attr_scales | arg::attr_zero_points) == 0
         });
         Answer::Int(counted.count() as i32)
     }

@@ -1,12 +1,12 @@
 //! Batch normalisation.
 //!
 //! With a fused ReLU, oneDNN's backward pass gets neither the shift nor the result, but a workspace.
-//! Ours is a copy of what oxidnn needs: the shift or, where a residual was added, the result.
+//! Ours is a copy of the result, which oxidnn reads for a layer with a residual.
 
-use super::normalisation::{Flags, vector};
+use super::normalisation::{Flags, parameter, vector};
 use super::prelude::*;
 use crate::constants::normalization_flags::*;
-use oxidnn_primitives::{BatchNorm, Eltwise, Error};
+use oxidnn_primitives::{BatchNorm, Eltwise};
 
 const NAME: &str = "batch normalisation";
 const FLAGS: i32 = use_global_stats | use_scale | use_shift | fuse_norm_relu | fuse_norm_add_relu;
@@ -17,14 +17,6 @@ fn describe(src: &MemoryDesc, flags: Flags, epsilon: f32) -> Result<(BatchNorm, 
     let norm = BatchNorm::new(src).epsilon(epsilon);
     let norm = if flags.has(use_global_stats) { norm } else { norm.training() };
     Ok((norm, vector(src.dims()[1], DataType::F32)?))
-}
-
-/// An input if the primitive has it, and else the value that leaves the result as it is.
-fn parameter(program: &mut Builder<'_>, given: bool, number: i32, desc: &Desc) -> Result<Tensor> {
-    match given {
-        true => program.input(number, desc),
-        false => program.constant(desc.native()?.element_count(), f32::from(number == arg::scale)),
-    }
 }
 
 #[unsafe(no_mangle)]
@@ -76,10 +68,9 @@ extern "C" fn dnnl_batch_normalization_forward_primitive_desc_create(
         program.compute(&inputs, &outputs, &ops, |target| norm.dst(target))?;
 
         if has_workspace {
-            let kept = if flags.has(fuse_norm_add_relu) { dst } else { shift };
             let workspace =
-                program.argument(arg::workspace, &program[kept].compact().into(), true)?;
-            program.copy(kept, workspace)?;
+                program.argument(arg::workspace, &program[dst].compact().into(), true)?;
+            program.copy(dst, workspace)?;
         }
         Ok(())
     })
@@ -105,28 +96,27 @@ extern "C" fn dnnl_batch_normalization_backward_primitive_desc_create(
         let src = program.source(arg::src, &src)?;
         let [diff_dst, diff_src] = program.gradients(src, &diff_dst, &diff_src)?;
         let (mut norm, channels) = describe(&program[src], flags, epsilon)?;
-        let adds = flags.has(fuse_norm_add_relu);
         let mut inputs = vec![
             diff_dst,
             src,
             parameter(program, flags.has(use_scale), arg::scale, &channels)?,
-            parameter(program, flags.has(fuse_norm_relu) && !adds, arg::workspace, &channels)?,
+            parameter(program, false, arg::shift, &channels)?,
             program.input(arg::mean, &channels)?,
             program.input(arg::variance, &channels)?,
         ];
         let [diff_scale, diff_shift] = flags.parameter_gradients(program, context, &channels)?;
         let mut outputs = vec![diff_src, diff_scale, diff_shift];
 
-        if adds {
+        if flags.has(fuse_norm_relu | fuse_norm_add_relu) {
             let lack = || Error::invalid(NAME, "the hint should be the fused pass for training");
             let dst =
                 program.input(arg::workspace, context.hinted(arg::workspace).ok_or_else(lack)?)?;
-            norm = norm.residual(&program[diff_dst]).dst(&program[dst]);
+            norm = norm.residual(&program[diff_dst]).dst(&program[dst]).relu();
             inputs.push(dst);
-            outputs.push(program.output(arg::diff_src_1, &program[diff_dst].clone().into())?);
+            let (adds, desc) = (flags.has(fuse_norm_add_relu), program[diff_dst].clone().into());
+            outputs.push(program.output_if(adds, arg::diff_src_1, &desc)?);
         }
-        let norm = if flags.has(fuse_norm_relu | fuse_norm_add_relu) { norm.relu() } else { norm };
-        let backward = norm.plan_forward(program.cpu)?.backward();
+        let backward = norm.plan_forward(&program.cpu)?.backward();
         let backward = backward.diff_dst(&program[diff_dst]).diff_src(&program[diff_src]);
         program.main(&backward, &inputs, &outputs)
     })

@@ -44,7 +44,11 @@ fn translate(
     window: &Window,
     algorithm: ConvAlgorithm,
 ) -> Result<()> {
-    let tensors = Tensors::declare(program, context, descs)?;
+    let mut tensors = Tensors::declare(program, context, descs)?;
+    if program.has_encoding(arg::src) || !program[tensors.src].data_type().computes_in_f32() {
+        program.settle(tensors.src, program[tensors.src].channels_last());
+    }
+    tensors = tensors.decode(program, context)?;
     let Tensors { src, weights, dst, .. } = tensors;
     program.settle(dst, program[dst].channels_last());
     let (rank, filter) = (program[src].rank(), &program[weights]);
@@ -61,9 +65,13 @@ fn translate(
         conv.unequal_padding(&geometry.pad_begin, &geometry.pad_end)
     };
     if !transposed {
-        let conv = describe(&program[src], filter);
-        return tensors.translate(program, context, conv);
+        let is_written = context.prop_kind == prop_kind::backward_data;
+        return geometry.on_used_part(program, src, is_written, |program, src| {
+            let conv = describe(&program[src], &program[weights]);
+            Tensors { src, ..tensors }.translate(program, context, conv)
+        });
     }
+    supported!(geometry.drops.is_empty(), program.name, "padding that drops a whole window");
 
     // oxidnn takes the weights of the convolution that is transposed, whose `out` is the source.
     let mut swap = Vec::from_iter(0..filter.rank());

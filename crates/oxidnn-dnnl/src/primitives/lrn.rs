@@ -1,30 +1,67 @@
 //! Local response normalisation. It needs no workspace.
 
 use super::prelude::*;
-use oxidnn_primitives::Lrn;
+use oxidnn_primitives::{BinaryOp, Eltwise, Lrn, PoolKind, Pooling};
 
 const NAME: &str = "lrn";
 
-fn describe(
-    context: &mut Context,
-    src: &MemoryDesc,
-    (algorithm, size): (i32, i64),
-    [alpha, beta, bias]: [f32; 3],
-) -> Result<Lrn> {
-    context.note(query::alg_kind, algorithm);
-    context.note(query::local_size_s64, size);
-    context.note(query::alpha_f32, alpha);
-    context.note(query::beta_f32, beta);
-    context.note(query::k_f32, bias);
-    supported!(algorithm != alg_kind::lrn_within_channel, NAME, "a window within a channel");
-    if algorithm != alg_kind::lrn_across_channels {
-        return Err(foreign_algorithm(NAME, algorithm));
+/// `dst = src · (bias + alpha · mean of the squares)^−beta`.
+struct Norm {
+    is_across_channels: bool,
+    window: usize,
+    alpha: f32,
+    beta: f32,
+    bias: f32,
+}
+
+impl Norm {
+    fn read(
+        context: &mut Context,
+        src: &MemoryDesc,
+        (algorithm, size): (i32, i64),
+        [alpha, beta, bias]: [f32; 3],
+    ) -> Result<Norm> {
+        context.note(query::alg_kind, algorithm);
+        context.note(query::local_size_s64, size);
+        context.note(query::alpha_f32, alpha);
+        context.note(query::beta_f32, beta);
+        context.note(query::k_f32, bias);
+        let is_across_channels = algorithm == alg_kind::lrn_across_channels;
+        if !is_across_channels && algorithm != alg_kind::lrn_within_channel {
+            return Err(foreign_algorithm(NAME, algorithm));
+        }
+        ensure!(size > 0, NAME, "the size should be positive, but is {size}");
+        // oneDNN's window of an even size is one shorter, but is still divided by that size.
+        let (window, axes) =
+            ((size - 1) | 1, if is_across_channels { 1 } else { spatial(src).len() });
+        let alpha = alpha * (window as f32 / size as f32).powi(axes as i32);
+        Ok(Norm { is_across_channels, window: window as usize, alpha, beta, bias })
     }
-    ensure!(size > 0, NAME, "the size should be positive, but is {size}");
-    // oneDNN's window of an even size holds one channel fewer, but is still divided by that size.
-    let window = (size - 1) | 1;
-    let alpha = alpha * (window as f32 / size as f32);
-    Ok(Lrn::new(src, window as usize).alpha(alpha).beta(beta).bias(bias))
+
+    fn across_channels(&self, src: &MemoryDesc) -> Lrn {
+        Lrn::new(src, self.window).alpha(self.alpha).beta(self.beta).bias(self.bias)
+    }
+
+    /// The mean of each window within a channel, in which the padding counts.
+    fn means(&self, program: &mut Builder<'_>, values: Tensor) -> Result<Tensor> {
+        let axes = spatial(&program[values]).len();
+        if axes == 0 {
+            return Ok(values);
+        }
+        let means = program.temporary_like(values);
+        let pooling =
+            Pooling::new(&program[values], PoolKind::AverageWithPadding, vec![self.window; axes]);
+        let pooling = pooling.stride(vec![1; axes]).padding(vec![self.window / 2; axes]);
+        program.step(&pooling.dst(&program[means]), &[values], &[means]).map(|()| means)
+    }
+
+    /// Within a channel: the base of the power, and the power.
+    fn factors(&self, program: &mut Builder<'_>, src: Tensor) -> Result<[Tensor; 2]> {
+        let squares = program.mapped(src, &[Op::unary(Eltwise::Square)])?;
+        let means = self.means(program, squares)?;
+        let base = program.mapped(means, &[Op::linear(self.alpha, self.bias)])?;
+        Ok([base, program.mapped(base, &[Op::power(-self.beta)])?])
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -45,7 +82,12 @@ extern "C" fn dnnl_lrn_forward_primitive_desc_create(
     create((out, engine, attributes), primitive_kind::lrn, pass, move |program, context| {
         let src = program.source(arg::src, &src)?;
         let dst = program.result(arg::dst, &dst, src)?;
-        let lrn = describe(context, &program[src], (algorithm, size), [alpha, beta, bias])?;
+        let norm = Norm::read(context, &program[src], (algorithm, size), [alpha, beta, bias])?;
+        if !norm.is_across_channels {
+            let [_, factors] = norm.factors(program, src)?;
+            return program.apply(src, &[Op::multiply(factors)], dst);
+        }
+        let lrn = norm.across_channels(&program[src]);
         program.compute(&[src], &[dst], &[], |target| lrn.dst(target))
     })
 }
@@ -70,8 +112,17 @@ extern "C" fn dnnl_lrn_backward_primitive_desc_create(
     create((out, engine, attributes), primitive_kind::lrn, pass, move |program, context| {
         let src = program.source(arg::src, &src)?;
         let [diff_dst, diff_src] = program.gradients(src, &diff_dst, &diff_src)?;
-        let lrn = describe(context, &program[src], (algorithm, size), [alpha, beta, bias])?;
-        let backward = lrn.plan_forward(program.cpu)?.backward();
+        let norm = Norm::read(context, &program[src], (algorithm, size), [alpha, beta, bias])?;
+        if !norm.is_across_channels {
+            let [base, factors] = norm.factors(program, src)?;
+            let direct = program.mapped(diff_dst, &[Op::multiply(factors)])?;
+            let terms =
+                program.mapped(direct, &[Op::multiply(src), Op::binary(BinaryOp::Div, base)])?;
+            let (means, slope) =
+                (norm.means(program, terms)?, Op::linear(-2.0 * norm.alpha * beta, 0.0));
+            return program.apply(means, &[Op::multiply(src), slope, Op::add(direct)], diff_src);
+        }
+        let backward = norm.across_channels(&program[src]).plan_forward(&program.cpu)?.backward();
         let backward = backward.diff_dst(&program[diff_dst]).diff_src(&program[diff_src]);
         program.main(&backward, &[diff_dst, src], &[diff_src])
     })

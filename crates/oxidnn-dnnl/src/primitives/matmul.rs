@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use super::product::Tensors;
+use super::weight_only::Blocks;
 use crate::primitive::Creation;
 use oxidnn_primitives::{InnerProduct, Matmul};
 
@@ -21,13 +22,18 @@ extern "C" fn dnnl_matmul_primitive_desc_create(
         primitive_kind::matmul,
         Pass::Only,
         move |program, context| {
+            if let Some(blocks) = Blocks::of(program, &descs)? {
+                return blocks.translate(program, &descs);
+            }
             let given = Tensors::declare(program, context, &descs)?;
             program.expect_same_rank(given.src, given.weights)?;
-            program.settle(given.dst, program[given.dst].row_major());
-            let src = program.scaled(arg::src, given.src)?;
-            let weights = program.scaled(arg::weights, given.weights)?;
-            let matmul = Matmul::new(&program[src], &program[weights]);
-            Tensors { src, weights, ..given }.translate(program, context, matmul)
+            // oneDNN never chooses blocks for these, and programs count on that.
+            for data in [given.src, given.dst] {
+                program.settle(data, program[data].row_major());
+            }
+            let tensors = given.decode(program, context)?;
+            let matmul = Matmul::new(&program[tensors.src], &program[tensors.weights]);
+            tensors.translate(program, context, matmul)
         },
     )
 }
@@ -35,8 +41,12 @@ extern "C" fn dnnl_matmul_primitive_desc_create(
 fn inner_product(creation: Creation<'_>, pass: Pass<'_>, descs: [Option<&Desc>; 4]) -> Status {
     let descs = descs.map(Desc::or_zero);
     create(creation, primitive_kind::inner_product, pass, move |program, context| {
-        let tensors = Tensors::declare(program, context, &descs)?;
-        program.settle(tensors.dst, program[tensors.dst].row_major());
+        let tensors = Tensors::declare(program, context, &descs)?.decode(program, context)?;
+        for matrix in [tensors.src, tensors.dst] {
+            if program[matrix].rank() == 2 {
+                program.settle(matrix, program[matrix].row_major());
+            }
+        }
         let product = InnerProduct::new(&program[tensors.src], &program[tensors.weights]);
         tensors.translate(program, context, product)
     })

@@ -4,6 +4,8 @@ mod batch_norm;
 mod binary;
 mod convolution;
 mod eltwise;
+mod gemm;
+mod group_norm;
 mod layer_norm;
 mod lists;
 mod lrn;
@@ -11,12 +13,18 @@ mod matmul;
 mod normalisation;
 mod pooling;
 mod product;
+mod quantised;
 mod reduction;
 mod reorder;
 mod resampling;
-mod sgemm;
+mod rnn;
+mod shuffle;
 mod softmax;
+mod standardise;
+mod weight_only;
 mod window;
+
+pub(crate) use product::Tensors;
 
 /// What every translation needs.
 mod prelude {
@@ -27,7 +35,7 @@ mod prelude {
     pub(super) use crate::ffi::{Array, Out, Status, supported};
     pub(super) use crate::primitive::{Context, Handle, Pass, create};
     pub(super) use crate::program::{Builder, Op, Tensor};
-    pub(super) use oxidnn_primitives::{Cpu, DataType, Layout, MemoryDesc, Result, ensure};
+    pub(super) use oxidnn_primitives::{Cpu, DataType, Error, Layout, MemoryDesc, Result, ensure};
 
     pub(super) fn read_axis(axis: i32) -> Result<usize> {
         ensure!(axis >= 0, "axis", "{axis} should not be negative");

@@ -1,4 +1,4 @@
-//! What batch and layer normalisation share.
+//! What all kinds of normalisation share.
 
 use super::prelude::*;
 use crate::constants::normalization_flags::{name, use_scale, use_shift};
@@ -52,4 +52,17 @@ impl Flags {
 
 pub(super) fn vector(len: usize, data_type: DataType) -> Result<Desc> {
     Ok(MemoryDesc::new(&[len], data_type, Layout::RowMajor)?.into())
+}
+
+/// An input if the primitive has it, and else the value that leaves the result as it is.
+pub(super) fn parameter(
+    program: &mut Builder<'_>,
+    given: bool,
+    number: i32,
+    desc: &Desc,
+) -> Result<Tensor> {
+    match given {
+        true => program.input(number, desc),
+        false => program.constant(desc.native()?.dims(), f32::from(number == arg::scale)),
+    }
 }

@@ -1,9 +1,9 @@
 //! Pooling.
 
 use super::prelude::*;
-use super::window::{Window, per_axis};
+use super::window::{Geometry, Window, per_axis};
 use crate::desc::{Dims, sizes};
-use oxidnn_primitives::{Error, PoolKind, Pooling, Primitive};
+use oxidnn_primitives::{Eltwise, PoolKind, Pooling, Primitive, bf16, f16};
 
 const NAME: &str = "pooling";
 
@@ -18,12 +18,13 @@ impl Settings {
         Settings { algorithm, kernel: per_axis(data, &kernel), window: Window::read(data, window) }
     }
 
+    /// The geometry, and what makes the descriptor for the part of the source that it uses.
     fn describe(
         &self,
         context: &mut Context,
         src: &MemoryDesc,
         dst: &MemoryDesc,
-    ) -> Result<Pooling> {
+    ) -> Result<(Geometry, impl Fn(&Geometry, &MemoryDesc) -> Pooling + use<>)> {
         let kind = match self.algorithm {
             alg_kind::pooling_max => PoolKind::Max,
             alg_kind::pooling_avg_exclude_padding => PoolKind::Average,
@@ -36,14 +37,26 @@ impl Settings {
         context.note(query::kernel, kernel);
         let kernel = sizes(&kernel[..spatial(src).len()])?;
         let geometry = self.window.clone()?.geometry(context, &kernel, [src, dst])?;
-        let pooling =
-            Pooling::new(src, kind, kernel).stride(geometry.stride).dilation(geometry.dilation);
-        let pooling = pooling.unequal_padding(geometry.pad_begin, geometry.pad_end);
-        Ok(if context.prop_kind == prop_kind::forward_inference {
-            pooling
-        } else {
-            pooling.training()
-        })
+        let is_inference = context.prop_kind == prop_kind::forward_inference;
+        Ok((geometry, move |geometry: &Geometry, src: &MemoryDesc| {
+            let pooling = Pooling::new(src, kind, &kernel)
+                .stride(&geometry.stride)
+                .dilation(&geometry.dilation);
+            let pooling = pooling.unequal_padding(&geometry.pad_begin, &geometry.pad_end);
+            if is_inference { pooling } else { pooling.training() }
+        }))
+    }
+}
+
+/// Where oneDNN's maximum starts from, for a result of this type.
+fn lowest(data_type: DataType) -> f32 {
+    match data_type {
+        DataType::F16 => f16::MIN.into(),
+        DataType::Bf16 => bf16::MIN.into(),
+        DataType::U8 => 0.0,
+        DataType::I8 => i8::MIN.into(),
+        DataType::I32 => i32::MIN as f32,
+        _ => f32::MIN,
     }
 }
 
@@ -66,14 +79,22 @@ extern "C" fn dnnl_pooling_forward_primitive_desc_create(
     let settings =
         Settings::read(algorithm, &src, kernel, [strides, dilations, pad_begin, pad_end]);
     create((out, engine, attributes), primitive_kind::pooling, pass, move |program, context| {
+        let [least_src, min] = [src.native()?, dst.native()?].map(|own| lowest(own.data_type()));
         let (src, dst) = (program.source(arg::src, &src)?, program.output(arg::dst, &dst)?);
-        let pooling = settings.describe(context, &program[src], &program[dst])?;
-        let mut outputs = vec![dst];
-        if let [_, workspace] = &pooling.infer()?[..] {
-            outputs.push(program.argument(arg::workspace, &workspace.clone().into(), true)?);
-        }
-        let ops = program.take_post_ops(dst)?;
-        program.compute(&[src], &outputs, &ops, |target| pooling.dst(target))
+        let (geometry, describe) = settings.describe(context, &program[src], &program[dst])?;
+        let may_be_lower = (geometry.has_empty_window && min != f32::MIN) || least_src < min;
+        let is_floored = algorithm == alg_kind::pooling_max && may_be_lower;
+        let mut ops = Vec::from_iter(
+            is_floored.then_some(Op::unary(Eltwise::Clip { min, max: f32::INFINITY })),
+        );
+        geometry.on_used_part(program, src, false, |program, src| {
+            let (pooling, mut outputs) = (describe(&geometry, &program[src]), vec![dst]);
+            if let [_, workspace] = &pooling.infer()?[..] {
+                outputs.push(program.argument(arg::workspace, &workspace.clone().into(), true)?);
+            }
+            ops.extend(program.take_post_ops(dst)?);
+            program.compute(&[src], &outputs, &ops, |target| pooling.dst(target))
+        })
     })
 }
 
@@ -104,8 +125,12 @@ extern "C" fn dnnl_pooling_backward_primitive_desc_create(
             let workspace = context.hinted(arg::workspace).ok_or_else(lack)?;
             inputs.push(program.argument(arg::workspace, workspace, false)?);
         }
-        let (from, to) = (&program[diff_dst], &program[diff_src]);
-        let forward = settings.describe(context, to, from)?.plan_forward(program.cpu)?;
-        program.main(&forward.backward().diff_dst(from).diff_src(to), &inputs, &[diff_src])
+        let (geometry, describe) =
+            settings.describe(context, &program[diff_src], &program[diff_dst])?;
+        geometry.on_used_part(program, diff_src, true, |program, diff_src| {
+            let (from, to) = (&program[diff_dst], &program[diff_src]);
+            let forward = describe(&geometry, to).plan_forward(&program.cpu)?;
+            program.main(&forward.backward().diff_dst(from).diff_src(to), &inputs, &[diff_src])
+        })
     })
 }

@@ -72,7 +72,7 @@ extern "C" fn dnnl_resampling_backward_primitive_desc_create(
     create((out, engine, attributes), primitive_kind::resampling, pass, move |program, context| {
         let [diff_dst, diff_src] = context.hinted_gradients(program, &diff_dst, &diff_src)?;
         let (from, to) = (&program[diff_dst], &program[diff_src]);
-        let forward = describe(context, algorithm, to, from)?.plan_forward(program.cpu)?;
+        let forward = describe(context, algorithm, to, from)?.plan_forward(&program.cpu)?;
         program.main(&forward.backward().diff_dst(from).diff_src(to), &[diff_dst], &[diff_src])
     })
 }

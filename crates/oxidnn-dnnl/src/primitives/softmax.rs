@@ -61,7 +61,7 @@ extern "C" fn dnnl_softmax_backward_primitive_desc_create(
         let dst = program.source(arg::dst, &dst)?;
         let [diff_dst, diff_src] = program.gradients(dst, &diff_dst, &diff_src)?;
         let forward =
-            describe(context, &program[dst], algorithm, axis)?.plan_forward(program.cpu)?;
+            describe(context, &program[dst], algorithm, axis)?.plan_forward(&program.cpu)?;
         let backward = forward.backward().diff_dst(&program[diff_dst]).diff_src(&program[diff_src]);
         program.main(&backward, &[diff_dst, dst], &[diff_src])
     })

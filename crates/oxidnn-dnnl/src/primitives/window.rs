@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::desc::{Dims, c_dims};
+use std::ops::Range;
 
 const NAME: &str = "window";
 
@@ -26,6 +27,38 @@ pub(super) struct Geometry {
     pub(super) pad_end: Vec<usize>,
     /// The elements after the last window.
     pub(super) left_over: Vec<usize>,
+    /// The axes on which a further window would fit among those, each with the part that the others use.
+    pub(super) drops: Vec<(usize, Range<usize>)>,
+    /// Whether a window lies wholly in the padding.
+    pub(super) has_empty_window: bool,
+}
+
+impl Geometry {
+    /// Runs `translate` on the part of the source that the windows use. If that is a gradient and so
+    /// `is_written`, the rest becomes zero.
+    pub(super) fn on_used_part(
+        &self,
+        program: &mut Builder<'_>,
+        src: Tensor,
+        is_written: bool,
+        translate: impl FnOnce(&mut Builder<'_>, Tensor) -> Result<()>,
+    ) -> Result<()> {
+        if self.drops.is_empty() {
+            return translate(program, src);
+        }
+        let part = program.part(src, &self.drops)?;
+        if !is_written {
+            return translate(program, part);
+        }
+        let (used, zero, dims) = (
+            program.temporary(program[part].any()),
+            program.constant(&[], 0.0)?,
+            program[src].dims().to_vec(),
+        );
+        translate(program, used)?;
+        program.broadcast(zero, &dims).and_then(|zeros| program.copy(zeros, src))?;
+        program.copy(used, part)
+    }
 }
 
 /// Reads one value for each spatial axis of `data`.
@@ -65,7 +98,7 @@ impl Window {
             let [taps, size, positions] =
                 [kernel, spatial(wide), spatial(narrow)].map(|values| values[axis] as i128);
             let extent = (taps - 1) * (gap + 1) + 1;
-            let valid = stride > 0 && gap >= 0 && begin >= 0 && end + stride > 0;
+            let valid = stride > 0 && gap >= 0 && begin >= 0 && end + stride >= 0;
             ensure!(
                 valid && (size + begin + end - extent) / stride + 1 == positions,
                 NAME,
@@ -73,9 +106,13 @@ impl Window {
                  do not take {size} elements to {positions}"
             );
             let overhang = (positions - 1) * stride + extent - begin - size;
-            supported!(-overhang < stride, NAME, "padding of {end} that drops a whole window");
 
             let count = |value: i128| usize::try_from(value.max(0)).unwrap_or(usize::MAX);
+            if -overhang >= stride {
+                geometry.drops.push((2 + axis, 0..count(size + overhang)));
+            }
+            // With gaps, a window can also straddle the whole axis.
+            geometry.has_empty_window |= begin.max(overhang) >= extent || gap >= size;
             geometry.stride.push(count(stride));
             geometry.dilation.push(count(gap + 1));
             geometry.pad_begin.push(count(begin));

@@ -1,12 +1,22 @@
 //! Declaring a program's tensors, and settling their layouts.
 
-use super::{ALIGNMENT, Argument, Home, Program, StandIn};
-use crate::attributes::Attributes;
-use crate::constants::{arg, format_kind, scratchpad_mode, text};
+use super::{ALIGNMENT, Argument, Finding, Home, Program, StandIn};
+use crate::attributes::{Attributes, RnnQuantisation};
+use crate::constants::{arg, format_kind, fpmath_mode, scratchpad_mode, text};
 use crate::desc::Desc;
 use crate::ffi::supported;
-use oxidnn_primitives::{AlignedBytes, Cpu, DataType, Layout, MemoryDesc, RawCopy, Result, ensure};
+use oxidnn_primitives::{
+    AlignedBytes, Cpu, DataType, Element, Layout, MemoryDesc, Precision, RawCopy, Result, ensure,
+};
 use std::ops::Index;
+
+/// What an execution tells that a primitive's creation did not.
+pub(crate) struct Execution {
+    /// For the arguments whose descriptors were open, by their numbers.
+    pub(crate) descs: Vec<(i32, Desc)>,
+    /// Unless all was as assumed.
+    pub(crate) findings: Option<Vec<Finding>>,
+}
 
 /// A home, seen through a descriptor. Indexing the builder gives that descriptor.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +34,7 @@ pub(crate) enum Types {
 /// Collects the steps of a [`Program`]. A layout that is left open is settled by the first step that
 /// uses the tensor, unless the translation settles it before.
 pub(crate) struct Builder<'a> {
-    pub(crate) cpu: &'a Cpu,
+    pub(crate) cpu: Cpu,
     /// The primitive's name in errors.
     pub(crate) name: &'static str,
     pub(super) types: Types,
@@ -33,8 +43,15 @@ pub(crate) struct Builder<'a> {
     /// How many implementations of the main step to pass over.
     pub(super) skip: usize,
     pub(super) program: Program,
-    /// The first that has a home is the one that the home is made for.
-    tensors: Vec<(Home, MemoryDesc)>,
+    /// For a later program of a primitive: the descriptors that stand for open ones, and what was found.
+    descs: &'a [(i32, Desc)],
+    first: Option<&'a Program>,
+    pub(super) findings: Option<&'a [Finding]>,
+    /// Each has a home, and a number of bytes that it skips there. The first that has a home is the one that
+    /// the home is made for.
+    tensors: Vec<(Home, MemoryDesc, usize)>,
+    /// The outputs of 4 bits: each one's temporary, and its argument.
+    unpacked: Vec<[Tensor; 2]>,
 }
 
 impl Index<Tensor> for Builder<'_> {
@@ -46,33 +63,116 @@ impl Index<Tensor> for Builder<'_> {
 }
 
 impl<'a> Builder<'a> {
-    pub(crate) fn new(
-        cpu: &'a Cpu,
-        name: &'static str,
-        types: Types,
-        attributes: Attributes,
-        skip: usize,
-    ) -> Self {
-        let (program, tensors) = (Program::default(), Vec::new());
-        Builder { cpu, name, types, attributes, skip, program, tensors }
+    pub(crate) fn new(cpu: &Cpu, name: &'static str, types: Types, attributes: Attributes) -> Self {
+        let allows_bf16 = [fpmath_mode::bf16, fpmath_mode::any].contains(&attributes.fpmath_mode);
+        Builder {
+            cpu: cpu.with_precision(if allows_bf16 { Precision::Bf16 } else { Precision::F32 }),
+            name,
+            types,
+            attributes,
+            skip: 0,
+            program: Program::default(),
+            descs: &[],
+            first: None,
+            findings: None,
+            tensors: Vec::new(),
+            unpacked: Vec::new(),
+        }
+    }
+
+    /// Passes over so many implementations of the main step.
+    pub(crate) fn skipping(self, skip: usize) -> Self {
+        Builder { skip, ..self }
+    }
+
+    /// Makes a program for one execution, with the layouts that the `first` one settled and with scratch of its own.
+    pub(crate) fn for_execution(mut self, first: &'a Program, execution: &'a Execution) -> Self {
+        self.attributes.scratchpad_mode = scratchpad_mode::library;
+        Builder {
+            descs: &execution.descs,
+            first: Some(first),
+            findings: execution.findings.as_deref(),
+            ..self
+        }
+    }
+
+    /// Lets products round their factors to `bf16`.
+    pub(crate) fn allow_bf16(&mut self) {
+        self.cpu = self.cpu.with_precision(Precision::Bf16);
+    }
+
+    /// Whether the caller allows factors of less than 32 bits.
+    pub(crate) fn may_round(&self) -> bool {
+        self.attributes.fpmath_mode != fpmath_mode::strict
+    }
+
+    pub(crate) fn take_rnn_quantisation(&mut self) -> RnnQuantisation {
+        std::mem::take(&mut self.attributes.rnn)
     }
 
     fn add(&mut self, home: Home, desc: MemoryDesc) -> Tensor {
-        self.tensors.push((home, desc));
+        self.tensors.push((home, desc, 0));
         Tensor(self.tensors.len() - 1)
+    }
+
+    /// The memory from so many bytes after a tensor's start on.
+    pub(crate) fn view_at(&mut self, tensor: Tensor, bytes: usize, desc: MemoryDesc) -> Tensor {
+        self.tensors.push((self.home(tensor), desc, self.offset(tensor) + bytes));
+        Tensor(self.tensors.len() - 1)
+    }
+
+    pub(super) fn offset(&self, tensor: Tensor) -> usize {
+        self.tensors[tensor.0].2
     }
 
     pub(super) fn home(&self, tensor: Tensor) -> Home {
         self.tensors[tensor.0].0
     }
 
+    /// The descriptor that an argument has in this program, if the caller gave `desc`.
+    pub(crate) fn resolve<'b>(&self, number: i32, desc: &'b Desc) -> &'b Desc
+    where
+        'a: 'b,
+    {
+        let settled = self
+            .first
+            .filter(|_| desc.format_kind() == format_kind::any)
+            .and_then(|first| first.argument(number));
+        let given = self.descs.iter().find(|own| own.0 == number).map(|own| &own.1);
+        given.or(settled.map(|own| &own.desc)).unwrap_or(desc)
+    }
+
+    pub(super) fn last_argument(&mut self, desc: MemoryDesc) -> Tensor {
+        self.add(Home::Argument(self.program.arguments.len() - 1), desc)
+    }
+
+    /// Declares an input without gaps, whose bytes steps see as `seen`.
+    pub(crate) fn raw_input(&mut self, number: i32, desc: Desc, seen: MemoryDesc) -> Tensor {
+        assert!(seen.size_in_bytes() <= desc.end() - desc.start());
+        self.program.arguments.push(Argument { number, desc, written: false });
+        self.last_argument(seen)
+    }
+
     /// Declares an argument of any type.
     pub(crate) fn argument(&mut self, number: i32, desc: &Desc, written: bool) -> Result<Tensor> {
         ensure!(!desc.is_zero(), self.name, "{} has no descriptor", text(arg::name(number)));
+        let mut desc = self.resolve(number, desc).clone();
+        if desc.has_nibbles() && desc.format_kind() == format_kind::any {
+            desc = Desc::typed(desc.native()?.row_major(), desc.type_code())?;
+        }
         self.program.arguments.push(Argument { number, desc: desc.clone(), written });
         let (argument, native) = (self.program.arguments.len() - 1, desc.native()?);
+        if desc.has_nibbles() {
+            let (pairs, bytes) = (self.nibble_pairs(native)?, self.temporary(native.clone()));
+            // A sum reads the old result.
+            if !written || !self.attributes.post_ops.is_empty() {
+                self.unpack(pairs, bytes)?;
+            }
+            self.unpacked.extend(written.then_some([bytes, pairs]));
+            return Ok(bytes);
+        }
         if !native.has_gaps() {
-            return Ok(self.add(Home::Argument(argument), native.clone()));
+            return Ok(self.last_argument(native.clone()));
         }
         let (dense, temporary) = (native.compact(), self.program.temporary_starts.len());
         let gather = Some(RawCopy::new(native, &dense)?);
@@ -95,8 +195,13 @@ impl<'a> Builder<'a> {
     pub(crate) fn output_if(&mut self, wanted: bool, number: i32, desc: &Desc) -> Result<Tensor> {
         match wanted {
             true => self.output(number, desc),
-            false => Ok(self.add(Home::Nowhere, desc.native()?.any())),
+            false => Ok(self.unwanted(desc.native()?.clone())),
         }
+    }
+
+    /// An output that is not computed.
+    pub(crate) fn unwanted(&mut self, desc: MemoryDesc) -> Tensor {
+        self.add(Home::Nowhere, desc.any())
     }
 
     /// The name of the main step's implementation, once there is one.
@@ -131,26 +236,33 @@ impl<'a> Builder<'a> {
         self.temporary(if pattern.is_any() { pattern } else { pattern.compact() })
     }
 
-    /// A vector whose `len` elements all have one value.
-    pub(crate) fn constant(&mut self, len: usize, value: f32) -> Result<Tensor> {
-        let desc = MemoryDesc::new(&[len], DataType::F32, Layout::RowMajor)?;
-        let mut bytes = AlignedBytes::zeroed(desc.size_in_bytes())?;
-        bytemuck::cast_slice_mut(&mut bytes).fill(value);
-        self.program.constants.push(bytes);
+    /// A row-major `f32` temporary.
+    pub(crate) fn floats(&mut self, dims: &[usize]) -> Result<Tensor> {
+        Ok(self.temporary(MemoryDesc::new(dims, DataType::F32, Layout::RowMajor)?))
+    }
+
+    pub(crate) fn zeros(&mut self, desc: MemoryDesc) -> Result<Tensor> {
+        self.program.constants.push(AlignedBytes::zeroed(desc.size_in_bytes())?);
         Ok(self.add(Home::Constant(self.program.constants.len() - 1), desc))
     }
 
-    /// The same memory under another descriptor.
-    pub(crate) fn view(&mut self, tensor: Tensor, desc: MemoryDesc) -> Tensor {
-        self.add(self.home(tensor), desc)
+    /// A row-major constant.
+    pub(crate) fn table<T: Element>(&mut self, dims: &[usize], values: &[T]) -> Result<Tensor> {
+        let (table, bytes) = (
+            self.zeros(MemoryDesc::new(dims, T::TYPE, Layout::RowMajor)?)?,
+            bytemuck::cast_slice(values),
+        );
+        self.program.constants.last_mut().expect("it was just made")[..bytes.len()]
+            .copy_from_slice(bytes);
+        Ok(table)
     }
 
-    /// The same elements with unit axes added or removed. An open layout becomes row-major.
-    pub(crate) fn reshape(&mut self, tensor: Tensor, dims: &[usize]) -> Result<Tensor> {
-        self.settle(tensor, self[tensor].row_major());
-        let view = self[tensor].reshape(dims)?;
-        supported!(view.is_some(), self.name, "the layout of {}", self[tensor]);
-        Ok(view.map_or(tensor, |view| self.view(tensor, view)))
+    /// One whose elements all have one value.
+    pub(crate) fn constant(&mut self, dims: &[usize], value: f32) -> Result<Tensor> {
+        let table = self.zeros(MemoryDesc::new(dims, DataType::F32, Layout::RowMajor)?)?;
+        bytemuck::cast_slice_mut(self.program.constants.last_mut().expect("it was just made"))
+            .fill(value);
+        Ok(table)
     }
 
     /// Gives a tensor whose layout is open that of `layout`, if the dimensions agree.
@@ -172,7 +284,21 @@ impl<'a> Builder<'a> {
 
     /// Refuses attributes that the translation left over, and lays out the scratch memory.
     pub(crate) fn finish(mut self) -> Result<Program> {
-        let Attributes { post_ops, scales, .. } = &self.attributes;
+        for [bytes, pairs] in std::mem::take(&mut self.unpacked) {
+            self.pack(bytes, pairs)?;
+        }
+        let Attributes { post_ops, scales, zero_points, rnn, .. } = &self.attributes;
+        supported!(
+            zero_points.is_empty(),
+            self.name,
+            "zero points for {:?}",
+            Vec::from_iter(zero_points.keys())
+        );
+        supported!(
+            *rnn == RnnQuantisation::default(),
+            self.name,
+            "the scales of a recurrent layer"
+        );
         supported!(post_ops.is_empty(), self.name, "post-ops");
         supported!(scales.is_empty(), self.name, "scales for {:?}", Vec::from_iter(scales.keys()));
         supported!(self.skip == 0, self.name, "a further implementation");
@@ -203,7 +329,10 @@ impl<'a> Builder<'a> {
         for step in &program.steps {
             program.plan_bytes = program.plan_bytes.max(step.plan.scratch_size());
             for operand in step.inputs.iter().chain(&step.outputs) {
-                assert!(operand.bytes <= size(operand.home), "a view is larger than its home");
+                assert!(
+                    operand.bytes == 0 || operand.offset + operand.bytes <= size(operand.home),
+                    "a view is larger than its home"
+                );
             }
         }
 

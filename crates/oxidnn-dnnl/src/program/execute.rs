@@ -76,7 +76,8 @@ impl Program {
                     }
                     Home::Constant(index) => self.constants[index].as_ptr().cast_mut(),
                     Home::Nowhere => ptr::null_mut(),
-                },
+                }
+                .wrapping_add(operand.offset),
                 len: operand.bytes,
             };
             let ends = |stand_in: &StandIn| {

@@ -1,15 +1,22 @@
 //! What one of oneDNN's primitives becomes: oxidnn's plans, and the homes that they read and write.
 
+mod assumptions;
 mod builder;
 mod execute;
+mod nibbles;
+mod ops;
+mod quantisation;
 mod steps;
 mod tail;
+mod views;
 
-pub(crate) use builder::{Builder, Tensor, Types};
-pub(crate) use tail::Op;
+pub(crate) use builder::{Builder, Execution, Tensor, Types};
+pub(crate) use ops::{Comparison, Op};
+pub(crate) use quantisation::{Encoding, Grouped, is_byte};
 
 use crate::desc::Desc;
 use oxidnn_primitives::{AlignedBytes, DataType, Plan, RawCopy};
+use std::ops::RangeInclusive;
 
 /// Temporaries begin on cache lines.
 const ALIGNMENT: usize = 64;
@@ -35,6 +42,8 @@ enum Home {
 /// One buffer of a plan.
 struct Operand {
     home: Home,
+    /// The bytes before its first, and its own.
+    offset: usize,
     bytes: usize,
     data_type: DataType,
 }
@@ -58,6 +67,16 @@ struct StandIn {
     scatter: Option<RawCopy>,
 }
 
+/// A question about an argument whose elements have 32 bits.
+struct Question {
+    argument: usize,
+    /// Whether all lie within this range. Without one, what the first is.
+    range: Option<RangeInclusive<i32>>,
+}
+
+/// What an execution found for the argument with a number: a value, or 1 if all were within the range.
+pub(crate) type Finding = (i32, i32);
+
 /// Steps that run one after another. No operand is larger than its home.
 #[derive(Default)]
 pub(crate) struct Program {
@@ -66,6 +85,7 @@ pub(crate) struct Program {
     pub(crate) implementation: &'static str,
     steps: Vec<Step>,
     stand_ins: Vec<StandIn>,
+    questions: Vec<Question>,
     constants: Vec<AlignedBytes>,
     /// Where each temporary begins in the scratch memory.
     temporary_starts: Vec<usize>,

@@ -38,8 +38,11 @@ impl Builder<'_> {
     /// The tensor itself if it is as `wanted`, and else a copy that is.
     pub(crate) fn converted(&mut self, tensor: Tensor, wanted: MemoryDesc) -> Result<Tensor> {
         self.settle(tensor, wanted.clone());
-        if self[tensor] == wanted {
-            return Ok(tensor);
+        // A plan's own layout for weights differs from the same one by a mark.
+        if (self[tensor].any(), self[tensor].split_blocks())
+            == (wanted.any(), wanted.split_blocks())
+        {
+            return Ok(if self[tensor] == wanted { tensor } else { self.view(tensor, wanted) });
         }
         let copy = self.temporary(wanted);
         self.copy(tensor, copy).map(|()| copy)
@@ -50,7 +53,21 @@ impl Builder<'_> {
         if self[tensor].data_type().computes_in_f32() {
             return Ok(tensor);
         }
-        self.converted(tensor, self[tensor].compact().with_type(DataType::F32))
+        self.in_type(tensor, DataType::F32)
+    }
+
+    /// The tensor itself if it has this type, and else a copy that has.
+    pub(crate) fn in_type(&mut self, tensor: Tensor, data_type: DataType) -> Result<Tensor> {
+        if self[tensor].data_type() == data_type {
+            return Ok(tensor);
+        }
+        self.converted(tensor, self[tensor].compact().with_type(data_type))
+    }
+
+    /// Appends a plan with one input and one output, which lie as it wants.
+    pub(super) fn push_plan(&mut self, plan: Plan, input: Tensor, output: Tensor) {
+        let [inputs, outputs] = [input, output].map(|own| vec![self.operand_of(own, &self[own])]);
+        self.program.steps.push(Step { plan, in_place: None, inputs, outputs });
     }
 
     /// Declares an input for arithmetic. An open layout becomes row-major.
@@ -87,7 +104,7 @@ impl Builder<'_> {
         outputs: &[Tensor],
         skip: usize,
     ) -> Result<&'static str> {
-        let cpu = self.cpu;
+        let cpu = &self.cpu.clone();
         let request =
             |&output: &Tensor| if self.is_wanted(output) { Request::Write } else { Request::Null };
         let mut requests: Vec<Request> = outputs.iter().map(request).collect();
@@ -115,7 +132,9 @@ impl Builder<'_> {
             let outer = |operand: &Operand| matches!(operand.home, Home::Argument(_));
             plan.flops() == 0 && outer(input) && outer(&written[0])
         };
-        let replaced = read.iter().position(|input| input.home == written[0].home);
+        let replaced = read
+            .iter()
+            .position(|input| (input.home, input.offset) == (written[0].home, written[0].offset));
         let replaced = replaced.or(may_be_result(&read[0]).then_some(0));
         let in_place = replaced.filter(|&input| plan.input_descs()[input] == *plan.dst_desc());
         let in_place = in_place.and_then(|input| {
@@ -135,6 +154,11 @@ impl Builder<'_> {
 
     fn operand_of(&self, tensor: Tensor, desc: &MemoryDesc) -> Operand {
         let bytes = if self.is_wanted(tensor) { desc.size_in_bytes() } else { 0 };
-        Operand { home: self.home(tensor), bytes, data_type: desc.data_type() }
+        Operand {
+            home: self.home(tensor),
+            offset: self.offset(tensor),
+            bytes,
+            data_type: desc.data_type(),
+        }
     }
 }

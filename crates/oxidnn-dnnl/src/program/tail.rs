@@ -1,119 +1,84 @@
-//! Scales and post-ops, as elementwise steps before and after the main one.
+//! Post-ops, as changes to each element after the main step.
 
-use super::{Builder, Tensor, Types};
-use crate::algorithms::{binary_op, eltwise_functions};
+use super::{Builder, Op, Tensor, Types};
+use crate::algorithms::{binary_step, eltwise_ops};
+use crate::attributes::Quantisation;
 use crate::constants::{arg, data_type};
-use crate::desc::{Desc, type_code};
-use crate::ffi::supported;
+use crate::desc::{Desc, native_type};
 use crate::post_ops::Entry;
-use oxidnn_primitives::{
-    Binary, BinaryOp, DataType, Eltwise, Fused, Layout, MemoryDesc, Primitive, Result, Sum, Unary,
-    ensure,
-};
-
-/// A change to each element of a result.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Op {
-    /// With the operand of a binary step, which broadcasts to the result.
-    Fused(Fused, Option<Tensor>),
-    /// Adds a multiple of the operand.
-    AddScaled(f32, Tensor),
-}
-
-impl Op {
-    pub(crate) fn unary(function: Eltwise) -> Op {
-        Op::Fused(function.into(), None)
-    }
-
-    pub(crate) fn binary(op: BinaryOp, operand: Tensor) -> Op {
-        Op::Fused(op.into(), Some(operand))
-    }
-
-    pub(crate) fn multiply(operand: Tensor) -> Op {
-        Op::binary(BinaryOp::Mul, operand)
-    }
-
-    /// As in BLAS, an operand that is scaled by 0 is not read.
-    pub(crate) fn add_scaled(scale: f32, operand: Tensor) -> Option<Op> {
-        match scale {
-            0.0 => None,
-            1.0 => Some(Op::binary(BinaryOp::Add, operand)),
-            _ => Some(Op::AddScaled(scale, operand)),
-        }
-    }
-}
+use oxidnn_primitives::{BinaryOp, Layout, Result, ensure};
 
 impl Builder<'_> {
-    /// Declares an input that varies along the axes of `tensor` that have a bit in `mask`.
-    fn masked_input(
-        &mut self,
-        number: i32,
-        tensor: Tensor,
-        mask: i32,
-        (data_type, layout): (DataType, Layout),
-    ) -> Result<Tensor> {
-        let whole = &self[tensor];
-        ensure!(mask >> whole.rank() == 0, self.name, "the mask {mask} does not fit {whole}");
-        let size = |(axis, &size): (usize, &usize)| if mask >> axis & 1 == 1 { size } else { 1 };
-        let dims: Vec<usize> = whole.dims().iter().enumerate().map(size).collect();
-        let desc = MemoryDesc::new(&dims, data_type, layout)?;
-        let input = self.argument(number, &desc.into(), false)?;
-        self.widened(input)
-    }
-
-    /// Declares the scales of the argument with this number, if it has any.
-    pub(crate) fn take_scales(&mut self, number: i32, tensor: Tensor) -> Result<Option<Tensor>> {
-        let Some(scales) = self.attributes.scales.remove(&number) else { return Ok(None) };
-        let form = (scales.data_type, Layout::RowMajor);
-        self.masked_input(arg::attr_scales | number, tensor, scales.mask, form).map(Some)
-    }
-
-    /// The input with this number, times its scales if it has any.
-    pub(crate) fn scaled(&mut self, number: i32, input: Tensor) -> Result<Tensor> {
-        let Some(scales) = self.take_scales(number, input)? else { return Ok(input) };
-        self.settle(input, self[input].row_major());
-        let product = self.temporary_like(input);
-        self.apply(input, &[Op::multiply(scales)], product).map(|()| product)
-    }
-
     /// Translates the post-ops and the scales of `dst`.
     pub(crate) fn take_post_ops(&mut self, dst: Tensor) -> Result<Vec<Op>> {
-        let mut ops = Vec::new();
-        for (post_op, position) in std::mem::take(&mut self.attributes.post_ops).iter().zip(1..) {
-            let base = position * arg::attr_multiple_post_op_base;
-            match *post_op {
-                Entry::Eltwise { algorithm, alpha, beta } => {
-                    ops.extend(
-                        eltwise_functions(algorithm, alpha, beta)?.into_iter().map(Op::unary),
-                    );
-                }
-                Entry::Sum { scale, zero_point, data_type } => {
-                    let own_type = [data_type::undef, type_code(self[dst].data_type())];
-                    let plain = zero_point == 0 && own_type.contains(&data_type);
-                    supported!(plain, self.name, "a sum with a zero point or a type of its own");
-                    ops.extend(Op::add_scaled(scale, self.widened(dst)?));
-                }
-                Entry::Binary { algorithm, ref operand } => {
-                    let operand = self.binary_operand(base | arg::src_1, operand, dst)?;
-                    ops.push(Op::binary(binary_op(algorithm)?, operand));
-                }
-                Entry::Prelu { mask } => {
-                    let form = (DataType::F32, Layout::ChannelsLast);
-                    let slopes = self.masked_input(base | arg::weights, dst, mask, form)?;
-                    ops.push(Op::binary(BinaryOp::Prelu, slopes));
-                }
-            }
-        }
+        let mut ops = self.take_listed_ops(dst, None)?;
         ops.extend(
             self.take_scales(arg::dst, dst)?.map(|scales| Op::binary(BinaryOp::Div, scales)),
         );
         Ok(ops)
     }
 
+    /// Translates the post-ops alone. A sum first takes `old_zero_points` from what `dst` holds.
+    pub(crate) fn take_listed_ops(
+        &mut self,
+        dst: Tensor,
+        old_zero_points: Option<Tensor>,
+    ) -> Result<Vec<Op>> {
+        let mut ops = Vec::new();
+        for (post_op, position) in std::mem::take(&mut self.attributes.post_ops).iter().zip(1..) {
+            let base = position * arg::attr_multiple_post_op_base;
+            match *post_op {
+                Entry::Eltwise { algorithm, alpha, beta } => {
+                    ops.extend(eltwise_ops(algorithm, alpha, beta)?)
+                }
+                Entry::Sum { scale, zero_point, data_type } => {
+                    let mut shifts =
+                        Vec::from_iter(old_zero_points.map(|own| Op::binary(BinaryOp::Sub, own)));
+                    shifts.extend((zero_point != 0).then(|| Op::linear(1.0, -zero_point as f32)));
+                    let old = self.old_result(dst, data_type)?;
+                    let old = if shifts.is_empty() {
+                        self.widened(old)?
+                    } else {
+                        self.mapped(old, &shifts)?
+                    };
+                    ops.extend(Op::add_scaled(scale, old));
+                }
+                Entry::Binary { algorithm, ref operand, ref condition } => {
+                    let operand = self.binary_operand(base | arg::src_1, operand, dst)?;
+                    let condition = (!condition.is_zero())
+                        .then(|| self.binary_operand(base | arg::src_2, condition, dst));
+                    ops.push(binary_step(algorithm, operand, condition.transpose()?)?);
+                }
+                Entry::Prelu { mask } => {
+                    let (form, dims) =
+                        (Quantisation::along(mask, data_type::f32), self[dst].dims().to_vec());
+                    let slopes =
+                        self.masked_input(base | arg::weights, &dims, &form, Layout::ChannelsLast)?;
+                    ops.push(Op::binary(BinaryOp::Prelu, slopes.values));
+                }
+            }
+        }
+        Ok(ops)
+    }
+
+    /// What `dst` holds before the execution, read as the type with this code.
+    fn old_result(&mut self, dst: Tensor, code: i32) -> Result<Tensor> {
+        self.settle(dst, self[dst].row_major());
+        let own = self[dst].data_type();
+        let read = if code == data_type::undef { own } else { native_type(code)? };
+        ensure!(read.size() == own.size(), self.name, "a sum cannot read {own} as {read}");
+        Ok(self.view(dst, self[dst].with_type(read)))
+    }
+
     fn binary_operand(&mut self, number: i32, desc: &Desc, dst: Tensor) -> Result<Tensor> {
-        let operand = self.argument(number, desc, false)?;
+        let mut operand = self.argument(number, desc, false)?;
+        if desc.is_host_scalar() {
+            operand = self.reshape(operand, &vec![1; self[dst].rank()])?;
+        }
         self.expect_same_rank(operand, dst)?;
         self.follow(operand, dst);
+        // The result's layout may be open too, or its dimensions may differ.
+        self.settle(operand, self[operand].row_major());
         self.widened(self.check_type(operand, Types::Numbers)?)
     }
 
@@ -122,56 +87,5 @@ impl Builder<'_> {
         let (one, other) = (&self[one], &self[other]);
         ensure!(one.rank() == other.rank(), self.name, "{one} and {other} differ in rank");
         Ok(())
-    }
-
-    /// Appends the main step and then `ops`, which together write `outputs[0]`. `describe` is told
-    /// where the main step leaves its result.
-    pub(crate) fn compute<P: Primitive>(
-        &mut self,
-        inputs: &[Tensor],
-        outputs: &[Tensor],
-        ops: &[Op],
-        describe: impl FnOnce(&MemoryDesc) -> P,
-    ) -> Result<()> {
-        let (dst, mut outputs) = (outputs[0], outputs.to_vec());
-        if ops.is_empty() && self[dst].data_type().computes_in_f32() {
-            return self.main(&describe(&self[dst]), inputs, &outputs);
-        }
-        outputs[0] = self.temporary_like(dst);
-        self.main(&describe(&self[outputs[0]]), inputs, &outputs)?;
-        self.apply(outputs[0], ops, dst)
-    }
-
-    /// Writes `src`, changed by `ops`, to `dst`. Only the last step writes there, so an operand may
-    /// share its buffer.
-    pub(crate) fn apply(&mut self, src: Tensor, ops: &[Op], dst: Tensor) -> Result<()> {
-        self.follow(dst, src);
-        if ops.is_empty() {
-            return self.copy(src, dst);
-        }
-        let (mut value, mut between) = (self.widened(self.check_type(src, Types::Numbers)?)?, None);
-        for (index, op) in ops.iter().enumerate() {
-            let result = match index + 1 == ops.len() && self[dst].data_type().computes_in_f32() {
-                true => dst,
-                false => *between.get_or_insert_with(|| self.temporary_like(src)),
-            };
-            let (from, to) = (&self[value], &self[result]);
-            match *op {
-                Op::Fused(Fused::Unary(function), _) => {
-                    self.step(&Unary::new(from, function).dst(to), &[value], &[result])?;
-                }
-                Op::Fused(Fused::Binary(op), Some(operand)) => {
-                    let binary = Binary::new(op, from, &self[operand]).dst(to);
-                    self.step(&binary, &[value, operand], &[result])?;
-                }
-                Op::AddScaled(scale, operand) => {
-                    let sum = Sum::new(&[from.clone(), self[operand].clone()]);
-                    self.step(&sum.scales(&[1.0, scale]).dst(to), &[value, operand], &[result])?;
-                }
-                Op::Fused(..) => unreachable!("the constructors make no other"),
-            }
-            value = result;
-        }
-        if value == dst { Ok(()) } else { self.copy(value, dst) }
     }
 }

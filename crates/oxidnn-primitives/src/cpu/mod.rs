@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod affinity;
 mod caches;
+pub mod openmp;
 mod pool;
 mod tasks;
 #[cfg(test)]

@@ -31,6 +31,15 @@ pub struct LayerNormBackward {
     pub(super) forward: LayerNorm,
     diff_dst: MemoryDesc,
     diff_src: MemoryDesc,
+    pub(super) reads_statistics: bool,
+}
+
+impl LayerNormBackward {
+    /// Adds the last inputs `mean` and `variance`, which are used in place of the source's own. An RMS norm does
+    /// not read the mean. Execute such a plan with [`Plan::run`].
+    pub fn given_statistics(self) -> Self {
+        LayerNormBackward { reads_statistics: true, ..self }
+    }
 }
 
 impl Plan<LayerNorm> {
@@ -41,6 +50,7 @@ impl Plan<LayerNorm> {
             forward: forward.dst(self.dst_desc()),
             diff_dst: self.dst_desc().clone(),
             diff_src: self.src_desc().compact(),
+            reads_statistics: false,
         }
     }
 }
@@ -90,6 +100,10 @@ impl Describe for LayerNormBackward {
         }
         if norm.shift {
             signature = signature.output("diff_shift", &parameter);
+        }
+        if self.reads_statistics {
+            let statistic = norm.statistic_desc()?;
+            signature = signature.input("mean", &statistic).input("variance", &statistic);
         }
         let signature = signature
             .expect_dims(Self::NAME, "diff_dst", self.forward.dst.dims())?

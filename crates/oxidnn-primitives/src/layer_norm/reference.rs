@@ -45,6 +45,7 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
     let LayerNorm { epsilon, scale, shift, centred, .. } = gradient.forward;
     let lines = Lines::new(gradient.forward.src.dims(), gradient.forward.axes.clone());
     let tensors = gradient.forward.tensors();
+    let given = gradient.reads_statistics.then(|| call.inputs.len() - 2);
     let kernel = move |mut args: Args<'_>| {
         let (diff_dst, src, diff_src) =
             (args.input::<f32>(0), args.input::<f32>(tensors), args.output::<f32>(0));
@@ -54,7 +55,11 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
             bytemuck::cast_slice_mut(&mut std::mem::take(&mut args.scratch)[..4 * lines.len]);
         sums.fill([0.0; 2]);
         for line in 0..lines.count() {
-            let (mean, variance) = moments(src, lines, line, centred);
+            let value = |input: usize| f64::from(args.input::<f32>(input)[line]);
+            let (mean, variance) = match given {
+                Some(first) => (if centred { value(first) } else { 0.0 }, value(first + 1)),
+                None => moments(src, lines, line, centred),
+            };
             let deviation = (variance + f64::from(epsilon.0)).sqrt();
             let normal = |at: usize| (f64::from(src[at]) - mean) / deviation;
             let scaled = lines.offsets(line).enumerate().map(|(position, at)| {

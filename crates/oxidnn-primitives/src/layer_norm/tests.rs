@@ -5,7 +5,12 @@ use proptest::prelude::*;
 
 fn check_both_ways(norm: &LayerNorm) {
     Check::within(2e-6).against_reference(norm);
-    Check::within(2e-5).against_reference(&norm.plan_forward(&cpus()[0]).unwrap().backward());
+    let backward = norm.plan_forward(&cpus()[0]).unwrap().backward();
+    Check::within(2e-5).against_reference(&backward);
+    let variance = backward.plan(&cpus()[0]).unwrap().input_descs().len() + 1;
+    Check::within(2e-5)
+        .input(variance, &[0.5, 2.0, 1.0, 3.0, 0.7])
+        .against_reference(&backward.given_statistics());
 }
 
 #[test]

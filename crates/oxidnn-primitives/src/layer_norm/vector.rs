@@ -38,8 +38,40 @@ impl<S: Simd> Moments<S> {
             correction = is_off_centre.select(sum / len, correction);
             variance = is_off_centre.select(squares / len - correction * correction, variance);
         }
-        let variance = variance.at_least(zero);
-        let inverse_deviation = panel.only_lines(simd.splat(1.0) / (variance + epsilon).sqrt());
+        Moments::of(panel, [rough_mean, correction], variance.at_least(zero), epsilon)
+    }
+
+    /// From the means and the variances of all lines.
+    #[inline(always)]
+    fn given(
+        panel: &Panel<S>,
+        [means, variances]: [&[f32]; 2],
+        epsilon: f32,
+        centred: bool,
+    ) -> Self {
+        let (simd, lines) = (panel.simd, panel.lines.clone());
+        let [mean, variance] = match lines.len() {
+            1 => [simd.splat(means[lines.start]), simd.splat(variances[lines.start])],
+            _ => [simd.load_partial(&means[lines.clone()]), simd.load_partial(&variances[lines])],
+        };
+        let zero = simd.splat(0.0);
+        Moments::of(
+            panel,
+            [if centred { panel.only_lines(mean) } else { zero }, zero],
+            variance,
+            epsilon,
+        )
+    }
+
+    #[inline(always)]
+    fn of(
+        panel: &Panel<S>,
+        [rough_mean, correction]: [F32<S>; 2],
+        variance: F32<S>,
+        epsilon: f32,
+    ) -> Self {
+        let inverse_deviation =
+            panel.only_lines(panel.simd.splat(1.0) / (variance + epsilon).sqrt());
         Moments { rough_mean, correction, variance, inverse_deviation }
     }
 
@@ -93,9 +125,9 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
     let (tensors, has_residual) = (norm.tensors(), norm.residual.is_some());
     let sweep = Sweep::new(call, tensors, norm.axes.clone()).with_second_output(has_residual);
     let panel_len = sweep.panel_len();
-    let layouts = [parameter_order(norm, &sweep), sweep.order.clone()];
+    let (parameters, order) = (vec![parameter_order(norm, &sweep); 2], sweep.order.clone());
     let spare = if has_residual { panel_len } else { 0 };
-    let choice = sweep.choice(call, spare, layouts, move |sweep, mut args| {
+    let choice = sweep.choice(call, spare, (&parameters, &order), move |sweep, mut args| {
         let (scales, shifts) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
         let kernel = Forward {
             epsilon: epsilon.0,
@@ -189,8 +221,14 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
     let scratch = panel_len + outputs.iter().flatten().count() * parts_len + reducer.scratch_len();
 
     let order = parameter_order(&gradient.forward, &sweep);
+    let statistics = gradient.reads_statistics.then(|| call.inputs.len() - 2);
+    let wanted = |index: usize| match statistics.is_some_and(|first| index >= first) {
+        true => sweep.order.clone(),
+        false => order.clone(),
+    };
+    let input_orders = Vec::from_iter((tensors + 1..call.inputs.len()).map(wanted));
     let mut choice =
-        sweep.choice(call, 0, [order.clone(), order], move |sweep, mut args: Args<'_>| {
+        sweep.choice(call, 0, (&input_orders, &order), move |sweep, mut args: Args<'_>| {
             let (scales, mut scratch) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
             let mut parts =
                 outputs.map(|output| output.and_then(|_| scratch.split_off_mut(..parts_len)));
@@ -199,6 +237,7 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
                 centred,
                 has_residual,
                 scale: as_panel(sweep, scale.then(|| args.input(tensors + 1)), 1.0, scales),
+                statistics: statistics.map(|first| [args.input(first), args.input(first + 1)]),
                 parts: parts.each_mut().map(|parts| parts.as_deref_mut().map(Disjoint::new)),
             };
             let isa = args.isa;
@@ -219,6 +258,7 @@ struct Backward<'a> {
     centred: bool,
     has_residual: bool,
     scale: &'a [f32],
+    statistics: Option<[&'a [f32]; 2]>,
     /// One panel for each task of the gradient of the scale, and of that of the shift.
     parts: [Option<Disjoint<'a, f32>>; 2],
 }
@@ -256,7 +296,10 @@ impl Backward<'_> {
             if diff_scale.is_none() && diff_src.is_empty() {
                 continue;
             }
-            let moments = Moments::new(&panel, src, len, self.epsilon, self.centred);
+            let moments = match self.statistics {
+                Some(given) => Moments::given(&panel, given, self.epsilon, self.centred),
+                None => Moments::new(&panel, src, len, self.epsilon, self.centred),
+            };
             if let Some(diff_scale) = &mut diff_scale {
                 panel.write::<4>(
                     diff_scale,

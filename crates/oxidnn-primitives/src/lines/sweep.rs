@@ -10,6 +10,7 @@ use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
 use crate::{Isa, MemoryDesc, Request};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
+use std::iter;
 use std::ops::Range;
 use std::slice;
 
@@ -112,24 +113,20 @@ impl Sweep {
     }
 
     /// Accepts `call`, with `spare` values for each batch. The inputs and the outputs that are not
-    /// swept are wanted with their axes in the first and the second of `other_orders`.
+    /// swept are wanted with their axes in these orders: one for each such input, and one for all outputs.
     pub(crate) fn choice(
         self,
         call: &Call,
         spare: usize,
-        other_orders: [Dims; 2],
+        (input_orders, output_order): (&[Dims], &[usize]),
         kernel: impl Fn(&Sweep, Args<'_>) + Send + Sync + 'static,
     ) -> Choice {
-        let wanted = |descs: &[MemoryDesc], swept: usize, other: &Dims| {
-            let order = |index| if index < swept { &self.order } else { other };
-            descs
-                .iter()
-                .enumerate()
-                .map(|(index, desc)| desc.in_order(order(index)).f32())
-                .collect()
-        };
-        let inputs = wanted(&call.inputs, self.operands, &other_orders[0]);
-        let outputs = wanted(&call.outputs, self.results, &other_orders[1]);
+        let swept = |count| iter::repeat_n(&self.order[..], count);
+        let wanted = |(desc, order): (&MemoryDesc, &[usize])| desc.in_order(order).f32();
+        let input_orders = swept(self.operands).chain(input_orders.iter().map(|order| &order[..]));
+        let inputs = call.inputs.iter().zip(input_orders).map(wanted).collect();
+        let output_orders = swept(self.results).chain(iter::repeat(output_order));
+        let outputs = call.outputs.iter().zip(output_orders).map(wanted).collect();
         let honoured = match call.requests[0] {
             Request::InPlace(input) => input < self.operands,
             Request::Add => self.width == 1,

@@ -28,6 +28,9 @@ impl Recurrence {
         match self.activations.iter().find(|function| !function.gradient_follows_from_dst()) {
             Some(function) => refuse(format!("its activation {function:?} has no gradient here")),
             None if self.clip.is_some() => refuse("it has no gradient with a clip".into()),
+            None if self.rounding.is_some() => {
+                refuse("it has no gradient with a quantised state".into())
+            }
             None => Ok(()),
         }
     }

@@ -169,10 +169,19 @@ impl<'a> Units<'a> {
         self.record(position * problem.hidden, sums);
     }
 
+    #[inline]
+    fn round(&self, values: &mut [f32]) {
+        for function in self.pass.problem.recurrence.rounding.iter().flatten() {
+            function.apply(self.pass.isa, values);
+        }
+    }
+
     /// Ends the step with these values of the new state.
     fn give(&self, state: &[f32]) {
-        self.of(&self.pass.states, self.state_rows[1], 0).copy_from_slice(state);
-        self.of(&self.pass.dst, self.row, 0).copy_from_slice(state);
+        let new = self.of(&self.pass.states, self.state_rows[1], 0);
+        new.copy_from_slice(state);
+        self.round(new);
+        self.of(&self.pass.dst, self.row, 0).copy_from_slice(new);
         self.record(self.pass.problem.old_state_start(), self.old_state());
     }
 
@@ -222,6 +231,7 @@ impl<'a> Units<'a> {
         recurrence.activations[2].map(*isa, Operand::Values(cell), state);
         update!(simd, state, [state, output = output] => state * output);
         if problem.has(RecurrentInput::Projection) {
+            self.round(state);
             self.of(&self.pass.middle, self.sequence_row, 0).copy_from_slice(state);
             self.record(5 * hidden, state);
         } else {
@@ -251,9 +261,13 @@ impl<'a> Units<'a> {
         if phase == 0 {
             self.activate(simd, 0, at[0], reset);
             self.activate(simd, 0, at[1], update);
+            if !small.update_scales.is_empty() {
+                update!(simd, update, [gate, scale = self.within(small.update_scales, self.row)] => gate * scale);
+            }
             if problem.recurrence.cell == Cell::GruResetFirst {
                 let middle = self.of(&self.pass.middle, self.sequence_row, 0);
                 update!(simd, middle, [_, reset = reset, old = old] => reset * old);
+                self.round(middle);
                 self.record(extra, middle);
                 return kept.copy_from_slice(update);
             }

@@ -12,7 +12,7 @@ use crate::cpu::carve;
 use crate::elementwise::gradient::Derivative;
 use crate::elementwise::lanes::Operand;
 use crate::plan::{Args, Call, Choice, Decline};
-use RecurrentInput::{CellState, Peepholes, Projection, ResetBias, State};
+use RecurrentInput::{CellState, Peepholes, Projection, ResetBias, State, UpdateScales};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
 use std::ops::Range;
 
@@ -45,6 +45,8 @@ pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             initialise(&mut diff_cell[..rows * hidden], args.input(2));
         }
         vector_sums.fill(0.0);
+        let diff_scales = problem.gradient(&mut args, UpdateScales);
+        diff_scales.fill(0.0);
         let pass = Backward {
             problem,
             isa: args.isa,
@@ -59,6 +61,7 @@ pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             middle: Table::new(middle, width),
             vector_sums: Table::new(vector_sums, vectors * hidden),
             diff_products: Table::new(diff_products, width),
+            diff_scales: Table::new(diff_scales, hidden),
         };
         let turns = steps + usize::from(problem.has(State));
         // SAFETY: the schedule gives out each part once, after the earlier phases of its sequences.
@@ -108,6 +111,8 @@ struct Backward<'a> {
     vector_sums: Table<'a>,
     /// For all steps: the gradient of a GRU's `R·h` for its candidate, or that of a projection's result.
     diff_products: Table<'a>,
+    /// For all steps, if the update gate has scales.
+    diff_scales: Table<'a>,
 }
 
 /// Some units of one sequence at one step. Whoever holds it may write their part of each table.
@@ -329,10 +334,20 @@ impl<'a> Units<'a> {
         let ([reset, update, candidate], old) =
             ([0, 1, 2].map(|at| self.gate(at)), self.recorded(problem.old_state_start()));
         let carried = self.of(&self.pass.diff_state, self.sequence_row, 0);
-        update!(simd, carried, [_, diff = diff, update = update] => diff * update);
         update!(simd, of_gate, [_, diff = diff, old = old, new = candidate] => diff * (old - new));
+        // It holds the update gate as the step used it, until that has served.
+        of_candidate.copy_from_slice(update);
+        if problem.has(UpdateScales) {
+            let scales =
+                &self.pass.small.update_scales[self.row * problem.hidden..][self.units.clone()];
+            let of_scales = self.of(&self.pass.diff_scales, self.row, 0);
+            update!(simd, of_scales, [_, diff = of_gate, update = update] => diff * update);
+            update!(simd, of_gate, [diff, scale = scales] => diff * scale);
+            update!(simd, of_candidate, [update, scale = scales] => update * scale);
+        }
         self.pass_on(0, 1, of_gate);
-        update!(simd, of_candidate, [_, diff = diff, update = update] => diff * (simd.splat(1.0) - update));
+        update!(simd, carried, [_, diff = diff, update = of_candidate] => diff * update);
+        update!(simd, of_candidate, [update, diff = diff] => diff * (simd.splat(1.0) - update));
         self.pass_on(1, 2, of_candidate);
         if problem.recurrence.cell == Cell::GruResetFirst {
             return self.of(&self.pass.middle, self.sequence_row, 0).copy_from_slice(of_candidate);

@@ -4,7 +4,7 @@ use super::{Cell, Direction, Recurrence, Recurrent, RecurrentInput};
 use crate::gemm::flops;
 use crate::plan::{Args, Call, Describe, Signature, check_per_sequence};
 use crate::{DataType, Layout, MemoryDesc, Result, ensure};
-use RecurrentInput::{CellState, Lengths, Peepholes, Projection, ResetBias, State};
+use RecurrentInput::{CellState, Lengths, Peepholes, Projection, ResetBias, State, UpdateScales};
 
 const NAME: &str = Recurrent::NAME;
 
@@ -37,7 +37,11 @@ impl Problem {
         let &Recurrent { recurrence, ref src, .. } = layer;
         let (cell, directions) = (recurrence.cell, recurrence.direction.count());
         let gates = cell.gates();
-        recurrence.activations.iter().try_for_each(|function| function.validate(NAME))?;
+        recurrence
+            .activations
+            .iter()
+            .chain(recurrence.rounding.iter().flatten())
+            .try_for_each(|function| function.validate(NAME))?;
         let clip = recurrence.clip.map_or(0.0, |clip| clip.0);
         ensure!(clip >= 0.0, NAME, "the clip should be 0 or more, but is {clip}");
         let projects = layer.optional[Projection as usize].is_some();
@@ -66,6 +70,10 @@ impl Problem {
                 ResetBias => (Cell::Gru, &[directions, hidden]),
                 Peepholes => (Cell::Lstm, &[directions, 3, hidden]),
                 Projection => (Cell::Lstm, &[directions, width, hidden]),
+                UpdateScales if cell == Cell::GruResetFirst => {
+                    (cell, &[steps, batch, directions * hidden])
+                }
+                UpdateScales => (Cell::Gru, &[steps, batch, directions * hidden]),
                 Lengths => (cell, &[batch]),
             };
             let [role, _] = input.roles();
@@ -178,9 +186,10 @@ impl Problem {
     pub(super) fn small_inputs<'a>(&self, args: &Args<'a>) -> Result<SmallInputs<'a>> {
         let lengths = self.number(Lengths).map(|number| args.input(number));
         check_per_sequence(NAME, "lengths", lengths.unwrap_or_default(), self.steps)?;
-        let [state, cell_state, reset_bias, peepholes] = [State, CellState, ResetBias, Peepholes]
-            .map(|input| self.number(input).map_or(&[][..], |number| args.input(number)));
-        Ok(SmallInputs { state, cell_state, reset_bias, peepholes, lengths })
+        let [state, cell_state, reset_bias, peepholes, update_scales] =
+            [State, CellState, ResetBias, Peepholes, UpdateScales]
+                .map(|input| self.number(input).map_or(&[][..], |number| args.input(number)));
+        Ok(SmallInputs { state, cell_state, reset_bias, peepholes, update_scales, lengths })
     }
 }
 
@@ -190,6 +199,7 @@ pub(super) struct SmallInputs<'a> {
     pub(super) cell_state: &'a [f32],
     pub(super) reset_bias: &'a [f32],
     pub(super) peepholes: &'a [f32],
+    pub(super) update_scales: &'a [f32],
     lengths: Option<&'a [i64]>,
 }
 

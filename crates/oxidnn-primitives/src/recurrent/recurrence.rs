@@ -66,17 +66,21 @@ pub enum RecurrentInput {
     Peepholes,
     /// For an LSTM, `[directions, width, hidden]`: a matrix that `h` is multiplied by at each step.
     Projection,
+    /// For a GRU, `[steps, batch, directions × hidden]`: factors of the update gate. With one minus an
+    /// attention score, they make it an AUGRU.
+    UpdateScales,
     /// Integers, `[batch]`. Past its length, a sequence gives zeros and keeps its state.
     Lengths,
 }
 
 impl RecurrentInput {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::State,
         Self::CellState,
         Self::ResetBias,
         Self::Peepholes,
         Self::Projection,
+        Self::UpdateScales,
         Self::Lengths,
     ];
 
@@ -88,6 +92,7 @@ impl RecurrentInput {
             Self::ResetBias => ["reset_bias", "diff_reset_bias"],
             Self::Peepholes => ["peepholes", "diff_peepholes"],
             Self::Projection => ["projection", "diff_projection"],
+            Self::UpdateScales => ["update_scales", "diff_update_scales"],
             Self::Lengths => ["lengths", ""],
         }
     }
@@ -110,6 +115,8 @@ pub struct Recurrence {
     /// The gates lie as in ONNX: input, output, forget and candidate, or update, reset and candidate.
     /// Otherwise they lie as in PyTorch, and as [`Cell`] lists them.
     pub onnx_order: bool,
+    /// These steps round each value that a product reads: see [`Recurrence::quantised`].
+    pub(super) rounding: Option<[Eltwise; 4]>,
 }
 
 impl Recurrence {
@@ -117,7 +124,15 @@ impl Recurrence {
     pub fn new(cell: Cell) -> Self {
         let first = if cell == Cell::Simple { Eltwise::Tanh } else { Eltwise::Sigmoid };
         let (direction, activations) = (Direction::Forward, [first, Eltwise::Tanh, Eltwise::Tanh]);
-        Recurrence { cell, direction, activations, clip: None, coupled: false, onnx_order: false }
+        Recurrence {
+            cell,
+            direction,
+            activations,
+            clip: None,
+            coupled: false,
+            onnx_order: false,
+            rounding: None,
+        }
     }
 
     /// Sets which way it reads.
@@ -144,6 +159,16 @@ impl Recurrence {
     /// Sets whether the gates lie as in ONNX.
     pub fn onnx_order(self, onnx_order: bool) -> Self {
         Recurrence { onnx_order, ..self }
+    }
+
+    /// Keeps the state to values for which `h * scale + shift` is a whole number from `min` to `max`, as a
+    /// layer that holds it in bytes does. The same goes for the left factor of a step's second product. The layer
+    /// then has no gradient.
+    pub fn quantised(self, [scale, shift]: [f32; 2], [min, max]: [f32; 2]) -> Self {
+        let back = Eltwise::Linear { scale: scale.recip(), shift: -shift / scale };
+        let steps =
+            [Eltwise::Linear { scale, shift }, Eltwise::Clip { min, max }, Eltwise::Round, back];
+        Recurrence { rounding: Some(steps), ..self }
     }
 
     /// Where each gate lies, in the order in which [`Cell`] lists them.

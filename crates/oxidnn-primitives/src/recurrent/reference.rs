@@ -51,8 +51,27 @@ impl<'a> Layer<'a> {
         positions.map(|position| (self.direction * 3 + position) * self.problem.hidden + unit)
     }
 
-    /// Advances the states by one step, and fills its record.
-    fn step(&self, src: &[f32], state: &mut [f32], cell_state: &mut [f32], record: &mut [f32]) {
+    fn update_scale(&self, row: usize, unit: usize) -> f64 {
+        self.small
+            .update_scales
+            .get(row * self.problem.hidden + unit)
+            .map_or(1.0, |&scale| scale.into())
+    }
+
+    fn rounded(&self, value: f64) -> f32 {
+        let steps = self.problem.recurrence.rounding.iter().flatten();
+        steps.fold(value, |value, step| step.reference(value)) as f32
+    }
+
+    /// Advances the states by the step that has this row of the source, and fills its record.
+    fn step(
+        &self,
+        row: usize,
+        src: &[f32],
+        state: &mut [f32],
+        cell_state: &mut [f32],
+        record: &mut [f32],
+    ) {
         let Problem { recurrence, gates, hidden, width, .. } = self.problem;
         let (record, old) = record.split_at_mut(self.problem.old_state_start());
         old.copy_from_slice(state);
@@ -69,8 +88,9 @@ impl<'a> Layer<'a> {
         };
         let extra = gates * hidden;
         if recurrence.cell == Cell::GruResetFirst {
-            (0..hidden)
-                .for_each(|unit| record[extra + unit] = gate(0, 0, unit, 0.0) as f32 * old[unit]);
+            (0..hidden).for_each(|unit| {
+                record[extra + unit] = self.rounded(gate(0, 0, unit, 0.0) * f64::from(old[unit]))
+            });
         }
         for unit in 0..hidden {
             let (values, output) = match recurrence.cell {
@@ -106,22 +126,23 @@ impl<'a> Layer<'a> {
                         product(2, unit, &record[extra..])
                     };
                     let candidate = activate(1, 2, unit, addend);
+                    let kept = update * self.update_scale(row, unit);
                     (
                         [reset, update, candidate, 0.0],
-                        update * f64::from(old[unit]) + (1.0 - update) * candidate,
+                        kept * f64::from(old[unit]) + (1.0 - kept) * candidate,
                     )
                 }
             };
             (0..gates).for_each(|gate| record[self.at(gate, unit)] = values[gate] as f32);
             match self.problem.has(RecurrentInput::Projection) {
-                true => record[extra + hidden + unit] = output as f32,
-                false => state[unit] = output as f32,
+                true => record[extra + hidden + unit] = self.rounded(output),
+                false => state[unit] = self.rounded(output),
             }
         }
         if self.problem.has(RecurrentInput::Projection) {
             for (row, value) in (self.direction * width..).zip(state) {
-                *value =
-                    wide_dot(&self.projection[row * hidden..], &record[extra + hidden..]) as f32;
+                *value = self
+                    .rounded(wide_dot(&self.projection[row * hidden..], &record[extra + hidden..]));
             }
         }
     }
@@ -129,6 +150,7 @@ impl<'a> Layer<'a> {
     /// Turns the gradients of the states after a step into those of the states before it.
     fn step_back(
         &self,
+        row: usize,
         record: &[f32],
         carried: &mut [&mut [f64]; 4],
         sums: &mut Sums<'_>,
@@ -223,9 +245,15 @@ impl<'a> Layer<'a> {
                 }
                 Cell::Gru | Cell::GruResetFirst => {
                     let [reset, update, candidate] = array::from_fn(value);
-                    let of_candidate = slope(1, diff * (1.0 - update), candidate);
-                    let of_update = slope(0, diff * (f64::from(old[unit]) - candidate), update);
-                    diff_state[unit] += diff * update;
+                    let (scale, of_kept) =
+                        (self.update_scale(row, unit), diff * (f64::from(old[unit]) - candidate));
+                    let of_candidate = slope(1, diff * (1.0 - update * scale), candidate);
+                    let of_update = slope(0, of_kept * scale, update);
+                    diff_state[unit] += diff * update * scale;
+                    sums.update_scales
+                        .get_mut(row * hidden + unit)
+                        .into_iter()
+                        .for_each(|sum| *sum += of_kept * update);
                     pass_on(1, unit, [of_update; 2], old, diff_state);
                     if recurrence.cell == Cell::GruResetFirst {
                         pass_on(2, unit, [of_candidate; 2], &record[extra..], diff_reset);
@@ -253,6 +281,7 @@ struct Sums<'a> {
     reset_bias: &'a mut [f64],
     peepholes: &'a mut [f64],
     projection: &'a mut [f64],
+    update_scales: &'a mut [f64],
 }
 
 /// The part of a state with this number, unless the state is empty.
@@ -283,7 +312,7 @@ pub(super) fn forward(&problem: &Problem, call: &Call) -> Result<Choice, Decline
                 let row = problem.row(time, sequence, direction);
                 let record =
                     if records.is_empty() { &mut spare[..len] } else { part(records, row, len) };
-                layer.step(&src[row * gates * hidden..], state, cell_state, record);
+                layer.step(row, &src[row * gates * hidden..], state, cell_state, record);
                 part(dst, row, width).copy_from_slice(state);
             }
         }
@@ -293,7 +322,7 @@ pub(super) fn forward(&problem: &Problem, call: &Call) -> Result<Choice, Decline
 }
 
 pub(super) fn backward(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    use RecurrentInput::{CellState, Peepholes, Projection, ResetBias, State};
+    use RecurrentInput::{CellState, Peepholes, Projection, ResetBias, State, UpdateScales};
     let Problem { steps, batch, directions, gates, hidden, width, .. } = problem;
     let count = |number: Option<usize>| 2 * number.map_or(0, |at| call.inputs[at].element_count());
     let parameters = [
@@ -301,8 +330,9 @@ pub(super) fn backward(&problem: &Problem, call: &Call) -> Result<Choice, Declin
         problem.number(ResetBias),
         problem.number(Peepholes),
         problem.number(Projection),
+        problem.number(UpdateScales),
     ];
-    let lens = [parameters.map(count), [width, hidden, hidden, hidden].map(|len| 2 * len)];
+    let lens = (parameters.map(count), [width, hidden, hidden, hidden].map(|len| 2 * len));
     let kernel = move |mut args: Args<'_>| {
         let small = &match problem.small_inputs(&args) {
             Ok(small) => small,
@@ -310,10 +340,10 @@ pub(super) fn backward(&problem: &Problem, call: &Call) -> Result<Choice, Declin
         };
         let mut scratch = std::mem::take(&mut args.scratch);
         scratch.fill(0.0);
-        let [sums, mut carried] =
-            lens.map(|lens| carve(&mut scratch, lens).map(cast_slice_mut::<f32, f64>));
-        let [weights, reset_bias, peepholes, projection] = sums;
-        let mut sums = Sums { weights, reset_bias, peepholes, projection };
+        let [weights, reset_bias, peepholes, projection, update_scales] =
+            carve(&mut scratch, lens.0).map(cast_slice_mut::<f32, f64>);
+        let mut carried = carve(&mut scratch, lens.1).map(cast_slice_mut::<f32, f64>);
+        let mut sums = Sums { weights, reset_bias, peepholes, projection, update_scales };
         let (diff_dst, records) = (args.input::<f32>(0), args.input::<f32>(problem.result_count()));
         let diff_last =
             [args.input::<f32>(1), if problem.result_count() > 2 { args.input(2) } else { &[] }];
@@ -334,6 +364,7 @@ pub(super) fn backward(&problem: &Problem, call: &Call) -> Result<Choice, Declin
                     .zip(&diff_dst[row * width..])
                     .for_each(|(own, &diff)| *own += f64::from(diff));
                 layer.step_back(
+                    row,
                     &records[row * len..][..len],
                     &mut carried,
                     &mut sums,
@@ -349,13 +380,14 @@ pub(super) fn backward(&problem: &Problem, call: &Call) -> Result<Choice, Declin
             (ResetBias, sums.reset_bias),
             (Peepholes, sums.peepholes),
             (Projection, sums.projection),
+            (UpdateScales, sums.update_scales),
         ] {
             narrow(own, problem.gradient(&mut args, input));
         }
     };
     let [inputs, outputs] = problem.plain_arguments(call);
     Ok(Choice::new(kernel, inputs, outputs)
-        .shared_scratch(1 + lens.as_flattened().iter().sum::<usize>()))
+        .shared_scratch(1 + lens.0.iter().chain(&lens.1).sum::<usize>()))
 }
 
 fn narrow(values: &[f64], dst: &mut [f32]) {

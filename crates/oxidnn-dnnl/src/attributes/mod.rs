@@ -1,16 +1,14 @@
 //! Attributes of primitives.
 //!
-//! Some only permit less than oxidnn does anyway, which computes in `f32` and always in the same
+//! Some only permit less than oxidnn does anyway, which sums in `f32` or exactly, and always in the same
 //! order. Those are kept for their getters.
 
-use crate::constants::{
-    accumulation_mode, data_type, fpmath_mode, quantization_mode, rounding_mode, scratchpad_mode,
-    text,
-};
-use crate::desc::native_type;
-use crate::ffi::{Array, Out, Status, destroy, guard, need, supported};
+mod quantisation;
+
+use crate::constants::{accumulation_mode, fpmath_mode, rounding_mode, scratchpad_mode};
+use crate::ffi::{Out, Status, destroy, guard, need, supported};
 use crate::post_ops::PostOps;
-use oxidnn_primitives::{DataType, Result, ensure};
+use oxidnn_primitives::{Result, ensure};
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -19,12 +17,48 @@ const NAME: &str = "attribute";
 
 static DEFAULT_FPMATH_MODE: AtomicI32 = AtomicI32::new(fpmath_mode::strict);
 
-/// The factors of one argument.
-#[derive(Clone, Copy)]
-pub(crate) struct Scales {
+/// The form of an argument's scales or zero points.
+#[derive(Clone)]
+pub(crate) struct Quantisation {
     /// Has a bit for each axis along which they vary.
     pub(crate) mask: i32,
-    pub(crate) data_type: DataType,
+    /// How many neighbours share a value, on each of the last axes.
+    pub(crate) groups: Vec<usize>,
+    pub(crate) data_type: i32,
+    pub(crate) on_host: bool,
+}
+
+impl Quantisation {
+    pub(crate) fn along(mask: i32, data_type: i32) -> Self {
+        Quantisation { mask, groups: Vec::new(), data_type, on_host: false }
+    }
+}
+
+/// A recurrent layer has the values themselves, and they lead from floats to bytes.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct RnnQuantisation {
+    /// The scale and the shift.
+    pub(crate) data: Option<[f32; 2]>,
+    pub(crate) weights: RnnWeightScales,
+    pub(crate) projection: RnnWeightScales,
+}
+
+impl RnnQuantisation {
+    pub(crate) fn data(&self) -> [f32; 2] {
+        self.data.unwrap_or([1.0, 0.0])
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct RnnWeightScales {
+    pub(crate) mask: i32,
+    pub(crate) values: Vec<f32>,
+}
+
+impl Default for RnnWeightScales {
+    fn default() -> Self {
+        RnnWeightScales { mask: 0, values: vec![1.0] }
+    }
 }
 
 /// Each mode's default is 0.
@@ -32,9 +66,11 @@ pub(crate) struct Scales {
 pub(crate) struct Attributes {
     pub(crate) post_ops: PostOps,
     /// By the argument's number.
-    pub(crate) scales: BTreeMap<i32, Scales>,
+    pub(crate) scales: BTreeMap<i32, Quantisation>,
+    pub(crate) zero_points: BTreeMap<i32, Quantisation>,
+    pub(crate) rnn: RnnQuantisation,
     pub(crate) scratchpad_mode: i32,
-    fpmath_mode: i32,
+    pub(crate) fpmath_mode: i32,
     fpmath_for_integers: i32,
     accumulation_mode: i32,
     deterministic: i32,
@@ -92,11 +128,7 @@ modes! {
     deterministic: dnnl_primitive_attr_get_deterministic, dnnl_primitive_attr_set_deterministic,
         |value| Ok(i32::from(value != 0));
     accumulation_mode: dnnl_primitive_attr_get_accumulation_mode, dnnl_primitive_attr_set_accumulation_mode,
-        |mode| {
-            let in_f32 = ![accumulation_mode::s32, accumulation_mode::f16].contains(&mode);
-            supported!(in_f32, NAME, "sums in {}", text(accumulation_mode::name(mode)));
-            known(mode, accumulation_mode::name)
-        };
+        |mode| known(mode, accumulation_mode::name);
 }
 
 #[unsafe(no_mangle)]
@@ -180,66 +212,4 @@ extern "C" fn dnnl_primitive_attr_set_post_ops(
         need(attributes)?.post_ops = need(post_ops)?.clone();
         Ok(())
     })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn dnnl_primitive_attr_set_scales_mask(
-    attributes: Option<&mut Attributes>,
-    argument: i32,
-    mask: i32,
-) -> Status {
-    guard(|| set_scales(need(attributes)?, argument, mask, data_type::f32))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn dnnl_primitive_attr_set_scales(
-    attributes: Option<&mut Attributes>,
-    argument: i32,
-    mask: i32,
-    group_rank: i32,
-    groups: Array<i64>,
-    data_type: i32,
-) -> Status {
-    dnnl_primitive_attr_set_scales_v2(attributes, argument, mask, group_rank, groups, data_type, 0)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn dnnl_primitive_attr_set_scales_v2(
-    attributes: Option<&mut Attributes>,
-    argument: i32,
-    mask: i32,
-    group_rank: i32,
-    groups: Array<i64>,
-    data_type: i32,
-    on_host: i32,
-) -> Status {
-    let mode = quantization_mode::static_sazp;
-    dnnl_primitive_attr_set_scales_v3(
-        attributes, argument, mask, group_rank, groups, data_type, on_host, mode,
-    )
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn dnnl_primitive_attr_set_scales_v3(
-    attributes: Option<&mut Attributes>,
-    argument: i32,
-    mask: i32,
-    group_rank: i32,
-    groups: Array<i64>,
-    data_type: i32,
-    on_host: i32,
-    mode: i32,
-) -> Status {
-    guard(|| {
-        let (attributes, groups) = (need(attributes)?, groups.get(group_rank)?);
-        let plain = groups.is_empty() && on_host == 0 && mode == quantization_mode::static_sazp;
-        supported!(plain, NAME, "scales that are grouped, dynamic or on the host");
-        set_scales(attributes, argument, mask, data_type)
-    })
-}
-
-fn set_scales(attributes: &mut Attributes, argument: i32, mask: i32, data_type: i32) -> Result<()> {
-    ensure!(argument > 0 && mask >= 0, NAME, "argument {argument} cannot have the mask {mask}");
-    attributes.scales.insert(argument, Scales { mask, data_type: native_type(data_type)? });
-    Ok(())
 }
