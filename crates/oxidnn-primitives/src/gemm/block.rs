@@ -6,7 +6,7 @@ use super::microkernel::{self, Pairing, ROWS, Tiles, ZEROS};
 use super::panels::{Loops, Prefetch};
 use super::rounding::{ROUNDED_WORDS, RoundedRows};
 use super::splitting::{self, SplitPanels};
-use super::{Activation, Block, Destination, Operands, TileRows, ZeroPoints};
+use super::{Activation, Block, Destination, InRegisters, Operands, TileRows, ZeroPoints};
 use crate::Isa;
 use std::{array, ptr};
 
@@ -39,9 +39,12 @@ pub(crate) unsafe fn multiply_block(
     let mut split = SplitPanels::new(copy);
     let first_values = first_values(isa, block, operands, destination.bias(), own_start);
     let can_finish = operands.zero_points().is_none_or(ZeroPoints::are_symmetric);
-    let in_registers = destination.in_registers().filter(|_| can_finish);
+    let are_bytes = block.product == Pairing::Bytes;
+    let keeps_sums = are_bytes && destination.takes_integers();
+    let in_registers =
+        keeps_sums.then(InRegisters::default).or(destination.in_registers()).filter(|_| can_finish);
     let requantises = can_finish && destination.requantiser(&block.columns, 0).is_some();
-    let scaling = (block.product == Pairing::Bytes).then(|| destination.scaling(&block.columns));
+    let scaling = (are_bytes && !keeps_sums).then(|| destination.scaling(&block.columns));
     let is_delivered = in_registers.is_none() && !requantises;
     let sum_offsets = array::from_fn(|row| row * width);
 

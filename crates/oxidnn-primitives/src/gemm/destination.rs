@@ -52,6 +52,13 @@ impl Epilogue {
         matches!(self.rescaling(), (2, Some(rest)) if rest.residual.is_none())
     }
 
+    /// Whether sums of bytes are stored as they are, or as floats after scales, shifts and an [`Activation`].
+    pub(crate) fn only_widens(&self) -> bool {
+        let rest = &self.fused()[self.rescaling().0..];
+        self.result == DataType::I32
+            || (self.result == DataType::F32 && Activation::of(rest).is_some())
+    }
+
     fn rescaling(&self) -> (usize, Option<Requantisation>) {
         let first = self.first_operand();
         let is_per_channel = [0, 1].map(|at| self.shapes[first + at] == OperandShape::PerChannel);
@@ -126,6 +133,11 @@ impl<'a> Destination<'a> {
         Some(InRegisters { residual, activation: Activation::of(rest)? })
     }
 
+    /// Whether the result is the sums of bytes themselves.
+    pub(crate) fn takes_integers(&self) -> bool {
+        self.epilogue.result == DataType::I32
+    }
+
     /// What does all that follows the sums of these channels, if one pass can. It is checked that the
     /// result has `len` bytes.
     #[inline]
@@ -147,7 +159,7 @@ impl<'a> Destination<'a> {
     }
 
     #[inline]
-    pub(super) fn scaling(&self, channels: &Range<usize>) -> Scaling<'a> {
+    pub(crate) fn scaling(&self, channels: &Range<usize>) -> Scaling<'a> {
         let operand = |at: usize, default: &'a [f32]| match at < self.rescaling.0 {
             true => &self.inputs.get(self.epilogue.first_operand() + at)[channels.clone()],
             false => &default[..channels.len()],
@@ -266,7 +278,7 @@ impl<'a> Destination<'a> {
         channels: &Range<usize>,
     ) -> bool {
         let (width, columns) = (sums.len() / offsets.len(), channels.len());
-        if self.epilogue.result == DataType::I32 {
+        if self.takes_integers() {
             if !self.epilogue.factors.has_integer_sums() {
                 sums.iter_mut().for_each(|sum| *sum = f32::from_bits(*sum as i32 as u32));
             }

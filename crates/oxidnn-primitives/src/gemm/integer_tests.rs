@@ -153,10 +153,10 @@ fn convolution_matches_the_reference() {
 #[test]
 fn sliding_depthwise_layers_match_the_reference() {
     let cases = (select(&[16, 80]), 1..3usize, 0..2usize, 3..9usize, any_form());
-    testing::for_all(20, cases, |(channels, stride, padding, side, form)| {
+    testing::for_all(40, cases, |(channels, stride, padding, side, form)| {
         let src = typed(&[2, channels, side, side + 1], form.types[0]).channels_last();
         let conv = Conv::new(&src, &typed(&[channels, 1, 1, 3, 3], form.types[1]).any());
-        check!(Form { finish: 3, ..form }, conv.stride([stride; 2]).padding([padding; 2]), 1);
+        check!(form, conv.stride([stride; 2]).padding([padding; 2]), 1);
     });
 }
 

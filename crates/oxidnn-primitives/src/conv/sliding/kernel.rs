@@ -4,7 +4,7 @@ use super::Sliding;
 use super::geometry::{Geometry, Stream};
 use super::target::Ends;
 use crate::gemm::Words;
-use bytemuck::{Pod, cast_slice};
+use bytemuck::cast_slice;
 use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
 use std::ptr;
@@ -31,7 +31,7 @@ impl Sliding {
         const SPAN: usize,
         const PADDED: bool,
         const STREAMED: bool,
-        E: Ends<Element: Pod>,
+        E: Ends,
     >(
         &self,
         simd: S,
@@ -40,7 +40,7 @@ impl Sliding {
         target: E,
         streams: &mut [Stream; 2],
     ) {
-        let (src, (start, position_stride)) = (cast_slice::<_, E::Element>(src), target.place());
+        let (src, (start, position_stride)) = (cast_slice::<_, E::Source>(src), target.place());
         let (geometry, zero) = (&self.geometry, simd.splat(0.0));
         let (Geometry { src: [height, width], channels, .. }, [line_len, _]) =
             (*geometry, geometry.line_lens());

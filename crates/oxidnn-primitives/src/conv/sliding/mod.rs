@@ -13,18 +13,18 @@ mod weight_gradient;
 pub(super) use weight_gradient::plan as plan_weight_gradient;
 
 use super::Problem;
-use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
 use crate::gemm::{
     Activation, Destination, InRegisters, WordLayout, Words, even_part, panel_width,
 };
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
+use crate::{Isa, Request};
 use geometry::{Geometry, Stream};
 use kernel::Block;
 use oxidnn_simd::dispatch;
 use std::array;
-use target::{ByteTarget, Target};
+use target::{ByteTarget, Target, WideTarget};
 
 /// The most positions of the source that one slide passes in a line. The other halves of their cache
 /// lines are then still in the first cache when the next vector needs them.
@@ -48,8 +48,10 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let factors = problem.epilogue.factors.in_lanes(problem.taps())?;
     problem.epilogue.factors = factors;
     let (problem, are_bytes) = (&problem, factors.are_bytes());
-    let is_served = !are_bytes || (problem.epilogue.only_requantises() && !geometry.spreads);
-    decline_unless(is_served, "its bytes are spread, or need more than requantising")?;
+    let only_widens = || problem.epilogue.only_widens() && call.requests[0] != Request::Add;
+    let is_served =
+        !are_bytes || (!geometry.spreads && (problem.epilogue.only_requantises() || only_widens()));
+    decline_unless(is_served, "its bytes are spread, or need more than one pass can do")?;
     let Geometry { images, channels, stride, dst: [height, width], .. } = geometry;
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
     let wanted =
@@ -169,13 +171,30 @@ impl Sliding {
             };
         }
         if let Some(zero_points) = &words.zero_points {
-            let requantiser = destination.requantiser(&(0..channels), last + block.channels.len());
-            let requantiser = requantiser.expect("the plan checked it");
+            let zero_point = zero_points.of_src.into();
+            let Some(requantiser) =
+                destination.requantiser(&(0..channels), last + block.channels.len())
+            else {
+                let floats = Target {
+                    start: destination.start_for(&[last], block.channels.len()).wrapping_add(first),
+                    line_stride: width * channels,
+                    position_stride: channels,
+                    activation: destination.in_registers().unwrap_or_default().activation,
+                    bias: None,
+                };
+                let target = WideTarget {
+                    floats,
+                    zero_point,
+                    scaled_by: (!destination.takes_integers()).then_some(destination),
+                };
+                // SAFETY: the target was checked to hold the block, for which the caller vouches.
+                return unsafe { slide!(target, false) };
+            };
             let target = ByteTarget {
                 start: requantiser.dst.wrapping_add(first),
                 line_stride: width * channels,
                 position_stride: channels,
-                zero_point: zero_points.of_src.into(),
+                zero_point,
                 requantiser,
             };
             // SAFETY: the target was checked to hold the block, for which the caller vouches.

@@ -267,7 +267,7 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                                 None => store(simd, tiles, at.dst_shift, last_lanes, sums),
                             }
                         } else if const { FORM == BYTES } {
-                            store_whole(tiles, at.dst_shift, sums);
+                            store_as_they_are(tiles, at.dst_shift, last_lanes, sums);
                         } else if const { !matches!(FORM, STRIDED | SHORTS) }
                             && tiles.padded
                             && !are_finite(&sums[0])
@@ -512,18 +512,32 @@ unsafe fn accumulate_blocks<D: Dot, const M: usize, const V: usize>(
     }
 }
 
-/// Stores sums of bytes as they are. Those always go to scratch memory, in whole vectors.
+/// Only with 16 lanes does a partial vector cost no more than a whole one.
 #[inline(always)]
-unsafe fn store_whole<S: Simd, const M: usize, const V: usize>(
+fn ends_whole<S: Simd>(last_lanes: usize) -> bool {
+    S::LANES != MAX_LANES && last_lanes == S::LANES
+}
+
+#[inline(always)]
+unsafe fn store_as_they_are<S: Simd, const M: usize, const V: usize>(
     tiles: &Tiles<'_>,
     shift: usize,
+    last_lanes: usize,
     sums: [[F32<S>; V]; M],
 ) {
     let (dst, offsets) = (tiles.dst.wrapping_add(shift), *tiles.dst_offsets);
+    let ends_whole = ends_whole::<S>(last_lanes);
     for row in 0..M {
         for (vector, sum) in sums[row].iter().enumerate() {
-            // SAFETY: the caller vouches for `V` vectors in each row of `dst`.
-            unsafe { sum.write(dst.add(offsets[row] + vector * S::LANES)) };
+            let to = dst.wrapping_add(offsets[row] + vector * S::LANES);
+            // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
+            unsafe {
+                if vector + 1 < V || ends_whole {
+                    sum.write(to)
+                } else {
+                    sum.write_partial(to, last_lanes)
+                }
+            };
         }
     }
 }
@@ -536,9 +550,7 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
     last_lanes: usize,
     mut sums: [[F32<S>; V]; M],
 ) {
-    let (dst, offsets) = (tiles.dst.wrapping_add(shift), *tiles.dst_offsets);
-    // Only with 16 lanes does a partial vector cost no more than a whole one.
-    let ends_whole = S::LANES != MAX_LANES && last_lanes == S::LANES;
+    let (offsets, ends_whole) = (*tiles.dst_offsets, ends_whole::<S>(last_lanes));
     if !tiles.residual.is_null() {
         for row in 0..M {
             for (vector, sum) in sums[row].iter_mut().enumerate() {
@@ -555,17 +567,6 @@ unsafe fn store<S: Simd, const M: usize, const V: usize>(
         }
     }
     tiles.activation.apply(simd, sums.as_flattened_mut());
-    for row in 0..M {
-        for (vector, sum) in sums[row].iter().enumerate() {
-            let to = dst.wrapping_add(offsets[row] + vector * S::LANES);
-            // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
-            unsafe {
-                if vector + 1 < V || ends_whole {
-                    sum.write(to)
-                } else {
-                    sum.write_partial(to, last_lanes)
-                }
-            };
-        }
-    }
+    // SAFETY: the caller's promise is passed on.
+    unsafe { store_as_they_are(tiles, shift, last_lanes, sums) };
 }
