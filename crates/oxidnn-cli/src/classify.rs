@@ -1,5 +1,6 @@
 //! `oxidnn classify`.
 
+use crate::device::DeviceChoice;
 use crate::precision::{self, Precision};
 use crate::pretrained::{Labels, Pretrained, Scoring};
 use crate::{model, photo};
@@ -29,6 +30,8 @@ pub(crate) struct Classify {
     top: NonZero<usize>,
     #[arg(long, default_value_t, help = precision::HELP)]
     precision: Precision,
+    #[command(flatten)]
+    device: DeviceChoice,
     /// Print one JSON array, with an object for each image
     #[arg(long)]
     json: bool,
@@ -59,9 +62,10 @@ enum Score {
 
 impl Classify {
     pub(crate) fn run(self, out: &mut dyn Write) -> Result<()> {
+        let device = self.device.open(self.precision)?;
         let Pretrained { network, preprocessing, labels, scoring, .. } =
             Pretrained::load(&self.model)?;
-        let model = model::from_classifier(network, &self.precision.device()?);
+        let model = model::from_classifier(network, &device);
         let sample = self.images.is_empty().then(|| (SAMPLE_NAME.into(), photo::decode(SAMPLE)));
         let given = self.images.iter().map(|path| (path.display().to_string(), photo::open(path)));
 

@@ -3,6 +3,7 @@
 mod architecture;
 mod bench;
 mod classify;
+mod device;
 mod files;
 mod idx;
 mod info;

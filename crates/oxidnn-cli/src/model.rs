@@ -1,6 +1,7 @@
 //! The models that `run`, `inspect` and `bench model` take.
 
 use crate::architecture::Network;
+use crate::device::DeviceChoice;
 use crate::precision::{self, Precision};
 use crate::pretrained::Pretrained;
 use anyhow::{Context, Result};
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 
 pub(crate) struct Loaded {
     pub(crate) model: Model,
+    pub(crate) device: Device,
     /// What a classifier was trained on, though it takes other sizes too.
     pub(crate) image_dims: Option<[usize; 4]>,
 }
@@ -25,6 +27,8 @@ pub(crate) struct ModelFiles {
     params: Option<PathBuf>,
     #[arg(long, default_value_t, help = precision::HELP)]
     precision: Precision,
+    #[command(flatten)]
+    device: DeviceChoice,
 }
 
 impl ModelFiles {
@@ -38,7 +42,7 @@ impl ModelFiles {
     }
 
     pub(crate) fn load(&self) -> Result<Loaded> {
-        let (name, device) = (&self.model, &self.precision.device()?);
+        let (name, device) = (&self.model, &self.device.open(self.precision)?);
         // A mistyped `models/net.onnx` has the form of a hub id, but is not one.
         let extension = name.extension().unwrap_or_default().to_ascii_lowercase();
         let is_file =
@@ -49,11 +53,15 @@ impl ModelFiles {
             None => {
                 let Pretrained { network, preprocessing, .. } = Pretrained::load(name)?;
                 let image_dims = Some(preprocessing.dims());
-                return Ok(Loaded { model: from_classifier(network, device), image_dims });
+                return Ok(Loaded {
+                    model: from_classifier(network, device),
+                    device: device.clone(),
+                    image_dims,
+                });
             }
         };
         let model = model.with_context(|| format!("cannot load {}", name.display()))?;
-        Ok(Loaded { model, image_dims: None })
+        Ok(Loaded { model, device: device.clone(), image_dims: None })
     }
 }
 

@@ -1,8 +1,6 @@
 //! `--precision`.
 
-use anyhow::Result;
 use clap::ValueEnum;
-use oxidnn::Device;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -15,13 +13,6 @@ pub(crate) enum Precision {
     #[default]
     F32,
     Bf16,
-}
-
-impl Precision {
-    /// The process's threads, with this precision.
-    pub(crate) fn device(self) -> Result<Device> {
-        Ok(Device::cpu()?.with_precision(self.to_string().parse()?))
-    }
 }
 
 impl fmt::Display for Precision {

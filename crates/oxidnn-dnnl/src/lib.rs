@@ -8,7 +8,6 @@
 
 #![expect(non_upper_case_globals, reason = "constants are spelt as in C, where case matters")]
 
-mod algorithms;
 mod attributes;
 mod constants;
 mod cpu;

@@ -1,5 +1,6 @@
 //! Weights and other constants. What a pass computes from them is an expression, which is
-//! evaluated when a kernel first needs it.
+//! evaluated when a kernel first needs it. All that is done on the host: an accelerator gets only the forms
+//! that its kernels want.
 
 use oxidnn_ops::internal::{Lock, Version, f16};
 use oxidnn_ops::ops::{Broadcast, Cast, Reshape};
@@ -76,6 +77,10 @@ fn exact_narrow_type(tensor: &Tensor) -> Option<DataType> {
     all(|x| f16::from_f32_const(x).to_f32_const() == x).then_some(DataType::F16)
 }
 
+pub(crate) fn is_as_wanted(tensor: &Tensor, device: &Device, wanted: &MemoryDesc) -> bool {
+    tensor.desc() == wanted && tensor.device().shares_memory(device)
+}
+
 impl Constant {
     pub(crate) fn new(tensor: Tensor) -> Result<Constant> {
         let desc = tensor.desc().any();
@@ -83,6 +88,7 @@ impl Constant {
             Some(version) => ConstantKey::Stored(version, tensor.desc().clone()),
             None => ConstantKey::Values(tensor.to_bytes()?, desc.clone()),
         };
+        let tensor = tensor.to(tensor.device().host())?;
         let is_uniform = tensor.desc().span() == 1 && desc.data_type().computes_in_f32();
         let uniform = is_uniform.then(|| first_value(&tensor)).transpose()?;
         Ok(Constant(Arc::new(Inner {
@@ -261,7 +267,7 @@ impl Constant {
                 .stored()
                 .ok_or_else(|| Error::invalid("model", "there is no memory to widen a constant"));
         };
-        let inputs = inputs.iter().map(|input| input.evaluate(device)?.to(device));
+        let inputs = inputs.iter().map(|input| input.evaluate(device)?.to(device.host()));
         let inputs: Vec<Tensor> = inputs.collect::<Result<_>>()?;
         let first = compute(&**op, &Vec::from_iter(&inputs), &mut [])?.into_iter().next();
         first.map(Arc::new).ok_or_else(|| Error::invalid(op.name(), "it has no output"))
@@ -280,11 +286,12 @@ impl Constant {
             return Ok(tensor);
         };
         let is_replaceable = std::mem::take(is_replaceable);
-        if tensor.desc() == wanted {
+        if is_as_wanted(tensor, device, wanted) {
             return Ok(tensor.clone());
         }
         let form = Arc::new(tensor.kept_as(device, wanted)?);
         let replaces = is_replaceable
+            && device.is_host()
             && wanted.strides().is_none()
             && wanted.any() == self.0.desc
             && wanted.size_in_bytes() <= tensor.desc().size_in_bytes() / 2 * 3;

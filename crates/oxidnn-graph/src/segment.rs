@@ -101,7 +101,7 @@ fn inconsistent() -> oxidnn_ops::Error {
 
 impl Variant {
     fn new(mut trace: Trace, shared: &Shared) -> Variant {
-        passes::optimise(&mut trace.graph, &shared.packer);
+        passes::optimise(&mut trace.graph, shared.packer.host());
         trace.graph.finish(&mut shared.constants.lock());
         let graph = &trace.graph;
         let producers = graph.outputs.iter().filter_map(|output| graph.position(output.value()?));
@@ -157,7 +157,7 @@ impl Variant {
         };
         let key = trace.inputs.iter().zip(inputs).map(key_of).collect::<Result<BindingKey>>()?;
         bindings.add(key, |key| {
-            let mut binder = Binder::new(&trace.graph, memo, &shared.device, &shared.packer);
+            let mut binder = Binder::new(&trace.graph, memo, shared.device.host(), &shared.packer);
             for (index, (input, InputKey { desc, bytes, limit })) in
                 trace.inputs.iter().zip(key).enumerate()
             {
@@ -165,7 +165,7 @@ impl Variant {
                     // A copy, because the caller's memory may change after the call.
                     Some(bytes) => {
                         let copy = Tensor::from_bytes(desc.dims(), desc.data_type(), bytes)?;
-                        binder.set_known(input.value, copy.to(&shared.device)?);
+                        binder.set_known(input.value, copy.to(shared.device.host())?);
                     }
                     None => binder.set_input(input.value, index, desc),
                 }

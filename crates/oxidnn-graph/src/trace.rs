@@ -367,7 +367,7 @@ impl<'a> Tracer<'a> {
         for input in inputs {
             let input = &mut self.trace.inputs[input];
             input.is_known = true;
-            let known = self.tensors[&input.slot].to(self.device)?;
+            let known = self.tensors[&input.slot].to(self.device.host())?;
             self.facts[input.value] =
                 Facts { is_open: true, known: Some(known.into()), input: None };
         }

@@ -1,17 +1,25 @@
 //! Memory in which the caller places tensors: one block for those that come and go, and tensors of
 //! their own for those that are handed on.
 
-use crate::kernel::{Buffer, BufferMut, Prepared};
+use crate::device::Block;
+use crate::kernel::{Buffer, BufferMut, DeviceBuffer, Prepared};
 use crate::{Device, Error, MemoryDesc, Result, Tensor};
-use oxidnn_primitives::{AlignedBytes, ensure};
+use oxidnn_primitives::ensure;
 use smallvec::SmallVec;
+use std::fmt;
 use std::ops::Range;
 
 const NAME: &str = "arena";
 
 /// One block of a device's memory, for the intermediate results of a sequence of prepared calls.
-#[derive(Debug, Default)]
-pub struct Arena(AlignedBytes);
+#[derive(Default)]
+pub struct Arena(Block);
+
+impl fmt::Debug for Arena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Arena({} bytes)", self.size())
+    }
+}
 
 /// The memory of one such sequence: an arena, and the tensors that receive its results.
 #[derive(Debug)]
@@ -19,6 +27,8 @@ pub struct Frame<'a> {
     device: &'a Device,
     /// The arena is the first.
     regions: Vec<&'a mut [u8]>,
+    /// In their place on an accelerator.
+    device_regions: Vec<DeviceBuffer<'a>>,
 }
 
 /// A byte of a [`Frame`].
@@ -69,7 +79,7 @@ impl Arena {
     pub fn new(device: &Device, bytes: usize) -> Result<Arena> {
         let limit = device.size_limit();
         ensure!(bytes <= limit, NAME, "{bytes} bytes are above the device's limit of {limit}");
-        AlignedBytes::zeroed(bytes).map(Arena)
+        device.recycler().allocate(bytes).map(Arena)
     }
 
     /// The bytes that it holds.
@@ -79,10 +89,14 @@ impl Arena {
 
     /// A tensor to receive a result.
     ///
-    /// Its memory is not kept for reuse. Buffers that waited for results of changing sizes would
+    /// On the host, its memory is not kept for reuse. Buffers that waited for results of changing sizes would
     /// split the heap, and raise the peak by more than their own size.
     pub fn result(device: &Device, desc: &MemoryDesc) -> Result<Tensor> {
-        Tensor::zeroed(device, desc)
+        if device.is_host() {
+            Tensor::zeroed(device, desc)
+        } else {
+            Tensor::for_result(device, desc)
+        }
     }
 
     /// The frame of this arena and of tensors from [`Arena::result`].
@@ -91,9 +105,18 @@ impl Arena {
         device: &'a Device,
         results: &'a mut [Tensor],
     ) -> Result<Frame<'a>> {
+        if !device.is_host() {
+            let results = results.iter_mut().map(|result| result.device_buffer_mut(0));
+            let device_regions =
+                [Ok(self.0.device_buffer())].into_iter().chain(results).collect::<Result<_>>()?;
+            return Ok(Frame { device, regions: Vec::new(), device_regions });
+        }
+        let Block::Host(bytes) = &mut self.0 else {
+            return Err(Error::invalid(NAME, "it is another device's"));
+        };
         let results = results.iter_mut().map(|result| Ok(result.buffer_mut()?.into_bytes()));
-        let regions = [Ok(&mut self.0[..])].into_iter().chain(results).collect::<Result<_>>()?;
-        Ok(Frame { device, regions })
+        let regions = [Ok(&mut bytes[..])].into_iter().chain(results).collect::<Result<_>>()?;
+        Ok(Frame { device, regions, device_regions: Vec::new() })
     }
 }
 
@@ -112,6 +135,9 @@ impl Frame<'_> {
             NAME,
             "{counts:?} inputs and outputs do not fit {call:?}"
         );
+        if !self.device.is_host() {
+            return self.run_on_accelerator(call, inputs, outputs);
+        }
         let read = inputs.iter().filter_map(|source| match source {
             FrameInput::Frame(address) => Some(address),
             _ => None,
@@ -148,6 +174,30 @@ impl Frame<'_> {
             });
         }
         call.run(self.device, &buffers, &mut written)
+    }
+
+    fn run_on_accelerator(
+        &self,
+        call: &Prepared,
+        inputs: &[FrameInput<'_>],
+        outputs: &[Address],
+    ) -> Result<()> {
+        let placed = |(address, desc): (&Address, &MemoryDesc)| {
+            self.device_regions[address.region].part(address.offset, desc.size_in_bytes())
+        };
+        let read = inputs.iter().zip(call.inputs()).map(|(source, desc)| match source {
+            FrameInput::Tensor(tensor, offset) => {
+                tensor.ensure_on(NAME, self.device).and_then(|()| tensor.device_buffer(*offset))
+            }
+            FrameInput::Frame(address) => placed((address, desc)),
+            FrameInput::InPlace => Ok(DeviceBuffer::default()),
+        });
+        let written = outputs.iter().zip(call.outputs()).map(placed);
+        call.run_on_accelerator(
+            self.device,
+            &read.collect::<Result<Vec<_>>>()?,
+            &written.collect::<Result<Vec<_>>>()?,
+        )
     }
 }
 

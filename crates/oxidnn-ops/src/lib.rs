@@ -22,9 +22,11 @@ mod arena;
 pub mod autograd;
 mod axes;
 mod builtin;
-#[cfg(test)]
-mod contract;
+#[cfg(any(test, feature = "contract"))]
+#[doc(hidden)]
+pub mod contract;
 mod device;
+mod fallback;
 mod operator;
 mod operators;
 pub mod ops;
@@ -39,6 +41,7 @@ pub use tensor::{Output, Tensor, TensorMut, compute};
 
 /// For writing kernels.
 pub mod kernel {
+    pub use crate::device::{Accelerator, AcceleratorArgs, DeviceBuffer, DeviceMemory};
     pub use crate::device::{Backend, Call, Key, Prepared, Registry, RunArgs};
     pub use crate::operator::{Attributes, Gradient, Saved};
     pub use oxidnn_primitives::{Buffer, BufferMut, Request};

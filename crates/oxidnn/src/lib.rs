@@ -99,7 +99,8 @@
 //!
 //! # Features
 //!
-//! `rayon` lets the primitives run on rayon's threads.
+//! `rayon` lets the primitives run on rayon's threads. `cuda` adds `cuda::device`, for NVIDIA GPUs. That
+//! has not yet run on a GPU.
 //!
 //! # Stability
 //!
@@ -111,6 +112,9 @@
 mod model;
 
 pub use model::{Model, RunOptions, Session};
+#[cfg(feature = "cuda")]
+#[doc(inline)]
+pub use oxidnn_cuda as cuda;
 #[doc(inline)]
 pub use {
     oxidnn_formats::{Metadata, Summary, mxnet, onnx},

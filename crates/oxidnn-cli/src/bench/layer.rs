@@ -1,6 +1,7 @@
 //! `oxidnn bench layer`.
 
 use super::timing::{Budget, Timings, milliseconds, parse_seconds};
+use crate::device::DeviceChoice;
 use crate::precision::{self, Precision};
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -23,6 +24,8 @@ pub(crate) struct BenchLayer {
     seconds: Duration,
     #[arg(long, global = true, default_value_t, help = precision::HELP)]
     precision: Precision,
+    #[command(flatten)]
+    device: DeviceChoice,
     /// Print one JSON object
     #[arg(long, global = true)]
     json: bool,
@@ -89,7 +92,7 @@ impl Kind {
 
 impl BenchLayer {
     pub(super) fn run(self, out: &mut dyn Write) -> Result<()> {
-        let (device, random) = (self.precision.device()?, &mut Random::new(0));
+        let (device, random) = (self.device.open(self.precision)?, &mut Random::new(0));
         let (parameters, forward) = self.kind.build(random)?;
         parameters.move_to(&device)?;
         let gradient = random.normal(forward()?.dims(), 1.0)?.to(&device)?;
@@ -103,7 +106,7 @@ impl BenchLayer {
                         .update(Unary::new(Eltwise::Linear { scale: 1.0, shift: 0.0 }), &[])?;
                 }
             }
-            Ok(())
+            Ok(device.wait()?)
         };
         passes()?;
         let timings = Timings::measure(Budget { calls: MIN_CALLS, time: self.seconds }, passes)?;

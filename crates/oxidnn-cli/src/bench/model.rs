@@ -6,7 +6,7 @@ use super::timing::{Budget, Timings, milliseconds, parse_seconds};
 use crate::model::ModelFiles;
 use anyhow::Result;
 use clap::Args;
-use oxidnn::{Cpu, RunOptions};
+use oxidnn::{RunOptions, Value};
 use serde::Serialize;
 use std::time::{Duration, Instant};
 use std::{io::Write, num::NonZero};
@@ -39,6 +39,7 @@ pub(crate) struct BenchModel {
 struct Report {
     model: String,
     inputs: Vec<String>,
+    device: String,
     isa: &'static str,
     threads: usize,
     /// With planning and packing.
@@ -63,16 +64,22 @@ impl BenchModel {
         }
         writeln!(out, "model: {model}")?;
         report.inputs.iter().try_for_each(|input| writeln!(out, "input {input}"))?;
+        writeln!(out, "device: {}", report.device)?;
         writeln!(out, "threads: {threads} ({isa})")?;
         writeln!(out, "first call: {first_ms:.3} ms")?;
         Ok(writeln!(out, "median: {median_ms:.3} ms (fastest of {calls} calls: {min_ms:.3} ms)")?)
     }
 
     fn measure(&self) -> Result<Report> {
-        let (cpu, loaded) = (Cpu::new()?, self.files.load()?);
+        let loaded = self.files.load()?;
+        let (device, cpu) = (&loaded.device, loaded.device.engine());
         let (model, inputs) = (&loaded.model, self.sample.make(&loaded)?);
 
-        let call = || Ok(model.run_with(&inputs, RunOptions::new()).map(drop)?);
+        let call = || {
+            let outputs = model.run_with(&inputs, RunOptions::new())?;
+            let mut tensors = outputs.iter().flat_map(Value::tensors);
+            Ok(tensors.try_for_each(|tensor| tensor.to(device.host()).map(drop))?)
+        };
         let start = Instant::now();
         call()?;
         let first = start.elapsed();
@@ -85,6 +92,7 @@ impl BenchModel {
         Ok(Report {
             model: self.files.name(),
             inputs: inputs.iter().map(|(name, value)| format!("{name}: {value}")).collect(),
+            device: device.name().into(),
             isa: cpu.isa().name(),
             threads: cpu.threads(),
             first_ms: milliseconds(first),

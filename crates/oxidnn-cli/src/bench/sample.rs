@@ -19,7 +19,10 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    pub(crate) fn make<'a>(&self, Loaded { model, image_dims }: &'a Loaded) -> Result<Named<'a>> {
+    pub(crate) fn make<'a>(
+        &self,
+        Loaded { model, image_dims, .. }: &'a Loaded,
+    ) -> Result<Named<'a>> {
         let mut inputs = Inputs::read(model, &self.inputs)?;
         inputs.assign(&self.shapes, |port, shape| make_up(port, &parse_shape(shape)?))?;
         inputs.finish(|port| match image_dims {
@@ -29,7 +32,7 @@ impl Sample {
     }
 
     /// Whether the model leaves a shape open, and no argument gives any.
-    pub(crate) fn is_unspecified(&self, Loaded { model, image_dims }: &Loaded) -> bool {
+    pub(crate) fn is_unspecified(&self, Loaded { model, image_dims, .. }: &Loaded) -> bool {
         let is_open = model.inputs().iter().any(|port| declared_dims(port).is_err());
         is_open && image_dims.is_none() && !self.is_given()
     }

@@ -2,11 +2,12 @@
 
 use super::timing::{Budget, Timings, milliseconds, parse_seconds};
 use crate::architecture::{self, Architecture};
+use crate::device::DeviceChoice;
 use crate::precision::{self, Precision};
 use anyhow::{Context, Result};
 use clap::Args;
 use oxidnn::nn::{Mode, Random, cross_entropy};
-use oxidnn::{Cpu, Tensor, optim::Sgd};
+use oxidnn::{Device, Tensor, optim::Sgd};
 use serde::Serialize;
 use std::{io::Write, num::NonZero, time::Duration};
 
@@ -33,6 +34,8 @@ pub(crate) struct BenchTrain {
     steps: NonZero<usize>,
     #[arg(long, default_value_t, help = precision::HELP)]
     precision: Precision,
+    #[command(flatten)]
+    device: DeviceChoice,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -42,6 +45,7 @@ pub(crate) struct BenchTrain {
 struct Report {
     model: String,
     batch: usize,
+    device: String,
     isa: &'static str,
     threads: usize,
     steps: usize,
@@ -51,10 +55,12 @@ struct Report {
 
 impl BenchTrain {
     pub(super) fn run(self, out: &mut dyn Write) -> Result<()> {
-        let (cpu, timings) = (Cpu::new()?, self.measure()?);
+        let device = self.device.open(self.precision)?;
+        let (cpu, timings) = (device.engine(), self.measure(&device)?);
         let report = Report {
             model: self.model,
             batch: self.batch.get(),
+            device: device.name().into(),
             isa: cpu.isa().name(),
             threads: cpu.threads(),
             steps: timings.count(),
@@ -64,29 +70,30 @@ impl BenchTrain {
         if self.json {
             return Ok(writeln!(out, "{}", serde_json::to_string(&report)?)?);
         }
-        let Report { model, batch, isa, threads, steps, median_ms, min_ms } = report;
+        let Report { model, batch, device, isa, threads, steps, median_ms, min_ms } = report;
         writeln!(out, "model: {model}")?;
         writeln!(out, "batch: {batch}")?;
+        writeln!(out, "device: {device}")?;
         writeln!(out, "threads: {threads} ({isa})")?;
         writeln!(out, "median: {median_ms:.1} ms (fastest of {steps} steps: {min_ms:.1} ms)")?;
         Ok(writeln!(out, "images per second: {:.1}", batch as f64 * 1e3 / median_ms)?)
     }
 
-    fn measure(&self) -> Result<Timings> {
+    fn measure(&self, device: &Device) -> Result<Timings> {
         let (batch, random) = (self.batch.get(), &mut Random::new(0));
         let architecture = Architecture::named(&self.model, SIDE, CLASSES);
         let network = architecture.context("there is no such network")?.random(random)?;
-        let images = random
-            .normal(&[batch, 3, SIDE as usize, SIDE as usize], 1.0)?
-            .to(&self.precision.device()?)?;
+        let images = random.normal(&[batch, 3, SIDE as usize, SIDE as usize], 1.0)?.to(device)?;
         let labels = Vec::from_iter((0..batch).map(|_| random.below(CLASSES) as i64));
-        let labels = Tensor::from_slice(&[batch], &labels)?;
+        let labels = Tensor::from_slice(&[batch], &labels)?.to(device)?;
+        network.parameters().move_to(device)?;
         let mut optimiser = Sgd::new().momentum(0.9).build(&network.parameters())?;
 
         let mut step = || {
             let mode = Mode::Train { seed: random.next_u64() };
             cross_entropy(&network.forward(&images, mode)?, &labels)?.backward()?;
-            Ok(optimiser.step(0.001)?)
+            optimiser.step(0.001)?;
+            Ok(device.wait()?)
         };
         (0..WARM_UP_STEPS).try_for_each(|_| step())?;
         Timings::measure(Budget { calls: self.steps.get(), time: self.seconds }, step)

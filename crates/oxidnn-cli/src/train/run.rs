@@ -12,7 +12,7 @@ use crate::photo::Preprocessing;
 use crate::pretrained::{Description, Pretrained};
 use anyhow::{Context, Result, ensure};
 use oxidnn::Device;
-use oxidnn::nn::{Mode, Parameters, cross_entropy};
+use oxidnn::nn::{Mode, Parameters, Random, cross_entropy};
 use oxidnn::optim::{AdamW, CosineSchedule, Optimiser};
 use std::time::Instant;
 
@@ -68,7 +68,8 @@ impl<'a> Run<'a> {
         let cannot_fine_tune = || format!("cannot fine-tune {name}");
         let config = config.with_context(cannot_fine_tune)?;
         let settings = options.settle(data, weights.as_ref()).with_context(cannot_fine_tune)?;
-        let run = Run::new(Record::new(settings, data.fingerprint(), config), data)?;
+        let device = options.device.open(settings.precision)?;
+        let run = Run::new(Record::new(settings, data.fingerprint(), config), data, device)?;
         if let Some(weights) = weights {
             run.network.parameters().load(&weights)?;
         }
@@ -95,13 +96,14 @@ impl<'a> Run<'a> {
             *earlier == given,
             "cannot resume with other data: the run began on {earlier}, but these are {given}{advice}"
         );
-        let run = Run::new(record, data).context("the checkpoint is damaged")?;
+        let device = options.device.open(record.settings.precision)?;
+        let run = Run::new(record, data, device).context("the checkpoint is damaged")?;
         run.state().load(&tensors).context("the checkpoint is damaged")?;
         Ok(run)
     }
 
     /// It starts from the seed's random network, even to resume: dropout's seeds are in no file.
-    fn new(record: Record, data: &'a Dataset) -> Result<Self> {
+    fn new(record: Record, data: &'a Dataset, device: Device) -> Result<Self> {
         // Reading the configuration back makes images here just what `classify` will make of them.
         let Description { architecture, preprocessing, .. } =
             Description::from_timm(&record.config)?;
@@ -113,12 +115,12 @@ impl<'a> Run<'a> {
                 parameter.set_frozen(true);
             }
         }
+        parameters.move_to(&device)?;
         let optimiser = |of_head: bool| {
             let part = parameters.iter().filter(|(name, _)| name.starts_with(&head) == of_head);
             AdamW::new().build(&part.map(|(name, each)| (name, each.clone())).collect())
         };
         let (body, head) = (optimiser(false)?, optimiser(true)?);
-        let device = record.settings.precision.device()?;
         Ok(Run { record, network, split, data, preprocessing, body, head, device })
     }
 
@@ -170,12 +172,10 @@ impl<'a> Run<'a> {
 
         let (augmentation, mut losses) = (random(Purpose::Augmentation), Vec::new());
         for (step, numbers) in (epoch * batches as u64..).zip(even_parts(&order, batches)) {
-            let Batch { images, labels } =
-                self.data.batch(numbers, &self.preprocessing, Some(&augmentation))?;
+            let Batch { images, labels } = self.batch(numbers, Some(&augmentation))?;
             let seed = random(Purpose::Dropout).fork(step).next_u64();
             let mode = if settings.freeze { Mode::TrackedEval } else { Mode::Train { seed } };
-            let loss =
-                cross_entropy(&self.network.forward(&images.to(&self.device)?, mode)?, &labels)?;
+            let loss = cross_entropy(&self.network.forward(&images, mode)?, &labels)?;
             losses.push(self.finite(loss.item()?)?);
             loss.backward()?;
             self.body.step(schedule.rate(step))?;
@@ -189,8 +189,8 @@ impl<'a> Run<'a> {
     fn score(&self) -> Result<(f64, f64)> {
         let (mut total_loss, mut right) = (0.0, 0);
         for numbers in self.split.held_out.chunks(self.record.settings.batch as usize) {
-            let Batch { images, labels } = self.data.batch(numbers, &self.preprocessing, None)?;
-            let logits = self.network.forward(&images.to(&self.device)?, Mode::Eval)?;
+            let Batch { images, labels } = self.batch(numbers, None)?;
+            let logits = self.network.forward(&images, Mode::Eval)?;
             let loss = self.finite(cross_entropy(&logits, &labels)?.item()?)?;
             total_loss += loss * numbers.len() as f64;
 
@@ -200,6 +200,12 @@ impl<'a> Run<'a> {
         }
         let count = self.split.held_out.len() as f64;
         Ok((total_loss / count, right as f64 / count))
+    }
+
+    fn batch(&self, numbers: &[usize], augmentation: Option<&Random>) -> Result<Batch> {
+        let Batch { images, labels } =
+            self.data.batch(numbers, &self.preprocessing, augmentation)?;
+        Ok(Batch { images: images.to(&self.device)?, labels: labels.to(&self.device)? })
     }
 
     fn finite(&self, loss: f32) -> Result<f64> {

@@ -1,6 +1,7 @@
 //! What a user may choose, and the defaults that suit the data.
 
 use super::{data::Dataset, rate};
+use crate::device::DeviceChoice;
 use crate::precision::{self, Precision};
 use crate::{architecture, photo::Preprocessing, pretrained::Pretrained};
 use anyhow::{Context, Result, bail, ensure};
@@ -42,6 +43,8 @@ pub(super) struct Options {
     freeze: bool,
     #[arg(long, help = format!("{} [default: f32]", precision::HELP))]
     precision: Option<Precision>,
+    #[command(flatten)]
+    pub(super) device: DeviceChoice,
 }
 
 fn parse_rate(text: &str) -> Result<f64> {

@@ -56,6 +56,18 @@ fn writes_the_outputs_in_order_however_the_inputs_are_named() {
 }
 
 #[test]
+fn a_gpu_that_cannot_be_used_is_an_error_that_names_the_driver() {
+    let sandbox = subtraction();
+    // No machine has so many.
+    let refused = |device| {
+        sandbox.oxidnn(&format!("{RUN} --input left.npy seed=1/right.pb --device {device}"))
+    };
+    refused("cuda:1000").fails_saying(&["--device cuda", "NVIDIA's driver"]);
+    assert_says(&refused("gpu").exits_with(2).1, &["cpu, cuda or cuda:N"]);
+    assert!(!sandbox.path("new").exists());
+}
+
+#[test]
 fn reads_fortran_order_big_endian_and_float64() {
     let (rows, columns) = ([1f32, 2.0, 3.0, 4.0, 5.0, 6.0], [1f32, 4.0, 2.0, 5.0, 3.0, 6.0]);
     for (element, order, data) in [

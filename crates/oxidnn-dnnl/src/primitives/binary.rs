@@ -1,7 +1,7 @@
 //! Binary operations, and PReLU, which to oxidnn is one of them.
 
 use super::prelude::*;
-use crate::algorithms::binary_step;
+use crate::program::algorithms::binary_step;
 use oxidnn_primitives::{Binary, BinaryOp, Fused};
 
 /// The right operand follows the left one's layout, where they have the same shape.

@@ -1,7 +1,7 @@
 //! Functions of one element.
 
 use super::prelude::*;
-use crate::algorithms::eltwise_ops;
+use crate::program::algorithms::eltwise_ops;
 use oxidnn_primitives::{Eltwise, Unary};
 
 /// A function whose gradient is that of the algorithm's clip. oxidnn's clip passes the gradient at

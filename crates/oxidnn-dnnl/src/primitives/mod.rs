@@ -28,12 +28,12 @@ pub(crate) use product::Tensors;
 
 /// What every translation needs.
 mod prelude {
-    pub(super) use crate::algorithms::foreign_algorithm;
     pub(super) use crate::attributes::Attributes;
     pub(super) use crate::constants::{alg_kind, arg, primitive_kind, prop_kind, query};
     pub(super) use crate::desc::Desc;
     pub(super) use crate::ffi::{Array, Out, Status, supported};
     pub(super) use crate::primitive::{Context, Handle, Pass, create};
+    pub(super) use crate::program::algorithms::foreign_algorithm;
     pub(super) use crate::program::{Builder, Op, Tensor};
     pub(super) use oxidnn_primitives::{Cpu, DataType, Error, Layout, MemoryDesc, Result, ensure};
 

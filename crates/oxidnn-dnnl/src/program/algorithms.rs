@@ -1,7 +1,8 @@
 //! oneDNN's elementwise algorithms in oxidnn's terms, for primitives and post-ops alike.
 
+use super::ops::Comparison;
+use super::{Op, Tensor};
 use crate::constants::alg_kind;
-use crate::program::{Comparison, Op, Tensor};
 use oxidnn_primitives::{BinaryOp, Eltwise, Error, Formula, Result};
 
 /// The changes that, one after another, are this algorithm. There is at least one.

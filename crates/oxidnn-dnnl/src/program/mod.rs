@@ -1,5 +1,6 @@
 //! What one of oneDNN's primitives becomes: oxidnn's plans, and the homes that they read and write.
 
+pub(crate) mod algorithms;
 mod assumptions;
 mod builder;
 mod execute;
@@ -11,7 +12,7 @@ mod tail;
 mod views;
 
 pub(crate) use builder::{Builder, Execution, Tensor, Types};
-pub(crate) use ops::{Comparison, Op};
+pub(crate) use ops::Op;
 pub(crate) use quantisation::{Encoding, Grouped, is_byte};
 
 use crate::desc::Desc;

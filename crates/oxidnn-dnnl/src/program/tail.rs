@@ -1,11 +1,11 @@
 //! Post-ops, as changes to each element after the main step.
 
 use super::{Builder, Op, Tensor, Types};
-use crate::algorithms::{binary_step, eltwise_ops};
 use crate::attributes::Quantisation;
 use crate::constants::{arg, data_type};
 use crate::desc::{Desc, native_type};
 use crate::post_ops::Entry;
+use crate::program::algorithms::{binary_step, eltwise_ops};
 use oxidnn_primitives::{BinaryOp, Layout, Result, ensure};
 
 impl Builder<'_> {

@@ -1,13 +1,13 @@
 //! Paddle's operators, spelled with the options of ours.
 
-use crate::{Case, Result};
+use super::{Case, Result};
 use oxidnn::ops::*;
 use oxidnn_ops::{DataType, Tensor, compute};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 /// Gives the output, and updates any running statistics among the inputs.
-pub(crate) fn run(case: &Case, inputs: &mut [Tensor]) -> Result<Tensor> {
+pub(super) fn run(case: &Case, inputs: &mut [Tensor]) -> Result<Tensor> {
     let mut call = Call { case, inputs, unread: case.attrs.clone() };
     let result = call.run()?;
     match call.unread.keys().next() {
@@ -151,7 +151,9 @@ impl Call<'_> {
         if self.inputs.len() == 1 {
             return Ok(data.map(Eltwise::Clip { min, max })?);
         }
-        let bound = |role, default| self.input(role).map_or_else(|| Tensor::full(&[], default), Ok);
+        let bound = |role, default| {
+            self.input(role).map_or_else(|| Tensor::full(&[], default)?.to(data.device()), Ok)
+        };
         Ok(data.apply(Clip::new(), &[&bound("min", min)?, &bound("max", max)?])?)
     }
 
@@ -184,7 +186,7 @@ impl Call<'_> {
         let shape = Vec::from_iter(dims.iter().map(|&size| size as isize));
         let parameter = |role, default: f32| match self.input(role) {
             Some(flat) => flat.reshape(shape.clone()),
-            None => Tensor::full(dims, default),
+            None => Tensor::full(dims, default)?.to(data.device()),
         };
         let (scale, shift) = (parameter("scale", 1.0)?, parameter("bias", 0.0)?);
         let norm = LayerNorm::new().axes([first, -1]).epsilon(self.or("epsilon", 1e-5)?);

@@ -75,7 +75,7 @@ pub(crate) struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    /// Weights are packed on `packer`.
+    /// Known values are computed on `device`, which is the host. Weights are packed on `packer`.
     pub(crate) fn new(
         graph: &'a Graph,
         memo: &'a mut Memo,

@@ -123,6 +123,7 @@ impl Binding {
                 .run(&step.prepared, &sources, &outputs)
                 .map_err(Error::in_layer(&layers[step.layer]))?;
             if let (Some(times), Some(start)) = (&mut times, start) {
+                device.wait()?;
                 times.push(start.elapsed());
             }
         }

@@ -11,7 +11,7 @@ use arenas::Arenas;
 use oxidnn_ops::autograd::Parameter;
 use oxidnn_ops::internal::Lock;
 use oxidnn_ops::{Device, Layout, Tensor};
-use run::{Run, Segments};
+use run::{Run, Segments, bring_all};
 use std::sync::Arc;
 use std::{fmt, mem};
 
@@ -89,7 +89,7 @@ impl Executor {
         Executor { body, shared: Shared::new(device), arenas: Lock::default() }
     }
 
-    /// Computes the outputs, which are row-major.
+    /// Computes the outputs, which are row-major and on the device. The inputs are moved there.
     pub fn run(&self, given: &mut [Value], request: Request<'_>) -> Result<Vec<Value>> {
         let Request {
             outputs: wanted,
@@ -145,6 +145,7 @@ impl Executor {
         profile.into_iter().zip(run.profile).for_each(|(all, steps)| all.extend(steps));
         // Steps write their outputs so. Only what is a view of an input, or has no step, may differ.
         let mut outputs = outputs?;
+        bring_all(&mut outputs, &self.shared.device)?;
         let untied = outputs
             .iter_mut()
             .enumerate()

@@ -7,7 +7,7 @@ use crate::segment::{Call, Segment, Shared};
 use crate::trace::{Scope, Tensors, Trace, Tracer};
 use crate::{Error, Result, StepProfile, Value};
 use oxidnn_ops::internal::Lock;
-use oxidnn_ops::{DataType, Tensor};
+use oxidnn_ops::{DataType, Device, Tensor};
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
@@ -45,6 +45,17 @@ pub(super) struct Run<'a> {
     pub(super) profile: Option<Vec<StepProfile>>,
     /// The tensors are another model's placeholders, so the layers become part of its graph.
     pub(super) is_recorded: bool,
+}
+
+/// Moves the tensors that are not in the memory of `device`.
+pub(super) fn bring_all<'a>(
+    values: impl IntoIterator<Item = &'a mut Value>,
+    device: &Device,
+) -> Result<()> {
+    Ok(values
+        .into_iter()
+        .flat_map(Value::tensors_mut)
+        .try_for_each(|tensor| tensor.bring_to(device))?)
 }
 
 impl Run<'_> {
@@ -129,7 +140,7 @@ impl Run<'_> {
         block: &Block,
         inputs: impl IntoIterator<Item = Value>,
     ) -> Result<Vec<Value>> {
-        block.inputs.iter().zip(inputs).for_each(|(&slot, value)| self.set(slot, value));
+        block.inputs.iter().zip(inputs).try_for_each(|(&slot, value)| self.set(slot, value))?;
         let mut position = 0;
         while position < block.layers.len() {
             (self.go_on)()?;
@@ -150,12 +161,12 @@ impl Run<'_> {
                     .map(|&slot| slot.map(|slot| self.value(segments, slot, is_last_read)));
                 let inputs = inputs.map(Option::transpose).collect::<Result<_>>()?;
                 let outputs = self.layer(segments, layer, inputs)?;
-                let named = layer
+                let mut named = layer
                     .outputs
                     .iter()
                     .zip(outputs)
                     .filter_map(|(&slot, value)| Some((slot?, value)));
-                named.for_each(|(slot, value)| self.set(slot, value));
+                named.try_for_each(|(slot, value)| self.set(slot, value))?;
                 self.release(block, layer.reads(), position);
             }
         }
@@ -166,13 +177,15 @@ impl Run<'_> {
     }
 
     /// A slot of a loop's body may hold another kind of value in each round.
-    fn set(&mut self, slot: Slot, value: Value) {
-        if let Value::Tensor(tensor) = value {
+    fn set(&mut self, slot: Slot, value: Value) -> Result<()> {
+        if let Value::Tensor(mut tensor) = value {
+            tensor.bring_to(&self.shared.device)?;
             self.tensors.insert(slot, tensor);
         } else {
             self.tensors.remove(&slot);
             self.others.insert(slot, value);
         }
+        Ok(())
     }
 
     /// The last read of a sequence takes it, so that appending to it copies nothing.
@@ -182,10 +195,10 @@ impl Run<'_> {
         slot: Slot,
         is_last_read: impl Fn(Slot) -> bool,
     ) -> Result<Value> {
-        let device = &self.shared.device;
+        let device = self.shared.device.host();
         Ok(match (&segments.network.constants[slot], self.tensors.get(&slot)) {
             (Some(constant), _) => constant.evaluate(device)?.to(device)?.into(),
-            (None, Some(tensor)) => tensor.to(device)?.into(),
+            (None, Some(tensor)) => tensor.to(&self.shared.device)?.into(),
             _ if is_last_read(slot) => self.others.remove(&slot).expect("it was set"),
             _ => self.others[&slot].clone(),
         })
@@ -204,7 +217,7 @@ impl Run<'_> {
         let call = Call { tensors: &self.tensors, is_last: &is_last, limit: &limit };
         let (trace, binding) = segment.bind(self.shared, call, |graphs| {
             let scope = Scope { network, fixed, takes_branches: graphs < MAX_GRAPHS_WITH_BRANCHES };
-            Tracer::new(&self.shared.device, &self.tensors).segment(scope, block, start)
+            Tracer::new(self.shared.device.host(), &self.tensors).segment(scope, block, start)
         })?;
         let outputs = self.binding(&trace, &binding)?;
         self.release(block, trace.inputs.iter().map(|input| input.slot), trace.end);
@@ -219,7 +232,7 @@ impl Run<'_> {
         }
     }
 
-    /// Runs a layer on its own.
+    /// Runs a layer on its own. It reads values, so it does that on the host.
     fn layer(
         &mut self,
         segments: &Segments,
@@ -227,6 +240,13 @@ impl Run<'_> {
         mut inputs: Vec<Option<Value>>,
     ) -> Result<Vec<Value>> {
         let (names, in_layer) = ([&*layer.name, layer.kind], || Error::in_layer(&layer.name));
+        let device = &self.shared.device;
+        if !device.is_host() && !layer.is_identity {
+            bring_all(inputs.iter_mut().flatten(), device.host())?;
+            if !self.is_recorded && matches!(layer.action, Action::Apply(_) | Action::Run(_)) {
+                device.note_fallback(layer.kind, "what it gives depends on its inputs' values");
+            }
+        }
         match &layer.action {
             _ if layer.is_identity => Ok(inputs.into_iter().flatten().collect()),
             Action::Apply(translation) => self.as_one_step(names, |_| {
@@ -245,12 +265,13 @@ impl Run<'_> {
             }
             Action::Loop(repeated) => self.as_one_step(names, |run| {
                 let (shared, is_recorded) = (run.shared, run.is_recorded);
-                repeated.run(&layer.name, inputs, &shared.device, |inputs, only_records| {
+                repeated.run(&layer.name, inputs, shared.device.host(), |inputs, only_records| {
                     (run.go_on)()?;
                     run.is_recorded = is_recorded || only_records;
                     let outputs = run.block(segments, &repeated.body, inputs);
                     run.is_recorded = is_recorded;
                     outputs
+                        .and_then(|mut all| bring_all(&mut all, shared.device.host()).map(|()| all))
                 })
             }),
         }

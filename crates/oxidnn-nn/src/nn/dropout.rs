@@ -24,6 +24,6 @@ impl Layer for Dropout {
     fn forward(&self, input: &Tensor, mode: Mode) -> Result<Tensor> {
         let Mode::Train { seed } = mode else { return Ok(input.clone()) };
         let seed = self.seeds.fork(seed).next_u64().cast_signed();
-        input.apply(self.op.clone(), &[&Tensor::from_slice(&[], &[seed])?])
+        input.apply(self.op.clone(), &[&Tensor::from_slice(&[], &[seed])?.to(input.device())?])
     }
 }

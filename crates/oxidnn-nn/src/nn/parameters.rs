@@ -59,7 +59,7 @@ impl Parameters {
 
     /// Moves them to a device, where their updates then run.
     pub fn move_to(&self, device: &Device) -> Result<()> {
-        self.iter().try_for_each(|(_, parameter)| parameter.set(parameter.value().to(device)?))
+        self.iter().try_for_each(|(_, parameter)| parameter.move_to(device))
     }
 
     /// Their present values, which later training leaves alone.
@@ -86,7 +86,7 @@ impl Parameters {
             let own = parameter.value();
             let (from, to) = (given.data_type(), own.data_type());
             if given.dims() == own.dims() && (from == to || (from.is_float() && to.is_float())) {
-                found.push((parameter, given.to(own.device())?.cast(to)?));
+                found.push((parameter, given.to(own.device().host())?.cast(to)?.to(own.device())?));
             } else {
                 let (given, own) = (given.dims(), own.dims());
                 misshapen.push(format!("{name} ({from} {given:?}, not {to} {own:?})"));

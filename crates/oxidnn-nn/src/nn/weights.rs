@@ -76,7 +76,7 @@ impl Weights {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         ensure_little_endian()?;
         let plain = |(name, tensor): (_, &Tensor)| {
-            Ok((name, tensor.to_layout(oxidnn_ops::Layout::RowMajor)?))
+            Ok((name, tensor.to(tensor.device().host())?.to_layout(oxidnn_ops::Layout::RowMajor)?))
         };
         let tensors: Vec<(&str, Tensor)> = self.iter().map(plain).collect::<Result<_>>()?;
         let mut views = Vec::new();

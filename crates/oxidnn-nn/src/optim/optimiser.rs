@@ -9,7 +9,7 @@ use oxidnn_primitives::ensure;
 /// Parameters, with what a rule remembers of their earlier gradients. [`Sgd::build`](super::Sgd::build)
 /// and [`AdamW::build`](super::AdamW::build) make one.
 ///
-/// To treat some parameters differently, give them an optimiser of their own.
+/// What it remembers follows each parameter to its device. To treat some parameters differently, give them an optimiser of their own.
 #[derive(Debug)]
 pub struct Optimiser {
     op: Update,
@@ -66,8 +66,10 @@ impl Optimiser {
     /// Updates each parameter that has a gradient, in place, and takes that gradient away.
     pub fn step(&mut self, learning_rate: f64) -> Result<()> {
         ensure_size("learning rate", learning_rate)?;
+        let mut latest: Option<(Vec<f64>, Tensor)> = None;
         for Entry { parameter, history, .. } in &mut self.entries {
             let Some(gradient) = parameter.take_grad() else { continue };
+            let device = parameter.value().device().clone();
             let History { moments, steps } = match history {
                 Some(history) => history,
                 None => history.insert(History::new(self.op.rule, parameter)?),
@@ -78,11 +80,24 @@ impl Optimiser {
                 steps.set(Tensor::from_slice(&[], &[count])?)?;
                 settings.push(count as f64);
             }
-            let settings = Tensor::from_slice(&[settings.len()], &settings)?;
+            // Most parameters have the same settings, which an accelerator should be sent only once.
+            latest.take_if(|(values, tensor)| {
+                *values != settings || !tensor.device().shares_memory(&device)
+            });
+            let (_, settings) = match &mut latest {
+                Some(latest) => latest,
+                none => {
+                    let tensor = Tensor::from_slice(&[settings.len()], &settings)?.to(&device)?;
+                    none.insert((settings, tensor))
+                }
+            };
+            let mut elsewhere =
+                moments.iter().filter(|own| !own.value().device().shares_memory(&device));
+            elsewhere.try_for_each(|moment| moment.move_to(&device))?;
             Parameter::update_together(
                 &self.op,
                 [&*parameter].into_iter().chain(&*moments),
-                &[&gradient, &settings],
+                &[&gradient.to(&device)?, settings],
             )?;
         }
         Ok(())

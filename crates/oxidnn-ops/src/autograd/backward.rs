@@ -135,6 +135,8 @@ impl Sums {
     fn run(&mut self, step: BackwardCall, mut gradients: Vec<Tensor>) -> Result<()> {
         let mut sums: Vec<Option<Tensor>> =
             step.targets.iter().map(|target| self.take(target.as_ref()?)).collect();
+        // A tensor may have moved between its uses.
+        let moved = sums.iter_mut().flatten().try_for_each(|sum| sum.bring_to(&step.device));
         let requests = step.targets.iter().zip(&mut sums).map(|slot| match slot {
             (None, _) => Output::Null,
             (_, None) => Output::Write,
@@ -148,10 +150,11 @@ impl Sums {
         }
         let inputs = Vec::from_iter(gradients.iter().chain(&step.saved));
         // After an error the sums still go back, or the gradients of earlier passes would be lost.
-        let (mut written, outcome) = match compute(&*step.op, &inputs, &mut requests) {
-            Ok(written) => (replaced.into_iter().chain(written), Ok(())),
-            Err(error) => (None.into_iter().chain(Vec::new()), Err(error)),
-        };
+        let (mut written, outcome) =
+            match moved.and_then(|()| compute(&*step.op, &inputs, &mut requests)) {
+                Ok(written) => (replaced.into_iter().chain(written), Ok(())),
+                Err(error) => (None.into_iter().chain(Vec::new()), Err(error)),
+            };
         step.saved.into_iter().for_each(|saved| saved.drop_packed());
 
         for (target, sum) in step.targets.iter().zip(sums) {
@@ -166,9 +169,10 @@ impl Sums {
 }
 
 /// Adds a term to a sum. The first is kept as it is, so a view is not copied until another comes.
-pub(super) fn accumulate(sum: &mut Option<Tensor>, term: Tensor) -> Result<()> {
+pub(super) fn accumulate(sum: &mut Option<Tensor>, mut term: Tensor) -> Result<()> {
     match sum {
         Some(sum) => {
+            term.bring_to(sum.device())?;
             compute(&Convert::new(&term.desc().any()), &[&term], &mut [Output::Add(sum)])?;
         }
         None => *sum = Some(term),

@@ -2,7 +2,7 @@
 
 use super::backward::accumulate;
 use crate::tensor::history::{History, Leaf};
-use crate::{Layout, Operator, Output, Result, Tensor, compute};
+use crate::{Device, Layout, Operator, Output, Result, Tensor, compute};
 use oxidnn_primitives::{Lock, LockGuard, ensure};
 use std::fmt;
 use std::sync::Arc;
@@ -110,9 +110,10 @@ impl Parameter {
 
     /// Adds to the gradient, as a backward pass does.
     pub fn add_grad(&self, gradient: &Tensor) -> Result<()> {
-        let gradient = gradient.detach().to_layout(Layout::RowMajor)?;
+        let mut gradient = gradient.detach().to_layout(Layout::RowMajor)?;
         let mut state = self.lock();
         state.ensure_fits("gradient", &gradient)?;
+        gradient.bring_to(state.value.device())?;
         accumulate(&mut state.grad, gradient)
     }
 
@@ -134,6 +135,15 @@ impl Parameter {
         state.ensure_fits("value", &value)?;
         state.note_change();
         state.value = value.detach();
+        Ok(())
+    }
+
+    /// Moves the value and any gradient to a device, where its updates then run.
+    pub fn move_to(&self, device: &Device) -> Result<()> {
+        let mut state = self.lock();
+        let grad = state.grad.as_ref().map(|grad| grad.to(device)).transpose()?;
+        (state.value, state.grad) = (state.value.to(device)?, grad);
+        state.note_change();
         Ok(())
     }
 

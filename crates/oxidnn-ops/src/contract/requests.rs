@@ -70,7 +70,11 @@ impl OneOutput<'_> {
     /// Writes only this output, over memory that is NaN to every float type.
     fn write(&self, form: Form) {
         let mut target = form.of(&self.all[self.index]);
-        target.buffer_mut().unwrap().into_bytes().fill(0xff);
+        let ones = vec![0xff; target.desc().size_in_bytes()];
+        match target.device().is_host() {
+            true => target.buffer_mut().unwrap().into_bytes().copy_from_slice(&ones),
+            false => target.device_buffer_mut(0).unwrap().write(&ones).unwrap(),
+        }
         let mut requests = vec![Request::Null; self.all.len()];
         requests[self.index] = Request::Write;
         let layouts = iter::repeat_n(None, self.index).chain([Some(target.desc().clone())]);
@@ -81,13 +85,20 @@ impl OneOutput<'_> {
         let inputs = self.case.inputs.iter().zip(prepared.inputs());
         let inputs =
             Vec::from_iter(inputs.map(|(own, desc)| own.converted(&device, desc).unwrap()));
-        let inputs = Vec::from_iter(inputs.iter().map(|input| input.buffer_from(0).unwrap()));
         let mut targets = Vec::from_iter(
             self.all.iter().map(|own| Tensor::zeros(&[0], own.data_type()).unwrap()),
         );
         targets[self.index] = target;
-        let mut buffers = Vec::from_iter(targets.iter_mut().map(|own| own.buffer_mut().unwrap()));
-        prepared.run(&device, &inputs, &mut buffers).unwrap();
+        if device.is_host() {
+            let inputs = Vec::from_iter(inputs.iter().map(|input| input.buffer_from(0).unwrap()));
+            let mut buffers =
+                Vec::from_iter(targets.iter_mut().map(|own| own.buffer_mut().unwrap()));
+            prepared.run(&device, &inputs, &mut buffers).unwrap();
+        } else {
+            let inputs = Vec::from_iter(inputs.iter().map(|input| input.device_buffer(0).unwrap()));
+            let buffers = Vec::from_iter(targets.iter().map(|own| own.device_buffer(0).unwrap()));
+            prepared.run_on_accelerator(&device, &inputs, &buffers).unwrap();
+        }
         let name = format!("write to {form:?}");
         self.compare(&name, &targets[self.index], &values(&self.all[self.index]));
     }

@@ -31,10 +31,6 @@ impl Cache {
         Cache { limit, entries: Lock::new(Entries { calls: LruCache::unbounded(), bytes: 0 }) }
     }
 
-    pub(super) fn limit(&self) -> usize {
-        self.limit
-    }
-
     pub(super) fn clear(&self) {
         *self.entries.lock() = Entries { calls: LruCache::unbounded(), bytes: 0 };
     }

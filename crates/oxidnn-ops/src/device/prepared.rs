@@ -1,5 +1,6 @@
 //! A kernel's two steps: what it is asked to prepare, and what it gives back to be run.
 
+use super::DeviceBuffer;
 use crate::kernel::{Buffer, BufferMut, Request};
 use crate::{Cpu, DataType, Device, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{Plan, Primitive, Reorder};
@@ -142,7 +143,22 @@ pub struct RunArgs<'a, 'b> {
     pub outputs: &'a mut [BufferMut<'b>],
 }
 
+/// The buffers of one run on an accelerator.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AcceleratorArgs<'a> {
+    /// Where it runs.
+    pub device: &'a Device,
+    /// As [`Prepared::inputs`] describes them. One that an output replaces is empty.
+    pub inputs: &'a [DeviceBuffer<'a>],
+    /// As [`Prepared::outputs`] describes them. One that is not wanted is empty.
+    pub outputs: &'a [DeviceBuffer<'a>],
+    /// [`Prepared::scratch_size`] bytes or more, with arbitrary contents.
+    pub scratch: DeviceBuffer<'a>,
+}
+
 type Run = Box<dyn Fn(RunArgs<'_, '_>) -> Result<()> + Send + Sync>;
+type AcceleratorRun = Box<dyn Fn(AcceleratorArgs<'_>) -> Result<()> + Send + Sync>;
 
 enum Work {
     /// The output lies in the input's buffer, from this byte on.
@@ -150,6 +166,7 @@ enum Work {
     /// It runs as it is, and its descriptors stand for those that are left empty.
     Plan(Plan),
     Run(Run),
+    Accelerator(AcceleratorRun),
 }
 
 /// A kernel that is ready for one call's shapes. It holds no tensor data.
@@ -171,6 +188,34 @@ impl Prepared {
         outputs: Vec<MemoryDesc>,
         run: impl Fn(RunArgs<'_, '_>) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
+        Prepared::doing(Work::Run(Box::new(run)), implementation, inputs, outputs)
+    }
+
+    /// The same for an accelerator, with the bytes of scratch memory that it needs there.
+    pub fn on_accelerator(
+        implementation: &'static str,
+        inputs: Vec<MemoryDesc>,
+        outputs: Vec<MemoryDesc>,
+        scratch_size: usize,
+        run: impl Fn(AcceleratorArgs<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Prepared {
+            scratch_size,
+            ..Prepared::doing(Work::Accelerator(Box::new(run)), implementation, inputs, outputs)
+        }
+    }
+
+    /// Says how much arithmetic a run does, for profiles.
+    pub fn with_flops(self, flops: u64) -> Self {
+        Prepared { flops, ..self }
+    }
+
+    fn doing(
+        work: Work,
+        implementation: &'static str,
+        inputs: Vec<MemoryDesc>,
+        outputs: Vec<MemoryDesc>,
+    ) -> Self {
         Prepared {
             implementation,
             arithmetic: inputs
@@ -182,7 +227,7 @@ impl Prepared {
             outputs,
             scratch_size: 0,
             flops: 0,
-            work: Work::Run(Box::new(run)),
+            work,
         }
     }
 
@@ -271,7 +316,31 @@ impl Prepared {
             Work::View(_) => Ok(()),
             Work::Plan(plan) => plan.run(device.engine(), inputs, outputs, None),
             Work::Run(run) => run(RunArgs { cpu: device.engine(), inputs, outputs }),
+            Work::Accelerator(_) => Err(self.misplaced(device)),
         }
+    }
+
+    pub(crate) fn run_on_accelerator(
+        &self,
+        device: &Device,
+        inputs: &[DeviceBuffer<'_>],
+        outputs: &[DeviceBuffer<'_>],
+    ) -> Result<()> {
+        let Work::Accelerator(run) = &self.work else { return Err(self.misplaced(device)) };
+        let block = (self.scratch_size > 0)
+            .then(|| device.recycler().take(self.scratch_size))
+            .transpose()?;
+        let scratch = block.as_ref().map(|own| own.device_buffer()).unwrap_or_default();
+        let outcome = run(AcceleratorArgs { device, inputs, outputs, scratch });
+        block.into_iter().for_each(|own| device.recycler().give_back(own));
+        outcome
+    }
+
+    fn misplaced(&self, device: &Device) -> crate::Error {
+        crate::Error::invalid(
+            "kernel",
+            format!("{self:?} was not made for the memory of {}", device.name()),
+        )
     }
 }
 

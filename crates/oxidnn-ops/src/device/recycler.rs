@@ -1,61 +1,128 @@
-//! Reusing the buffers of results, because a freshly mapped page is slow to touch.
+//! Reusing the buffers of results, because a freshly mapped page is slow to touch, and a GPU slow to allocate.
 
+use super::{Accelerator, DeviceBuffer, DeviceMemory};
 use crate::Result;
 use oxidnn_primitives::{AlignedBytes, Lock};
+use std::sync::Arc;
 
 /// The system's allocator reuses smaller ones well.
 const MIN_BYTES: usize = 64 << 10;
+/// An accelerator's blocks are multiples of this, so that small ones of many sizes serve for each other.
+const GRAIN: usize = 512;
+
+/// One allocation.
+pub(crate) enum Block {
+    Host(AlignedBytes),
+    Accelerator(Box<dyn DeviceMemory>),
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Block::Host(AlignedBytes::default())
+    }
+}
+
+impl Block {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Block::Host(bytes) => bytes.len(),
+            Block::Accelerator(memory) => memory.size(),
+        }
+    }
+
+    /// It is empty unless the block is an accelerator's.
+    pub(crate) fn device_buffer(&self) -> DeviceBuffer<'_> {
+        match self {
+            Block::Host(_) => DeviceBuffer::default(),
+            Block::Accelerator(memory) => DeviceBuffer::new(&**memory),
+        }
+    }
+}
 
 /// Keeps returned buffers, as long as they and those in use stay within twice the most that was
 /// ever in use. Sizes peak at different times, so a training step of ResNet-18 needs 1.6 times that
 /// to touch no fresh page.
 #[derive(Default)]
-pub(crate) struct Recycler(Lock<State>);
+pub(crate) struct Recycler {
+    /// Whose memory it is, if not the host's.
+    accelerator: Option<Arc<dyn Accelerator>>,
+    state: Lock<State>,
+}
 
 #[derive(Default)]
 struct State {
     /// Oldest first.
-    idle: Vec<AlignedBytes>,
+    idle: Vec<Block>,
     in_use: usize,
     peak: usize,
 }
 
 impl Recycler {
+    pub(super) fn new(accelerator: Option<Arc<dyn Accelerator>>) -> Self {
+        Recycler { accelerator, state: Lock::default() }
+    }
+
+    fn keeps(&self, len: usize) -> bool {
+        len >= MIN_BYTES || self.accelerator.is_some()
+    }
+
+    /// A block that is not to be given back. The host's is zeros.
+    pub(crate) fn allocate(&self, len: usize) -> Result<Block> {
+        let Some(accelerator) = &self.accelerator else {
+            return AlignedBytes::zeroed(len).map(Block::Host);
+        };
+        let memory = accelerator.allocate(len.max(GRAIN)).or_else(|_| {
+            self.clear();
+            accelerator.allocate(len.max(GRAIN))
+        });
+        memory.map(Block::Accelerator)
+    }
+
     /// At least `len` bytes with arbitrary contents.
-    pub(crate) fn take(&self, len: usize) -> Result<AlignedBytes> {
-        if len < MIN_BYTES {
-            return AlignedBytes::zeroed(len);
+    pub(crate) fn take(&self, len: usize) -> Result<Block> {
+        if !self.keeps(len) {
+            return self.allocate(len);
         }
-        let mut state = self.0.lock();
+        let len = if self.accelerator.is_some() { len.max(1).next_multiple_of(GRAIN) } else { len };
+        let mut state = self.state.lock();
         // The latest of the best fits is the likeliest to be in cache.
         let fits = (0..state.idle.len())
             .rev()
             .filter(|&at| (len..=len + len / 2).contains(&state.idle[at].len()));
-        let bytes = match fits.min_by_key(|&at| state.idle[at].len()) {
-            Some(at) => state.idle.remove(at),
-            None => AlignedBytes::zeroed(len)?,
-        };
-        state.in_use += bytes.len();
-        state.peak = state.peak.max(state.in_use);
-        let mut held = state.in_use + state.idle.iter().map(|idle| idle.len()).sum::<usize>();
+        if let Some(at) = fits.min_by_key(|&at| state.idle[at].len()) {
+            let block = state.idle.remove(at);
+            state.lend(&block);
+            return Ok(block);
+        }
+        drop(state);
+        let (block, mut state) = (self.allocate(len)?, self.state.lock());
+        state.lend(&block);
+        let mut held = state.in_use + state.idle.iter().map(Block::len).sum::<usize>();
         while held > state.peak.saturating_mul(2) {
             held -= state.idle.remove(0).len();
         }
-        Ok(bytes)
+        Ok(block)
     }
 
     /// Takes back what [`Recycler::take`] gave.
-    pub(crate) fn give_back(&self, bytes: AlignedBytes) {
-        if bytes.len() >= MIN_BYTES {
-            let mut state = self.0.lock();
-            state.in_use -= bytes.len();
-            state.idle.push(bytes);
+    pub(crate) fn give_back(&self, block: Block) {
+        if self.keeps(block.len()) {
+            let mut state = self.state.lock();
+            state.in_use -= block.len();
+            state.idle.push(block);
         }
     }
 
     pub(super) fn clear(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         (state.idle, state.peak) = (Vec::new(), state.in_use);
+    }
+}
+
+impl State {
+    fn lend(&mut self, block: &Block) {
+        self.in_use += block.len();
+        self.peak = self.peak.max(self.in_use);
     }
 }
 
@@ -63,20 +130,25 @@ impl Recycler {
 mod tests {
     use super::*;
 
+    fn bytes(block: &mut Block) -> &mut [u8] {
+        let Block::Host(bytes) = block else { panic!("it is not the host's") };
+        bytes
+    }
+
     #[test]
     fn buffers_are_reused_within_a_bound() {
         let recycler = Recycler::default();
-        let first = recycler.take(MIN_BYTES).unwrap();
-        let address = first.as_ptr();
+        let mut first = recycler.take(MIN_BYTES).unwrap();
+        let address = bytes(&mut first).as_ptr();
         recycler.give_back(first);
-        let second = recycler.take(MIN_BYTES).unwrap();
-        assert_eq!(second.as_ptr(), address);
+        let mut second = recycler.take(MIN_BYTES).unwrap();
+        assert_eq!(bytes(&mut second).as_ptr(), address);
         recycler.give_back(second);
 
         for times in 2..100 {
             recycler.give_back(recycler.take(times * MIN_BYTES).unwrap());
             assert!(
-                recycler.0.lock().idle.iter().map(|idle| idle.len()).sum::<usize>()
+                recycler.state.lock().idle.iter().map(|idle| idle.len()).sum::<usize>()
                     <= times * MIN_BYTES * 2
             );
         }
@@ -86,10 +158,10 @@ mod tests {
     fn sizes_that_take_turns_are_all_kept() {
         let recycler = Recycler::default();
         for (round, len) in [4 * MIN_BYTES, 2 * MIN_BYTES].repeat(2).into_iter().enumerate() {
-            let mut bytes = recycler.take(len).unwrap();
-            let was_used = std::mem::replace(&mut bytes[0], 1) == 1;
+            let mut block = recycler.take(len).unwrap();
+            let was_used = std::mem::replace(&mut bytes(&mut block)[0], 1) == 1;
             assert_eq!(was_used, round >= 2);
-            recycler.give_back(bytes);
+            recycler.give_back(block);
         }
     }
 }

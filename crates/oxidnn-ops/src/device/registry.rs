@@ -16,6 +16,9 @@ pub enum Backend {
     Cpu,
     /// Simple kernels for the CPU, which are tried when no other takes a call.
     Plain,
+    /// Kernels for a device's [`Accelerator`](crate::kernel::Accelerator). Only such a device offers them
+    /// calls, and it leaves what they decline to the others.
+    Accelerator,
 }
 
 /// Which calls a kernel is offered, going by the first input.
@@ -112,7 +115,10 @@ impl Registry {
     pub(crate) fn prepare(&self, query: &Query<'_>) -> Result<Prepared> {
         let Query { op, inputs, .. } = *query;
         let entry = self.operators.get(&(op as &dyn Any).type_id());
-        let kernels = entry.into_iter().flat_map(|entry| &entry.kernels);
+        let is_for_device =
+            |key: &Key| (key.backend != Backend::Accelerator) == query.device.is_host();
+        let kernels =
+            entry.into_iter().flat_map(|entry| &entry.kernels).filter(|own| is_for_device(&own.0));
         let mut refusal = None;
         for (_, kernel) in
             kernels.filter(|(key, _)| inputs.first().is_none_or(|input| key.admits(input)))
@@ -126,7 +132,10 @@ impl Registry {
         let missing = |_: &Call<'_>| {
             Err(Error::unsupported(
                 op.name(),
-                format!("no CPU kernel is registered for {inputs:?}"),
+                match query.device.is_host() {
+                    true => format!("no CPU kernel is registered for {inputs:?}"),
+                    false => "it has no kernel there".to_owned(),
+                },
             ))
         };
         refusal.map_or_else(|| query.offer(&missing), Err)

@@ -69,6 +69,15 @@ impl<Op: Operator + Clone + Eq + Hash> Backward<Op> {
         };
         Gradient::new(op, saved, of_inputs).of_outputs(of_outputs)
     }
+
+    /// Anyone can make one, but kernels know only those that the operator names.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
+        let named = self.forward.gradients(&self.inputs)?;
+        let is_named = named.iter().any(|gradient| gradient.op.downcast_ref() == Some(self));
+        ensure!(is_named, self.name, "{self:?} is not one of the operator's gradients");
+        Ok(())
+    }
 }
 
 impl<Op: Operator + Clone + Eq + Hash> Operator for Backward<Op> {
@@ -105,10 +114,7 @@ pub(super) trait HasBackward: Operator + Clone + Eq + Hash {
 
 impl<Op: HasBackward> Builtin for Backward<Op> {
     fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        // Anyone can make one, but the kernels know only those that the operator names.
-        let named = self.forward.gradients(&self.inputs)?;
-        let is_named = named.iter().any(|gradient| gradient.op.downcast_ref() == Some(self));
-        ensure!(is_named, self.name, "{self:?} is not one of the operator's gradients");
+        self.check()?;
         self.forward.prepare_backward(self, call)
     }
 }

@@ -3,7 +3,7 @@
 use super::backward::HasBackward;
 use super::{Backward, Builtin, Scalar, exactly, floats_mut};
 use crate::kernel::{Buffer, Call, Gradient, Prepared, Saved};
-use crate::{DataType, Error, Layout, MemoryDesc, Operator, Result};
+use crate::{DataType, Layout, MemoryDesc, Operator, Result};
 use oxidnn_primitives::ensure;
 
 const NAME: &str = "cross-entropy";
@@ -60,18 +60,30 @@ impl CrossEntropy {
         })
     }
 
+    /// Refuses a label that is neither a class nor ignored.
+    #[doc(hidden)]
+    pub fn check_labels(&self, labels: &[i64], classes: usize) -> Result<()> {
+        for (row, &label) in labels.iter().enumerate() {
+            let is_valid = usize::try_from(label).is_ok_and(|own| own < classes)
+                || Some(label) == self.ignored_label;
+            ensure!(
+                is_valid,
+                NAME,
+                "the label {label} of sample {row} is not one of the classes 0..{classes}"
+            );
+        }
+        Ok(())
+    }
+
     /// The samples that count.
     fn samples<'a>(&self, inputs: &[Buffer<'a>], classes: usize) -> Result<Vec<Sample<'a>>> {
         let (logits, labels) = (inputs[0].as_slice::<f32>()?, inputs[1].as_slice::<i64>()?);
-        let check = |(row, (logits, &label))| match usize::try_from(label) {
-            Ok(label) if label < classes => Ok(Sample { row, logits, label }),
-            _ => Err(Error::invalid(
-                NAME,
-                format!("the label {label} of sample {row} is not one of the classes 0..{classes}"),
-            )),
-        };
+        self.check_labels(labels, classes)?;
         let all = logits.chunks_exact(classes).zip(labels).enumerate();
-        all.filter(|&(_, (_, &label))| Some(label) != self.ignored_label).map(check).collect()
+        let counted = all.filter(|&(_, (_, &label))| Some(label) != self.ignored_label);
+        Ok(counted
+            .map(|(row, (logits, &label))| Sample { row, logits, label: label as usize })
+            .collect())
     }
 }
 

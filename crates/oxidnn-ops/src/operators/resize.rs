@@ -46,6 +46,13 @@ impl Resize {
         dims.iter().skip(2).zip(&self.scales).map(scaled).collect()
     }
 
+    /// The scale that places the results on a spatial axis, unless the ratio of the sizes does.
+    #[doc(hidden)]
+    pub fn scale(&self, axis: usize) -> Option<f32> {
+        let only_sets_sizes = self.size.is_empty() && self.coordinates == Coordinates::AlignCorners;
+        self.scales.get(axis).filter(|_| !only_sets_sizes).map(|scale| scale.0)
+    }
+
     setters! {
         /// Sets where in the input a position of the result lies.
         coordinates(coordinates: Coordinates) = coordinates;
@@ -55,7 +62,7 @@ impl Resize {
 
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<Resampling> {
         let [src] = exactly(self, inputs)?;
-        let mut scales: Vec<f32> = self.scales.iter().map(|scale| scale.0).collect();
+        let scales: Vec<f32> = self.scales.iter().map(|scale| scale.0).collect();
         if self.size.is_empty() {
             ensure!(
                 scales.len() + 2 == src.rank()
@@ -63,13 +70,10 @@ impl Resize {
                 "resize",
                 "scales {scales:?} should be a finite value above 0 for each spatial axis of {src}"
             );
-            if self.coordinates == Coordinates::AlignCorners {
-                scales.clear();
-            }
         }
         Ok(Resampling::new(src, self.size_for(src.dims()), self.interpolation)
             .coordinates(self.coordinates)
-            .scales(&scales))
+            .scales(&Vec::from_iter((0..).map_while(|axis| self.scale(axis)))))
     }
 
     fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {

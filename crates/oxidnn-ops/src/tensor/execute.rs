@@ -1,6 +1,6 @@
 //! Running an operator on tensors, now.
 
-use crate::kernel::{Buffer, BufferMut, Prepared, Request};
+use crate::kernel::{Buffer, BufferMut, DeviceBuffer, Prepared, Request};
 use crate::{Device, Error, MemoryDesc, Operator, Result, Tensor};
 use oxidnn_primitives::ensure;
 use smallvec::SmallVec;
@@ -64,6 +64,11 @@ pub(crate) fn execute(
     ensure!(count > 0, op.name(), "it has no input");
 
     let device = slots[0].tensor(outputs).device().clone();
+    let tensors = slots
+        .iter()
+        .map(|slot| slot.tensor(outputs))
+        .chain(outputs.iter().filter_map(Output::tensor));
+    tensors.skip(1).try_for_each(|tensor| tensor.ensure_on(op.name(), &device))?;
     let (prepared, in_place) = prepare(&device, op, &slots, outputs)?;
     let wanted = slots.iter().zip(prepared.inputs());
     let converted = wanted.map(|(slot, desc)| match slot {
@@ -121,6 +126,12 @@ fn prepare(
             Output::Write => (Request::Write, None),
             Output::Into(desc, _) => {
                 ensure!(!desc.is_any(), op.name(), "{desc} does not say where the elements lie");
+                ensure!(
+                    device.is_host(),
+                    op.name(),
+                    "it runs on {}, but its result is to lie on the cpu",
+                    device.name()
+                );
                 (Request::Write, Some((*desc).clone()))
             }
             Output::Add(tensor) => (Request::Add, Some(tensor.make_exclusive()?.clone())),
@@ -165,6 +176,25 @@ fn run(
     let mut results: Vec<Option<Tensor>> =
         prepared.outputs().iter().enumerate().map(allocate).collect::<Result<_>>()?;
 
+    if !device.is_host() {
+        let read = inputs.iter().map(|own| {
+            own.as_ref().map_or(Ok(DeviceBuffer::default()), |own| own.device_buffer(0))
+        });
+        let mut requested = outputs.iter_mut();
+        let written = results.iter_mut().map(|result| match (result, requested.next()) {
+            (Some(tensor), _) => tensor.device_buffer(0),
+            (None, Some(Output::InPlace(_, tensor) | Output::Add(tensor))) => {
+                tensor.device_buffer_mut(0)
+            }
+            (None, _) => Ok(DeviceBuffer::default()),
+        });
+        prepared.run_on_accelerator(
+            device,
+            &read.collect::<Result<Vec<_>>>()?,
+            &written.collect::<Result<Vec<_>>>()?,
+        )?;
+        return Ok(results);
+    }
     let input_buffers = inputs
         .iter()
         .map(|input| input.as_ref().map_or(Ok(Buffer::IN_PLACE), |tensor| tensor.buffer_from(0)));

@@ -2,7 +2,7 @@
 
 use super::storage::Packing;
 use super::{Content, Tensor};
-use crate::kernel::Buffer;
+use crate::kernel::{BufferMut, Prepared};
 use crate::operators::Convert;
 use crate::{Device, Layout, MemoryDesc, Result};
 use std::borrow::Cow;
@@ -36,15 +36,28 @@ impl Tensor {
         })
     }
 
-    /// This tensor as a kernel wants it. Any copy is kept with the storage, until that is written.
+    /// This tensor as a kernel on `device` wants it. Any copy is kept with the storage, until that is written.
     #[doc(hidden)]
     pub fn kept_as(&self, device: &Device, wanted: &MemoryDesc) -> Result<Tensor> {
-        if let Some(view) = self.viewed_as(wanted)? {
+        let is_there = self.device.shares_memory(device);
+        if is_there && let Some(view) = self.viewed_as(wanted)? {
             return Ok(view);
         }
         let (storage, offset) = self.storage()?;
-        let packing = Packing { offset, from: self.desc.clone(), to: wanted.clone() };
-        let copy = || Ok(self.copied_as(device, wanted)?.storage()?.0.clone());
+        let packing = Packing {
+            offset,
+            from: self.desc.clone(),
+            to: wanted.clone(),
+            memory_id: device.memory_id(),
+        };
+        let copy = || {
+            let copy = if is_there {
+                self.copied_as(device, wanted)
+            } else {
+                self.converted(&self.device, wanted)?.sent_to(device)
+            };
+            Ok(copy?.storage()?.0.clone())
+        };
         let content = Content::Stored(storage.packed(packing, copy)?, 0);
         Ok(Tensor { desc: wanted.clone(), device: device.clone(), content, history: None })
     }
@@ -55,11 +68,10 @@ impl Tensor {
     }
 
     fn copied_as(&self, device: &Device, wanted: &MemoryDesc) -> Result<Tensor> {
-        let values = self.buffer_from(0)?;
         if let Some(from) = self.desc.reshape(wanted.dims())? {
-            return Tensor::copy_of(device, values, &from, wanted);
+            return self.copied(device, &from, wanted);
         }
-        let plain = Tensor::copy_of(device, values, &self.desc, &self.desc.row_major())?;
+        let plain = self.copied(device, &self.desc, &self.desc.row_major())?;
         plain.viewed_as(wanted)?.map_or_else(|| plain.copied_as(device, wanted), Ok)
     }
 
@@ -71,16 +83,39 @@ impl Tensor {
         }
     }
 
-    /// A new tensor that lies as `to`, with the values of a buffer that lies as `from`.
-    pub(crate) fn copy_of(
+    /// A new tensor that lies as `to`, with the values of this one's buffer read as `from`.
+    pub(crate) fn copied(
+        &self,
         device: &Device,
-        values: Buffer<'_>,
         from: &MemoryDesc,
         to: &MemoryDesc,
     ) -> Result<Tensor> {
         let prepared = device.prepare(&Convert::new(to), slice::from_ref(from), &[], &[])?;
         let mut copy = Tensor::for_result(device, to)?;
-        prepared.run(device, &[values], &mut [copy.buffer_mut()?])?;
+        self.convert_into(device, &prepared, &mut copy, 0)?;
         Ok(copy)
+    }
+
+    /// Runs a prepared [`Convert`] of this tensor, whose result begins so many bytes into the buffer of `target`.
+    pub(super) fn convert_into(
+        &self,
+        device: &Device,
+        convert: &Prepared,
+        target: &mut Tensor,
+        skip: usize,
+    ) -> Result<()> {
+        if !device.is_host() {
+            return convert.run_on_accelerator(
+                device,
+                &[self.device_buffer(0)?],
+                &[target.device_buffer_mut(skip)?],
+            );
+        }
+        let (data_type, bytes) = (target.data_type(), target.buffer_mut()?.into_bytes());
+        convert.run(
+            device,
+            &[self.buffer_from(0)?],
+            &mut [BufferMut::from_bytes(data_type, &mut bytes[skip..])?],
+        )
     }
 }

@@ -10,6 +10,7 @@ mod placeholder;
 mod room;
 mod storage;
 mod track;
+mod transfer;
 
 pub use compute::compute;
 pub use execute::Output;
@@ -18,7 +19,8 @@ pub use mutation::TensorMut;
 pub use placeholder::{Recorder, check_sizes};
 pub use storage::Version;
 
-use crate::kernel::{Buffer, BufferMut};
+use crate::device::Block;
+use crate::kernel::{Buffer, BufferMut, DeviceBuffer};
 use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result};
 use history::History;
 use oxidnn_primitives::ensure;
@@ -88,11 +90,14 @@ impl Tensor {
         owner: impl Deref<Target = [u8]> + Send + Sync + 'static,
     ) -> Result<Tensor> {
         ensure!(!desc.is_any(), NAME, "{desc} does not say where the elements lie");
-        let (mut storage, size) = (Storage::lent(owner), desc.size_in_bytes());
-        let given = storage.bytes().len();
+        let (size, given) = (desc.size_in_bytes(), owner.len());
         ensure!(given >= size, NAME, "{desc} takes {size} bytes, but {given} were given");
-        if Buffer::from_bytes(desc.data_type(), &storage.bytes()[..size]).is_err() {
-            storage = Storage::copied(&storage.bytes()[..size])?;
+        let is_aligned =
+            |owner: &[u8]| Buffer::from_bytes(desc.data_type(), &owner[..size]).is_ok();
+        // Moving an owner may move its bytes, so they are judged where they stay.
+        let mut storage = Storage::lent(owner);
+        if let Some(bytes) = storage.bytes().filter(|bytes| !is_aligned(bytes)) {
+            storage = Storage::copied(&bytes[..size])?;
         }
         Ok(Tensor::stored(&Device::cpu()?, desc, storage))
     }
@@ -120,7 +125,13 @@ impl Tensor {
     }
 
     pub(crate) fn zeroed(device: &Device, desc: &MemoryDesc) -> Result<Tensor> {
-        Ok(Tensor::stored(device, desc, Storage::zeroed(desc.size_in_bytes())?))
+        if device.is_host() {
+            return Ok(Tensor::stored(device, desc, Storage::zeroed(desc.size_in_bytes())?));
+        }
+        let tensor = Tensor::for_result(device, desc)?;
+        let buffer = tensor.device_buffer(0)?;
+        buffer.memory().map_or(Ok(()), |memory| memory.clear(buffer.offset(), buffer.len()))?;
+        Ok(tensor)
     }
 
     /// `value` everywhere, in row-major order.
@@ -175,11 +186,6 @@ impl Tensor {
         &self.device
     }
 
-    /// The same values on another device. CPU devices share their memory, so that is free.
-    pub fn to(&self, device: &Device) -> Result<Tensor> {
-        Ok(Tensor { device: device.clone(), ..self.clone() })
-    }
-
     /// Applies an operator to this tensor and then `others`, and returns its first output.
     pub fn apply(&self, op: impl Operator, others: &[&Tensor]) -> Result<Tensor> {
         let inputs: smallvec::SmallVec<[&Tensor; 8]> =
@@ -213,7 +219,10 @@ impl Tensor {
         Ok(self.to_vec()?[0])
     }
 
-    fn with_row_major<R>(&self, read: impl FnOnce(Buffer<'_>) -> Result<R>) -> Result<R> {
+    fn with_row_major<R>(&self, read: fn(Buffer<'_>) -> Result<R>) -> Result<R> {
+        if !self.device.is_host() && self.placeholder_number().is_none() {
+            return self.to(self.device.host())?.with_row_major(read);
+        }
         let plain = self.converted(&self.device, &self.desc.row_major())?;
         read(Buffer::from_bytes(
             self.data_type(),
@@ -252,19 +261,51 @@ impl Tensor {
     #[doc(hidden)]
     pub fn buffer_from(&self, skip: usize) -> Result<Buffer<'_>> {
         let (storage, offset) = self.storage()?;
-        let bytes = &storage.bytes()[offset..offset + self.desc.size_in_bytes()];
+        let bytes = &storage.bytes().ok_or_else(|| self.beyond_host())?
+            [offset..offset + self.desc.size_in_bytes()];
         Buffer::from_bytes(self.data_type(), bytes.get(skip..).unwrap_or_default())
     }
 
-    /// The buffer of a tensor that [`Tensor::is_exclusive`].
-    pub(crate) fn buffer_mut(&mut self) -> Result<BufferMut<'_>> {
+    fn beyond_host(&self) -> Error {
+        Error::invalid(
+            NAME,
+            format!(
+                "{} is on {}, whose memory the host cannot reach; move it first",
+                self.desc,
+                self.device.name()
+            ),
+        )
+    }
+
+    /// The storage of a tensor that [`Tensor::is_exclusive`], and where its buffer begins there.
+    fn block_mut(&mut self) -> Result<(&mut Block, usize)> {
         let shared = || Error::invalid(NAME, "its storage is shared");
         let Content::Stored(storage, offset) = &mut self.content else { return Err(shared()) };
-        let bytes = Arc::get_mut(storage).and_then(Storage::bytes_mut).ok_or_else(shared)?;
-        BufferMut::from_bytes(
-            self.desc.data_type(),
-            &mut bytes[*offset..*offset + self.desc.size_in_bytes()],
-        )
+        Ok((Arc::get_mut(storage).and_then(Storage::block_mut).ok_or_else(shared)?, *offset))
+    }
+
+    /// The buffer of such a tensor.
+    pub(crate) fn buffer_mut(&mut self) -> Result<BufferMut<'_>> {
+        if !self.device.is_host() {
+            return Err(self.beyond_host());
+        }
+        let (data_type, size) = (self.data_type(), self.desc.size_in_bytes());
+        let (Block::Host(bytes), offset) = self.block_mut()? else {
+            unreachable!("storage is where its tensors are")
+        };
+        BufferMut::from_bytes(data_type, &mut bytes[offset..offset + size])
+    }
+
+    /// As [`Tensor::buffer_from`], on an accelerator.
+    pub(crate) fn device_buffer(&self, skip: usize) -> Result<DeviceBuffer<'_>> {
+        let (storage, offset) = self.storage()?;
+        storage.device_buffer().part(offset + skip, self.desc.size_in_bytes().saturating_sub(skip))
+    }
+
+    /// The same, for writing.
+    pub(crate) fn device_buffer_mut(&mut self, skip: usize) -> Result<DeviceBuffer<'_>> {
+        self.block_mut()?;
+        self.device_buffer(skip)
     }
 
     /// Another look at the same storage, from `skip` bytes into this tensor's buffer.

@@ -2,7 +2,7 @@
 
 use super::track::ensure_untracked;
 use super::{Content, Tensor};
-use crate::kernel::{BufferMut, Request};
+use crate::kernel::Request;
 use crate::operators::Convert;
 use crate::{Error, MemoryDesc, Result};
 use oxidnn_primitives::ensure;
@@ -75,8 +75,7 @@ impl Tensor {
     }
 
     fn replace_by_copy(&mut self) -> Result<()> {
-        *self =
-            Tensor::copy_of(&self.device, self.buffer_from(0)?, &self.desc, &self.desc.compact())?;
+        *self = self.copied(&self.device, &self.desc, &self.desc.compact())?;
         Ok(())
     }
 }
@@ -108,6 +107,7 @@ impl TensorMut<'_> {
 
     fn store(&mut self, values: &Tensor, request: Request) -> Result<()> {
         ensure_untracked("tensor", values)?;
+        values.ensure_on("tensor", &self.parent.device)?;
         let (values, device) = (values.broadcast_to(self.dims())?, self.parent.device.clone());
         let prepared = device.prepare(
             &Convert::new(&self.desc),
@@ -115,12 +115,11 @@ impl TensorMut<'_> {
             &[request],
             &[],
         )?;
-        let bytes = &mut self.parent.buffer_mut()?.into_bytes()
-            [self.offset * self.desc.data_type().size()..];
-        prepared.run(
+        values.convert_into(
             &device,
-            &[values.buffer_from(0)?],
-            &mut [BufferMut::from_bytes(self.desc.data_type(), bytes)?],
+            &prepared,
+            self.parent,
+            self.offset * self.desc.data_type().size(),
         )
     }
 }

@@ -12,7 +12,7 @@ impl Tensor {
         let part = room.slice(axis, 0, len, 1)?;
         let (part, _) =
             part.ok_or_else(|| Error::invalid(NAME, format!("{room} has no strides")))?;
-        let has_room = offset == 0 && storage.bytes().len() >= room.size_in_bytes();
+        let has_room = offset == 0 && storage.len() >= room.size_in_bytes();
         if !(has_room && self.desc == part && self.is_exclusive()) {
             let mut whole = Tensor::zeroed(&self.device, room)?;
             whole.view_mut()?.slice(axis, 0..len)?.assign(self)?;
@@ -29,8 +29,7 @@ impl Tensor {
     pub fn swap_desc(&mut self, desc: &mut MemoryDesc) {
         let Content::Stored(storage, offset) = &self.content else { panic!("it has no storage") };
         assert!(
-            desc.data_type() == self.data_type()
-                && offset + desc.size_in_bytes() <= storage.bytes().len()
+            desc.data_type() == self.data_type() && offset + desc.size_in_bytes() <= storage.len()
         );
         std::mem::swap(&mut self.desc, desc);
     }

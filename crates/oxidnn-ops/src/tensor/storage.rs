@@ -1,6 +1,6 @@
 //! The memory behind tensors.
 
-use crate::device::Recycler;
+use crate::device::{Block, DeviceBuffer, Recycler};
 use crate::{MemoryDesc, Result};
 use oxidnn_primitives::{AlignedBytes, Lock};
 use std::mem;
@@ -29,11 +29,13 @@ pub(super) struct Packing {
     pub(super) offset: usize,
     pub(super) from: MemoryDesc,
     pub(super) to: MemoryDesc,
+    /// Of the device that has the packed form.
+    pub(super) memory_id: usize,
 }
 
 enum Bytes {
     /// With the recycler that they go back to, if they came from one.
-    Own(AlignedBytes, Option<Arc<Recycler>>),
+    Own(Block, Option<Arc<Recycler>>),
     /// Someone else's, which are never written.
     Lent(Box<dyn Deref<Target = [u8]> + Send + Sync>),
 }
@@ -51,7 +53,7 @@ impl Storage {
     }
 
     pub(super) fn zeroed(len: usize) -> Result<Self> {
-        Ok(Storage::new(Bytes::Own(AlignedBytes::zeroed(len)?, None)))
+        Ok(Storage::new(Bytes::Own(Block::Host(AlignedBytes::zeroed(len)?), None)))
     }
 
     pub(super) fn recycled(recycler: &Arc<Recycler>, len: usize) -> Result<Self> {
@@ -61,7 +63,7 @@ impl Storage {
     pub(super) fn copied(values: &[u8]) -> Result<Self> {
         let mut bytes = AlignedBytes::zeroed(values.len())?;
         bytes.copy_from_slice(values);
-        Ok(Storage::new(Bytes::Own(bytes, None)))
+        Ok(Storage::new(Bytes::Own(Block::Host(bytes), None)))
     }
 
     pub(super) fn lent(owner: impl Deref<Target = [u8]> + Send + Sync + 'static) -> Self {
@@ -72,18 +74,35 @@ impl Storage {
         matches!(self.bytes, Bytes::Lent(_))
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    pub(super) fn len(&self) -> usize {
         match &self.bytes {
-            Bytes::Own(bytes, _) => bytes,
-            Bytes::Lent(owner) => owner,
+            Bytes::Own(block, _) => block.len(),
+            Bytes::Lent(owner) => owner.len(),
         }
     }
 
-    /// `None` if they are lent.
-    pub(super) fn bytes_mut(&mut self) -> Option<&mut [u8]> {
-        let Bytes::Own(bytes, _) = &mut self.bytes else { return None };
+    /// `None` if they are an accelerator's.
+    pub(super) fn bytes(&self) -> Option<&[u8]> {
+        match &self.bytes {
+            Bytes::Own(Block::Host(bytes), _) => Some(bytes),
+            Bytes::Own(Block::Accelerator(_), _) => None,
+            Bytes::Lent(owner) => Some(owner),
+        }
+    }
+
+    /// It is empty unless they are.
+    pub(super) fn device_buffer(&self) -> DeviceBuffer<'_> {
+        match &self.bytes {
+            Bytes::Own(block, _) => block.device_buffer(),
+            Bytes::Lent(_) => DeviceBuffer::default(),
+        }
+    }
+
+    /// For writing. `None` if they are lent.
+    pub(super) fn block_mut(&mut self) -> Option<&mut Block> {
+        let Bytes::Own(block, _) = &mut self.bytes else { return None };
         (self.generation, self.packed) = (next_generation(), Lock::default());
-        Some(bytes)
+        Some(block)
     }
 
     pub(super) fn version(&self, offset: usize) -> Version {

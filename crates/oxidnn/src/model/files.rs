@@ -22,7 +22,7 @@ impl Model {
 
     /// Like [`Model::load`], to run on `device`.
     pub fn load_on(path: impl AsRef<Path>, device: &Device) -> Result<Model> {
-        Ok(Model::imported(formats::load(path.as_ref(), device)?, device))
+        Ok(Model::imported(formats::load(path.as_ref(), device.host())?, device))
     }
 
     /// Loads the two files of an MXNet checkpoint, whatever their names, to run on `device`.
@@ -31,17 +31,20 @@ impl Model {
         params: impl AsRef<Path>,
         device: &Device,
     ) -> Result<Model> {
-        Ok(Model::imported(formats::load_mxnet(symbol.as_ref(), params.as_ref(), device)?, device))
+        Ok(Model::imported(
+            formats::load_mxnet(symbol.as_ref(), params.as_ref(), device.host())?,
+            device,
+        ))
     }
 
     /// Loads the contents of an ONNX file, to run on `device`.
     pub fn from_onnx_bytes(bytes: &[u8], device: &Device) -> Result<Model> {
-        Ok(Model::imported(formats::from_onnx_bytes(bytes, device)?, device))
+        Ok(Model::imported(formats::from_onnx_bytes(bytes, device.host())?, device))
     }
 
     /// Loads the contents of an MXNet checkpoint's two files, to run on `device`.
     pub fn from_mxnet_bytes(symbol: &[u8], params: &[u8], device: &Device) -> Result<Model> {
-        Ok(Model::imported(formats::from_mxnet_bytes(symbol, params, device)?, device))
+        Ok(Model::imported(formats::from_mxnet_bytes(symbol, params, device.host())?, device))
     }
 
     fn imported(

@@ -88,7 +88,8 @@ impl Model {
         self.summary.as_ref()
     }
 
-    /// Computes the outputs, which are row-major. The inputs may have any layout.
+    /// Computes the outputs, which are row-major and on the model's device. The inputs may have any layout,
+    /// and be on any device.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
         tensors(self.executor.run(&mut self.values(inputs)?, Request::default())?)
     }

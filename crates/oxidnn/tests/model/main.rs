@@ -1,5 +1,6 @@
 //! Models of functions, compared with those functions run eagerly.
 
+mod accelerator;
 mod interface;
 mod passes;
 mod random_graphs;

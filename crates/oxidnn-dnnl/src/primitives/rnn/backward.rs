@@ -1,6 +1,7 @@
 //! The backward pass.
 
-use super::network::{Layer, Network, Prepared, Sizes, number::*};
+use super::network::{Layer, Network, Prepared, Sizes};
+use super::number::*;
 use crate::constants::rnn_flags;
 use crate::primitives::prelude::*;
 use crate::primitives::product::multiply;

@@ -1,6 +1,7 @@
 //! The functions that create recurrent primitives. They differ only in their lists of tensors.
 
-use super::network::{Network, Settings, number::*};
+use super::network::{Network, Settings};
+use super::number::*;
 use super::{backward, forward};
 use crate::primitive::Creation;
 use crate::primitives::prelude::*;

@@ -4,6 +4,7 @@ mod backward;
 mod create;
 mod forward;
 mod network;
+mod number;
 mod quantisation;
 
 pub(super) use quantisation::quantising;

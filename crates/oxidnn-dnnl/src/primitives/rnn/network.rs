@@ -1,27 +1,13 @@
 //! A stack of recurrent layers: its sizes and its tensors, and each layer's part of them.
 
+use super::number::*;
 use super::quantisation::Quantised;
-use crate::algorithms::eltwise_function;
 use crate::constants::{rnn_direction, rnn_flags};
 use crate::primitives::prelude::*;
-use number::*;
+use crate::program::algorithms::eltwise_function;
 use oxidnn_primitives::{
     Cell, Direction, Matmul, Primitive, Recurrence, Recurrent, RecurrentInput,
 };
-
-/// The numbers of the arguments, under the names that oxidnn gives them.
-pub(super) mod number {
-    use crate::constants::arg;
-    pub(in super::super) use arg::{
-        bias as BIAS, dst as DST, dst_1 as LAST_STATE, dst_2 as LAST_CELL_STATE, src as SRC,
-        src_1 as STATE, src_2 as CELL_STATE, src_3 as ATTENTION, weights as WEIGHTS,
-        weights_1 as STATE_WEIGHTS, weights_2 as PEEPHOLES, weights_3 as PROJECTION,
-    };
-
-    pub(in super::super) const fn gradient(number: i32) -> i32 {
-        number + arg::diff_src - arg::src
-    }
-}
 
 const NAME: &str = "rnn";
 /// The parts of the workspace begin on cache lines.

@@ -1,6 +1,6 @@
 //! Recurrent layers in bytes. They run in floats, on the values that the bytes stand for.
 
-use super::network::number::*;
+use super::number::*;
 use crate::attributes::{RnnQuantisation, RnnWeightScales};
 use crate::primitives::prelude::*;
 use crate::program::is_byte;

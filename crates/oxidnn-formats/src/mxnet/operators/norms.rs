@@ -18,8 +18,10 @@ fn deviation(variance: &Tensor, epsilon: f32) -> Result<Tensor> {
 /// decay still reaches it.
 fn ones_for(gamma: &Tensor, one: &Tensor) -> Result<Tensor> {
     match gamma.is_tracked() {
-        true => gamma.apply(SequenceMask::new(0, 1.0), &[&Tensor::full(&[], 0i64)?]),
-        false => one.broadcast_to(gamma.dims()),
+        true => {
+            gamma.apply(SequenceMask::new(0, 1.0), &[&Tensor::full(&[], 0i64)?.to(gamma.device())?])
+        }
+        false => one.to(gamma.device())?.broadcast_to(gamma.dims()),
     }
 }
 

@@ -6,7 +6,7 @@ mod growth;
 use super::memo::{Attempt, Descs, Destination, Memo};
 use super::placement::{Lifetime, place};
 use super::{Binding, BufferId, Growth, Home, Place, Step};
-use crate::constant::Constant;
+use crate::constant::{Constant, is_as_wanted};
 use oxidnn_ops::internal::Address;
 use oxidnn_ops::kernel::Prepared;
 use oxidnn_ops::ops::{CacheWrite, Convert};
@@ -202,7 +202,7 @@ impl<'a> Lowering<'a> {
             Input::Placed(place) if place.desc == *wanted => return Ok(Cow::Borrowed(place)),
             Input::Placed(place) => return self.convert(context, place, wanted).map(Cow::Owned),
             Input::Constant(constant) => constant.as_wanted(self.device, wanted)?,
-            Input::Known(tensor) if tensor.desc() == wanted => tensor.clone(),
+            Input::Known(tensor) if is_as_wanted(tensor, self.device, wanted) => tensor.clone(),
             Input::Known(tensor) => Arc::new(tensor.kept_as(self.device, wanted)?),
         };
         Ok(Cow::Owned(Place { home: Home::Constant(tensor), offset: 0, desc: wanted.clone() }))

@@ -17,6 +17,7 @@ impl Tensor {
     /// ```
     pub fn nonzero(&self) -> Result<Tensor> {
         let flags = self.cast(DataType::Bool)?.to_layout(Layout::RowMajor)?;
+        let flags = flags.to(self.device().host())?;
         let flags = flags.buffer_from(0)?.as_bytes();
         let (dims, count) = (self.dims(), flags.iter().filter(|&&flag| flag != 0).count());
         let (bytes, limit) = (dims.len() * count * size_of::<i64>(), self.device().size_limit());
