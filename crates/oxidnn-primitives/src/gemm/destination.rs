@@ -327,8 +327,8 @@ unsafe fn store<S: Simd>(
     add: bool,
 ) {
     let rows = sums.chunks_exact(sums.len() / offsets.len()).zip(offsets);
-    // SAFETY: the caller vouches for `dst`.
     let rows = rows.map(|(row, &offset)| {
+        // SAFETY: the caller vouches for `dst`.
         (row, unsafe { slice::from_raw_parts_mut(dst.add(offset), columns) })
     });
     // Short rows get loops of their own.

@@ -61,7 +61,7 @@ pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             middle: Table::new(middle, width),
             vector_sums: Table::new(vector_sums, vectors * hidden),
             diff_products: Table::new(diff_products, width),
-            diff_scales: Table::new(diff_scales, hidden),
+            diff_scales: (!diff_scales.is_empty()).then(|| Table::new(diff_scales, hidden)),
         };
         let turns = steps + usize::from(problem.has(State));
         // SAFETY: the schedule gives out each part once, after the earlier phases of its sequences.
@@ -111,8 +111,8 @@ struct Backward<'a> {
     vector_sums: Table<'a>,
     /// For all steps: the gradient of a GRU's `R·h` for its candidate, or that of a projection's result.
     diff_products: Table<'a>,
-    /// For all steps, if the update gate has scales.
-    diff_scales: Table<'a>,
+    /// For all steps, if the update gate has scales whose gradient is wanted.
+    diff_scales: Option<Table<'a>>,
 }
 
 /// Some units of one sequence at one step. Whoever holds it may write their part of each table.
@@ -340,8 +340,10 @@ impl<'a> Units<'a> {
         if problem.has(UpdateScales) {
             let scales =
                 &self.pass.small.update_scales[self.row * problem.hidden..][self.units.clone()];
-            let of_scales = self.of(&self.pass.diff_scales, self.row, 0);
-            update!(simd, of_scales, [_, diff = of_gate, update = update] => diff * update);
+            if let Some(table) = &self.pass.diff_scales {
+                let of_scales = self.of(table, self.row, 0);
+                update!(simd, of_scales, [_, diff = of_gate, update = update] => diff * update);
+            }
             update!(simd, of_gate, [diff, scale = scales] => diff * scale);
             update!(simd, of_candidate, [update, scale = scales] => update * scale);
         }

@@ -57,7 +57,6 @@ impl<'a> Patch<'a> {
         for plane in 0..channels.planes() {
             let (sources, shuffle) = (channels.sources(unit, plane), channels.shuffle(plane));
             let (count, order) = (sources.len(), simd.load(&shuffle.unwrap_or_default()));
-            // SAFETY: `copy` gives each closure the address of `count` elements.
             macro_rules! copy {
                 ($src:expr, |$from:ident| $value:expr) => {
                     self.copy(
@@ -65,7 +64,10 @@ impl<'a> Patch<'a> {
                         plane,
                         sources,
                         #[inline(always)]
-                        |$from| unsafe { $value },
+                        |$from| {
+                            // SAFETY: `copy` gives each closure the address of `count` elements.
+                            unsafe { $value }
+                        },
                     )
                 };
             }
