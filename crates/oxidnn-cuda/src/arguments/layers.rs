@@ -4,6 +4,9 @@ use super::{Shape, Sliding, each};
 use crate::lack;
 use oxidnn_ops::Result;
 
+/// Some of cuDNN's kernels put the batch or the channels on an axis of their grid that ends here.
+const MAX_GRID: usize = 65_535;
+
 /// The sizes before an axis, of it and after it.
 fn around(dims: &[usize], axis: usize) -> [usize; 3] {
     [dims[..axis].iter().product(), dims[axis], dims[axis + 1..].iter().product()]
@@ -22,8 +25,6 @@ pub(crate) struct BatchNorm {
 impl BatchNorm {
     /// `CUDNN_BN_MIN_EPSILON`.
     const MIN_EPSILON: f32 = 0.0;
-    /// cuDNN's kernels for inference put the batch on an axis of their grid that ends here.
-    const MAX_BATCH: usize = 65_535;
 
     pub(crate) fn new(dims: &[usize], axis: usize, epsilon: f32) -> Result<Self> {
         let [outer, channels, inner] = around(dims, axis);
@@ -35,7 +36,7 @@ impl BatchNorm {
         } else {
             Shape::row_major(&[outer, channels, inner, 1])?
         };
-        if epsilon < Self::MIN_EPSILON || (inner > 1 && outer > Self::MAX_BATCH) {
+        if epsilon < Self::MIN_EPSILON || (inner > 1 && outer > MAX_GRID) {
             return Err(lack(format!(
                 "cuDNN does not take a batch of {outer} with an epsilon of {epsilon}"
             )));
@@ -65,6 +66,9 @@ pub(crate) struct Averaging {
 }
 
 impl Averaging {
+    /// cuDNN refuses the backward pass of very large windows, and only when it is run.
+    const MAX_KERNEL: usize = 16;
+
     /// Gives `None` unless cuDNN's windows and divisors are ours. It has no dilation and no window that
     /// overhangs the padding, and a window of padding alone would divide by zero.
     pub(crate) fn new(
@@ -75,11 +79,12 @@ impl Averaging {
         let agrees = |((axis, &size), &windows): ((&Sliding, &usize), &usize)| {
             let [begin, end] = axis.padding;
             axis.dilation == 1
+                && axis.kernel <= Self::MAX_KERNEL
                 && begin == end
                 && begin < axis.kernel
                 && axis.count(size, begin) == Some(windows)
         };
-        if !axes.iter().zip(&src[2..]).zip(&dst[2..]).all(agrees) {
+        if src[0].max(src[1]) > MAX_GRID || !axes.iter().zip(&src[2..]).zip(&dst[2..]).all(agrees) {
             return Ok(None);
         }
         Ok(Some(Averaging {
@@ -93,7 +98,7 @@ impl Averaging {
     }
 }
 
-/// In cuDNN's mode for channels, so the axis is the second.
+/// The axis is the second, as cuDNN wants it.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Softmax {
     pub(crate) data: Shape,
@@ -142,6 +147,11 @@ mod tests {
             [(4, 1, [1, 1]), (3, 1, [1, 0]), (2, 2, [1, 1]), (5, 1, [3, 3])]
         {
             assert_eq!(averaging(windows, dilation, padding), None);
+        }
+        for (batch, kernel) in [(65_536, 2), (1, 255)] {
+            let axis = Sliding { kernel, stride: 1, dilation: 1, padding: [0, 0] };
+            let dims: [&[usize]; 2] = [&[batch, 1, kernel], &[batch, 1, 1]];
+            assert_eq!(Averaging::new(dims, &[axis], true).unwrap(), None);
         }
     }
 

@@ -22,6 +22,30 @@ enum Algorithm {
     Filter(sys::cudnnConvolutionBwdFilterAlgo_t),
 }
 
+impl Algorithm {
+    /// Winograd's algorithm and the FFT would spread an infinity or a huge value to windows that do not hold it.
+    fn is_direct(self) -> bool {
+        use sys::{
+            cudnnConvolutionBwdDataAlgo_t::*, cudnnConvolutionBwdFilterAlgo_t::*,
+            cudnnConvolutionFwdAlgo_t::*,
+        };
+        matches!(
+            self,
+            Algorithm::Dst(
+                CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM
+                    | CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
+                    | CUDNN_CONVOLUTION_FWD_ALGO_GEMM
+            ) | Algorithm::Src(
+                CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 | CUDNN_CONVOLUTION_BWD_DATA_ALGO_1
+            ) | Algorithm::Filter(
+                CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0
+                    | CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1
+                    | CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3
+            )
+        )
+    }
+}
+
 /// One pass, with its algorithm.
 pub(crate) struct Convolution {
     src: TensorDescriptor,
@@ -33,8 +57,8 @@ pub(crate) struct Convolution {
 }
 
 impl Convolution {
-    /// Takes the algorithm that cuDNN expects to be fastest, among those that give the same bits on each run.
-    /// Timing them instead would make the choice, and so the bits, differ from run to run.
+    /// Takes the direct algorithm that cuDNN expects to be fastest, and if it can, one that gives the same bits
+    /// on each run. Timing them instead would make the choice, and so the bits, differ from run to run.
     pub(crate) fn new(
         queue: &Queue<'_>,
         problem: &arguments::Convolution,
@@ -54,9 +78,9 @@ impl Convolution {
                     let usable = entries.iter().take(count as usize).filter_map(|entry| {
                         let mut bytes = 0;
                         // An entry may be meant for another kind of arithmetic, so ask again with ours.
-                        let is_usable = (entry.status, entry.determinism) == (CUDNN_STATUS_SUCCESS, CUDNN_DETERMINISTIC)
+                        let is_usable = entry.status == CUDNN_STATUS_SUCCESS && Algorithm::$pass(entry.algo).is_direct()
                             && sys::$workspace(handle, $first, $second, c, $result, entry.algo, &mut bytes) == CUDNN_STATUS_SUCCESS;
-                        is_usable.then_some((Algorithm::$pass(entry.algo), bytes))
+                        is_usable.then_some((Algorithm::$pass(entry.algo), bytes, entry.determinism != CUDNN_DETERMINISTIC))
                     });
                     Vec::from_iter(usable)
                 }
@@ -88,9 +112,11 @@ impl Convolution {
                 w
             ),
         };
-        let best = candidates.into_iter().min_by_key(|candidate| candidate.1.max(MAX_WORKSPACE));
-        let (algorithm, workspace) =
-            best.ok_or_else(|| lack("cuDNN has no deterministic algorithm for it"))?;
+        let best = candidates
+            .into_iter()
+            .min_by_key(|&(_, bytes, varies)| (varies, bytes.max(MAX_WORKSPACE)));
+        let (algorithm, workspace, _) =
+            best.ok_or_else(|| lack("cuDNN has no direct algorithm for it"))?;
         Ok(Convolution { src, dst, filter, window, algorithm, workspace })
     }
 

@@ -17,8 +17,8 @@ pub(super) fn open(stream: Shared<CUstream_st>) -> Result<Shared<sys::cublasCont
     unsafe {
         check(sys::cublasCreate_v2(&mut handle))?;
         check(sys::cublasSetStream_v2(handle, stream.0.cast()))?;
-        // For `f32`, this mode never rounds to TF32.
-        check(sys::cublasSetMathMode(handle, sys::cublasMath_t::CUBLAS_DEFAULT_MATH))?;
+        // In the default mode, the environment could switch on TF32 or an emulation of `f32`.
+        check(sys::cublasSetMathMode(handle, sys::cublasMath_t::CUBLAS_PEDANTIC_MATH))?;
     }
     Ok(Shared(handle))
 }

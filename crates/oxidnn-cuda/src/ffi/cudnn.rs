@@ -2,15 +2,19 @@
 
 use super::{NAME, Shared, failure};
 use crate::arguments::{Averaging, Convolution, Shape};
+use crate::lack;
 use cudarc::cudnn::sys::{self, cudnnDataType_t::CUDNN_DATA_FLOAT, cudnnStatus_t};
 use cudarc::driver::sys::CUstream_st;
 use oxidnn_ops::Result;
 use oxidnn_primitives::ensure;
 use std::ffi::CStr;
+use std::ops::Range;
 use std::ptr;
 
 /// 9.0.0.
 const MIN_VERSION: usize = 90_000;
+/// The statuses with which it declines a valid call.
+const NOT_SUPPORTED: Range<u32> = 3000..4000;
 
 pub(super) fn check(status: cudnnStatus_t) -> Result<()> {
     status.result().map_err(|_| {
@@ -18,7 +22,10 @@ pub(super) fn check(status: cudnnStatus_t) -> Result<()> {
         // SAFETY: it writes no more than that.
         unsafe { sys::cudnnGetLastErrorString(message.as_mut_ptr().cast(), message.len()) };
         let message = CStr::from_bytes_until_nul(&message).unwrap_or_default().to_string_lossy();
-        failure("cuDNN", format_args!("{status:?} {message}"))
+        match NOT_SUPPORTED.contains(&(status as u32)) {
+            true => lack(format!("cuDNN gives {status:?} {message}")),
+            false => failure("cuDNN", format_args!("{status:?} {message}")),
+        }
     })
 }
 

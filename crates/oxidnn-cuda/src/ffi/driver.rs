@@ -1,11 +1,12 @@
 //! Opening a GPU, and launching kernels.
 
-use super::{Address, NAME, Shared, cublas, cudnn, failure, need, nvrtc};
+use super::queue::Libraries;
+use super::{Address, NAME, Queue, Shared, cublas, cudnn, failure, need, nvrtc};
 use crate::kernels::BUFFERS;
 use cudarc::driver::result::{self, DriverError, stream::StreamKind};
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 use oxidnn_ops::Result;
-use oxidnn_primitives::{Lock, LockGuard, ensure};
+use oxidnn_primitives::{Lock, ensure};
 use std::ffi::CStr;
 
 const THREADS_PER_BLOCK: u32 = 256;
@@ -23,17 +24,6 @@ pub(crate) struct Gpu {
     libraries: Lock<Libraries>,
 }
 
-pub(super) struct Libraries {
-    pub(super) cudnn: Shared<cudarc::cudnn::sys::cudnnContext>,
-    pub(super) cublas: Shared<cudarc::cublas::sys::cublasContext>,
-}
-
-/// One thread's turn on a GPU.
-pub(crate) struct Queue<'a> {
-    pub(super) stream: sys::CUstream,
-    pub(super) libraries: LockGuard<'a, Libraries>,
-}
-
 /// One of our kernels.
 pub(crate) struct Kernel(Shared<sys::CUfunc_st>);
 
@@ -47,6 +37,15 @@ impl Gpu {
             need(cudarc::cublas::sys::is_culib_present(), "cuBLAS", "libcublas.so.13")?;
         }
         check(result::init())?;
+        let mut driver = 0;
+        // SAFETY: it writes only that number.
+        check(unsafe { sys::cuDriverGetVersion(&mut driver) }.result())?;
+        let (driver, compiler) = (driver / 1000, nvrtc::version()?);
+        ensure!(
+            (12..=driver).contains(&compiler),
+            NAME,
+            "NVIDIA's driver is for CUDA {driver}, but the loader found the NVRTC of CUDA {compiler}"
+        );
         let count = check(result::device::get_count())?;
         ensure!(
             number < count as usize,

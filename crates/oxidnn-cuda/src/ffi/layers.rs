@@ -4,9 +4,7 @@ use super::cudnn::{self, Descriptor, TensorDescriptor, check};
 use super::{Address, Queue, factor};
 use crate::arguments;
 use cudarc::cudnn::sys::{self, cudnnBatchNormMode_t::CUDNN_BATCHNORM_SPATIAL as SPATIAL};
-use cudarc::cudnn::sys::{
-    cudnnSoftmaxAlgorithm_t::*, cudnnSoftmaxMode_t::CUDNN_SOFTMAX_MODE_CHANNEL as CHANNELS,
-};
+use cudarc::cudnn::sys::{cudnnSoftmaxAlgorithm_t::*, cudnnSoftmaxMode_t::*};
 use oxidnn_ops::Result;
 use std::ptr;
 
@@ -187,6 +185,7 @@ impl Averaging {
 pub(crate) struct Softmax {
     data: TensorDescriptor,
     algorithm: sys::cudnnSoftmaxAlgorithm_t,
+    mode: sys::cudnnSoftmaxMode_t,
 }
 
 impl Softmax {
@@ -194,7 +193,12 @@ impl Softmax {
         // Both subtract the greatest value first.
         let algorithm =
             if problem.is_logarithm { CUDNN_SOFTMAX_LOG } else { CUDNN_SOFTMAX_ACCURATE };
-        Ok(Softmax { data: cudnn::tensor(&problem.data)?, algorithm })
+        // For the last axis both mean the same, and the mode for channels is far slower.
+        let mode = match problem.data.dims[2] {
+            1 => CUDNN_SOFTMAX_MODE_INSTANCE,
+            _ => CUDNN_SOFTMAX_MODE_CHANNEL,
+        };
+        Ok(Softmax { data: cudnn::tensor(&problem.data)?, algorithm, mode })
     }
 
     pub(crate) fn forward(
@@ -210,7 +214,7 @@ impl Softmax {
             sys::cudnnSoftmaxForward(
                 handle,
                 self.algorithm,
-                CHANNELS,
+                self.mode,
                 factor(true),
                 data,
                 src,
@@ -234,7 +238,7 @@ impl Softmax {
             sys::cudnnSoftmaxBackward(
                 handle,
                 self.algorithm,
-                CHANNELS,
+                self.mode,
                 factor(true),
                 data,
                 dst,

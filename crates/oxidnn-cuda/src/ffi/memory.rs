@@ -1,23 +1,16 @@
 //! A GPU's memory. The device keeps blocks for reuse, so these calls are seldom.
 
 use super::driver::check;
-use super::{Gpu, NAME, Queue};
+use super::{Address, Gpu, NAME, Queue};
 use cudarc::driver::result::{self, DriverError};
 use cudarc::driver::sys::CUresult;
 use oxidnn_ops::kernel::{Accelerator, DeviceBuffer, DeviceMemory};
 use oxidnn_ops::{Error, Result};
 use oxidnn_primitives::ensure;
 use std::any::Any;
-use std::{io, ptr};
-
-/// A byte of a GPU's memory.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(crate) struct Address(u64);
+use std::io;
 
 impl Address {
-    pub(crate) const NULL: Address = Address(0);
-
     /// Of `len` bytes of a buffer, from `offset` on.
     pub(crate) fn of(buffer: DeviceBuffer<'_>, offset: usize, len: usize) -> Result<Address> {
         let block = buffer.memory().and_then(|memory| (memory as &dyn Any).downcast_ref::<Block>());
@@ -26,14 +19,6 @@ impl Address {
             .filter(|_| fits)
             .ok_or_else(|| Error::invalid(NAME, "a buffer is too small, or is not a GPU's"))?;
         block.part(buffer.offset() + offset, len)
-    }
-
-    pub(crate) fn after(self, bytes: usize) -> Address {
-        Address(self.0 + bytes as u64)
-    }
-
-    pub(super) fn pointer<T>(self) -> *mut T {
-        ptr::without_provenance_mut(self.0 as usize)
     }
 }
 

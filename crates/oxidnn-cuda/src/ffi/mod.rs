@@ -10,13 +10,14 @@ mod driver;
 mod layers;
 mod memory;
 mod nvrtc;
+mod queue;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use convolution::Convolution;
-pub(crate) use driver::{Gpu, Queue};
+pub(crate) use driver::Gpu;
 pub(crate) use layers::{Averaging, BatchNorm, Softmax};
-pub(crate) use memory::Address;
+pub(crate) use queue::{Address, Queue};
 
 use oxidnn_ops::{Error, Result};
 use std::ffi::c_void;

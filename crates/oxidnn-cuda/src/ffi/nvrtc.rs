@@ -10,10 +10,18 @@ fn check<T>(outcome: Result<T, NvrtcError>) -> Result<T> {
     outcome.map_err(|error| failure("NVRTC", error))
 }
 
-/// Machine code for a compute capability such as 90. Unlike PTX, it also loads on a driver that is older than NVRTC.
+/// The major version of CUDA that it belongs to.
+pub(super) fn version() -> Result<i32> {
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: opening it runs only its own initialisers, and the call writes only these two.
+    unsafe {
+        need(sys::is_culib_present(), "NVRTC", "libnvrtc.so.13")?;
+        check(sys::nvrtcVersion(&mut major, &mut minor).result()).map(|()| major)
+    }
+}
+
+/// Machine code for a compute capability such as 90. Unlike PTX, it loads on any driver of NVRTC's major version.
 pub(super) fn compile(source: &str, capability: i32) -> Result<Vec<u8>> {
-    // SAFETY: opening it runs only its own initialisers.
-    need(unsafe { sys::is_culib_present() }, "NVRTC", "libnvrtc.so.13")?;
     let source = CString::new(source).expect("our source has no NUL");
     let program = check(result::create_program(&source, Some(c"oxidnn.cu")))?;
     let options = [format!("--gpu-architecture=sm_{capability}"), "--std=c++17".to_owned()];

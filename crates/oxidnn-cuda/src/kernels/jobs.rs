@@ -2,7 +2,7 @@
 //!
 //! A job is a run of 32-bit words, so no side adds padding of its own.
 
-use super::{STEPS, Walk};
+use super::{BUFFERS, RANK, STEPS};
 
 /// What can be laid out as a kernel reads it.
 pub(crate) trait Words {
@@ -52,16 +52,17 @@ macro_rules! structures {
             $(pub(crate) $field: $type,)*
         }
 
-        impl $crate::kernels::Words for $name {
+        impl Words for $name {
             fn append_to(&self, words: &mut Vec<u32>) {
                 $(self.$field.append_to(words);)*
             }
         }
     )*};
 }
-pub(super) use structures;
 
 structures! {
+    /// The elements of several buffers, with the innermost axis first.
+    Walk { count: i32, rank: i32, sizes: [i32; RANK], strides: [[i32; RANK]; BUFFERS] }
     Step { kind: i32, function: i32, operands: [i32; 2], parameters: [f32; 2] }
     MapJob { walk: Walk, adds: bool, step_count: i32, steps: [Step; STEPS] }
     ConvertJob { walk: Walk, from: i32, to: i32, adds: bool }

@@ -4,7 +4,6 @@ mod jobs;
 mod walk;
 
 pub(crate) use jobs::*;
-pub(crate) use walk::Walk;
 
 use crate::lack;
 use oxidnn_ops::ops::{BinaryOp, Eltwise};

@@ -1,14 +1,8 @@
 //! How a kernel's threads find their elements.
 
-use super::jobs::structures;
-use super::{BUFFERS, RANK};
+use super::{RANK, Walk};
 use crate::{int, lack};
 use oxidnn_ops::Result;
-
-structures! {
-    /// The elements of several buffers, with the innermost axis first.
-    Walk { count: i32, rank: i32, sizes: [i32; RANK], strides: [[i32; RANK]; BUFFERS] }
-}
 
 impl Walk {
     /// Over these axes of tensors with these strides, in the order in which the first lies.

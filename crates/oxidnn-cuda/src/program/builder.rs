@@ -6,7 +6,7 @@ use crate::ffi::{Address, Gpu, Queue};
 use crate::kernels::Words;
 use crate::{int, lack};
 use bytemuck::Pod;
-use oxidnn_ops::kernel::{Accelerator, Call, DeviceBuffer, DeviceMemory, Prepared, Request};
+use oxidnn_ops::kernel::{Call, DeviceBuffer, DeviceMemory, Prepared, Request};
 use oxidnn_ops::{DataType, Layout, MemoryDesc, Result};
 use std::ffi::CStr;
 
@@ -136,7 +136,7 @@ impl<'a> Builder<'a> {
     pub(crate) fn table(&mut self, values: &(impl Words + ?Sized)) -> Result<View> {
         let mut words = values.words();
         words.resize(words.len().max(1), 0);
-        let memory = self.gpu.allocate(size_of_val(&words[..]))?;
+        let memory = self.call.allocate(size_of_val(&words[..]))?;
         memory.write(0, bytemuck::cast_slice(&words))?;
         self.tables.push(memory);
         let desc = MemoryDesc::new(&[words.len()], DataType::U32, Layout::RowMajor)?;

@@ -124,7 +124,20 @@ pub(crate) fn casts_agree_to_the_bit(Subject { gpu, .. }: &Subject) {
     let expect = |from: &Tensor, to| {
         let [got, wanted] =
             [gpu, gpu.host()].map(|device| from.to(device).unwrap().cast(to).unwrap());
-        assert!(got.to_bytes().unwrap() == wanted.to_bytes().unwrap(), "{from:?} to {to}");
+        // The hardware converts to and from `f64`, and promises no bits for a NaN.
+        let bits =
+            |own: &Tensor| match [from.data_type(), to].contains(&F64) && matches!(to, F32 | F64) {
+                true => {
+                    let values =
+                        own.to(gpu.host()).unwrap().cast(F64).unwrap().to_vec::<f64>().unwrap();
+                    values
+                        .iter()
+                        .flat_map(|&x| if x.is_nan() { f64::NAN } else { x }.to_ne_bytes())
+                        .collect()
+                }
+                false => own.to_bytes().unwrap().to_vec(),
+            };
+        assert!(bits(&got) == bits(&wanted), "{from:?} to {to}");
         wanted
     };
     for data_type in [F16, Bf16, F64, I64, I32, I8, U8, Bool] {

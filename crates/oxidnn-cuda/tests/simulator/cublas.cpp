@@ -7,7 +7,7 @@ cublasStatus_t cublasCreate(cublasHandle_t *handle) { return *handle = cublasHan
 cublasStatus_t cublasSetStream(cublasHandle_t, cudaStream_t) { return CUBLAS_STATUS_SUCCESS; }
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t, cublasMath_t mode) {
-    REQUIRE(mode != CUBLAS_TF32_TENSOR_OP_MATH);
+    REQUIRE(mode == CUBLAS_PEDANTIC_MATH);
     return CUBLAS_STATUS_SUCCESS;
 }
 

@@ -100,12 +100,13 @@ template <class Visit> void convolve(Tensor x, Filter w, Convolution window, Ten
 
 // Only the last is fit to be chosen.
 template <class Entry> cudnnStatus_t rank(int most, int *count, Entry *entries) {
-    REQUIRE(most >= 3);
+    REQUIRE(most >= 4);
     using Algorithm = decltype(Entry::algo);
     entries[0] = {Algorithm(2), CUDNN_STATUS_NOT_SUPPORTED, 0, 0, CUDNN_DETERMINISTIC};
     entries[1] = {Algorithm(0), SUCCESS, 0, 0, CUDNN_NON_DETERMINISTIC};
-    entries[2] = {Algorithm(1), SUCCESS, 0, WORKSPACE, CUDNN_DETERMINISTIC};
-    return *count = 3, SUCCESS;
+    entries[2] = {Algorithm(5), SUCCESS, 0, 0, CUDNN_DETERMINISTIC}; // An FFT or Winograd's.
+    entries[3] = {Algorithm(1), SUCCESS, 0, WORKSPACE, CUDNN_DETERMINISTIC};
+    return *count = 4, SUCCESS;
 }
 
 // Visits the offsets of each source and result that meet, with their weight.
@@ -138,7 +139,7 @@ template <class Term> double sum(const std::vector<int> &offsets, Term term) {
 
 // Visits the offsets of the channels at each position.
 template <class Visit> cudnnStatus_t for_each_line(Tensor x, cudnnSoftmaxMode_t mode, Visit visit) {
-    REQUIRE(mode == CUDNN_SOFTMAX_MODE_CHANNEL);
+    REQUIRE(mode == CUDNN_SOFTMAX_MODE_CHANNEL || x->positions() == 1);
     std::vector<int> line(x->dims[1]);
     for (int n = 0; n < x->dims[0]; ++n)
         for (int position = 0; position < x->positions(); ++position) {

@@ -65,6 +65,7 @@ bool is_on_device(const void *start, size_t bytes) {
 }
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int *version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int *count) { return *count = 1, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int number) { return *device = number, CUDA_SUCCESS; }
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute, CUdevice) { return *value = 8, CUDA_SUCCESS; }
@@ -131,6 +132,8 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned rows, unsig
 struct _nvrtcProgram {
     std::string source;
 };
+
+nvrtcResult nvrtcVersion(int *major, int *minor) { return *major = CUDA_VERSION / 1000, *minor = 0, NVRTC_SUCCESS; }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *, int, const char *const *, const char *const *) {
     return *program = new _nvrtcProgram {source}, NVRTC_SUCCESS;

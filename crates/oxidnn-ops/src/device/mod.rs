@@ -55,6 +55,8 @@ pub(crate) type Fallback = fn(&Query<'_>, String) -> Result<Prepared>;
 
 struct Attached {
     accelerator: Arc<dyn Accelerator>,
+    /// All its devices share it, so that one's idle memory can serve another.
+    recycler: Arc<Recycler>,
     fallback: Fallback,
     /// The operators that have run on the host.
     fallbacks: Lock<BTreeSet<&'static str>>,
@@ -104,7 +106,8 @@ impl Device {
         accelerator: Arc<dyn Accelerator>,
         fallback: Fallback,
     ) -> Device {
-        let attached = Attached { accelerator, fallback, fallbacks: Lock::default() };
+        let recycler = Recycler::new(Some(accelerator.clone())).into();
+        let attached = Attached { accelerator, recycler, fallback, fallbacks: Lock::default() };
         Device::build(Settings { attached: Some(attached.into()), ..self.settings() })
     }
 
@@ -114,13 +117,11 @@ impl Device {
     }
 
     fn build(settings: Settings) -> Device {
-        let accelerator = settings.attached.as_ref().map(|own| own.accelerator.clone());
+        let attached = settings.attached.as_ref();
         Device(Arc::new(Inner {
-            host: accelerator
-                .as_ref()
-                .map(|_| Device::build(Settings { attached: None, ..settings.clone() })),
+            host: attached.map(|_| Device::build(Settings { attached: None, ..settings.clone() })),
             cache: Cache::new(settings.cache_bytes),
-            recycler: Recycler::new(accelerator).into(),
+            recycler: attached.map_or_else(Arc::default, |own| own.recycler.clone()),
             settings,
         }))
     }

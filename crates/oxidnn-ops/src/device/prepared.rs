@@ -1,6 +1,7 @@
 //! A kernel's two steps: what it is asked to prepare, and what it gives back to be run.
 
-use super::DeviceBuffer;
+use super::{DeviceBuffer, DeviceMemory};
+use crate::device::Block;
 use crate::kernel::{Buffer, BufferMut, Request};
 use crate::{Cpu, DataType, Device, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{Plan, Primitive, Reorder};
@@ -75,6 +76,14 @@ impl<'a> Call<'a> {
             kernel,
         )
         .map(Prepared::from)
+    }
+
+    /// An accelerator's memory, for a kernel's own constants. If there is none left, the device gives up what it keeps for reuse.
+    pub fn allocate(&self, len: usize) -> Result<Box<dyn DeviceMemory>> {
+        match self.device.recycler().allocate(len)? {
+            Block::Accelerator(memory) => Ok(memory),
+            Block::Host(_) => Err(crate::Error::invalid("kernel", "the device has no accelerator")),
+        }
     }
 
     /// Prepares an output that is a view of the only input. `view` is as [`MemoryDesc::slice`]; if
@@ -328,7 +337,7 @@ impl Prepared {
     ) -> Result<()> {
         let Work::Accelerator(run) = &self.work else { return Err(self.misplaced(device)) };
         let block = (self.scratch_size > 0)
-            .then(|| device.recycler().take(self.scratch_size))
+            .then(|| device.recycler().take_scratch(self.scratch_size))
             .transpose()?;
         let scratch = block.as_ref().map(|own| own.device_buffer()).unwrap_or_default();
         let outcome = run(AcceleratorArgs { device, inputs, outputs, scratch });

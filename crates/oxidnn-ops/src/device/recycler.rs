@@ -55,6 +55,8 @@ struct State {
     idle: Vec<Block>,
     in_use: usize,
     peak: usize,
+    /// The most scratch memory that a call has needed.
+    scratch: usize,
 }
 
 impl Recycler {
@@ -104,6 +106,14 @@ impl Recycler {
         Ok(block)
     }
 
+    /// One size serves all calls. Blocks of many sizes would push each other out.
+    pub(crate) fn take_scratch(&self, len: usize) -> Result<Block> {
+        let most = self.state.lock().scratch.max(len);
+        let block = self.take(most).or_else(|_| self.take(len))?;
+        self.state.lock().scratch = most.min(block.len());
+        Ok(block)
+    }
+
     /// Takes back what [`Recycler::take`] gave.
     pub(crate) fn give_back(&self, block: Block) {
         if self.keeps(block.len()) {
@@ -115,7 +125,7 @@ impl Recycler {
 
     pub(super) fn clear(&self) {
         let mut state = self.state.lock();
-        (state.idle, state.peak) = (Vec::new(), state.in_use);
+        (state.idle, state.peak, state.scratch) = (Vec::new(), state.in_use, 0);
     }
 }
 
@@ -151,6 +161,15 @@ mod tests {
                 recycler.state.lock().idle.iter().map(|idle| idle.len()).sum::<usize>()
                     <= times * MIN_BYTES * 2
             );
+        }
+    }
+
+    #[test]
+    fn one_block_is_the_scratch_of_all_calls() {
+        let recycler = Recycler::default();
+        for times in [27, 1, 9, 3, 18] {
+            recycler.give_back(recycler.take_scratch(times * MIN_BYTES).unwrap());
+            assert_eq!(recycler.state.lock().idle.len(), 1);
         }
     }
 

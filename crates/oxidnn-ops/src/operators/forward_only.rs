@@ -101,4 +101,6 @@ forward_only!(RoiAlign, "roi align", |op, [src, regions, images]| {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WideMatmul;
 
-forward_only!(WideMatmul, "matmul", |_, [left, right]| primitives::WideMatmul::new(left, right));
+forward_only!(WideMatmul, "wide matmul", |_, [left, right]| primitives::WideMatmul::new(
+    left, right
+));
