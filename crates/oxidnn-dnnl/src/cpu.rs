@@ -34,6 +34,7 @@ mod openmp {
             flags: c_uint,
         );
         safe fn omp_get_max_threads() -> c_int;
+        safe fn omp_in_parallel() -> c_int;
     }
 
     struct Teams {
@@ -43,8 +44,12 @@ mod openmp {
         own: LazyLock<Result<Cpu>>,
     }
 
+    /// As in oneDNN, a call from a parallel region opens no nested team.
     fn team_size() -> u16 {
-        omp_get_max_threads().try_into().unwrap_or(u16::MAX)
+        match omp_in_parallel() {
+            0 => omp_get_max_threads().try_into().unwrap_or(u16::MAX),
+            _ => 1,
+        }
     }
 
     /// Where primitives are planned and run: on OpenMP's team, unless `OXIDNN_NUM_THREADS` asks for our own.

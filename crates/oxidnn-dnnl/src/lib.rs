@@ -20,6 +20,7 @@ mod post_ops;
 mod primitive;
 mod primitives;
 mod program;
+mod recent;
 mod settings;
 mod ukernel;
 mod unimplemented;

@@ -42,7 +42,7 @@ pub(crate) fn print(line: fmt::Arguments<'_>) {
     HEADER.call_once(|| {
         write(format_args!("info,oxidnn v{}", env!("CARGO_PKG_VERSION")));
         if let Ok(cpu) = workers() {
-            write(format_args!("info,cpu,runtime:oxidnn,nthr:{}", cpu.threads()));
+            write(format_args!("info,cpu,runtime:OpenMP,nthr:{}", cpu.threads()));
             write(format_args!("info,cpu,isa:{}", cpu.isa()));
         }
         write(format_args!(

@@ -79,6 +79,24 @@ TEST(weights_with_grouped_scales) {
         }
 }
 
+TEST(part_of_packed_weights) {
+    // oneDNN's own kernel drops the offset.
+    if (!on_oxidnn) return;
+    const Desc whole({64, 32}, type::s8, tag::ba), part = whole.submemory_desc({64, 16}, {0, 16});
+    std::vector<int8_t> codes(64 * 32, 1);
+    std::fill(codes.begin() + 64 * 16, codes.end(), 2);
+    primitive_attr attributes;
+    attributes.set_fpmath_mode(fpmath_mode::strict, true);
+    const auto product = [&](int depth) {
+        return matmul::primitive_desc(cpu, plain({1, depth}), part, plain({1, 16}), attributes);
+    };
+    const memory dst(plain({1, 16}), cpu);
+    matmul(product(64)).execute(queue,
+            {{SRC, holding(plain({1, 64}), Floats(64, 1))}, {WEIGHTS, {part, cpu, codes.data()}}, {DST, dst}});
+    CHECK(values_of(dst) == Floats(16, 128));
+    CHECK(status_of([&] { product(50); }) == dnnl_invalid_arguments);
+}
+
 TEST(host_scalars) {
     primitive_attr attributes;
     attributes.set_host_scale(SRC);
@@ -93,12 +111,12 @@ TEST(integer_gemm) {
     for (size_t at = 0; at < right.size(); ++at) right[at] = at * 11 % 60 - 30;
     const std::vector<int32_t> offsets = {1, -2, 3, -4, 5, -6, 7};
     for (char offset : {'F', 'R', 'C'})
-        for (char transposed : {'N', 'T'}) {
+        for (auto [transposed, beta] : {std::pair('N', 0), {'T', 1}, {'N', 2}}) {
             std::vector<int32_t> sums(5 * 8, 10);
             CHECK(dnnl_gemm_u8s8s32('N', transposed, offset, 5, 7, 9, 1, left.data(), 9, 3, right.data(),
-                          transposed == 'T' ? 9 : 7, -2, 1, sums.data(), 8, offsets.data())
+                          transposed == 'T' ? 9 : 7, -2, beta, sums.data(), 8, offsets.data())
                     == dnnl_success);
-            agree(std::string {offset, transposed}, sums);
+            agree(std::string {offset, transposed} + label(beta), sums);
         }
 }
 

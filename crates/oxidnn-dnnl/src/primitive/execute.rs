@@ -14,8 +14,6 @@ use std::ptr;
 use std::sync::Arc;
 
 const NAME: &str = "execution";
-/// The most programs that a primitive keeps beside its first.
-const MAX_VARIANTS: usize = 16;
 
 /// C's `dnnl_exec_arg_t`.
 #[repr(C)]
@@ -92,17 +90,12 @@ impl Primitive {
         findings: Option<&[Finding]>,
     ) -> Result<Arc<Program>> {
         let is_wanted = |own: &Execution| own.descs == descs && own.findings.as_deref() == findings;
-        if let Some((_, program)) =
-            self.variants.lock().iter().find(|variant| is_wanted(&variant.0))
-        {
-            return Ok(program.clone());
+        if let Some(program) = self.variants.lock().find(is_wanted) {
+            return Ok(program);
         }
         let execution = Execution { descs: descs.to_vec(), findings: findings.map(<[_]>::to_vec) };
-        let program = Arc::new(self.translate_for(&execution)?);
-        let mut variants = self.variants.lock();
-        variants.truncate(MAX_VARIANTS - 1);
-        variants.insert(0, (execution, program.clone()));
-        Ok(program)
+        let program = self.translate_for(&execution)?;
+        Ok(self.variants.lock().add(execution, program))
     }
 }
 

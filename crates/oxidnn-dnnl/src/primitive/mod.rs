@@ -12,6 +12,7 @@ use crate::cpu::workers;
 use crate::desc::Desc;
 use crate::ffi::{Out, Status, destroy, guard, need, supported};
 use crate::program::{Builder, Execution, Program, Tensor, Types};
+use crate::recent::Recent;
 use oxidnn_primitives::{Cpu, Lock, Result, ensure};
 use std::ffi::CString;
 use std::sync::Arc;
@@ -90,8 +91,8 @@ pub(crate) struct Primitive {
     /// Kept so that the next implementation can be planned.
     translate: Arc<Translate>,
     skipped: usize,
-    /// The programs that executions have needed, the latest first.
-    variants: Lock<Vec<(Execution, Arc<Program>)>>,
+    /// The programs that executions have needed.
+    variants: Lock<Recent<Execution>>,
 }
 
 fn builder<'a>(context: &Context, attributes: &Attributes, skipped: usize) -> Result<Builder<'a>> {
@@ -135,7 +136,7 @@ impl Primitive {
             attributes,
             translate,
             skipped,
-            variants: Lock::default(),
+            variants: Lock::new(Recent::new()),
         };
         log::created(&primitive, started);
         Ok(Arc::new(primitive))

@@ -6,9 +6,10 @@ use crate::cpu::workers;
 use crate::desc::sizes;
 use crate::ffi::guard;
 use crate::program::{Program, Types};
-use oxidnn_primitives::{Binary, BinaryOp, Matmul};
-use std::cell::Cell;
+use crate::recent::Recent;
+use oxidnn_primitives::{Binary, BinaryOp, Lock, Matmul};
 use std::ffi::c_void;
+use std::sync::LazyLock;
 
 const NAME: &str = "gemm";
 
@@ -94,13 +95,19 @@ impl Problem {
         let offsets = offsets_of(arg::dst, dst, &offset_dims)?;
         let zero_points =
             vec![program.reshape(of_src, &[])?, program.broadcast(of_weights, &dims[1..])?];
-        let sums = program.temporary(program[dst].row_major());
+        // As in oneDNN, whole factors keep the sums in `i32`. Others need `f64`, since `f32` would round large sums.
+        let is_whole = self.alpha == 1.0 && [0.0, 1.0].contains(&self.beta);
+        let wide = if is_whole { DataType::I32 } else { DataType::F64 };
+        let sums = if is_whole && self.beta == 0.0 {
+            dst
+        } else {
+            program.temporary(program[dst].row_major())
+        };
         Tensors { zero_points, dst: sums, ..tensors }.finish(program, matmul, &[])?;
 
-        // `f32` would round large sums, and `i32` would not saturate.
-        let total = program.in_type(sums, DataType::F64)?;
+        let total = program.in_type(sums, wide)?;
         let combine = |program: &mut Builder<'_>, op, values: Tensor, operand: Tensor| {
-            let operand = program.in_type(operand, DataType::F64)?;
+            let operand = program.in_type(operand, wide)?;
             program.step(
                 &Binary::new(op, &program[values], &program[operand]).dst(&program[values]),
                 &[values, operand],
@@ -113,31 +120,30 @@ impl Problem {
                 .and_then(|alpha| combine(program, BinaryOp::Mul, total, alpha))?;
         }
         if self.beta != 0.0 {
-            let (old, beta) =
-                (program.in_type(dst, DataType::F64)?, program.constant(&[], self.beta)?);
-            combine(program, BinaryOp::Mul, old, beta)?;
+            let old = program.in_type(dst, wide)?;
+            if !is_whole {
+                program
+                    .constant(&[], self.beta)
+                    .and_then(|beta| combine(program, BinaryOp::Mul, old, beta))?;
+            }
             combine(program, BinaryOp::Add, total, old)?;
         }
         combine(program, BinaryOp::Add, total, offsets)?;
-        program.copy(total, dst)
+        if total == dst { Ok(()) } else { program.copy(total, dst) }
     }
 
     /// # Safety
     /// Each address holds as much as the sizes and strides say.
     unsafe fn run(self, addresses: &[*mut u8]) -> Status {
-        thread_local! {
-            /// Callers tend to repeat a problem over a batch.
-            static LAST: Cell<Option<(Problem, Program)>> = const { Cell::new(None) };
-        }
+        static RECENT: LazyLock<Lock<Recent<Problem>>> = LazyLock::new(|| Lock::new(Recent::new()));
         guard(|| {
             let cpu = workers()?;
             ensure!(addresses.iter().all(|address| !address.is_null()), NAME, "a matrix is null");
-            let last = LAST.try_with(Cell::take).ok().flatten().filter(|last| last.0 == self);
-            let program = last.map_or_else(|| self.plan(cpu), |last| Ok(last.1))?;
+            let known = RECENT.lock().find(|problem| *problem == self);
+            let program =
+                known.map_or_else(|| self.plan(cpu).map(|own| RECENT.lock().add(self, own)), Ok)?;
             // SAFETY: the caller's promise is passed on.
-            unsafe { program.run(cpu, addresses) }?;
-            _ = LAST.try_with(|last| last.set(Some((self, program))));
-            Ok(())
+            unsafe { program.run(cpu, addresses) }
         })
     }
 }

@@ -72,11 +72,17 @@ impl Blocks {
     ) -> Result<()> {
         let (src, dst) = (program.source(arg::src, src)?, program.output(arg::dst, dst)?);
         program.settle(dst, program[dst].row_major());
-        let mut codes = program.raw_input(
-            arg::weights,
-            Desc::typed(self.weights.clone(), weights.type_code())?,
-            self.codes.clone(),
-        );
+        program.expect_same_rank(src, dst)?;
+        let matches = program[src].rank() == self.weights.rank()
+            && program[src].dims().last() == Some(&self.depth);
+        ensure!(matches, program.name, "{} cannot be multiplied by {}", program[src], self.weights);
+        // The caller's own descriptor may have an offset.
+        let given = program.resolve(arg::weights, weights);
+        let weights = match given.native()?.is_any() {
+            true => Desc::typed(self.weights.clone(), weights.type_code())?,
+            false => given.clone(),
+        };
+        let mut codes = program.raw_input(arg::weights, weights, self.codes.clone());
         let Encoding { scales, zero_points } =
             program.take_encoding(arg::weights, self.weights.dims())?;
         let (scales, mut zero_points) =

@@ -101,9 +101,9 @@ impl<'a> Builder<'a> {
         self.cpu = self.cpu.with_precision(Precision::Bf16);
     }
 
-    /// Whether the caller allows factors of less than 32 bits.
+    /// Whether the caller allows factors as coarse as `bf16`.
     pub(crate) fn may_round(&self) -> bool {
-        self.attributes.fpmath_mode != fpmath_mode::strict
+        self.cpu.precision() == Precision::Bf16
     }
 
     pub(crate) fn take_rnn_quantisation(&mut self) -> RnnQuantisation {

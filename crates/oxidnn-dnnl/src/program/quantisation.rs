@@ -32,8 +32,8 @@ impl Builder<'_> {
         layout: Layout,
     ) -> Result<Grouped> {
         let Quantisation { mask, ref groups, data_type, on_host } = *form;
-        let fits = mask >> dims.len() == 0 && groups.len() <= dims.len();
-        ensure!(fits, self.name, "the mask {mask} or the groups {groups:?} do not fit {dims:?}");
+        // As in oneDNN, the mask may have bits past the last axis.
+        ensure!(groups.len() <= dims.len(), self.name, "the groups {groups:?} do not fit {dims:?}");
         let (mut counts, mut groups) =
             (dims.to_vec(), [&vec![1; dims.len() - groups.len()][..], groups].concat());
         for (axis, (count, group)) in counts.iter_mut().zip(&mut groups).enumerate() {

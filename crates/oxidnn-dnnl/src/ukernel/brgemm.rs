@@ -216,10 +216,11 @@ extern "C" fn dnnl_brgemm_finalize(brgemm: Option<&mut Brgemm>) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn dnnl_brgemm_get_B_pack_type(
     out: Out<i32>,
-    _left_type: i32,
+    left_type: i32,
     right_type: i32,
 ) -> Status {
-    guard(|| out.set(packing(native_type(right_type)?)))
+    // oneDNN 3.7 has a brgemm and a pointer here. The check of both types refuses that before anything is written.
+    guard(|| native_type(left_type).and_then(|_| out.set(packing(native_type(right_type)?))))
 }
 
 /// Scratch memory is the calling thread's own.
@@ -278,11 +279,11 @@ extern "C" fn dnnl_brgemm_execute_postops(
 ) -> Status {
     guard(|| {
         let (brgemm, cpu) = (need(brgemm)?, one_thread()?);
-        let [copy, finish] = brgemm
-            .programs()?
-            .finish
-            .as_ref()
-            .ok_or_else(|| Error::invalid(NAME, "it has no post-ops"))?;
+        let Some([copy, finish]) = &brgemm.programs()?.finish else {
+            ensure!(sums == result, NAME, "it has no post-ops");
+            // SAFETY: the headers bind the caller to it.
+            return unsafe { brgemm.accumulate([left, right], &offsets, sums) };
+        };
         // The caller's sums are constant here.
         let mut own = AlignedBytes::zeroed(brgemm.matrices[2].end())?;
         let (own, mut operands) = (own.as_mut_ptr(), 0);
