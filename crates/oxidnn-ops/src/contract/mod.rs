@@ -1,7 +1,7 @@
 //! What every operator promises, checked for all that are registered: each request for each
 //! output in several layouts, and gradients that agree with finite differences.
 //!
-//! [`samples`] has the forward calls. The backward calls follow from [`Operator::gradients`].
+//! `samples` has the forward calls. The backward calls follow from [`Operator::gradients`].
 
 mod requests;
 mod samples;
