@@ -13,12 +13,11 @@ use std::io;
 impl Address {
     /// Of `len` bytes of a buffer, from `offset` on.
     pub(crate) fn of(buffer: DeviceBuffer<'_>, offset: usize, len: usize) -> Result<Address> {
-        let block = buffer.memory().and_then(|memory| (memory as &dyn Any).downcast_ref::<Block>());
-        let fits = offset + len <= buffer.len();
-        let block = block
-            .filter(|_| fits)
-            .ok_or_else(|| Error::invalid(NAME, "a buffer is too small, or is not a GPU's"))?;
-        block.part(buffer.offset() + offset, len)
+        let part = buffer.part(offset, len)?;
+        let block = part.memory().and_then(|memory| (memory as &dyn Any).downcast_ref::<Block>());
+        block
+            .ok_or_else(|| Error::invalid(NAME, "a buffer is not a GPU's"))?
+            .part(part.offset(), len)
     }
 }
 

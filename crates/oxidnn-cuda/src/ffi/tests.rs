@@ -1,11 +1,12 @@
 //! What NVIDIA's own libraries can check without a GPU. `.ci/cuda` installs them and runs these.
 
 use super::{cudnn, nvrtc};
-use crate::arguments::{Averaging, BatchNorm, Convolution, Sliding};
+use crate::arguments::{Averaging, BatchNorm, Convolution, Shape, Sliding};
 use crate::kernels;
 use cudarc::cudnn::sys;
 use oxidnn_ops::ops::{Conv, Padding, Pool, PoolKind, PoolRounding};
 use oxidnn_ops::{DataType, Layout, MemoryDesc, Operator, Random};
+use std::fmt::Debug;
 
 #[test]
 #[ignore = "needs NVRTC"]
@@ -25,6 +26,17 @@ fn result_of(op: &dyn Operator, inputs: &[&[usize]]) -> Option<Vec<usize>> {
     let desc = |dims: &&[usize]| MemoryDesc::new(dims, DataType::F32, Layout::RowMajor).unwrap();
     let result = op.infer(&Vec::from_iter(inputs.iter().map(desc))).ok()?.remove(0);
     (!result.is_empty()).then(|| result.dims().to_vec())
+}
+
+/// `derive` gets a rank, and room for so many dimensions.
+fn expect_dims(
+    dst: &Shape,
+    problem: &dyn Debug,
+    derive: impl FnOnce(i32, *mut i32) -> sys::cudnnStatus_t,
+) {
+    let mut dims = vec![0; dst.dims.len()];
+    let status = derive(dims.len() as i32, dims.as_mut_ptr());
+    assert_eq!((cudnn::check(status), &dims), (Ok(()), &dst.dims), "{problem:?}");
 }
 
 #[test]
@@ -60,23 +72,17 @@ fn cudnn_takes_our_descriptors_and_gives_our_shapes() {
             let problem = Convolution::new(sides.map(Vec::as_slice), &axes, groups).unwrap();
             let (x, w) =
                 (cudnn::tensor(&problem.src).unwrap(), cudnn::filter(&problem.filter).unwrap());
-            let (window, mut dims) =
-                (cudnn::convolution(&problem).unwrap(), vec![0; problem.dst.dims.len()]);
+            let window = cudnn::convolution(&problem).unwrap();
             // SAFETY: the descriptors are alive, and `dims` has that length.
-            let status = unsafe {
+            expect_dims(&problem.dst, &problem, |rank, dims| unsafe {
                 sys::cudnnGetConvolutionNdForwardOutputDim(
                     window.get(),
                     x.get(),
                     w.get(),
-                    dims.len() as i32,
-                    dims.as_mut_ptr(),
+                    rank,
+                    dims,
                 )
-            };
-            assert_eq!(
-                (cudnn::check(status), dims),
-                (Ok(()), problem.dst.dims.clone()),
-                "{problem:?}"
-            );
+            });
             counts[0] += 1;
         }
 
@@ -90,21 +96,10 @@ fn cudnn_takes_our_descriptors_and_gives_our_shapes() {
         {
             let (x, window) =
                 (cudnn::tensor(&problem.src).unwrap(), cudnn::pooling(&problem).unwrap());
-            let mut dims = vec![0; problem.dst.dims.len()];
             // SAFETY: as above.
-            let status = unsafe {
-                sys::cudnnGetPoolingNdForwardOutputDim(
-                    window.get(),
-                    x.get(),
-                    dims.len() as i32,
-                    dims.as_mut_ptr(),
-                )
-            };
-            assert_eq!(
-                (cudnn::check(status), dims),
-                (Ok(()), problem.dst.dims.clone()),
-                "{problem:?}"
-            );
+            expect_dims(&problem.dst, &problem, |rank, dims| unsafe {
+                sys::cudnnGetPoolingNdForwardOutputDim(window.get(), x.get(), rank, dims)
+            });
             counts[1] += 1;
         }
     }
