@@ -30,9 +30,9 @@ mod trace;
 mod value;
 
 pub use error::{Error, Result};
-pub use executor::{Executor, Request, Ties};
+pub use executor::{CallOptions, Executor, Ties};
 pub use expansion::Translation;
-pub use network::{Action, Block, Layer, Loop, Network, Procedure, Sequence, Slot};
+pub use network::{Action, Body, Layer, Loop, Network, Procedure, Sequence, Slot};
 pub use port::Port;
 pub use profile::StepProfile;
 pub use value::Value;

@@ -34,7 +34,7 @@ impl Shared {
 
 /// A call's tensors, and what may be done with them.
 #[derive(Clone, Copy)]
-pub(crate) struct Call<'a> {
+pub(crate) struct Feed<'a> {
     pub(crate) tensors: &'a Tensors,
     /// Whether a graph's outputs go to the caller, and so are row-major.
     pub(crate) is_last: &'a dyn Fn(&Trace) -> bool,
@@ -60,7 +60,7 @@ impl Segment {
     pub(crate) fn bind(
         &self,
         shared: &Shared,
-        call: Call<'_>,
+        call: Feed<'_>,
         trace: impl FnOnce(usize) -> Result<Trace>,
     ) -> Result<(Arc<Trace>, Arc<Binding>)> {
         let mut variants = self.0.lock();
@@ -133,7 +133,7 @@ impl Variant {
     }
 
     /// The tensor of each input, and the length up to which it may grow.
-    fn inputs<'a>(&self, call: Call<'a>) -> Option<Vec<(&'a Tensor, Option<usize>)>> {
+    fn inputs<'a>(&self, call: Feed<'a>) -> Option<Vec<(&'a Tensor, Option<usize>)>> {
         let inputs =
             self.trace.inputs.iter().zip(&self.leads_to_output).map(|(input, &leads_to_output)| {
                 let limit =
@@ -143,12 +143,12 @@ impl Variant {
         inputs.collect()
     }
 
-    fn known_binding(&mut self, call: Call<'_>) -> Option<Arc<Binding>> {
+    fn known_binding(&mut self, call: Feed<'_>) -> Option<Arc<Binding>> {
         self.bindings.find(&self.inputs(call)?)
     }
 
     /// Gives `None` if the graph does not hold for these tensors.
-    fn bind(&mut self, shared: &Shared, call: Call<'_>) -> Result<Option<Arc<Binding>>> {
+    fn bind(&mut self, shared: &Shared, call: Feed<'_>) -> Result<Option<Arc<Binding>>> {
         let Some(inputs) = self.inputs(call) else { return Ok(None) };
         let Variant { trace, memo, bindings, .. } = self;
         let key_of = |(input, (tensor, limit)): (&Input, (&Tensor, _))| {

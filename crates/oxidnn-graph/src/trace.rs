@@ -3,7 +3,7 @@
 use crate::constant::Constant;
 use crate::expansion::{Argument, Expansion, Outcome, Term};
 use crate::graph::{Deferred, Effect, Graph, Node, Operand, Role, ValueId, Work};
-use crate::network::{Action, Block, Layer, Network, Slot};
+use crate::network::{Action, Body, Layer, Network, Slot};
 use crate::{Error, Result, Translation};
 use oxidnn_ops::{DataType, Device, MemoryDesc, Tensor, compute};
 use std::collections::{BTreeSet, HashMap};
@@ -91,17 +91,12 @@ impl<'a> Tracer<'a> {
     }
 
     /// The graph of the layers from `start` on, up to one that needs values.
-    pub(crate) fn segment(
-        mut self,
-        scope: Scope<'_>,
-        block: &Block,
-        start: usize,
-    ) -> Result<Trace> {
-        let end = start + self.layers(scope, &block.layers[start..])?;
+    pub(crate) fn segment(mut self, scope: Scope<'_>, body: &Body, start: usize) -> Result<Trace> {
+        let end = start + self.layers(scope, &body.layers[start..])?;
         let defined =
-            block.layers[start..end].iter().flat_map(|layer| layer.outputs.iter().flatten());
+            body.layers[start..end].iter().flat_map(|layer| layer.outputs.iter().flatten());
         let outputs =
-            Vec::from_iter(defined.copied().filter(|&slot| !block.is_done_with(slot, end)));
+            Vec::from_iter(defined.copied().filter(|&slot| !body.is_done_with(slot, end)));
         let operands = outputs.iter().map(|slot| self.operands[slot].clone()).collect();
         self.trace.graph.set_outputs(operands);
         Ok(Trace { outputs, end, ..self.trace })
@@ -313,7 +308,7 @@ impl<'a> Tracer<'a> {
         &mut self,
         scope: Scope<'_>,
         layer: &Layer,
-        branches: &[Block; 2],
+        branches: &[Body; 2],
         inputs: &[Option<Operand>],
     ) -> Result<Option<Vec<Operand>>> {
         let Some(Some(condition)) = inputs.first() else { return Ok(None) };
@@ -328,18 +323,18 @@ impl<'a> Tracer<'a> {
         };
         let holds = flag.item::<bool>().map_err(Error::in_layer(&layer.name))?;
 
-        let (before, block) = (self.trace.graph.nodes.len(), &branches[usize::from(!holds)]);
+        let (before, body) = (self.trace.graph.nodes.len(), &branches[usize::from(!holds)]);
         if condition.value().is_some() {
             let node = Node::new(&layer.name, Work::Expect(holds), vec![condition.clone()], vec![]);
             self.trace.graph.push(Node { role: Role::Known, ..node });
         }
-        if self.layers(scope, &block.layers)? < block.layers.len()
-            || !self.are_tensors(scope, block.outputs.iter())
+        if self.layers(scope, &body.layers)? < body.layers.len()
+            || !self.are_tensors(scope, body.outputs.iter())
         {
             self.trace.graph.nodes.truncate(before);
             return Ok(None);
         }
-        Ok(Some(block.outputs.iter().map(|&slot| self.operand(scope, slot)).collect()))
+        Ok(Some(body.outputs.iter().map(|&slot| self.operand(scope, slot)).collect()))
     }
 
     /// Moves the computing of these values into binding, if they and all that they come from are

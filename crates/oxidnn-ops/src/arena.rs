@@ -1,7 +1,7 @@
 //! Memory in which the caller places tensors: one block for those that come and go, and tensors of
 //! their own for those that are handed on.
 
-use crate::device::Block;
+use crate::device::Allocation;
 use crate::kernel::{Buffer, BufferMut, DeviceBuffer, Prepared};
 use crate::{Device, Error, MemoryDesc, Result, Tensor};
 use oxidnn_primitives::ensure;
@@ -13,7 +13,7 @@ const NAME: &str = "arena";
 
 /// One block of a device's memory, for the intermediate results of a sequence of prepared calls.
 #[derive(Default)]
-pub struct Arena(Block);
+pub struct Arena(Allocation);
 
 impl fmt::Debug for Arena {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -111,7 +111,7 @@ impl Arena {
                 [Ok(self.0.device_buffer())].into_iter().chain(results).collect::<Result<_>>()?;
             return Ok(Frame { device, regions: Vec::new(), device_regions });
         }
-        let Block::Host(bytes) = &mut self.0 else {
+        let Allocation::Host(bytes) = &mut self.0 else {
             return Err(Error::invalid(NAME, "it is another device's"));
         };
         let results = results.iter_mut().map(|result| Ok(result.buffer_mut()?.into_bytes()));

@@ -43,7 +43,7 @@ impl Gradient {
 
 /// Where the gradient of a forward input goes.
 #[derive(FromPyObject)]
-enum Place<'py> {
+enum GradientTarget<'py> {
     /// Whether it is needed, as an array of oxidnn's own.
     Own(bool),
     Array(Input<'py>),
@@ -58,18 +58,18 @@ impl Gradient {
         py: Python<'_>,
         device: &Device,
         inputs: Vec<Input<'_>>,
-        places: Vec<Place<'_>>,
+        places: Vec<GradientTarget<'_>>,
     ) -> Result<Vec<(usize, Array)>> {
         let inputs = import(device, &inputs)?;
         let (mut targets, mut own) = (Vec::new(), Vec::new());
         for (&index, layout) in self.of_inputs.iter().zip(&self.layouts) {
             let place = places.get(index);
-            let target = if let Some(Place::Array(array)) = place {
+            let target = if let Some(GradientTarget::Array(array)) = place {
                 Some(Target::new(array)?)
             } else {
                 None
             };
-            let is_own = matches!(place, Some(Place::Own(true)));
+            let is_own = matches!(place, Some(GradientTarget::Own(true)));
             own.extend(is_own.then_some((index, layout)));
             targets.push((target, is_own));
         }

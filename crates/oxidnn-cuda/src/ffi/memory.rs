@@ -14,20 +14,21 @@ impl Address {
     /// Of `len` bytes of a buffer, from `offset` on.
     pub(crate) fn of(buffer: DeviceBuffer<'_>, offset: usize, len: usize) -> Result<Address> {
         let part = buffer.part(offset, len)?;
-        let block = part.memory().and_then(|memory| (memory as &dyn Any).downcast_ref::<Block>());
+        let block =
+            part.memory().and_then(|memory| (memory as &dyn Any).downcast_ref::<GpuMemory>());
         block
             .ok_or_else(|| Error::invalid(NAME, "a buffer is not a GPU's"))?
             .part(part.offset(), len)
     }
 }
 
-struct Block {
+struct GpuMemory {
     gpu: &'static Gpu,
     start: Address,
     len: usize,
 }
 
-impl Block {
+impl GpuMemory {
     fn part(&self, offset: usize, len: usize) -> Result<Address> {
         ensure!(
             offset + len <= self.len,
@@ -53,7 +54,7 @@ impl Accelerator for &'static Gpu {
                     format!("{} is out of memory: could not allocate {len} bytes", self.name);
                 Err(Error::io(NAME, io::ErrorKind::OutOfMemory, reason))
             }
-            outcome => Ok(Box::new(Block { gpu: self, start: Address(check(outcome)?), len })),
+            outcome => Ok(Box::new(GpuMemory { gpu: self, start: Address(check(outcome)?), len })),
         }
     }
 
@@ -62,7 +63,7 @@ impl Accelerator for &'static Gpu {
     }
 }
 
-impl DeviceMemory for Block {
+impl DeviceMemory for GpuMemory {
     fn size(&self) -> usize {
         self.len
     }
@@ -83,7 +84,7 @@ impl DeviceMemory for Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for GpuMemory {
     fn drop(&mut self) {
         // After a failure the context is lost, and its memory with it.
         if let Ok(queue) = self.gpu.queue()

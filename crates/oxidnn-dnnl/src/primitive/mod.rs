@@ -11,7 +11,7 @@ use crate::constants::{arg, primitive_kind, prop_kind, status, text};
 use crate::cpu::workers;
 use crate::desc::Desc;
 use crate::ffi::{Out, Status, destroy, guard, need, supported};
-use crate::program::{Builder, Execution, Program, Tensor, Types};
+use crate::program::{Builder, Execution, Program, TensorId, Types};
 use crate::recent::Recent;
 use oxidnn_primitives::{Cpu, Lock, Result, ensure};
 use std::ffi::CString;
@@ -71,7 +71,7 @@ impl Context {
         program: &mut Builder<'_>,
         diff_dst: &Desc,
         diff_src: &Desc,
-    ) -> Result<[Tensor; 2]> {
+    ) -> Result<[TensorId; 2]> {
         let gradients =
             [program.input(arg::diff_dst, diff_dst)?, program.output(arg::diff_src, diff_src)?];
         for (gradient, number) in gradients.into_iter().zip([arg::dst, arg::src]) {

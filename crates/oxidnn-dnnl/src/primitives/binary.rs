@@ -9,7 +9,7 @@ fn operands(
     program: &mut Builder<'_>,
     left: &Desc,
     (number, right): (i32, &Desc),
-) -> Result<[Tensor; 2]> {
+) -> Result<[TensorId; 2]> {
     let (left, right) = (program.source(arg::src, left)?, program.input(number, right)?);
     program.expect_same_rank(left, right)?;
     program.follow(right, left);
@@ -18,7 +18,7 @@ fn operands(
 }
 
 /// Writes `left`, changed by `step` and the post-ops.
-fn forward(program: &mut Builder<'_>, left: Tensor, step: Op, dst: &Desc) -> Result<()> {
+fn forward(program: &mut Builder<'_>, left: TensorId, step: Op, dst: &Desc) -> Result<()> {
     let dst = program.result(arg::dst, dst, left)?;
     let mut ops = program.take_post_ops(dst)?;
     let Op::Fused(Fused::Binary(op), Some(right)) = step else {

@@ -91,8 +91,8 @@ fn through(
     program: &mut Builder<'_>,
     op: Op,
     reads_dst: bool,
-    [gradient, value]: [Tensor; 2],
-    result: Tensor,
+    [gradient, value]: [TensorId; 2],
+    result: TensorId,
 ) -> Result<()> {
     match (op, op.as_function()) {
         (_, Some(function)) => {

@@ -84,7 +84,7 @@ impl Problem {
                 ));
             }
         };
-        let mut offsets_of = |number: i32, tensor: Tensor, dims: &[usize]| {
+        let mut offsets_of = |number: i32, tensor: TensorId, dims: &[usize]| {
             let desc = MemoryDesc::new(dims, program[tensor].data_type(), Layout::RowMajor)?;
             program.input(arg::attr_zero_points | number, &desc.into())
         };
@@ -106,7 +106,7 @@ impl Problem {
         Tensors { zero_points, dst: sums, ..tensors }.finish(program, matmul, &[])?;
 
         let total = program.in_type(sums, wide)?;
-        let combine = |program: &mut Builder<'_>, op, values: Tensor, operand: Tensor| {
+        let combine = |program: &mut Builder<'_>, op, values: TensorId, operand: TensorId| {
             let operand = program.in_type(operand, wide)?;
             program.step(
                 &Binary::new(op, &program[values], &program[operand]).dst(&program[values]),

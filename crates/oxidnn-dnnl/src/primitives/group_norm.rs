@@ -8,7 +8,7 @@ use oxidnn_primitives::GroupNorm;
 
 /// What both passes know.
 struct Groups {
-    src: Tensor,
+    src: TensorId,
     flags: Flags,
     epsilon: f32,
     dims: [usize; 4],
@@ -52,7 +52,7 @@ impl Groups {
     }
 
     /// A vector for the channels, with the rank of the view.
-    fn in_groups(&self, program: &mut Builder<'_>, vector: Tensor) -> Result<Tensor> {
+    fn in_groups(&self, program: &mut Builder<'_>, vector: TensorId) -> Result<TensorId> {
         program.reshape(vector, &[1, self.dims[1], self.dims[2], 1])
     }
 }

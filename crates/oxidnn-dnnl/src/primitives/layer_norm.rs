@@ -38,7 +38,7 @@ impl Norm {
         program: &mut Builder<'_>,
         flag: i32,
         desc: &Desc,
-    ) -> Result<Option<Tensor>> {
+    ) -> Result<Option<TensorId>> {
         let number = if flag == use_scale { arg::scale } else { arg::shift };
         self.flags.has(flag).then(|| program.source(number, desc)).transpose()
     }

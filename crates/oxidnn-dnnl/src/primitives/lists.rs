@@ -8,7 +8,7 @@ fn read_list(count: i32, descs: &Array<Option<&Desc>>) -> Result<Vec<Desc>> {
     Ok(descs.get(count)?.iter().copied().map(Desc::or_zero).collect())
 }
 
-fn descs_of(program: &Builder<'_>, tensors: &[Tensor]) -> Vec<MemoryDesc> {
+fn descs_of(program: &Builder<'_>, tensors: &[TensorId]) -> Vec<MemoryDesc> {
     tensors.iter().map(|&tensor| program[tensor].clone()).collect()
 }
 
@@ -59,7 +59,7 @@ extern "C" fn dnnl_sum_primitive_desc_create(
         let (descs, scales) = (srcs.clone()?, scales.clone()?);
         let srcs = descs.iter().zip(arg::multiple_src..);
         let srcs = srcs.map(|(desc, number)| program.source(number, desc));
-        let srcs: Vec<Tensor> = srcs.collect::<Result<_>>()?;
+        let srcs: Vec<TensorId> = srcs.collect::<Result<_>>()?;
         let dst = program.result(arg::dst, &dst.or(descs[0].native()?.any()), srcs[0])?;
         let sum = Sum::new(&descs_of(program, &srcs)).scales(&scales);
         program.compute(&srcs, &[dst], &[], |target| sum.dst(target))

@@ -43,7 +43,7 @@ impl Norm {
     }
 
     /// The mean of each window within a channel, in which the padding counts.
-    fn means(&self, program: &mut Builder<'_>, values: Tensor) -> Result<Tensor> {
+    fn means(&self, program: &mut Builder<'_>, values: TensorId) -> Result<TensorId> {
         let axes = spatial(&program[values]).len();
         if axes == 0 {
             return Ok(values);
@@ -56,7 +56,7 @@ impl Norm {
     }
 
     /// Within a channel: the base of the power, and the power.
-    fn factors(&self, program: &mut Builder<'_>, src: Tensor) -> Result<[Tensor; 2]> {
+    fn factors(&self, program: &mut Builder<'_>, src: TensorId) -> Result<[TensorId; 2]> {
         let squares = program.mapped(src, &[Op::unary(Eltwise::Square)])?;
         let means = self.means(program, squares)?;
         let base = program.mapped(means, &[Op::linear(self.alpha, self.bias)])?;

@@ -34,7 +34,7 @@ mod prelude {
     pub(super) use crate::ffi::{Array, Out, Status, supported};
     pub(super) use crate::primitive::{Context, Handle, Pass, create};
     pub(super) use crate::program::algorithms::foreign_algorithm;
-    pub(super) use crate::program::{Builder, Op, Tensor};
+    pub(super) use crate::program::{Builder, Op, TensorId};
     pub(super) use oxidnn_primitives::{Cpu, DataType, Error, Layout, MemoryDesc, Result, ensure};
 
     pub(super) fn read_axis(axis: i32) -> Result<usize> {

@@ -41,7 +41,7 @@ impl Flags {
         program: &mut Builder<'_>,
         context: &Context,
         desc: &Desc,
-    ) -> Result<[Tensor; 2]> {
+    ) -> Result<[TensorId; 2]> {
         let full = context.prop_kind == prop_kind::backward;
         Ok([
             program.output_if(full && self.has(use_scale), arg::diff_scale, desc)?,
@@ -60,7 +60,7 @@ pub(super) fn parameter(
     given: bool,
     number: i32,
     desc: &Desc,
-) -> Result<Tensor> {
+) -> Result<TensorId> {
     match given {
         true => program.input(number, desc),
         false => program.constant(desc.native()?.dims(), f32::from(number == arg::scale)),

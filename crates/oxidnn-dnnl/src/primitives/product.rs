@@ -51,20 +51,20 @@ products!(Conv, InnerProduct, Matmul);
 /// A product's tensors, or in a backward pass their gradients where it has those.
 #[derive(Clone)]
 pub(crate) struct Tensors {
-    pub(crate) src: Tensor,
-    pub(crate) weights: Tensor,
+    pub(crate) src: TensorId,
+    pub(crate) weights: TensorId,
     /// It has the rank of `dst`, and broadcasts to it.
-    pub(crate) bias: Option<Tensor>,
-    pub(crate) dst: Tensor,
+    pub(crate) bias: Option<TensorId>,
+    pub(crate) dst: TensorId,
     pub(crate) channel_axis: usize,
     /// For a product of bytes: the source's, and any of the weights.
-    pub(crate) zero_points: Vec<Tensor>,
+    pub(crate) zero_points: Vec<TensorId>,
     /// The factors' scales that the sums are multiplied by.
-    pub(crate) scales: Vec<Tensor>,
+    pub(crate) scales: Vec<TensorId>,
 }
 
 impl Tensors {
-    pub(crate) fn matrices(src: Tensor, weights: Tensor, dst: Tensor) -> Self {
+    pub(crate) fn matrices(src: TensorId, weights: TensorId, dst: TensorId) -> Self {
         Tensors {
             src,
             weights,
@@ -204,9 +204,9 @@ impl Tensors {
 /// The first of `ops` as the post-ops of a product, whose operands join its `inputs`, and the others.
 pub(super) fn fuse<'a>(
     program: &Builder<'_>,
-    (dst, channel_axis): (Tensor, usize),
+    (dst, channel_axis): (TensorId, usize),
     ops: &'a [Op],
-    inputs: &mut Vec<Tensor>,
+    inputs: &mut Vec<TensorId>,
 ) -> (Vec<PostOp>, &'a [Op]) {
     let (channels, mut fused) = (per_channel(&program[dst], channel_axis), Vec::new());
     let fits = |operand: &MemoryDesc| {
@@ -228,9 +228,9 @@ pub(super) fn fuse<'a>(
 /// blocks are read as they lie if those are the kernel's panels.
 pub(super) fn multiply(
     program: &mut Builder<'_>,
-    [src, weights]: [Tensor; 2],
-    addend: Option<Tensor>,
-    dst: Tensor,
+    [src, weights]: [TensorId; 2],
+    addend: Option<TensorId>,
+    dst: TensorId,
 ) -> Result<()> {
     let right = &program[weights];
     let matmul = Matmul::new(

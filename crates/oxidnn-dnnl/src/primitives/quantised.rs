@@ -80,7 +80,7 @@ impl Tensors {
         program: &mut Builder<'_>,
         context: &Context,
         [of_src, of_weights]: &[Encoding; 2],
-    ) -> Result<Option<Vec<Tensor>>> {
+    ) -> Result<Option<Vec<TensorId>>> {
         let channels = per_channel(&program[self.dst], self.channel_axis);
         let [src_type, weights_type] =
             [self.src, self.weights].map(|factor| program[factor].data_type());
@@ -117,7 +117,7 @@ impl Tensors {
         of_dst: &Encoding,
     ) -> Result<Vec<Op>> {
         let channels = per_channel(&program[self.dst], self.channel_axis);
-        let is_per_channel = |program: &Builder<'_>, own: Tensor| {
+        let is_per_channel = |program: &Builder<'_>, own: TensorId| {
             program[own].dims() == channels || program[own].element_count() == 1
         };
         let is_uniform =

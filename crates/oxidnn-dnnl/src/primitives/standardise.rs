@@ -6,7 +6,7 @@ use crate::constants::normalization_flags::{rms_norm, use_global_stats};
 use oxidnn_primitives::{BinaryOp, Eltwise, LayerNorm, ReduceOp};
 
 pub(super) struct Norm {
-    pub(super) src: Tensor,
+    pub(super) src: TensorId,
     /// The first of the normalised axes.
     pub(super) axis: usize,
     pub(super) flags: Flags,
@@ -16,8 +16,8 @@ pub(super) struct Norm {
 /// With the normalised axes at length 1. An RMS norm has no mean.
 #[derive(Clone, Copy)]
 pub(super) struct Statistics {
-    pub(super) mean: Option<Tensor>,
-    pub(super) variance: Tensor,
+    pub(super) mean: Option<TensorId>,
+    pub(super) variance: TensorId,
 }
 
 impl Norm {
@@ -78,8 +78,8 @@ impl Norm {
     pub(super) fn parameter_gradients(
         &self,
         program: &mut Builder<'_>,
-        (diff_dst, statistics): (Tensor, Statistics),
-        [diff_scale, diff_shift]: [Tensor; 2],
+        (diff_dst, statistics): (TensorId, Statistics),
+        [diff_scale, diff_shift]: [TensorId; 2],
     ) -> Result<()> {
         if program.is_wanted(diff_scale) {
             let ops =
@@ -97,9 +97,9 @@ impl Norm {
     pub(super) fn src_gradient(
         &self,
         program: &mut Builder<'_>,
-        (diff_dst, statistics): (Tensor, Statistics),
-        scale: Option<Tensor>,
-        diff_src: Tensor,
+        (diff_dst, statistics): (TensorId, Statistics),
+        scale: Option<TensorId>,
+        diff_src: TensorId,
     ) -> Result<()> {
         let mut ops = Vec::from_iter(scale.map(Op::multiply));
         if self.flags.has(use_global_stats) {
@@ -120,8 +120,8 @@ impl Norm {
         &self,
         program: &mut Builder<'_>,
         norm: LayerNorm,
-        (inputs, Statistics { mean, variance }): (&[Tensor], Statistics),
-        outputs: &[Tensor],
+        (inputs, Statistics { mean, variance }): (&[TensorId], Statistics),
+        outputs: &[TensorId],
     ) -> Result<()> {
         let backward = norm.plan_forward(&program.cpu)?.backward().given_statistics();
         let backward = backward.diff_dst(&program[inputs[0]]).diff_src(&program[outputs[0]]);

@@ -136,7 +136,7 @@ impl Blocks {
         program: &mut Builder<'_>,
         given: Option<Grouped>,
         default: f32,
-    ) -> Result<Tensor> {
+    ) -> Result<TensorId> {
         let dims = [self.depth / self.len, self.columns];
         let values = match given {
             Some(Grouped { values, mut groups }) => {

@@ -39,9 +39,9 @@ impl Geometry {
     pub(super) fn on_used_part(
         &self,
         program: &mut Builder<'_>,
-        src: Tensor,
+        src: TensorId,
         is_written: bool,
-        translate: impl FnOnce(&mut Builder<'_>, Tensor) -> Result<()>,
+        translate: impl FnOnce(&mut Builder<'_>, TensorId) -> Result<()>,
     ) -> Result<()> {
         if self.drops.is_empty() {
             return translate(program, src);

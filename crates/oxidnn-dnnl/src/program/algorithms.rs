@@ -1,7 +1,7 @@
 //! oneDNN's elementwise algorithms in oxidnn's terms, for primitives and post-ops alike.
 
 use super::ops::Comparison;
-use super::{Op, Tensor};
+use super::{Op, TensorId};
 use crate::constants::alg_kind;
 use oxidnn_primitives::{BinaryOp, Eltwise, Error, Formula, Result};
 
@@ -59,7 +59,11 @@ pub(crate) fn eltwise_function(algorithm: i32, alpha: f32, beta: f32) -> Result<
 }
 
 /// The change that a binary algorithm makes to its left operand. Only `binary_select` has a condition.
-pub(crate) fn binary_step(algorithm: i32, right: Tensor, condition: Option<Tensor>) -> Result<Op> {
+pub(crate) fn binary_step(
+    algorithm: i32,
+    right: TensorId,
+    condition: Option<TensorId>,
+) -> Result<Op> {
     use alg_kind::*;
     let compare = |formula, is_swapped| Op::Compare(Comparison { formula, is_swapped }, right);
     Ok(match algorithm {

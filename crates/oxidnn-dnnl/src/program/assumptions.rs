@@ -3,7 +3,7 @@
 //! The first program assumes the usual case. Each execution checks that, and another program is made
 //! where it does not hold.
 
-use super::{Builder, Finding, Home, Program, Question, Tensor};
+use super::{Builder, Finding, Home, Program, Question, TensorId};
 use oxidnn_primitives::DataType;
 use std::ops::RangeInclusive;
 use std::slice;
@@ -21,7 +21,7 @@ impl Builder<'_> {
     /// Gives `None` unless the tensor is an argument of that type.
     fn ask(
         &mut self,
-        tensor: Tensor,
+        tensor: TensorId,
         data_type: DataType,
         range: Option<RangeInclusive<i32>>,
     ) -> Option<i32> {
@@ -38,18 +38,18 @@ impl Builder<'_> {
     }
 
     /// Whether all these zero points are values of a type of bytes.
-    pub(crate) fn fit(&mut self, zero_points: Tensor, bytes: DataType) -> bool {
+    pub(crate) fn fit(&mut self, zero_points: TensorId, bytes: DataType) -> bool {
         let range = if bytes == DataType::U8 { 0..=255 } else { -128..=127 };
         self[zero_points].data_type() == bytes
             || self.ask(zero_points, DataType::I32, Some(range)) == Some(1)
     }
 
-    pub(crate) fn are_positive(&mut self, scales: Tensor) -> bool {
+    pub(crate) fn are_positive(&mut self, scales: TensorId) -> bool {
         self.ask(scales, DataType::F32, Some(POSITIVE)) == Some(1)
     }
 
     /// The value of a single zero point.
-    pub(crate) fn value_of(&mut self, zero_point: Tensor) -> Option<i32> {
+    pub(crate) fn value_of(&mut self, zero_point: TensorId) -> Option<i32> {
         (self[zero_point].element_count() == 1)
             .then(|| self.ask(zero_point, DataType::I32, None))?
     }

@@ -20,7 +20,7 @@ pub(crate) struct Execution {
 
 /// A home, seen through a descriptor. Indexing the builder gives that descriptor.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Tensor(usize);
+pub(crate) struct TensorId(usize);
 
 /// The element types that a primitive takes.
 #[derive(Clone, Copy)]
@@ -51,13 +51,13 @@ pub(crate) struct Builder<'a> {
     /// the home is made for.
     tensors: Vec<(Home, MemoryDesc, usize)>,
     /// The outputs of 4 bits: each one's temporary, and its argument.
-    unpacked: Vec<[Tensor; 2]>,
+    unpacked: Vec<[TensorId; 2]>,
 }
 
-impl Index<Tensor> for Builder<'_> {
+impl Index<TensorId> for Builder<'_> {
     type Output = MemoryDesc;
 
-    fn index(&self, tensor: Tensor) -> &MemoryDesc {
+    fn index(&self, tensor: TensorId) -> &MemoryDesc {
         &self.tensors[tensor.0].1
     }
 }
@@ -110,22 +110,22 @@ impl<'a> Builder<'a> {
         std::mem::take(&mut self.attributes.rnn)
     }
 
-    fn add(&mut self, home: Home, desc: MemoryDesc) -> Tensor {
+    fn add(&mut self, home: Home, desc: MemoryDesc) -> TensorId {
         self.tensors.push((home, desc, 0));
-        Tensor(self.tensors.len() - 1)
+        TensorId(self.tensors.len() - 1)
     }
 
     /// The memory from so many bytes after a tensor's start on.
-    pub(crate) fn view_at(&mut self, tensor: Tensor, bytes: usize, desc: MemoryDesc) -> Tensor {
+    pub(crate) fn view_at(&mut self, tensor: TensorId, bytes: usize, desc: MemoryDesc) -> TensorId {
         self.tensors.push((self.home(tensor), desc, self.offset(tensor) + bytes));
-        Tensor(self.tensors.len() - 1)
+        TensorId(self.tensors.len() - 1)
     }
 
-    pub(super) fn offset(&self, tensor: Tensor) -> usize {
+    pub(super) fn offset(&self, tensor: TensorId) -> usize {
         self.tensors[tensor.0].2
     }
 
-    pub(super) fn home(&self, tensor: Tensor) -> Home {
+    pub(super) fn home(&self, tensor: TensorId) -> Home {
         self.tensors[tensor.0].0
     }
 
@@ -142,19 +142,19 @@ impl<'a> Builder<'a> {
         given.or(settled.map(|own| &own.desc)).unwrap_or(desc)
     }
 
-    pub(super) fn last_argument(&mut self, desc: MemoryDesc) -> Tensor {
+    pub(super) fn last_argument(&mut self, desc: MemoryDesc) -> TensorId {
         self.add(Home::Argument(self.program.arguments.len() - 1), desc)
     }
 
     /// Declares an input without gaps, whose bytes steps see as `seen`.
-    pub(crate) fn raw_input(&mut self, number: i32, desc: Desc, seen: MemoryDesc) -> Tensor {
+    pub(crate) fn raw_input(&mut self, number: i32, desc: Desc, seen: MemoryDesc) -> TensorId {
         assert!(seen.size_in_bytes() <= desc.end() - desc.start());
         self.program.arguments.push(Argument { number, desc, written: false });
         self.last_argument(seen)
     }
 
     /// Declares an argument of any type.
-    pub(crate) fn argument(&mut self, number: i32, desc: &Desc, written: bool) -> Result<Tensor> {
+    pub(crate) fn argument(&mut self, number: i32, desc: &Desc, written: bool) -> Result<TensorId> {
         ensure!(!desc.is_zero(), self.name, "{} has no descriptor", text(arg::name(number)));
         let mut desc = self.resolve(number, desc).clone();
         if desc.has_nibbles() && desc.format_kind() == format_kind::any {
@@ -181,18 +181,18 @@ impl<'a> Builder<'a> {
         Ok(self.temporary(dense))
     }
 
-    pub(crate) fn input(&mut self, number: i32, desc: &Desc) -> Result<Tensor> {
+    pub(crate) fn input(&mut self, number: i32, desc: &Desc) -> Result<TensorId> {
         let tensor = self.argument(number, desc, false)?;
         self.check_type(tensor, self.types)
     }
 
-    pub(crate) fn output(&mut self, number: i32, desc: &Desc) -> Result<Tensor> {
+    pub(crate) fn output(&mut self, number: i32, desc: &Desc) -> Result<TensorId> {
         let tensor = self.argument(number, desc, true)?;
         self.check_type(tensor, self.types)
     }
 
     /// An output if it is `wanted`, and else one that is not computed.
-    pub(crate) fn output_if(&mut self, wanted: bool, number: i32, desc: &Desc) -> Result<Tensor> {
+    pub(crate) fn output_if(&mut self, wanted: bool, number: i32, desc: &Desc) -> Result<TensorId> {
         match wanted {
             true => self.output(number, desc),
             false => Ok(self.unwanted(desc.native()?.clone())),
@@ -200,7 +200,7 @@ impl<'a> Builder<'a> {
     }
 
     /// An output that is not computed.
-    pub(crate) fn unwanted(&mut self, desc: MemoryDesc) -> Tensor {
+    pub(crate) fn unwanted(&mut self, desc: MemoryDesc) -> TensorId {
         self.add(Home::Nowhere, desc.any())
     }
 
@@ -209,11 +209,11 @@ impl<'a> Builder<'a> {
         self.program.implementation
     }
 
-    pub(crate) fn is_wanted(&self, output: Tensor) -> bool {
+    pub(crate) fn is_wanted(&self, output: TensorId) -> bool {
         self.home(output) != Home::Nowhere
     }
 
-    pub(super) fn check_type(&self, tensor: Tensor, types: Types) -> Result<Tensor> {
+    pub(super) fn check_type(&self, tensor: TensorId, types: Types) -> Result<TensorId> {
         use DataType::{I8, I32, U8};
         let data_type = self[tensor].data_type();
         let taken = match types {
@@ -225,29 +225,29 @@ impl<'a> Builder<'a> {
         Ok(tensor)
     }
 
-    pub(crate) fn temporary(&mut self, desc: MemoryDesc) -> Tensor {
+    pub(crate) fn temporary(&mut self, desc: MemoryDesc) -> TensorId {
         self.program.temporary_starts.push(0);
         self.add(Home::Temporary(self.program.temporary_starts.len() - 1), desc)
     }
 
     /// A dense `f32` temporary with the dimensions and the order of axes of `pattern`.
-    pub(crate) fn temporary_like(&mut self, pattern: Tensor) -> Tensor {
+    pub(crate) fn temporary_like(&mut self, pattern: TensorId) -> TensorId {
         let pattern = self[pattern].with_type(DataType::F32);
         self.temporary(if pattern.is_any() { pattern } else { pattern.compact() })
     }
 
     /// A row-major `f32` temporary.
-    pub(crate) fn floats(&mut self, dims: &[usize]) -> Result<Tensor> {
+    pub(crate) fn floats(&mut self, dims: &[usize]) -> Result<TensorId> {
         Ok(self.temporary(MemoryDesc::new(dims, DataType::F32, Layout::RowMajor)?))
     }
 
-    pub(crate) fn zeros(&mut self, desc: MemoryDesc) -> Result<Tensor> {
+    pub(crate) fn zeros(&mut self, desc: MemoryDesc) -> Result<TensorId> {
         self.program.constants.push(AlignedBytes::zeroed(desc.size_in_bytes())?);
         Ok(self.add(Home::Constant(self.program.constants.len() - 1), desc))
     }
 
     /// A row-major constant.
-    pub(crate) fn table<T: Element>(&mut self, dims: &[usize], values: &[T]) -> Result<Tensor> {
+    pub(crate) fn table<T: Element>(&mut self, dims: &[usize], values: &[T]) -> Result<TensorId> {
         let (table, bytes) = (
             self.zeros(MemoryDesc::new(dims, T::TYPE, Layout::RowMajor)?)?,
             bytemuck::cast_slice(values),
@@ -258,7 +258,7 @@ impl<'a> Builder<'a> {
     }
 
     /// One whose elements all have one value.
-    pub(crate) fn constant(&mut self, dims: &[usize], value: f32) -> Result<Tensor> {
+    pub(crate) fn constant(&mut self, dims: &[usize], value: f32) -> Result<TensorId> {
         let table = self.zeros(MemoryDesc::new(dims, DataType::F32, Layout::RowMajor)?)?;
         bytemuck::cast_slice_mut(self.program.constants.last_mut().expect("it was just made"))
             .fill(value);
@@ -266,19 +266,19 @@ impl<'a> Builder<'a> {
     }
 
     /// Gives a tensor whose layout is open that of `layout`, if the dimensions agree.
-    pub(crate) fn settle(&mut self, tensor: Tensor, layout: MemoryDesc) {
+    pub(crate) fn settle(&mut self, tensor: TensorId, layout: MemoryDesc) {
         let desc = &mut self.tensors[tensor.0].1;
         if desc.is_any() && desc.dims() == layout.dims() {
             *desc = layout.with_type(desc.data_type());
         }
     }
 
-    pub(crate) fn settle_without_gaps(&mut self, tensor: Tensor, layout: MemoryDesc) {
+    pub(crate) fn settle_without_gaps(&mut self, tensor: TensorId, layout: MemoryDesc) {
         self.settle(tensor, if layout.strides().is_some() { layout.compact() } else { layout });
     }
 
     /// Gives a tensor whose layout is open that of another.
-    pub(crate) fn follow(&mut self, tensor: Tensor, leader: Tensor) {
+    pub(crate) fn follow(&mut self, tensor: TensorId, leader: TensorId) {
         self.settle_without_gaps(tensor, self[leader].clone());
     }
 

@@ -11,7 +11,7 @@ mod steps;
 mod tail;
 mod views;
 
-pub(crate) use builder::{Builder, Execution, Tensor, Types};
+pub(crate) use builder::{Builder, Execution, TensorId, Types};
 pub(crate) use ops::Op;
 pub(crate) use quantisation::{Encoding, Grouped, is_byte};
 

@@ -1,6 +1,6 @@
 //! Arguments of 4 bits. Steps see them as bytes, in a temporary.
 
-use super::{Builder, Tensor};
+use super::{Builder, TensorId};
 use crate::ffi::supported;
 use oxidnn_primitives::{DataType, Layout, MemoryDesc, Plan, Result};
 
@@ -13,13 +13,13 @@ impl Builder<'_> {
     }
 
     /// The bytes of the last argument that was declared.
-    pub(super) fn nibble_pairs(&mut self, desc: &MemoryDesc) -> Result<Tensor> {
+    pub(super) fn nibble_pairs(&mut self, desc: &MemoryDesc) -> Result<TensorId> {
         let [pairs, _] = self.byte_runs(desc)?;
         Ok(self.last_argument(pairs))
     }
 
     /// Appends the step that fills `bytes`, with the low half of each pair first.
-    pub(super) fn unpack(&mut self, pairs: Tensor, bytes: Tensor) -> Result<()> {
+    pub(super) fn unpack(&mut self, pairs: TensorId, bytes: TensorId) -> Result<()> {
         let ([from, to], is_signed) =
             (self.byte_runs(&self[bytes])?, self[bytes].data_type() == DataType::I8);
         let sign = if is_signed { 8 } else { 0 };
@@ -45,7 +45,7 @@ impl Builder<'_> {
     }
 
     /// The reverse, which saturates.
-    pub(super) fn pack(&mut self, bytes: Tensor, pairs: Tensor) -> Result<()> {
+    pub(super) fn pack(&mut self, bytes: TensorId, pairs: TensorId) -> Result<()> {
         let ([to, from], is_signed) =
             (self.byte_runs(&self[bytes])?, self[bytes].data_type() == DataType::I8);
         let half = move |&byte: &u8| match is_signed {

@@ -1,6 +1,6 @@
 //! Changes to each element of a result, and the steps that make them.
 
-use super::{Builder, Tensor, Types};
+use super::{Builder, TensorId, Types};
 use oxidnn_primitives::{
     Binary, BinaryOp, DataType, Eltwise, Evaluate, Formula, Fused, MemoryDesc, Primitive, ReduceOp,
     Reduction, Result, Sum, Unary,
@@ -10,18 +10,18 @@ use oxidnn_primitives::{
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Op {
     /// With the operand of a binary step.
-    Fused(Fused, Option<Tensor>),
+    Fused(Fused, Option<TensorId>),
     /// Adds a multiple of the operand.
-    AddScaled(f32, Tensor),
+    AddScaled(f32, TensorId),
     /// `x` times a function of it.
     Gate(Eltwise),
     Power(f32),
     /// 1 where the comparison with the operand holds, and else 0.
-    Compare(Comparison, Tensor),
+    Compare(Comparison, TensorId),
     /// `x` where the condition is not 0, and else the other.
     Select {
-        condition: Tensor,
-        other: Tensor,
+        condition: TensorId,
+        other: TensorId,
     },
 }
 
@@ -41,20 +41,20 @@ impl Op {
         Op::unary(Eltwise::Linear { scale, shift })
     }
 
-    pub(crate) fn binary(op: BinaryOp, operand: Tensor) -> Op {
+    pub(crate) fn binary(op: BinaryOp, operand: TensorId) -> Op {
         Op::Fused(op.into(), Some(operand))
     }
 
-    pub(crate) fn add(operand: Tensor) -> Op {
+    pub(crate) fn add(operand: TensorId) -> Op {
         Op::binary(BinaryOp::Add, operand)
     }
 
-    pub(crate) fn multiply(operand: Tensor) -> Op {
+    pub(crate) fn multiply(operand: TensorId) -> Op {
         Op::binary(BinaryOp::Mul, operand)
     }
 
     /// As in BLAS, an operand that is scaled by 0 is not read.
-    pub(crate) fn add_scaled(scale: f32, operand: Tensor) -> Option<Op> {
+    pub(crate) fn add_scaled(scale: f32, operand: TensorId) -> Option<Op> {
         match scale {
             0.0 => None,
             1.0 => Some(Op::add(operand)),
@@ -86,8 +86,8 @@ impl Builder<'_> {
     /// where the main step leaves its result.
     pub(crate) fn compute<P: Primitive>(
         &mut self,
-        inputs: &[Tensor],
-        outputs: &[Tensor],
+        inputs: &[TensorId],
+        outputs: &[TensorId],
         ops: &[Op],
         describe: impl FnOnce(&MemoryDesc) -> P,
     ) -> Result<()> {
@@ -101,13 +101,13 @@ impl Builder<'_> {
     }
 
     /// `src` changed by `ops`, in a new temporary.
-    pub(crate) fn mapped(&mut self, src: Tensor, ops: &[Op]) -> Result<Tensor> {
+    pub(crate) fn mapped(&mut self, src: TensorId, ops: &[Op]) -> Result<TensorId> {
         let result = self.temporary_like(src);
         self.apply(src, ops, result).map(|()| result)
     }
 
     /// The reduction of `src` over the axes that `dst` has at length 1.
-    pub(crate) fn reduce(&mut self, op: ReduceOp, src: Tensor, dst: Tensor) -> Result<()> {
+    pub(crate) fn reduce(&mut self, op: ReduceOp, src: TensorId, dst: TensorId) -> Result<()> {
         let axes = (0..self[src].rank()).filter(|&axis| self[dst].dims().get(axis) == Some(&1));
         let reduction = Reduction::new(&self[src], op, &Vec::from_iter(axes)).dst(&self[dst]);
         self.step(&reduction, &[src], &[dst])
@@ -115,7 +115,7 @@ impl Builder<'_> {
 
     /// Writes `src`, changed by `ops`, to `dst`. Only the last step writes there, so an operand may
     /// share its buffer.
-    pub(crate) fn apply(&mut self, src: Tensor, ops: &[Op], dst: Tensor) -> Result<()> {
+    pub(crate) fn apply(&mut self, src: TensorId, ops: &[Op], dst: TensorId) -> Result<()> {
         self.follow(dst, src);
         if ops.is_empty() {
             return self.copy(src, dst);
@@ -135,7 +135,7 @@ impl Builder<'_> {
         if value == dst { Ok(()) } else { self.copy(value, dst) }
     }
 
-    fn apply_one(&mut self, value: Tensor, op: Op, result: Tensor) -> Result<()> {
+    fn apply_one(&mut self, value: TensorId, op: Op, result: TensorId) -> Result<()> {
         let (from, to) = (&self[value], &self[result]);
         match op {
             Op::Fused(Fused::Unary(function), _) => {
@@ -183,8 +183,8 @@ impl Builder<'_> {
     pub(crate) fn evaluate(
         &mut self,
         formula: Formula,
-        srcs: &[Tensor],
-        dst: Tensor,
+        srcs: &[TensorId],
+        dst: TensorId,
     ) -> Result<()> {
         let descs = Vec::from_iter(srcs.iter().map(|&src| self[src].clone()));
         let evaluate = Evaluate::new(formula, &descs);

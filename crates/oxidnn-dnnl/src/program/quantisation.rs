@@ -1,6 +1,6 @@
 //! The scales and zero points of an argument.
 
-use super::{Builder, Op, Tensor};
+use super::{Builder, Op, TensorId};
 use crate::attributes::Quantisation;
 use crate::constants::arg;
 use crate::desc::{Desc, element_type};
@@ -10,7 +10,7 @@ use oxidnn_primitives::{BinaryOp, DataType, Layout, MemoryDesc, Result, ensure};
 #[derive(Clone)]
 pub(crate) struct Grouped {
     /// It has the tensor's rank, and the type that the caller gave.
-    pub(crate) values: Tensor,
+    pub(crate) values: TensorId,
     /// How many neighbours share a value on each axis, where that is not all of them.
     pub(crate) groups: Vec<usize>,
 }
@@ -99,13 +99,17 @@ impl Builder<'_> {
     }
 
     /// The scales of `tensor` as floats that broadcast to it.
-    pub(crate) fn take_scales(&mut self, number: i32, tensor: Tensor) -> Result<Option<Tensor>> {
+    pub(crate) fn take_scales(
+        &mut self,
+        number: i32,
+        tensor: TensorId,
+    ) -> Result<Option<TensorId>> {
         let dims = self[tensor].dims().to_vec();
         self.take_grouped_scales(number, &dims)?.map(|scales| self.spread(&scales)).transpose()
     }
 
     /// Floats with each value repeated over its group.
-    pub(crate) fn spread(&mut self, Grouped { values, groups }: &Grouped) -> Result<Tensor> {
+    pub(crate) fn spread(&mut self, Grouped { values, groups }: &Grouped) -> Result<TensorId> {
         if groups.iter().all(|&group| group == 1) {
             return self.widened(*values);
         }
@@ -139,7 +143,7 @@ impl Builder<'_> {
     }
 
     /// The numbers that an input means, as floats.
-    pub(crate) fn decoded(&mut self, input: Tensor, encoding: &Encoding) -> Result<Tensor> {
+    pub(crate) fn decoded(&mut self, input: TensorId, encoding: &Encoding) -> Result<TensorId> {
         let ops = self.decoding(encoding)?;
         if ops.is_empty() && self[input].data_type().computes_in_f32() {
             return Ok(input);
@@ -149,7 +153,7 @@ impl Builder<'_> {
     }
 
     /// The input with this number, times its scales if it has any.
-    pub(crate) fn scaled(&mut self, number: i32, input: Tensor) -> Result<Tensor> {
+    pub(crate) fn scaled(&mut self, number: i32, input: TensorId) -> Result<TensorId> {
         let dims = self[input].dims().to_vec();
         match self.take_grouped_scales(number, &dims)? {
             None => Ok(input),

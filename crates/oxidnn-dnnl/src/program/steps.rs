@@ -1,6 +1,6 @@
 //! Planning a program's steps.
 
-use super::{Builder, Home, Operand, Step, Tensor};
+use super::{Builder, Home, Operand, Step, TensorId};
 use crate::constants::arg;
 use crate::desc::Desc;
 use oxidnn_primitives::{DataType, MemoryDesc, Plan, Primitive, Reorder, Request, Result};
@@ -10,8 +10,8 @@ impl Builder<'_> {
     pub(crate) fn main(
         &mut self,
         descriptor: &impl Primitive,
-        inputs: &[Tensor],
-        outputs: &[Tensor],
+        inputs: &[TensorId],
+        outputs: &[TensorId],
     ) -> Result<()> {
         let skip = std::mem::take(&mut self.skip);
         self.program.implementation = self.append(descriptor, inputs, outputs, skip)?;
@@ -21,8 +21,8 @@ impl Builder<'_> {
     pub(crate) fn step(
         &mut self,
         descriptor: &impl Primitive,
-        inputs: &[Tensor],
-        outputs: &[Tensor],
+        inputs: &[TensorId],
+        outputs: &[TensorId],
     ) -> Result<()> {
         let implementation = self.append(descriptor, inputs, outputs, 0)?;
         if self.program.implementation.is_empty() {
@@ -31,12 +31,12 @@ impl Builder<'_> {
         Ok(())
     }
 
-    pub(crate) fn copy(&mut self, from: Tensor, to: Tensor) -> Result<()> {
+    pub(crate) fn copy(&mut self, from: TensorId, to: TensorId) -> Result<()> {
         self.step(&Reorder::new(&self[from], &self[to]), &[from], &[to])
     }
 
     /// The tensor itself if it is as `wanted`, and else a copy that is.
-    pub(crate) fn converted(&mut self, tensor: Tensor, wanted: MemoryDesc) -> Result<Tensor> {
+    pub(crate) fn converted(&mut self, tensor: TensorId, wanted: MemoryDesc) -> Result<TensorId> {
         self.settle(tensor, wanted.clone());
         // A plan's own layout for weights differs from the same one by a mark.
         if (self[tensor].any(), self[tensor].split_blocks())
@@ -49,7 +49,7 @@ impl Builder<'_> {
     }
 
     /// The tensor itself if arithmetic can read it, and else a copy in `f32`.
-    pub(crate) fn widened(&mut self, tensor: Tensor) -> Result<Tensor> {
+    pub(crate) fn widened(&mut self, tensor: TensorId) -> Result<TensorId> {
         if self[tensor].data_type().computes_in_f32() {
             return Ok(tensor);
         }
@@ -57,7 +57,7 @@ impl Builder<'_> {
     }
 
     /// The tensor itself if it has this type, and else a copy that has.
-    pub(crate) fn in_type(&mut self, tensor: Tensor, data_type: DataType) -> Result<Tensor> {
+    pub(crate) fn in_type(&mut self, tensor: TensorId, data_type: DataType) -> Result<TensorId> {
         if self[tensor].data_type() == data_type {
             return Ok(tensor);
         }
@@ -65,20 +65,25 @@ impl Builder<'_> {
     }
 
     /// Appends a plan with one input and one output, which lie as it wants.
-    pub(super) fn push_plan(&mut self, plan: Plan, input: Tensor, output: Tensor) {
+    pub(super) fn push_plan(&mut self, plan: Plan, input: TensorId, output: TensorId) {
         let [inputs, outputs] = [input, output].map(|own| vec![self.operand_of(own, &self[own])]);
         self.program.steps.push(Step { plan, in_place: None, inputs, outputs });
     }
 
     /// Declares an input for arithmetic. An open layout becomes row-major.
-    pub(crate) fn source(&mut self, number: i32, desc: &Desc) -> Result<Tensor> {
+    pub(crate) fn source(&mut self, number: i32, desc: &Desc) -> Result<TensorId> {
         let input = self.input(number, desc)?;
         self.settle(input, self[input].row_major());
         self.widened(input)
     }
 
     /// Declares an output that has the layout of `leader` unless it has one of its own.
-    pub(crate) fn result(&mut self, number: i32, desc: &Desc, leader: Tensor) -> Result<Tensor> {
+    pub(crate) fn result(
+        &mut self,
+        number: i32,
+        desc: &Desc,
+        leader: TensorId,
+    ) -> Result<TensorId> {
         let output = self.output(number, desc)?;
         self.follow(output, leader);
         Ok(output)
@@ -87,10 +92,10 @@ impl Builder<'_> {
     /// Declares the two gradients of a primitive that keeps the shape of `data`. Open layouts follow it.
     pub(crate) fn gradients(
         &mut self,
-        data: Tensor,
+        data: TensorId,
         diff_dst: &Desc,
         diff_src: &Desc,
-    ) -> Result<[Tensor; 2]> {
+    ) -> Result<[TensorId; 2]> {
         let diff_dst = self.input(arg::diff_dst, diff_dst)?;
         self.follow(diff_dst, data);
         Ok([diff_dst, self.result(arg::diff_src, diff_src, diff_dst)?])
@@ -100,13 +105,14 @@ impl Builder<'_> {
     fn append<P: Primitive>(
         &mut self,
         descriptor: &P,
-        inputs: &[Tensor],
-        outputs: &[Tensor],
+        inputs: &[TensorId],
+        outputs: &[TensorId],
         skip: usize,
     ) -> Result<&'static str> {
         let cpu = &self.cpu.clone();
-        let request =
-            |&output: &Tensor| if self.is_wanted(output) { Request::Write } else { Request::Null };
+        let request = |&output: &TensorId| {
+            if self.is_wanted(output) { Request::Write } else { Request::Null }
+        };
         let mut requests: Vec<Request> = outputs.iter().map(request).collect();
         let plan_for = |requests: &[Request]| {
             let first = Plan::new(descriptor, cpu, requests)?;
@@ -152,7 +158,7 @@ impl Builder<'_> {
         Ok(implementation)
     }
 
-    fn operand_of(&self, tensor: Tensor, desc: &MemoryDesc) -> Operand {
+    fn operand_of(&self, tensor: TensorId, desc: &MemoryDesc) -> Operand {
         let bytes = if self.is_wanted(tensor) { desc.size_in_bytes() } else { 0 };
         Operand {
             home: self.home(tensor),

@@ -1,6 +1,6 @@
 //! Post-ops, as changes to each element after the main step.
 
-use super::{Builder, Op, Tensor, Types};
+use super::{Builder, Op, TensorId, Types};
 use crate::attributes::Quantisation;
 use crate::constants::{arg, data_type};
 use crate::desc::{Desc, native_type};
@@ -10,7 +10,7 @@ use oxidnn_primitives::{BinaryOp, Layout, Result, ensure};
 
 impl Builder<'_> {
     /// Translates the post-ops and the scales of `dst`.
-    pub(crate) fn take_post_ops(&mut self, dst: Tensor) -> Result<Vec<Op>> {
+    pub(crate) fn take_post_ops(&mut self, dst: TensorId) -> Result<Vec<Op>> {
         let mut ops = self.take_listed_ops(dst, None)?;
         ops.extend(
             self.take_scales(arg::dst, dst)?.map(|scales| Op::binary(BinaryOp::Div, scales)),
@@ -21,8 +21,8 @@ impl Builder<'_> {
     /// Translates the post-ops alone. A sum first takes `old_zero_points` from what `dst` holds.
     pub(crate) fn take_listed_ops(
         &mut self,
-        dst: Tensor,
-        old_zero_points: Option<Tensor>,
+        dst: TensorId,
+        old_zero_points: Option<TensorId>,
     ) -> Result<Vec<Op>> {
         let mut ops = Vec::new();
         for (post_op, position) in std::mem::take(&mut self.attributes.post_ops).iter().zip(1..) {
@@ -62,7 +62,7 @@ impl Builder<'_> {
     }
 
     /// What `dst` holds before the execution, read as the type with this code.
-    fn old_result(&mut self, dst: Tensor, code: i32) -> Result<Tensor> {
+    fn old_result(&mut self, dst: TensorId, code: i32) -> Result<TensorId> {
         self.settle(dst, self[dst].row_major());
         let own = self[dst].data_type();
         let read = if code == data_type::undef { own } else { native_type(code)? };
@@ -70,7 +70,7 @@ impl Builder<'_> {
         Ok(self.view(dst, self[dst].with_type(read)))
     }
 
-    fn binary_operand(&mut self, number: i32, desc: &Desc, dst: Tensor) -> Result<Tensor> {
+    fn binary_operand(&mut self, number: i32, desc: &Desc, dst: TensorId) -> Result<TensorId> {
         let mut operand = self.argument(number, desc, false)?;
         if desc.is_host_scalar() {
             operand = self.reshape(operand, &vec![1; self[dst].rank()])?;
@@ -83,7 +83,7 @@ impl Builder<'_> {
     }
 
     /// oneDNN broadcasts unit axes, but adds none.
-    pub(crate) fn expect_same_rank(&self, one: Tensor, other: Tensor) -> Result<()> {
+    pub(crate) fn expect_same_rank(&self, one: TensorId, other: TensorId) -> Result<()> {
         let (one, other) = (&self[one], &self[other]);
         ensure!(one.rank() == other.rank(), self.name, "{one} and {other} differ in rank");
         Ok(())

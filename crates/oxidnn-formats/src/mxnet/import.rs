@@ -7,7 +7,7 @@ use super::symbol::{Entry, Node, Symbol};
 use crate::half::{conversion, is_half, widened};
 use crate::refuse_lfs_pointer;
 use crate::{Error, Imported, Port, Result, Summary};
-use oxidnn_graph::{Action, Block, Layer, Network, Slot, Translation};
+use oxidnn_graph::{Action, Body, Layer, Network, Slot, Translation};
 use oxidnn_ops::{DataType, Device};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -111,8 +111,8 @@ impl Checkpoint {
             let tensor = tensor?.to(device)?;
             *constant = Some(tensor.cast(for_arithmetic(tensor.data_type()))?);
         }
-        let block = Block::new((0..inputs.len()).collect(), layers, output_slots);
-        let network = Network::new(constants, block, Vec::new())?;
+        let body = Body::new((0..inputs.len()).collect(), layers, output_slots);
+        let network = Network::new(constants, body, Vec::new())?;
         let summary = Summary::new(
             "MXNet",
             operators.iter().map(|(_, node)| &*node.op),

@@ -4,7 +4,7 @@ use super::node::Node;
 use super::proto::ValueInfoProto;
 use super::resolve::{Graph, Resolved};
 use super::tensor;
-use oxidnn_graph::{Action, Block, Loop, Sequence};
+use oxidnn_graph::{Action, Body, Loop, Sequence};
 use oxidnn_ops::{DataType, Layout, MemoryDesc, Result};
 use std::ops::Range;
 
@@ -75,15 +75,15 @@ impl Control {
         Ok(())
     }
 
-    /// `blocks` are those of its graphs, in the order of their names above.
+    /// `bodies` are those of its graphs, in the order of their names above.
     pub(super) fn action(
         self,
         node: &mut Node<'_>,
         resolved: &Resolved<'_>,
-        mut blocks: Vec<Block>,
+        mut bodies: Vec<Body>,
     ) -> Result<Action> {
-        let last = blocks.pop().expect("the graphs were checked");
-        if let Some(first) = blocks.pop() {
+        let last = bodies.pop().expect("the graphs were checked");
+        if let Some(first) = bodies.pop() {
             return Ok(Action::If(Box::new([first, last])));
         }
         let (state, body): (_, &Graph<'_>) = (self.state(resolved), &resolved.subgraphs[0].1);

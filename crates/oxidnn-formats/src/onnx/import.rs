@@ -9,7 +9,7 @@ use super::source::Source;
 use super::translate::Translator;
 use crate::half::is_half;
 use crate::{Error, Imported, Port, Result};
-use oxidnn_graph::{Block, Network};
+use oxidnn_graph::{Body, Network};
 use oxidnn_ops::{Device, Tensor};
 
 /// Before this version of the format, every initializer had to be listed as an input.
@@ -70,7 +70,7 @@ pub(super) fn import(mut source: Source<'_>, device: &Device) -> Result<Imported
     drop(translator);
 
     let network =
-        Network::new(constants, Block::new(input_slots, layers, output_slots), default_slots)?;
+        Network::new(constants, Body::new(input_slots, layers, output_slots), default_slots)?;
     let summary = summary(&proto, main, network.parameter_count());
     Ok(Imported { inputs, defaults, outputs, network, summary })
 }

@@ -14,7 +14,7 @@ use super::small_types::SmallType;
 use super::source::Source;
 use crate::half::{conversion, is_half, rounding_error, widened};
 use crate::{Error, Result};
-use oxidnn_graph::{Action, Block, Layer, Slot};
+use oxidnn_graph::{Action, Body, Layer, Slot};
 use oxidnn_ops::{DataType, Device, Random, Tensor};
 use prost::Message;
 use std::collections::HashMap;
@@ -197,7 +197,7 @@ impl<'a, 's> Translator<'a, 's> {
         control.check(&node, resolved).map_err(in_layer())?;
         self.small_inputs(resolved, op).map_err(in_layer())?;
 
-        let mut blocks = Vec::new();
+        let mut bodies = Vec::new();
         for name in control.graph_names() {
             let (_, graph) =
                 resolved.subgraphs.iter().find(|own| own.0 == *name).expect("it was checked");
@@ -215,12 +215,12 @@ impl<'a, 's> Translator<'a, 's> {
             }
             let inputs = graph.inputs.iter().map(|&(_, slot)| slot).collect();
             let outputs = graph.outputs.iter().filter_map(|&(_, slot)| slot).collect();
-            blocks.push(Block::new(inputs, layers, outputs));
+            bodies.push(Body::new(inputs, layers, outputs));
         }
-        let action = control.action(&mut node, resolved, blocks).map_err(in_layer())?;
+        let action = control.action(&mut node, resolved, bodies).map_err(in_layer())?;
         node.refuse_other_attributes().map_err(in_layer())?;
 
-        // The blocks give the state, and those of the other outputs that are read.
+        // The bodies give the state, and those of the other outputs that are read.
         let state = control.state(resolved);
         let last_state = (0..state.len()).map(|at| resolved.outputs.get(at).copied().flatten());
         let others = resolved.outputs.iter().skip(state.len()).copied().filter(Option::is_some);

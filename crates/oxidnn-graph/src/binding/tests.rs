@@ -1,6 +1,6 @@
 use super::*;
 use crate::constant::Constant;
-use crate::segment::{Call, Segment, Shared};
+use crate::segment::{Feed, Segment, Shared};
 use crate::trace::Tracer;
 use oxidnn_ops::ops::{Concat, Conv, Pool, PoolKind};
 use oxidnn_ops::{DataType, Layout};
@@ -16,7 +16,7 @@ fn binding(function: fn(&Tensor, &Tensor) -> oxidnn_ops::Result<Tensor>) -> Arc<
     let trace = |_| {
         Tracer::new(&device, &tensors).function(|inputs| Ok(vec![function(&inputs[0], &weights)?]))
     };
-    let call = Call { tensors: &tensors, is_last: &|_| false, limit: &|_, _| None };
+    let call = Feed { tensors: &tensors, is_last: &|_| false, limit: &|_, _| None };
     Segment::default().bind(&Shared::new(&device), call, trace).unwrap().1
 }
 

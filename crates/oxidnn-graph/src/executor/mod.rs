@@ -4,7 +4,7 @@ mod arenas;
 mod rounds;
 mod run;
 
-use crate::segment::{Call, Segment, Shared};
+use crate::segment::{Feed, Segment, Shared};
 use crate::trace::{Trace, Tracer};
 use crate::{Error, Network, Port, Result, StepProfile, Value};
 use arenas::Arenas;
@@ -22,7 +22,7 @@ type PartKey = [Vec<usize>; 2];
 /// The least recently used goes first.
 const MAX_PARTS: usize = 8;
 
-enum Body {
+enum Definition {
     /// With the parts of it that recent calls have needed, the latest first.
     Network(Arc<Segments>, Lock<Vec<(PartKey, Arc<Segments>)>>),
     /// With its graphs, and the [`Parameter::change_count`] at which they were traced.
@@ -40,7 +40,7 @@ pub struct Ties<'a> {
 
 /// How a call differs from the plain one.
 #[derive(Default)]
-pub struct Request<'a> {
+pub struct CallOptions<'a> {
     /// The indices of the outputs to give, in ascending order, unless all are wanted.
     pub outputs: Option<&'a [usize]>,
     /// The indices of the network's defaults for which further inputs are given, in ascending order.
@@ -54,15 +54,15 @@ pub struct Request<'a> {
     pub profile: Option<&'a mut Vec<StepProfile>>,
 }
 
-impl fmt::Debug for Request<'_> {
+impl fmt::Debug for CallOptions<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("outputs", &self.outputs).finish_non_exhaustive()
+        f.debug_struct("CallOptions").field("outputs", &self.outputs).finish_non_exhaustive()
     }
 }
 
 /// A network or a function that is ready to run, on inputs of any sizes and from many threads.
 pub struct Executor {
-    body: Body,
+    definition: Definition,
     shared: Shared,
     arenas: Lock<Arenas>,
 }
@@ -71,9 +71,9 @@ impl Executor {
     /// Runs `network`, whose inputs are known to be as `inputs` declares them.
     pub fn of_network(device: &Device, network: Network, inputs: &[Port]) -> Executor {
         let is_fixed = |port: &Port| port.dims().is_some_and(|dims| !dims.contains(&None));
-        let slots = network.block.inputs.iter().zip(inputs);
+        let slots = network.body.inputs.iter().zip(inputs);
         let fixed = slots.filter(|(_, port)| is_fixed(port)).map(|(&slot, _)| slot).collect();
-        Executor::new(device, Body::Network(Segments::new(network, fixed), Lock::default()))
+        Executor::new(device, Definition::Network(Segments::new(network, fixed), Lock::default()))
     }
 
     /// Runs `function`, which is traced for each set of dimensions, and again after a
@@ -82,16 +82,16 @@ impl Executor {
         device: &Device,
         function: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Executor {
-        Executor::new(device, Body::Function(Box::new(function), Lock::default()))
+        Executor::new(device, Definition::Function(Box::new(function), Lock::default()))
     }
 
-    fn new(device: &Device, body: Body) -> Executor {
-        Executor { body, shared: Shared::new(device), arenas: Lock::default() }
+    fn new(device: &Device, definition: Definition) -> Executor {
+        Executor { definition, shared: Shared::new(device), arenas: Lock::default() }
     }
 
     /// Computes the outputs, which are row-major and on the device. The inputs are moved there.
-    pub fn run(&self, given: &mut [Value], request: Request<'_>) -> Result<Vec<Value>> {
-        let Request {
+    pub fn run(&self, given: &mut [Value], request: CallOptions<'_>) -> Result<Vec<Value>> {
+        let CallOptions {
             outputs: wanted,
             replaced,
             ties: Ties { by_input, limit },
@@ -104,7 +104,7 @@ impl Executor {
             *input = input.detach().to(&self.shared.device)?;
         }
         let (segments, inputs) = (self.segments(wanted, replaced), given.to_vec());
-        let slot = |index| segments.as_ref().map_or(index, |own| own.network.block.inputs[index]);
+        let slot = |index| segments.as_ref().map_or(index, |own| own.network.body.inputs[index]);
         let tied = given.iter_mut().zip(by_input).enumerate().filter(|(_, own)| own.1.is_some());
         let state = tied
             .filter_map(|(index, (own, _))| Some((slot(index), own.tensors_mut().first_mut()?)))
@@ -125,8 +125,8 @@ impl Executor {
             profile: steps,
             is_recorded,
         };
-        let outputs = match (&self.body, &segments) {
-            (Body::Function(function, graphs), _) => {
+        let outputs = match (&self.definition, &segments) {
+            (Definition::Function(function, graphs), _) => {
                 run_function(&mut run, function, graphs, inputs).map(|all| {
                     let is_wanted =
                         |(index, _): &(usize, Value)| wanted.is_none_or(|own| own.contains(index));
@@ -135,7 +135,7 @@ impl Executor {
             }
             (_, segments) => {
                 let segments = segments.as_ref().expect("a network has them");
-                run.block(segments, &segments.network.block, inputs)
+                run.body(segments, &segments.network.body, inputs)
             }
         };
         let released = self.arenas.lock().take_back(run.lease);
@@ -160,8 +160,8 @@ impl Executor {
 
     /// What a call of a network runs.
     fn segments(&self, outputs: Option<&[usize]>, replaced: &[usize]) -> Option<Arc<Segments>> {
-        let Body::Network(whole, parts) = &self.body else { return None };
-        let count = whole.network.block.outputs.len();
+        let Definition::Network(whole, parts) = &self.definition else { return None };
+        let count = whole.network.body.outputs.len();
         if outputs.is_none_or(|own| own.len() == count) && replaced.is_empty() {
             return Some(whole.clone());
         }
@@ -178,15 +178,15 @@ impl Executor {
 
     /// Frees what else a large call has left behind.
     fn release_larger_than(&self, bytes: usize) {
-        let segments = match &self.body {
-            Body::Network(whole, parts) => {
+        let segments = match &self.definition {
+            Definition::Network(whole, parts) => {
                 let all =
                     Vec::from_iter(parts.lock().iter().map(|own| &own.1).chain([whole]).cloned());
                 all.iter()
                     .flat_map(|own| Vec::from_iter(own.by_start.lock().values().cloned()))
                     .collect()
             }
-            Body::Function(_, graphs) => vec![graphs.lock().1.clone()],
+            Definition::Function(_, graphs) => vec![graphs.lock().1.clone()],
         };
         segments.iter().for_each(|segment| segment.forget_larger_than(bytes));
         self.shared.packer.release_memory();
@@ -214,7 +214,7 @@ fn run_function(
             (graphs.1.clone(), old)
         };
         let limit = |_: &Trace, slot| run.state.contains_key(&slot).then_some(run.limit);
-        let call = Call { tensors: &run.tensors, is_last: &|_| true, limit: &limit };
+        let call = Feed { tensors: &run.tensors, is_last: &|_| true, limit: &limit };
         let (trace, binding) = segment.bind(run.shared, call, |_| {
             Tracer::new(&run.shared.device, &run.tensors).function(function)
         })?;

@@ -2,8 +2,8 @@
 
 use super::arenas::Lease;
 use crate::binding::Binding;
-use crate::network::{Action, Block, Layer, Network, Slot};
-use crate::segment::{Call, Segment, Shared};
+use crate::network::{Action, Body, Layer, Network, Slot};
+use crate::segment::{Feed, Segment, Shared};
 use crate::trace::{Scope, Tensors, Trace, Tracer};
 use crate::{Error, Result, StepProfile, Value};
 use oxidnn_ops::internal::Lock;
@@ -22,7 +22,7 @@ pub(super) struct Segments {
     pub(super) network: Network,
     /// The inputs whose sizes never change.
     pub(super) fixed: BTreeSet<Slot>,
-    /// By block, and by the position of the first layer.
+    /// By body, and by the position of the first layer.
     pub(super) by_start: Lock<HashMap<(usize, usize), Arc<Segment>>>,
 }
 
@@ -134,25 +134,25 @@ impl Run<'_> {
         Ok(outputs)
     }
 
-    pub(super) fn block(
+    pub(super) fn body(
         &mut self,
         segments: &Segments,
-        block: &Block,
+        body: &Body,
         inputs: impl IntoIterator<Item = Value>,
     ) -> Result<Vec<Value>> {
-        block.inputs.iter().zip(inputs).try_for_each(|(&slot, value)| self.set(slot, value))?;
+        body.inputs.iter().zip(inputs).try_for_each(|(&slot, value)| self.set(slot, value))?;
         let mut position = 0;
-        while position < block.layers.len() {
+        while position < body.layers.len() {
             (self.go_on)()?;
             if !self.is_recorded
-                && !matches!(block.layers[position].action, Action::Run(_) | Action::Loop(_))
+                && !matches!(body.layers[position].action, Action::Run(_) | Action::Loop(_))
             {
-                position = self.segment(segments, block, position)?;
+                position = self.segment(segments, body, position)?;
             }
-            if let Some(layer) = block.layers.get(position) {
+            if let Some(layer) = body.layers.get(position) {
                 position += 1;
                 let is_last_read = |slot| {
-                    block.is_done_with(slot, position)
+                    body.is_done_with(slot, position)
                         && layer.reads().filter(|&own| own == slot).count() == 1
                 };
                 let inputs = layer
@@ -167,13 +167,13 @@ impl Run<'_> {
                     .zip(outputs)
                     .filter_map(|(&slot, value)| Some((slot?, value)));
                 named.try_for_each(|(slot, value)| self.set(slot, value))?;
-                self.release(block, layer.reads(), position);
+                self.release(body, layer.reads(), position);
             }
         }
         let is_last_read = |slot| {
-            block.defines(slot) && block.outputs.iter().filter(|&&own| own == slot).count() == 1
+            body.defines(slot) && body.outputs.iter().filter(|&&own| own == slot).count() == 1
         };
-        block.outputs.iter().map(|&slot| self.value(segments, slot, is_last_read)).collect()
+        body.outputs.iter().map(|&slot| self.value(segments, slot, is_last_read)).collect()
     }
 
     /// A slot of a loop's body may hold another kind of value in each round.
@@ -205,28 +205,27 @@ impl Run<'_> {
     }
 
     /// Runs the layers from `start` on that make one graph, and gives the position after them.
-    fn segment(&mut self, segments: &Segments, block: &Block, start: usize) -> Result<usize> {
-        let segment = segments.by_start.lock().entry((block.id, start)).or_default().clone();
+    fn segment(&mut self, segments: &Segments, body: &Body, start: usize) -> Result<usize> {
+        let segment = segments.by_start.lock().entry((body.id, start)).or_default().clone();
         let Segments { network, fixed, .. } = segments;
-        let is_last =
-            |trace: &Trace| block.id == network.block.id && trace.end == block.layers.len();
+        let is_last = |trace: &Trace| body.id == network.body.id && trace.end == body.layers.len();
         let limit = |trace: &Trace, slot| {
-            (self.state.contains_key(&slot) && block.is_done_with(slot, trace.end))
+            (self.state.contains_key(&slot) && body.is_done_with(slot, trace.end))
                 .then_some(self.limit)
         };
-        let call = Call { tensors: &self.tensors, is_last: &is_last, limit: &limit };
+        let call = Feed { tensors: &self.tensors, is_last: &is_last, limit: &limit };
         let (trace, binding) = segment.bind(self.shared, call, |graphs| {
             let scope = Scope { network, fixed, takes_branches: graphs < MAX_GRAPHS_WITH_BRANCHES };
-            Tracer::new(self.shared.device.host(), &self.tensors).segment(scope, block, start)
+            Tracer::new(self.shared.device.host(), &self.tensors).segment(scope, body, start)
         })?;
         let outputs = self.binding(&trace, &binding)?;
-        self.release(block, trace.inputs.iter().map(|input| input.slot), trace.end);
+        self.release(body, trace.inputs.iter().map(|input| input.slot), trace.end);
         self.tensors.extend(trace.outputs.iter().copied().zip(outputs));
         Ok(trace.end)
     }
 
-    fn release(&mut self, block: &Block, slots: impl Iterator<Item = Slot>, position: usize) {
-        for slot in slots.filter(|&slot| block.is_done_with(slot, position)) {
+    fn release(&mut self, body: &Body, slots: impl Iterator<Item = Slot>, position: usize) {
+        for slot in slots.filter(|&slot| body.is_done_with(slot, position)) {
             self.tensors.remove(&slot);
             self.others.remove(&slot);
         }
@@ -261,14 +260,14 @@ impl Run<'_> {
             Action::If(branches) => {
                 let condition = inputs.remove(0).expect("a branch has a condition").into_tensor();
                 let holds: bool = condition.and_then(|own| own.item()).map_err(in_layer())?;
-                self.block(segments, &branches[usize::from(!holds)], [])
+                self.body(segments, &branches[usize::from(!holds)], [])
             }
             Action::Loop(repeated) => self.as_one_step(names, |run| {
                 let (shared, is_recorded) = (run.shared, run.is_recorded);
                 repeated.run(&layer.name, inputs, shared.device.host(), |inputs, only_records| {
                     (run.go_on)()?;
                     run.is_recorded = is_recorded || only_records;
-                    let outputs = run.block(segments, &repeated.body, inputs);
+                    let outputs = run.body(segments, &repeated.body, inputs);
                     run.is_recorded = is_recorded;
                     outputs
                         .and_then(|mut all| bring_all(&mut all, shared.device.host()).map(|()| all))

@@ -1,6 +1,6 @@
 //! Running the layers that read only constants, once, when a network is loaded.
 
-use super::{Action, Block, Layer};
+use super::{Action, Body, Layer};
 use crate::{Error, Result};
 use oxidnn_ops::Tensor;
 use std::mem;
@@ -17,11 +17,11 @@ struct Folder<'a> {
 
 /// Replaces such layers by their results, and frees the constants that nothing reads afterwards.
 /// Gives how often each slot is still read.
-pub(super) fn fold(block: &mut Block, constants: &mut [Option<Tensor>]) -> Result<Vec<usize>> {
+pub(super) fn fold(body: &mut Body, constants: &mut [Option<Tensor>]) -> Result<Vec<usize>> {
     let zeros = vec![0; constants.len()];
     let mut folder = Folder { constants, reads: zeros.clone(), sizes: zeros, held: 0 };
-    folder.count_reads(block);
-    folder.fold(block, true)?;
+    folder.count_reads(body);
+    folder.fold(body, true)?;
     for (constant, &reads) in folder.constants.iter_mut().zip(&folder.reads) {
         constant.take_if(|_| reads == 0);
     }
@@ -29,22 +29,22 @@ pub(super) fn fold(block: &mut Block, constants: &mut [Option<Tensor>]) -> Resul
 }
 
 impl Folder<'_> {
-    fn count_reads(&mut self, block: &mut Block) {
-        block.outputs.iter().for_each(|&slot| self.reads[slot] += 1);
-        for layer in &mut block.layers {
+    fn count_reads(&mut self, body: &mut Body) {
+        body.outputs.iter().for_each(|&slot| self.reads[slot] += 1);
+        for layer in &mut body.layers {
             layer.inputs.iter().flatten().for_each(|&slot| self.reads[slot] += 1);
-            layer.blocks_mut().iter_mut().for_each(|inner| self.count_reads(inner));
+            layer.bodies_mut().iter_mut().for_each(|inner| self.count_reads(inner));
         }
     }
 
-    /// In a block that may never run, a layer that fails stays, and fails only if it does run.
-    fn fold(&mut self, block: &mut Block, always_runs: bool) -> Result<()> {
-        for mut layer in mem::take(&mut block.layers) {
-            layer.blocks_mut().iter_mut().try_for_each(|inner| self.fold(inner, false))?;
+    /// In a body that may never run, a layer that fails stays, and fails only if it does run.
+    fn fold(&mut self, body: &mut Body, always_runs: bool) -> Result<()> {
+        for mut layer in mem::take(&mut body.layers) {
+            layer.bodies_mut().iter_mut().try_for_each(|inner| self.fold(inner, false))?;
             match self.evaluate(&layer) {
                 Some(Ok(outputs)) => self.keep(&layer, outputs)?,
                 Some(Err(error)) if always_runs => return Err(Error::in_layer(&layer.name)(error)),
-                _ => block.layers.push(layer),
+                _ => body.layers.push(layer),
             }
         }
         Ok(())

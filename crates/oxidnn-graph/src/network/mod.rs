@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-/// The number of a named tensor. All the blocks of a network share one series of numbers.
+/// The number of a named tensor. All the bodies of a network share one series of numbers.
 pub type Slot = usize;
 
 /// Computes a layer's outputs from values of any kind.
@@ -28,7 +28,7 @@ pub struct Layer {
     pub action: Action,
     /// `None` stands for an input that is left out.
     pub inputs: Vec<Option<Slot>>,
-    /// What its blocks read of the blocks around it.
+    /// What its bodies read of the bodies around it.
     pub captured: Vec<Slot>,
     /// `None` stands for an output that nothing reads.
     pub outputs: Vec<Option<Slot>>,
@@ -50,14 +50,14 @@ pub enum Action {
     Apply(Translation),
     /// It runs on each call, outside any graph. So it may have state, or handle sequences.
     Run(Procedure),
-    /// Its one input is a `bool`. It gives the outputs of the first block if that is true, and
+    /// Its one input is a `bool`. It gives the outputs of the first body if that is true, and
     /// else those of the second.
-    If(Box<[Block; 2]>),
-    /// It runs a block again and again.
+    If(Box<[Body; 2]>),
+    /// It runs a body again and again.
     Loop(Box<Loop>),
 }
 
-/// A block that runs again and again, with a state that passes from each round to the next.
+/// A body that runs again and again, with a state that passes from each round to the next.
 ///
 /// | | First, with `counter_ranks` | Then | Last |
 /// | --- | --- | --- | --- |
@@ -68,7 +68,7 @@ pub enum Action {
 #[derive(Clone, Debug)]
 pub struct Loop {
     /// One round.
-    pub body: Block,
+    pub body: Body,
     /// If a count and a condition end it: the ranks in which the body takes the round's number and
     /// `true`. If not, it runs once for each slice.
     pub counter_ranks: Option<[usize; 2]>,
@@ -90,20 +90,20 @@ pub struct Sequence {
 
 /// Layers in an order in which they can run: a whole network, a branch, or the body of a loop.
 #[derive(Clone, Debug)]
-pub struct Block {
+pub struct Body {
     pub(crate) inputs: Vec<Slot>,
     pub(crate) layers: Vec<Layer>,
     pub(crate) outputs: Vec<Slot>,
-    /// Tells it from the network's other blocks.
+    /// Tells it from the network's other bodies.
     pub(crate) id: usize,
     /// For each slot that it defines, the position of the last layer that reads it.
     last_reads: HashMap<Slot, usize>,
 }
 
-impl Block {
-    /// Layers that compute `outputs` from `inputs`, constants, and slots of the blocks around.
-    pub fn new(inputs: Vec<Slot>, layers: Vec<Layer>, outputs: Vec<Slot>) -> Block {
-        Block { inputs, layers, outputs, id: 0, last_reads: HashMap::new() }
+impl Body {
+    /// Layers that compute `outputs` from `inputs`, constants, and slots of the bodies around.
+    pub fn new(inputs: Vec<Slot>, layers: Vec<Layer>, outputs: Vec<Slot>) -> Body {
+        Body { inputs, layers, outputs, id: 0, last_reads: HashMap::new() }
     }
 
     /// Whether it defines the slot, and nothing from `position` on needs that.
@@ -115,12 +115,12 @@ impl Block {
         self.last_reads.contains_key(&slot)
     }
 
-    /// Numbers it and the blocks within it, and finds their last reads.
+    /// Numbers it and the bodies within it, and finds their last reads.
     fn finish(&mut self, next_id: &mut usize) {
         (self.id, *next_id) = (*next_id, *next_id + 1);
         self.last_reads = self.inputs.iter().map(|&slot| (slot, 0)).collect();
         for (position, layer) in self.layers.iter_mut().enumerate() {
-            layer.blocks_mut().iter_mut().for_each(|block| block.finish(next_id));
+            layer.bodies_mut().iter_mut().for_each(|body| body.finish(next_id));
             for slot in layer.reads() {
                 self.last_reads.entry(slot).and_modify(|last| *last = position);
             }
@@ -159,7 +159,7 @@ impl Layer {
         self.inputs.iter().flatten().chain(&self.captured).copied()
     }
 
-    fn blocks_mut(&mut self) -> &mut [Block] {
+    fn bodies_mut(&mut self) -> &mut [Body] {
         match &mut self.action {
             Action::Apply(_) | Action::Run(_) => &mut [],
             Action::If(branches) => &mut branches[..],
@@ -171,13 +171,13 @@ impl Layer {
 /// A file's layers, with the constants that they read.
 #[derive(Debug)]
 pub struct Network {
-    pub(crate) block: Block,
+    pub(crate) body: Body,
     /// By slot.
     pub(crate) constants: Vec<Option<Constant>>,
     /// The constants that a call may replace.
     pub(crate) defaults: Vec<Slot>,
     /// If there are any: the layers and the constants as they were before folding.
-    unfolded: Option<(Block, Vec<Option<Constant>>)>,
+    unfolded: Option<(Body, Vec<Option<Constant>>)>,
 }
 
 impl Network {
@@ -185,12 +185,12 @@ impl Network {
     /// leave constants. A call may replace those that are `defaults`.
     pub fn new(
         mut constants: Vec<Option<Tensor>>,
-        mut block: Block,
+        mut body: Body,
         defaults: Vec<Slot>,
     ) -> Result<Network> {
-        let unfolded = (!defaults.is_empty()).then(|| (block.clone(), constants.clone()));
-        let reads = folding::fold(&mut block, &mut constants)?;
-        block.finish(&mut 0);
+        let unfolded = (!defaults.is_empty()).then(|| (body.clone(), constants.clone()));
+        let reads = folding::fold(&mut body, &mut constants)?;
+        body.finish(&mut 0);
         let constant = |tensor, reads| {
             if reads == 1 { Constant::private(tensor) } else { Constant::new(tensor) }
         };
@@ -199,7 +199,7 @@ impl Network {
             constants.map(|(own, reads)| own.map(|own| constant(own, reads)).transpose());
         let constants: Vec<_> = constants.collect::<Result<_, _>>()?;
         // It holds no second handle to weights, so that packing still frees them.
-        let unfolded = unfolded.map(|(block, originals)| {
+        let unfolded = unfolded.map(|(body, originals)| {
             let shared = |(original, kept): (Option<Tensor>, &Option<Constant>)| {
                 original.map(|own| kept.clone().map_or_else(|| Constant::new(own), Ok)).transpose()
             };
@@ -208,9 +208,9 @@ impl Network {
                 .zip(&constants)
                 .map(shared)
                 .collect::<Result<_, _>>()
-                .map(|all| (block, all))
+                .map(|all| (body, all))
         });
-        Ok(Network { block, constants, defaults, unfolded: unfolded.transpose()? })
+        Ok(Network { body, constants, defaults, unfolded: unfolded.transpose()? })
     }
 
     /// How many floats and bytes the constants hold.

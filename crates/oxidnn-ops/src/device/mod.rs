@@ -10,7 +10,7 @@ mod registry;
 pub use accelerator::{Accelerator, DeviceBuffer, DeviceMemory};
 pub use prepared::{AcceleratorArgs, Call, Prepared, RunArgs};
 pub(crate) use query::Query;
-pub(crate) use recycler::{Block, Recycler};
+pub(crate) use recycler::{Allocation, Recycler};
 pub use registry::{Backend, Key, Registry};
 
 use crate::kernel::Request;

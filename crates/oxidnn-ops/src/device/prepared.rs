@@ -1,7 +1,7 @@
 //! A kernel's two steps: what it is asked to prepare, and what it gives back to be run.
 
 use super::{DeviceBuffer, DeviceMemory};
-use crate::device::Block;
+use crate::device::Allocation;
 use crate::kernel::{Buffer, BufferMut, Request};
 use crate::{Cpu, DataType, Device, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{Plan, Primitive, Reorder};
@@ -81,8 +81,10 @@ impl<'a> Call<'a> {
     /// An accelerator's memory, for a kernel's own constants. If there is none left, the device gives up what it keeps for reuse.
     pub fn allocate(&self, len: usize) -> Result<Box<dyn DeviceMemory>> {
         match self.device.recycler().allocate(len)? {
-            Block::Accelerator(memory) => Ok(memory),
-            Block::Host(_) => Err(crate::Error::invalid("kernel", "the device has no accelerator")),
+            Allocation::Accelerator(memory) => Ok(memory),
+            Allocation::Host(_) => {
+                Err(crate::Error::invalid("kernel", "the device has no accelerator"))
+            }
         }
     }
 

@@ -11,30 +11,30 @@ const MIN_BYTES: usize = 64 << 10;
 const GRAIN: usize = 512;
 
 /// One allocation.
-pub(crate) enum Block {
+pub(crate) enum Allocation {
     Host(AlignedBytes),
     Accelerator(Box<dyn DeviceMemory>),
 }
 
-impl Default for Block {
+impl Default for Allocation {
     fn default() -> Self {
-        Block::Host(AlignedBytes::default())
+        Allocation::Host(AlignedBytes::default())
     }
 }
 
-impl Block {
+impl Allocation {
     pub(crate) fn len(&self) -> usize {
         match self {
-            Block::Host(bytes) => bytes.len(),
-            Block::Accelerator(memory) => memory.size(),
+            Allocation::Host(bytes) => bytes.len(),
+            Allocation::Accelerator(memory) => memory.size(),
         }
     }
 
     /// It is empty unless the block is an accelerator's.
     pub(crate) fn device_buffer(&self) -> DeviceBuffer<'_> {
         match self {
-            Block::Host(_) => DeviceBuffer::default(),
-            Block::Accelerator(memory) => DeviceBuffer::new(&**memory),
+            Allocation::Host(_) => DeviceBuffer::default(),
+            Allocation::Accelerator(memory) => DeviceBuffer::new(&**memory),
         }
     }
 }
@@ -52,7 +52,7 @@ pub(crate) struct Recycler {
 #[derive(Default)]
 struct State {
     /// Oldest first.
-    idle: Vec<Block>,
+    idle: Vec<Allocation>,
     in_use: usize,
     peak: usize,
     /// The most scratch memory that a call has needed.
@@ -69,19 +69,19 @@ impl Recycler {
     }
 
     /// A block that is not to be given back. The host's is zeros.
-    pub(crate) fn allocate(&self, len: usize) -> Result<Block> {
+    pub(crate) fn allocate(&self, len: usize) -> Result<Allocation> {
         let Some(accelerator) = &self.accelerator else {
-            return AlignedBytes::zeroed(len).map(Block::Host);
+            return AlignedBytes::zeroed(len).map(Allocation::Host);
         };
         let memory = accelerator.allocate(len.max(GRAIN)).or_else(|_| {
             self.clear();
             accelerator.allocate(len.max(GRAIN))
         });
-        memory.map(Block::Accelerator)
+        memory.map(Allocation::Accelerator)
     }
 
     /// At least `len` bytes with arbitrary contents.
-    pub(crate) fn take(&self, len: usize) -> Result<Block> {
+    pub(crate) fn take(&self, len: usize) -> Result<Allocation> {
         if !self.keeps(len) {
             return self.allocate(len);
         }
@@ -99,7 +99,7 @@ impl Recycler {
         drop(state);
         let (block, mut state) = (self.allocate(len)?, self.state.lock());
         state.lend(&block);
-        let mut held = state.in_use + state.idle.iter().map(Block::len).sum::<usize>();
+        let mut held = state.in_use + state.idle.iter().map(Allocation::len).sum::<usize>();
         while held > state.peak.saturating_mul(2) {
             held -= state.idle.remove(0).len();
         }
@@ -107,7 +107,7 @@ impl Recycler {
     }
 
     /// One size serves all calls. Blocks of many sizes would push each other out.
-    pub(crate) fn take_scratch(&self, len: usize) -> Result<Block> {
+    pub(crate) fn take_scratch(&self, len: usize) -> Result<Allocation> {
         let most = self.state.lock().scratch.max(len);
         let block = self.take(most).or_else(|_| self.take(len))?;
         self.state.lock().scratch = most.min(block.len());
@@ -115,7 +115,7 @@ impl Recycler {
     }
 
     /// Takes back what [`Recycler::take`] gave.
-    pub(crate) fn give_back(&self, block: Block) {
+    pub(crate) fn give_back(&self, block: Allocation) {
         if self.keeps(block.len()) {
             let mut state = self.state.lock();
             state.in_use -= block.len();
@@ -130,7 +130,7 @@ impl Recycler {
 }
 
 impl State {
-    fn lend(&mut self, block: &Block) {
+    fn lend(&mut self, block: &Allocation) {
         self.in_use += block.len();
         self.peak = self.peak.max(self.in_use);
     }
@@ -140,8 +140,8 @@ impl State {
 mod tests {
     use super::*;
 
-    fn bytes(block: &mut Block) -> &mut [u8] {
-        let Block::Host(bytes) = block else { panic!("it is not the host's") };
+    fn bytes(block: &mut Allocation) -> &mut [u8] {
+        let Allocation::Host(bytes) = block else { panic!("it is not the host's") };
         bytes
     }
 

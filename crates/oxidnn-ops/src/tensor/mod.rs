@@ -19,7 +19,7 @@ pub use mutation::TensorMut;
 pub use placeholder::{Recorder, check_sizes};
 pub use storage::Version;
 
-use crate::device::Block;
+use crate::device::Allocation;
 use crate::kernel::{Buffer, BufferMut, DeviceBuffer};
 use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result};
 use history::History;
@@ -278,7 +278,7 @@ impl Tensor {
     }
 
     /// The storage of a tensor that [`Tensor::is_exclusive`], and where its buffer begins there.
-    fn block_mut(&mut self) -> Result<(&mut Block, usize)> {
+    fn block_mut(&mut self) -> Result<(&mut Allocation, usize)> {
         let shared = || Error::invalid(NAME, "its storage is shared");
         let Content::Stored(storage, offset) = &mut self.content else { return Err(shared()) };
         Ok((Arc::get_mut(storage).and_then(Storage::block_mut).ok_or_else(shared)?, *offset))
@@ -290,7 +290,7 @@ impl Tensor {
             return Err(self.beyond_host());
         }
         let (data_type, size) = (self.data_type(), self.desc.size_in_bytes());
-        let (Block::Host(bytes), offset) = self.block_mut()? else {
+        let (Allocation::Host(bytes), offset) = self.block_mut()? else {
             unreachable!("storage is where its tensors are")
         };
         BufferMut::from_bytes(data_type, &mut bytes[offset..offset + size])

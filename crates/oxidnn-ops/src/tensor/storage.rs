@@ -1,6 +1,6 @@
 //! The memory behind tensors.
 
-use crate::device::{Block, DeviceBuffer, Recycler};
+use crate::device::{Allocation, DeviceBuffer, Recycler};
 use crate::{MemoryDesc, Result};
 use oxidnn_primitives::{AlignedBytes, Lock};
 use std::mem;
@@ -35,7 +35,7 @@ pub(super) struct Packing {
 
 enum Bytes {
     /// With the recycler that they go back to, if they came from one.
-    Own(Block, Option<Arc<Recycler>>),
+    Own(Allocation, Option<Arc<Recycler>>),
     /// Someone else's, which are never written.
     Lent(Box<dyn Deref<Target = [u8]> + Send + Sync>),
 }
@@ -53,7 +53,7 @@ impl Storage {
     }
 
     pub(super) fn zeroed(len: usize) -> Result<Self> {
-        Ok(Storage::new(Bytes::Own(Block::Host(AlignedBytes::zeroed(len)?), None)))
+        Ok(Storage::new(Bytes::Own(Allocation::Host(AlignedBytes::zeroed(len)?), None)))
     }
 
     pub(super) fn recycled(recycler: &Arc<Recycler>, len: usize) -> Result<Self> {
@@ -63,7 +63,7 @@ impl Storage {
     pub(super) fn copied(values: &[u8]) -> Result<Self> {
         let mut bytes = AlignedBytes::zeroed(values.len())?;
         bytes.copy_from_slice(values);
-        Ok(Storage::new(Bytes::Own(Block::Host(bytes), None)))
+        Ok(Storage::new(Bytes::Own(Allocation::Host(bytes), None)))
     }
 
     pub(super) fn lent(owner: impl Deref<Target = [u8]> + Send + Sync + 'static) -> Self {
@@ -84,8 +84,8 @@ impl Storage {
     /// `None` if they are an accelerator's.
     pub(super) fn bytes(&self) -> Option<&[u8]> {
         match &self.bytes {
-            Bytes::Own(Block::Host(bytes), _) => Some(bytes),
-            Bytes::Own(Block::Accelerator(_), _) => None,
+            Bytes::Own(Allocation::Host(bytes), _) => Some(bytes),
+            Bytes::Own(Allocation::Accelerator(_), _) => None,
             Bytes::Lent(owner) => Some(owner),
         }
     }
@@ -99,7 +99,7 @@ impl Storage {
     }
 
     /// For writing. `None` if they are lent.
-    pub(super) fn block_mut(&mut self) -> Option<&mut Block> {
+    pub(super) fn block_mut(&mut self) -> Option<&mut Allocation> {
         let Bytes::Own(block, _) = &mut self.bytes else { return None };
         (self.generation, self.packed) = (next_generation(), Lock::default());
         Some(block)

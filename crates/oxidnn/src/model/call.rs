@@ -2,7 +2,7 @@
 
 use super::{Model, RunOptions};
 use crate::{DataType, Error, Port, Result, Tensor, Value};
-use oxidnn_graph::{Request, Ties};
+use oxidnn_graph::{CallOptions, Ties};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// For each port, the value that a call gives it.
@@ -74,7 +74,8 @@ impl Model {
             values.push(if is_half { tensor.cast(DataType::F32)? } else { tensor }.into());
             replaced.push(index);
         }
-        let request = Request { outputs: None, replaced: &replaced, ties, is_cancelled, profile };
+        let request =
+            CallOptions { outputs: None, replaced: &replaced, ties, is_cancelled, profile };
         let Some(names) = names else {
             let values = self.executor.run(values, request)?.into_iter().enumerate().collect();
             return Ok(Computed { values, asked: None });
@@ -87,7 +88,7 @@ impl Model {
         let by_input = ties.by_input.iter().map(|tie| wanted.binary_search(tie.as_ref()?).ok());
         let ties = Ties { by_input: &Vec::from_iter(by_input), ..ties };
         let outputs =
-            self.executor.run(values, Request { outputs: Some(&wanted), ties, ..request })?;
+            self.executor.run(values, CallOptions { outputs: Some(&wanted), ties, ..request })?;
         Ok(Computed { values: wanted.into_iter().zip(outputs).collect(), asked: Some(asked) })
     }
 

@@ -10,7 +10,7 @@ pub use session::Session;
 
 use crate::{Device, Error, Port, Result, StepProfile, Summary, Tensor, Value};
 use call::{names, tensors};
-use oxidnn_graph::{Executor, Request, Ties};
+use oxidnn_graph::{CallOptions, Executor, Ties};
 use std::fmt;
 use std::sync::Arc;
 
@@ -91,7 +91,7 @@ impl Model {
     /// Computes the outputs, which are row-major and on the model's device. The inputs may have any layout,
     /// and be on any device.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        tensors(self.executor.run(&mut self.values(inputs)?, Request::default())?)
+        tensors(self.executor.run(&mut self.values(inputs)?, CallOptions::default())?)
     }
 
     /// Like [`Model::run`], with the inputs by name and in any order.
@@ -130,7 +130,7 @@ impl Model {
     /// Runs the model once, and times each step. Binding a new shape is left out.
     pub fn profile(&self, inputs: &[&Tensor]) -> Result<Vec<StepProfile>> {
         let mut steps = Vec::new();
-        let request = Request { profile: Some(&mut steps), ..Request::default() };
+        let request = CallOptions { profile: Some(&mut steps), ..CallOptions::default() };
         self.executor.run(&mut self.values(inputs)?, request)?;
         Ok(steps)
     }

@@ -37,7 +37,7 @@ pub(super) fn translate(program: &mut Builder<'_>, network: &Network) -> Result<
 }
 
 /// Writes `values` to `dst`, which has the same dimensions but for unit axes, or adds them to it.
-fn deliver(program: &mut Builder<'_>, values: Tensor, dst: Tensor, adds: bool) -> Result<()> {
+fn deliver(program: &mut Builder<'_>, values: TensorId, dst: TensorId, adds: bool) -> Result<()> {
     let dims = program[dst].dims().to_vec();
     let values = program.read_as(values, &dims)?;
     program.apply(values, &Vec::from_iter(adds.then_some(Op::add(dst))), dst)
@@ -50,7 +50,7 @@ struct LayerPass<'a> {
 }
 
 impl LayerPass<'_> {
-    fn kept(&self, program: &mut Builder<'_>) -> Result<[Tensor; 2]> {
+    fn kept(&self, program: &mut Builder<'_>) -> Result<[TensorId; 2]> {
         Ok(self.network.in_workspace(program, self.layer)?.expect("a backward pass has one"))
     }
 
@@ -60,7 +60,7 @@ impl LayerPass<'_> {
         &self,
         program: &mut Builder<'_>,
         number: i32,
-        values: Tensor,
+        values: TensorId,
         first_row: usize,
     ) -> Result<()> {
         let Some(mut part) = self.network.part(program, gradient(number), self.layer)? else {
@@ -75,7 +75,11 @@ impl LayerPass<'_> {
     }
 
     /// From the gradient of the layer's result to that of the gates' inputs.
-    fn through_recurrence(&self, program: &mut Builder<'_>, diff_result: Tensor) -> Result<Tensor> {
+    fn through_recurrence(
+        &self,
+        program: &mut Builder<'_>,
+        diff_result: TensorId,
+    ) -> Result<TensorId> {
         let (LayerPass { network, layer }, Sizes { steps, batch, gates, hidden, .. }) =
             (*self, self.network.sizes);
         let Prepared { recurrent, inputs: parameters, optional } =
@@ -115,7 +119,7 @@ impl LayerPass<'_> {
     }
 
     /// All layers and units share one attention score, and their scales are one minus that.
-    fn give_attention(&self, program: &mut Builder<'_>, diff_scales: Tensor) -> Result<()> {
+    fn give_attention(&self, program: &mut Builder<'_>, diff_scales: TensorId) -> Result<()> {
         let Some(dst) = self.network.tensor(gradient(ATTENTION)) else { return Ok(()) };
         let sums = program.temporary_like(dst);
         program.reduce(ReduceOp::Sum, diff_scales, sums)?;
@@ -132,9 +136,9 @@ impl LayerPass<'_> {
     fn through_factors(
         &self,
         program: &mut Builder<'_>,
-        src: Tensor,
-        diff_gates: Tensor,
-    ) -> Result<Tensor> {
+        src: TensorId,
+        diff_gates: TensorId,
+    ) -> Result<TensorId> {
         let sums = program.floats(&[1, program[diff_gates].dims()[1]])?;
         program.reduce(ReduceOp::Sum, diff_gates, sums)?;
         self.give(program, BIAS, sums, 0)?;

@@ -64,8 +64,8 @@ fn recur(
     program: &mut Builder<'_>,
     network: &Network,
     layer: Layer,
-    [gate_inputs, result]: [Tensor; 2],
-    record: Option<Tensor>,
+    [gate_inputs, result]: [TensorId; 2],
+    record: Option<TensorId>,
 ) -> Result<()> {
     let Sizes { steps, batch, gates, hidden, .. } = network.sizes;
     let Prepared { recurrent, mut inputs, .. } = network.prepare(program, layer)?;

@@ -48,15 +48,15 @@ pub(super) struct Network {
     pub(super) sizes: Sizes,
     pub(super) quantised: Option<Quantised>,
     recurrence: Recurrence,
-    tensors: Vec<(i32, Tensor)>,
+    tensors: Vec<(i32, TensorId)>,
     /// For training. Each layer has its record there, and then its result.
-    workspace: Option<Tensor>,
+    workspace: Option<TensorId>,
 }
 
 /// A layer's recurrence, with its inputs from the weights on.
 pub(super) struct Prepared {
     pub(super) recurrent: Recurrent,
-    pub(super) inputs: Vec<Tensor>,
+    pub(super) inputs: Vec<TensorId>,
     /// Which the optional ones are.
     pub(super) optional: Vec<RecurrentInput>,
 }
@@ -247,12 +247,12 @@ impl Network {
         Ok(())
     }
 
-    pub(super) fn tensor(&self, number: i32) -> Option<Tensor> {
+    pub(super) fn tensor(&self, number: i32) -> Option<TensorId> {
         self.tensors.iter().find(|own| own.0 == number).map(|own| own.1)
     }
 
     /// For a tensor whose sizes were read.
-    pub(super) fn required(&self, number: i32) -> Tensor {
+    pub(super) fn required(&self, number: i32) -> TensorId {
         self.tensor(number).expect("its sizes were read")
     }
 
@@ -263,7 +263,7 @@ impl Network {
         number: i32,
         layer: Layer,
         dims: &[usize],
-    ) -> Result<Option<Tensor>> {
+    ) -> Result<Option<TensorId>> {
         let Some(mut part) = self.part(program, number, layer)? else { return Ok(None) };
         if let Some(quantised) = &self.quantised {
             part = quantised.decoded(program, number, part)?;
@@ -277,7 +277,7 @@ impl Network {
         program: &mut Builder<'_>,
         number: i32,
         Layer { index, direction }: Layer,
-    ) -> Result<Option<Tensor>> {
+    ) -> Result<Option<TensorId>> {
         let ranges = [(0, index..index + 1), (1, direction..direction + 1)];
         self.tensor(number).map(|whole| program.part(whole, &ranges)).transpose()
     }
@@ -286,9 +286,9 @@ impl Network {
     pub(super) fn side(
         &self,
         program: &mut Builder<'_>,
-        dst: Tensor,
+        dst: TensorId,
         direction: usize,
-    ) -> Result<Tensor> {
+    ) -> Result<TensorId> {
         let start = if self.settings.direction == rnn_direction::bidirectional_concat {
             direction * self.sizes.width
         } else {
@@ -380,7 +380,7 @@ impl Network {
         &self,
         program: &mut Builder<'_>,
         layer: Layer,
-    ) -> Result<Option<[Tensor; 2]>> {
+    ) -> Result<Option<[TensorId; 2]>> {
         let Some(workspace) = self.workspace else { return Ok(None) };
         let [record, result] = self.kept()?;
         let start = (layer.index * self.sizes.directions + layer.direction)
@@ -394,8 +394,8 @@ impl Network {
         &self,
         program: &mut Builder<'_>,
         layer: Layer,
-        src: Tensor,
-    ) -> Result<Vec<(i32, [Tensor; 2])>> {
+        src: TensorId,
+    ) -> Result<Vec<(i32, [TensorId; 2])>> {
         let Sizes { steps, batch, gates, hidden, inputs, first_width, .. } = self.sizes;
         let mut rows = vec![(WEIGHTS, program.read_as(src, &[steps * batch, inputs])?)];
         if self.state_is_input() {
@@ -405,7 +405,7 @@ impl Network {
                 state.map_or_else(|| program.constant(&[batch, first_width], 0.0), Ok)?,
             ));
         }
-        let with_weights = |(number, rows): (i32, Tensor)| {
+        let with_weights = |(number, rows): (i32, TensorId)| {
             let weights =
                 self.read(program, number, layer, &[program[rows].dims()[1], gates * hidden])?;
             Ok((number, [rows, weights.expect("its sizes were read")]))

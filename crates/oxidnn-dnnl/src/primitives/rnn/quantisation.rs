@@ -13,7 +13,11 @@ pub(super) struct Quantised {
 }
 
 /// The scales, with the rank of the weights.
-fn table(program: &mut Builder<'_>, scales: &RnnWeightScales, weights: Tensor) -> Result<Tensor> {
+fn table(
+    program: &mut Builder<'_>,
+    scales: &RnnWeightScales,
+    weights: TensorId,
+) -> Result<TensorId> {
     let dims = program[weights].dims().iter().enumerate();
     let dims = Vec::from_iter(
         dims.map(|(axis, &size)| if scales.mask >> axis & 1 == 1 { size } else { 1 }),
@@ -33,8 +37,8 @@ fn table(program: &mut Builder<'_>, scales: &RnnWeightScales, weights: Tensor) -
 /// five axes or, if they are a projection's, blocks.
 pub(crate) fn quantising(
     program: &mut Builder<'_>,
-    src: Tensor,
-    dst: Tensor,
+    src: TensorId,
+    dst: TensorId,
 ) -> Result<Option<Op>> {
     let (given, to) = (program.take_rnn_quantisation(), &program[dst]);
     if given == RnnQuantisation::default() || is_byte(&program[src]) || !is_byte(to) {
@@ -82,8 +86,8 @@ impl Quantised {
         &self,
         program: &mut Builder<'_>,
         number: i32,
-        tensor: Tensor,
-    ) -> Result<Tensor> {
+        tensor: TensorId,
+    ) -> Result<TensorId> {
         let [scale, shift] = self.given.data();
         let decode = Op::linear(scale.recip(), -shift / scale);
         let ops = match number {
