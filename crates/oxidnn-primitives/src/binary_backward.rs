@@ -1,7 +1,7 @@
 //! The gradients of a function of two tensors: an elementwise pass, then a reduction.
 
 use crate::elementwise::binary_op::Side;
-use crate::elementwise::engine::{Engine, Operands, Target, result_order};
+use crate::elementwise::engine::{Engine, Target, TileOperands, result_order};
 use crate::elementwise::gradient::Derivative;
 use crate::elementwise::lanes::Operand;
 use crate::elementwise::reference::broadcast_offset;
@@ -151,7 +151,7 @@ impl Function {
     }
 
     /// Computes a tile of the terms of one side's gradient.
-    fn terms(self, isa: Isa, side: Side, operands: &mut Operands<'_>, terms: &mut [f32]) {
+    fn terms(self, isa: Isa, side: Side, operands: &mut TileOperands<'_>, terms: &mut [f32]) {
         let [mut diff_dst, a, b] = match self.reads_operands() {
             true => operands.get([0, 1, 2]),
             false => [operands.get([0])[0]; 3],
@@ -210,7 +210,7 @@ fn plan_vector(backward: &BinaryBackward, call: &Call) -> Result<Choice, Decline
                 Some(later) if later.request == Request::InPlace(input) => &*later.bytes,
                 _ => inputs.get(input),
             };
-            let formula = |isa: Isa, operands: &mut Operands<'_>, terms: &mut [f32]| {
+            let formula = |isa: Isa, operands: &mut TileOperands<'_>, terms: &mut [f32]| {
                 function.terms(isa, SIDES[index], operands, terms);
             };
             let Some(reducer) = &reducers[index] else {

@@ -18,20 +18,20 @@ const TILE_SIDE: usize = 32;
 
 /// One loop of a copy, with its steps in elements.
 #[derive(Clone, Copy, Debug)]
-struct Loop {
+struct CopyAxis {
     count: usize,
     src: isize,
     dst: isize,
 }
 
-const ONCE: Loop = Loop { count: 1, src: 1, dst: 1 };
+const ONCE: CopyAxis = CopyAxis { count: 1, src: 1, dst: 1 };
 
 /// A nest of loops over elements, in no particular order.
 #[derive(Clone, Default)]
 struct Region {
     src: isize,
     dst: isize,
-    loops: SmallVec<[Loop; 6]>,
+    loops: SmallVec<[CopyAxis; 6]>,
     /// It lies past the end of a blocked axis of the destination, and gets zeros.
     filler: bool,
 }
@@ -40,8 +40,8 @@ struct Region {
 struct Piece {
     /// Its loops step from tile to tile. The last two go along the rows and the columns.
     tiles: Region,
-    rows: Loop,
-    columns: Loop,
+    rows: CopyAxis,
+    columns: CopyAxis,
     tile_shape: TileShape,
     tile_count: usize,
     tiles_per_task: usize,
@@ -88,7 +88,7 @@ fn split_axis(src: &MemoryDesc, dst: &MemoryDesc, axis: usize) -> SmallVec<[Regi
             let start = span.start;
             let along = |count, by| {
                 let (src, dst) = if count > 1 { step(start, by) } else { (0, 0) };
-                Loop { count, src, dst }
+                CopyAxis { count, src, dst }
             };
             let count =
                 1 + (start..span.end - 1).take_while(|&at| step(at, 1) == step(start, 1)).count();
@@ -122,7 +122,7 @@ impl Region {
             let continues = (outer.src, outer.dst)
                 == (inner.src * inner.count as isize, inner.dst * inner.count as isize);
             if continues {
-                *outer = Loop { count: outer.count * inner.count, ..*inner };
+                *outer = CopyAxis { count: outer.count * inner.count, ..*inner };
             }
             continues
         });
@@ -149,7 +149,7 @@ impl Piece {
         let tile_shape =
             TileShape { rows: (limit / width.next_power_of_two()).min(rows.count), columns: width };
         for (along, extent) in [(rows, tile_shape.rows), (columns, tile_shape.columns)] {
-            loops.push(Loop {
+            loops.push(CopyAxis {
                 count: along.count.div_ceil(extent),
                 src: along.src * extent as isize,
                 dst: along.dst * extent as isize,
@@ -210,7 +210,7 @@ impl StridedCopy {
                 let count = dst.dims()[axis];
                 let (src, dst) = (src.axis_offset(axis, 1), dst.axis_offset(axis, 1));
                 for region in regions.iter_mut().filter(|_| count > 1) {
-                    region.loops.push(Loop { count, src, dst });
+                    region.loops.push(CopyAxis { count, src, dst });
                 }
                 continue;
             }

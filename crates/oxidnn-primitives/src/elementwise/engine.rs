@@ -7,7 +7,7 @@
 use super::BinaryOp;
 use super::lanes::Operand;
 use super::source::{BUFFER, OperandReader, cast, tile_len};
-use super::typed::TypedKernel;
+use super::typed::{Refusal, TypedKernel};
 use crate::cpu::{TASK_ELEMENTS, Workers};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
@@ -25,9 +25,9 @@ const SHORT_RUN: usize = 512;
 const SLOTS: usize = 3;
 
 /// Computes one tile of the result in `f32`. After [`Operand::Dst`] it must not ask for that operand again.
-pub(crate) trait TileFn: Fn(Isa, &mut Operands<'_>, &mut [f32]) + Send + Sync {}
+pub(crate) trait TileFn: Fn(Isa, &mut TileOperands<'_>, &mut [f32]) + Send + Sync {}
 
-impl<F: Fn(Isa, &mut Operands<'_>, &mut [f32]) + Send + Sync> TileFn for F {}
+impl<F: Fn(Isa, &mut TileOperands<'_>, &mut [f32]) + Send + Sync> TileFn for F {}
 
 /// A planned pass over a dense result and the operands that broadcast to it.
 pub(crate) struct Engine {
@@ -74,7 +74,7 @@ impl Engine {
         operands: &[MemoryDesc],
         dims: &[usize],
         order: &[usize],
-        typed: Option<&TypedKernel>,
+        typed: Option<&TypedKernel<()>>,
     ) -> Engine {
         let (mut inputs, mut sources) = (Vec::with_capacity(operands.len()), SmallVec::new());
         for (index, given) in operands.iter().enumerate() {
@@ -127,7 +127,15 @@ impl Engine {
     }
 
     /// As [`Engine::choice`], for a kernel in other types. A refusal is an error of `operation`.
-    pub(super) fn typed_choice(call: &Call, operation: &'static str, typed: TypedKernel) -> Choice {
+    pub(super) fn typed_choice<F>(
+        call: &Call,
+        operation: &'static str,
+        TypedKernel { operands, result, run }: TypedKernel<F>,
+    ) -> Choice
+    where
+        F: Fn(Isa, [&[u8]; 3], &mut [u8]) -> Result<(), Refusal> + Send + Sync + 'static,
+    {
+        let typed = TypedKernel { operands, result, run: () };
         let order = result_order(&call.inputs, &call.outputs[0]);
         let dst = call.outputs[0].in_order(&order);
         let mut engine = Engine::plan(&call.inputs, dst.dims(), &order, Some(&typed));
@@ -137,7 +145,7 @@ impl Engine {
             let (isa, inputs, refusal) = (args.isa, args.inputs, OnceLock::new());
             let input = |index| inputs.get(index);
             engine.run_tiles(isa, &mut args.workers, &input, target, &|operands, dst| {
-                if let Err(reason) = (typed.run)(isa, operands.tiles(dst), dst) {
+                if let Err(reason) = run(isa, operands.tiles(dst), dst) {
                     refusal.get_or_init(|| reason);
                 }
             });
@@ -183,7 +191,7 @@ impl Engine {
         workers: &mut Workers<'_>,
         input: &(dyn Fn(usize) -> &'a [u8] + Sync),
         target: Target<'_>,
-        kernel: &(dyn Fn(&mut Operands<'_>, &mut [u8]) + Sync),
+        kernel: &(dyn Fn(&mut TileOperands<'_>, &mut [u8]) + Sync),
     ) {
         let Target { bytes, data_type, request } = target;
         let is_direct = data_type == self.result && request != Request::Add;
@@ -195,7 +203,7 @@ impl Engine {
             let (results, scratch) = scratch.split_at_mut(BUFFER);
             let (spare, buffers) = scratch.split_at_mut(BUFFER);
             let (input, mut start) = (&|index| input(index), task * task_len);
-            let mut operands = Operands {
+            let mut operands = TileOperands {
                 engine: self,
                 isa,
                 input,
@@ -231,7 +239,7 @@ impl Engine {
 }
 
 /// The operands of the tile that is being computed.
-pub(crate) struct Operands<'a> {
+pub(crate) struct TileOperands<'a> {
     engine: &'a Engine,
     isa: Isa,
     input: &'a dyn Fn(usize) -> &'a [u8],
@@ -243,7 +251,7 @@ pub(crate) struct Operands<'a> {
     contents: [Option<(usize, [usize; 3])>; SLOTS],
 }
 
-impl Operands<'_> {
+impl TileOperands<'_> {
     /// The operands with these indices, in `f32`.
     pub(crate) fn get<const N: usize>(&mut self, indices: [usize; N]) -> [Operand<'_>; N] {
         const { assert!(N <= SLOTS) };

@@ -1,5 +1,6 @@
 //! Comparisons, logic, selection, and the rarer functions of elements.
 
+use super::Eltwise;
 use super::typed::{DIVISION_BY_ZERO, Refusal};
 use crate::DataType;
 
@@ -88,6 +89,17 @@ pub enum Formula {
 }
 
 impl Formula {
+    /// The same function as an activation, whose kernels then serve it.
+    pub(super) fn as_eltwise(self) -> Option<Eltwise> {
+        match self {
+            Formula::Round => Some(Eltwise::Round),
+            Formula::Sqrt => Some(Eltwise::Sqrt),
+            Formula::Exp => Some(Eltwise::Exp),
+            Formula::Ln => Some(Eltwise::Log),
+            _ => None,
+        }
+    }
+
     /// The function, if it takes one input.
     pub(super) fn of_one(self) -> Option<fn(f64) -> f64> {
         Some(match self {

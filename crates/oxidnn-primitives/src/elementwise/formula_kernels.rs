@@ -7,7 +7,7 @@ use crate::{DataType, Isa};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use oxidnn_simd::{Simd, dispatch};
 
-/// The kernel for inputs of these types, which `formula` takes.
+/// The kernel for inputs of these types, which `formula` takes, unless it is [an activation](Formula::as_eltwise).
 pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
     use DataType::{Bool, F32, F64, I32, I64, U64};
     use Formula::*;
@@ -78,7 +78,6 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
         }),
         (Floor, F32) => rounding(|isa, tiles, dst| map(isa, tiles, dst, f32::floor)),
         (Ceil, F32) => rounding(|isa, tiles, dst| map(isa, tiles, dst, f32::ceil)),
-        (Round, F32) => rounding(|isa, tiles, dst| map(isa, tiles, dst, f32::round_ties_even)),
         (Sin, F32) => kernel(F32, F32, |isa, [x, ..], dst| wave(isa, x, dst, false)),
         (Cos, F32) => kernel(F32, F32, |isa, [x, ..], dst| wave(isa, x, dst, true)),
         (Snake, _) => kernel(F32, F32, snake),
@@ -190,9 +189,9 @@ fn each_in_f64(formula: Formula) -> Run {
         ($($name:ident)*) => {
             match formula {
                 $(Formula::$name => |_, tiles, dst| each(Formula::$name, tiles, dst),)*
-                _ => unreachable!("{formula:?} takes several inputs"),
+                _ => unreachable!("{formula:?} has another kernel"),
             }
         };
     }
-    one_each!(Sign Floor Ceil Round Sqrt Exp Ln ExpM1 Ln1p Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh)
+    one_each!(Sign Floor Ceil ExpM1 Ln1p Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh)
 }

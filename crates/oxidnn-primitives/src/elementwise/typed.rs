@@ -128,12 +128,12 @@ pub(super) type Refusal = &'static str;
 
 /// A kernel in any types, which gets the bytes of one tile of each operand and of the result.
 #[derive(Clone, Copy)]
-pub(super) struct TypedKernel {
+pub(super) struct TypedKernel<F = Run> {
     /// The types in which it wants the operands.
     pub(super) operands: [DataType; 3],
     /// The type in which it gives the result.
     pub(super) result: DataType,
-    pub(super) run: Run,
+    pub(super) run: F,
 }
 
 pub(super) type Run = fn(Isa, [&[u8]; 3], &mut [u8]) -> Result<(), Refusal>;

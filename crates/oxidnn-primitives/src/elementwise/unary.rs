@@ -1,12 +1,11 @@
 //! A function of one tensor.
 
 use super::engine::Engine;
+use super::typed::TypedKernel;
 use super::{Eltwise, reference};
-use crate::cpu::TASK_ELEMENTS;
-use crate::plan::{
-    Args, Call, Choice, Decline, Describe, Implementation, Signature, forward_methods,
-};
-use crate::{Buffer, BufferMut, Cpu, DataType, MemoryDesc, Plan, Request, Result};
+use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature, forward_methods};
+use crate::{Buffer, BufferMut, Cpu, DataType, Isa, MemoryDesc, Plan, Request, Result};
+use bytemuck::{cast_slice, cast_slice_mut};
 
 /// Applies an [`Eltwise`] function to each element of an `f32`, `f16` or `bf16` tensor.
 ///
@@ -73,7 +72,7 @@ impl Describe for Unary {
     }
 }
 
-fn plan_vector(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
+pub(super) fn plan_vector(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
     if call.inputs[0].data_type() == DataType::F64 {
         return Ok(in_doubles(function, call));
     }
@@ -89,14 +88,12 @@ fn plan_reference(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
 
 /// The vector functions are only as exact as `f32`.
 fn in_doubles(function: Eltwise, call: &Call) -> Choice {
-    let kernel = move |mut args: Args<'_>| {
-        let (src, dst) = (args.input::<f64>(0), args.output::<f64>(0));
-        args.workers.for_each_chunk(dst, TASK_ELEMENTS, |task, dst, _| {
-            dst.iter_mut()
-                .zip(&src[task * TASK_ELEMENTS..])
-                .for_each(|(dst, &x)| *dst = function.reference(x));
-        });
+    let run = move |_: Isa, [src, ..]: [&[u8]; 3], dst: &mut [u8]| {
+        for (dst, &x) in cast_slice_mut::<_, f64>(dst).iter_mut().zip(cast_slice(src)) {
+            *dst = function.reference(x);
+        }
+        Ok(())
     };
-    let desc = call.inputs[0].compact();
-    Choice::new(kernel, vec![desc.clone()], vec![desc])
+    let kernel = TypedKernel { operands: [DataType::F64; 3], result: DataType::F64, run };
+    Engine::typed_choice(call, Unary::NAME, kernel)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 /// One loop over a tensor, with its step in elements.
 #[derive(Clone, Copy)]
-pub(crate) struct Loop {
+pub(crate) struct Stride {
     pub(crate) count: usize,
     pub(crate) stride: isize,
 }
@@ -15,7 +15,7 @@ pub(crate) struct Loop {
 /// counts the elements in that order, and an *offset* is where one lies.
 pub(crate) struct Walk {
     /// Innermost first. There are at least two.
-    loops: SmallVec<[Loop; 4]>,
+    loops: SmallVec<[Stride; 4]>,
     origin: usize,
 }
 
@@ -24,7 +24,7 @@ impl Walk {
     /// `order` lacks stays at index 0. That needs plain strides.
     pub(crate) fn new(desc: &MemoryDesc, dims: &[usize], order: &[usize]) -> Option<Walk> {
         let (strides, missing) = (desc.strides()?, dims.len() - desc.rank());
-        let mut loops = SmallVec::<[Loop; 4]>::new();
+        let mut loops = SmallVec::<[Stride; 4]>::new();
         for &axis in order.iter().rev().filter(|&&axis| dims[axis] > 1) {
             let own = axis.checked_sub(missing).filter(|&own| desc.dims()[own] > 1);
             let (count, stride) = (dims[axis], own.map_or(0, |own| strides[own]));
@@ -32,10 +32,10 @@ impl Walk {
                 Some(inner) if inner.count as isize * inner.stride == stride => {
                     inner.count *= count
                 }
-                _ => loops.push(Loop { count, stride }),
+                _ => loops.push(Stride { count, stride }),
             }
         }
-        loops.resize(loops.len().max(2), Loop { count: 1, stride: 1 });
+        loops.resize(loops.len().max(2), Stride { count: 1, stride: 1 });
         Some(Walk { loops, origin: desc.origin() })
     }
 
@@ -45,7 +45,7 @@ impl Walk {
     }
 
     /// The innermost loop.
-    pub(crate) fn run(&self) -> Loop {
+    pub(crate) fn run(&self) -> Stride {
         self.loops[0]
     }
 

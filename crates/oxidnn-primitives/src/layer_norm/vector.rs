@@ -2,7 +2,7 @@
 
 use super::{LayerNorm, LayerNormBackward};
 use crate::cpu::Disjoint;
-use crate::lines::{Batch, Panel, Sweep};
+use crate::lines::{Panel, PanelRun, Sweep};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::reduction::Reducer;
@@ -161,7 +161,7 @@ struct Forward<'a> {
 
 impl Forward<'_> {
     #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
         let &Forward { epsilon, scale, shift, .. } = self;
         for panel in sweep.panels(simd, &batch.lines) {
             let mut src = panel.of(batch.inputs[0]);
@@ -265,7 +265,7 @@ struct Backward<'a> {
 
 impl Backward<'_> {
     #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
         let (scale, len) = (self.scale, sweep.lines.len as f32);
         let own = batch.task * sweep.panel_len()..(batch.task + 1) * sweep.panel_len();
         let [mut diff_scale, mut diff_shift] = self.parts.each_ref().map(|parts| {

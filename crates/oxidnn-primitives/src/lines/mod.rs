@@ -10,7 +10,7 @@ mod sweep;
 pub(crate) mod testing;
 
 pub(crate) use panel::Panel;
-pub(crate) use sweep::{Batch, Sweep};
+pub(crate) use sweep::{PanelRun, Sweep};
 
 use std::ops::Range;
 

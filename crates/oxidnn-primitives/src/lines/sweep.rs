@@ -35,7 +35,7 @@ pub(crate) struct Sweep {
 }
 
 /// Some panels, one after another in each operand.
-pub(crate) struct Batch<'a> {
+pub(crate) struct PanelRun<'a> {
     pub(crate) inputs: [&'a [f32]; 3],
     /// Empty if the request is `Null`. The kernel overwrites it, whatever the request.
     pub(crate) output: &'a mut [f32],
@@ -155,7 +155,7 @@ impl Sweep {
     }
 
     /// Calls `kernel` with each batch, and carries out the request for the output.
-    pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(Batch<'_>) + Sync)) {
+    pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(PanelRun<'_>) + Sync)) {
         let (isa, inputs, request) = (args.isa, args.inputs, args.request(0));
         let (output, batches) = (Disjoint::new(args.output::<f32>(0)), self.batches());
         let second = if self.results > 1 { args.output::<f32>(1) } else { &mut [] };
@@ -199,7 +199,7 @@ impl Sweep {
                     Some(_) => &mut second_result[..len],
                 };
                 let run = |output: &mut [f32]| {
-                    kernel(Batch {
+                    kernel(PanelRun {
                         inputs,
                         output,
                         second_output,

@@ -2,7 +2,7 @@
 
 use super::{Lrn, LrnBackward};
 use crate::Isa;
-use crate::lines::{Batch, Sweep};
+use crate::lines::{PanelRun, Sweep};
 use crate::plan::{Call, Choice, Decline, decline_unless};
 use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
 
@@ -106,7 +106,7 @@ impl Definition {
 
     /// Leaves the windows' sums of the squares of an input at the start of the batch's scratch.
     #[inline(always)]
-    fn sum_squares<S: Simd>(self, simd: S, sweep: &Sweep, batch: &mut Batch<'_>, input: usize) {
+    fn sum_squares<S: Simd>(self, simd: S, sweep: &Sweep, batch: &mut PanelRun<'_>, input: usize) {
         for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
             let src = panel.of(batch.inputs[input]);
             panel.write::<4>(
@@ -138,7 +138,7 @@ impl Definition {
     }
 
     #[inline(always)]
-    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: Batch<'_>) {
+    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: PanelRun<'_>) {
         self.sum_squares(simd, sweep, &mut batch, 0);
         for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
             let (src, squares) = (panel.of(batch.inputs[0]), self.sums(batch.spare, index));
@@ -156,7 +156,7 @@ impl Definition {
 
     /// A value gets its own result's gradient, and a share from each window that holds it.
     #[inline(always)]
-    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: Batch<'_>) {
+    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: PanelRun<'_>) {
         self.sum_squares(simd, sweep, &mut batch, 1);
         let (squares, shares) = batch.spare.split_at_mut(self.terms_len);
         for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {

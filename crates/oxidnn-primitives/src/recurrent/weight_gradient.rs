@@ -6,14 +6,18 @@ use crate::{Cpu, DataType, Matmul, MemoryDesc, Plan, Result};
 use bytemuck::cast_slice_mut;
 
 /// Which of two buffers something lies in, and where it begins there.
-type Place = (usize, usize);
+#[derive(Clone, Copy)]
+struct Start {
+    buffer: usize,
+    offset: usize,
+}
 
 /// The transpose of a part of the records, times some gradients.
 struct Term {
     plan: Plan<Matmul>,
     record_start: usize,
-    gradients: Place,
-    dst: Place,
+    gradients: Start,
+    dst: Start,
 }
 
 pub(super) struct WeightGradients(Vec<Term>);
@@ -31,8 +35,8 @@ impl WeightGradients {
         };
         // It gives `columns` rows of `len` weights. A direction has `total` such rows.
         let term =
-            |(record_start, len), gradients: Place, dst: Place, [columns, total]: [usize; 2]| {
-                let row_len = [gates * hidden, width][gradients.0];
+            |(record_start, len), gradients: Start, dst: Start, [columns, total]: [usize; 2]| {
+                let row_len = [gates * hidden, width][gradients.buffer];
                 let left = view([len, terms], [record_len, 1, directions * record_len])?;
                 let right = view([terms, columns], [row_len, directions * row_len, 1])?;
                 let product =
@@ -40,15 +44,17 @@ impl WeightGradients {
                 Ok(Term { plan: product.plan_forward(&call.cpu)?, record_start, gradients, dst })
             };
         let (old_state, all) = ((problem.old_state_start(), width), gates * hidden);
-        let (extra, candidate) = ((all, hidden), (0, 2 * hidden * width));
-        let of_gates = |count: usize| term(old_state, (0, 0), (0, 0), [count * hidden, all]);
+        let [first, second] = [0, 1].map(|buffer| Start { buffer, offset: 0 });
+        let candidate = Start { offset: 2 * hidden * width, ..first };
+        let of_gates = |count: usize| term(old_state, first, first, [count * hidden, all]);
         let terms = match problem.recurrence.cell {
-            Cell::Gru => vec![of_gates(2), term(old_state, (1, 0), candidate, [hidden, all])],
+            Cell::Gru => vec![of_gates(2), term(old_state, second, candidate, [hidden, all])],
             Cell::GruResetFirst => {
-                vec![of_gates(2), term(extra, (0, 2 * hidden), candidate, [hidden, all])]
+                let gradients = Start { offset: 2 * hidden, ..first };
+                vec![of_gates(2), term((all, hidden), gradients, candidate, [hidden, all])]
             }
             _ if problem.has(RecurrentInput::Projection) => {
-                vec![of_gates(gates), term((all + hidden, hidden), (1, 0), (1, 0), [width, width])]
+                vec![of_gates(gates), term((all + hidden, hidden), second, second, [width, width])]
             }
             _ => vec![of_gates(gates)],
         };
@@ -70,16 +76,16 @@ impl WeightGradients {
         dst: [&mut [f32]; 2],
         scratch: &mut [f32],
     ) -> Result<()> {
-        for &Term { ref plan, record_start, gradients: (right, right_start), dst: (own, start) } in
-            &self.0
-        {
-            if !dst[own].is_empty() {
-                let inputs =
-                    [records[record_start..].into(), gradients[right][right_start..].into()];
+        for &Term { ref plan, record_start, gradients: right, dst: own } in &self.0 {
+            if !dst[own.buffer].is_empty() {
+                let inputs = [
+                    records[record_start..].into(),
+                    gradients[right.buffer][right.offset..].into(),
+                ];
                 plan.run(
                     cpu,
                     &inputs,
-                    &mut [(&mut dst[own][start..]).into()],
+                    &mut [(&mut dst[own.buffer][own.offset..]).into()],
                     Some(cast_slice_mut(scratch)),
                 )?;
             }

@@ -1,7 +1,7 @@
 //! The gradient of a reduction, as elementwise passes that broadcast each result over its values.
 
 use super::{ReduceOp, Reducer, Reduction};
-use crate::elementwise::engine::{Engine, Operands, Target, TileFn};
+use crate::elementwise::engine::{Engine, Target, TileFn, TileOperands};
 use crate::elementwise::lanes::map_lanes;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{DataType, Isa, Request};
@@ -11,7 +11,7 @@ use oxidnn_simd::{F32, Simd, dispatch};
 /// A [`TileFn`] of the operands with these indices.
 macro_rules! formula {
     (|$($name:ident = $index:literal),+| $body:expr) => {
-        move |isa: Isa, operands: &mut Operands<'_>, dst: &mut [f32]| {
+        move |isa: Isa, operands: &mut TileOperands<'_>, dst: &mut [f32]| {
             let [$($name),+] = operands.get([$($index),+]);
             dispatch!(isa, |simd| map_lanes!(simd, dst, |$($name = $name),+| $body))
         }

@@ -1,7 +1,7 @@
 //! Softmax on panels.
 
 use super::{Softmax, SoftmaxBackward};
-use crate::lines::{Batch, Sweep};
+use crate::lines::{PanelRun, Sweep};
 use crate::plan::{Call, Choice, Decline};
 use oxidnn_simd::{Simd, dispatch};
 
@@ -42,7 +42,7 @@ fn prepare(softmax: &Softmax, call: &Call, operands: usize) -> (Definition, Swee
 impl Definition {
     /// Where the maximum is not finite, or a value is NaN, some `z` is NaN and so is the sum.
     #[inline(always)]
-    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
         for panel in sweep.panels(simd, &batch.lines) {
             let (src, dst) = (panel.of(batch.inputs[0]), panel.of_mut(batch.output));
             let max = panel.max(src);
@@ -83,7 +83,7 @@ impl Definition {
     }
 
     #[inline(always)]
-    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, batch: Batch<'_>) {
+    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
         for panel in sweep.panels(simd, &batch.lines) {
             let (diff_dst, dst) = (panel.of(batch.inputs[0]), panel.of(batch.inputs[1]));
             let diff_src = panel.of_mut(batch.output);

@@ -7,22 +7,28 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
 use std::slice;
 
-/// Channels, depth, height and width.
+/// The axes of an [`Extent`] and of a [`Region`].
+pub(super) const CHANNELS: usize = 0;
+pub(super) const DEPTH: usize = 1;
+pub(super) const HEIGHT: usize = 2;
+pub(super) const WIDTH: usize = 3;
+
+/// The size of an image or of a tile. It is an array, because most code treats all its axes alike.
+pub(super) type Extent = [usize; 4];
 pub(super) type Region = [Range<usize>; 4];
 
 /// One image of a dense tensor.
 #[derive(Clone, Copy)]
 pub(super) struct Operand {
     data_type: DataType,
-    /// Channels, depth, height and width.
-    size: [usize; 4],
+    size: Extent,
     planar: bool,
 }
 
 impl Operand {
-    pub(super) fn new(data_type: DataType, size: [usize; 4], planar: bool) -> Self {
+    pub(super) fn new(data_type: DataType, size: Extent, planar: bool) -> Self {
         // One plane, or planes of one element, also lie pixel by pixel.
-        Operand { data_type, size, planar: planar && size[0] > 1 && size[1..] != [1; 3] }
+        Operand { data_type, size, planar: planar && size[CHANNELS] > 1 && size[DEPTH..] != [1; 3] }
     }
 
     pub(super) fn size_in_bytes(&self) -> usize {
@@ -64,7 +70,7 @@ pub(super) struct Stage<'a> {
 impl Stage<'_> {
     /// Where the kernel finds the region.
     pub(super) fn view(&self) -> View {
-        let strides = |[channels, _, height, width]: [usize; 4]| {
+        let strides = |[channels, _, height, width]: Extent| {
             [height * width * channels, width * channels, channels]
         };
         let [channels, pixels @ ..] = self.region;
@@ -140,13 +146,13 @@ impl Stage<'_> {
     }
 }
 
-fn lens(region: &Region) -> [usize; 4] {
+fn lens(region: &Region) -> Extent {
     region.each_ref().map(Range::len)
 }
 
 /// Visits each longest contiguous run of a region of a row-major tensor, with its offset in the
 /// tensor and its place in a dense copy of the region.
-fn for_each_run(size: [usize; 4], region: &Region, mut visit: impl FnMut(usize, Range<usize>)) {
+fn for_each_run(size: Extent, region: &Region, mut visit: impl FnMut(usize, Range<usize>)) {
     let (mut counts, mut len) = (lens(region), 1);
     for axis in (0..4).rev() {
         len *= std::mem::replace(&mut counts[axis], 1);

@@ -2,7 +2,7 @@
 
 use super::fold::Fold;
 use super::kernel::{LOCAL, OUTPUTS, TAPPED};
-use super::operand::{Operand, Stage};
+use super::operand::{CHANNELS, Operand, Stage, WIDTH};
 use super::tile::{Tile, TileKernel, View, Window};
 use super::tiling::{Location, Shape, Tiling};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, Workers};
@@ -62,7 +62,7 @@ impl Pass {
         // foresee. With whole rows, the next tile's output is simply what follows this one's.
         let [channels, .., width] = shape.output();
         let mut fetches_ahead = shape.taps[2].period().outputs > 1
-            && [tiling.tile[0], tiling.tile[3]] == [channels, width];
+            && [tiling.tile[CHANNELS], tiling.tile[WIDTH]] == [channels, width];
 
         let (mut arguments, mut staged_len, mut planes_len) = (Vec::new(), 0, 0);
         for (slot, index, data_type) in slots {

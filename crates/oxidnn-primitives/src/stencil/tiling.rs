@@ -1,7 +1,7 @@
 //! Choosing the tiles of a pass. They decide its speed, but not its results.
 
 use super::kernel::UNROLL;
-use super::operand::Region;
+use super::operand::{CHANNELS, DEPTH, Extent, HEIGHT, Region, WIDTH};
 use super::taps::Taps;
 use crate::cpu::TASK_ELEMENTS;
 use crate::plan::Call;
@@ -13,7 +13,7 @@ const TILE_VALUES: usize = 96 * 1024;
 
 /// The proportions of a good tile, in channels, depth, height and width: long runs in memory, but
 /// enough rows that few are read by two tiles.
-const PROPORTIONS: [usize; 4] = [512, 1, 2, 32];
+const PROPORTIONS: Extent = [512, 1, 2, 32];
 
 /// What a pass works on.
 pub(super) struct Shape {
@@ -31,13 +31,13 @@ impl Shape {
     }
 
     /// The channels, depth, height and width of one image of the input.
-    pub(super) fn input(&self) -> [usize; 4] {
+    pub(super) fn input(&self) -> Extent {
         let [depth, height, width] = self.taps.each_ref().map(Taps::input);
         [self.channels, depth, height, width]
     }
 
     /// The same for the output.
-    pub(super) fn output(&self) -> [usize; 4] {
+    pub(super) fn output(&self) -> Extent {
         let [depth, height, width] = self.taps.each_ref().map(Taps::output);
         [self.channels, depth, height, width]
     }
@@ -49,7 +49,7 @@ impl Shape {
 
     /// How many planes a tile takes.
     fn planes_per_tile(&self, lanes: usize) -> usize {
-        let area = |size: [usize; 4]| size[1..].iter().product::<usize>();
+        let area = |size: Extent| size[DEPTH..].iter().product::<usize>();
         let (width, block) = (&self.taps[2], UNROLL * lanes);
         if width.run_len() < UNROLL && width.output() > UNROLL {
             // Only more planes can share the cost of laying out each pixel's taps. An odd number
@@ -74,9 +74,9 @@ pub(super) struct Location {
 
 pub(super) struct Tiling {
     /// The channels, depth, height and width of one tile.
-    pub(super) tile: [usize; 4],
+    pub(super) tile: Extent,
     /// The tiles along each of those axes.
-    counts: [usize; 4],
+    counts: Extent,
     /// The tiles of all images together.
     pub(super) len: usize,
     /// The most values that a tile reads from one input, and writes to one output.
@@ -90,25 +90,29 @@ impl Tiling {
         let (size, block) = (shape.output(), UNROLL * call.isa.lanes());
         let mut tile = size;
         if shape.planar {
-            tile[0] = size[0].min(shape.planes_per_tile(call.isa.lanes()));
+            tile[CHANNELS] = size[CHANNELS].min(shape.planes_per_tile(call.isa.lanes()));
         }
         let mut reach: [usize; AXES] =
-            array::from_fn(|axis| widest_reach(&shape.taps[axis], size[1 + axis]));
+            array::from_fn(|axis| widest_reach(&shape.taps[axis], size[DEPTH + axis]));
         loop {
-            let counts: [usize; 4] = array::from_fn(|axis| size[axis].div_ceil(tile[axis]));
+            let counts: Extent = array::from_fn(|axis| size[axis].div_ceil(tile[axis]));
             let len = shape.images * counts.iter().product::<usize>();
-            let read = tile[0] * reach.iter().product::<usize>();
+            let read = tile[CHANNELS] * reach.iter().product::<usize>();
             let written = tile.iter().product();
             let limit = if len < 4 * call.threads { TASK_ELEMENTS } else { TILE_VALUES };
             let longest = (0..4)
-                .filter(|&axis| tile[axis] > if axis == 0 { block } else { 1 })
-                .max_by_key(|&axis| tile[axis].saturating_mul(PROPORTIONS[0] / PROPORTIONS[axis]));
+                .filter(|&axis| tile[axis] > if axis == CHANNELS { block } else { 1 })
+                .max_by_key(|&axis| {
+                    tile[axis].saturating_mul(PROPORTIONS[CHANNELS] / PROPORTIONS[axis])
+                });
             match longest.filter(|_| read + written > limit) {
                 None => return Tiling { tile, counts, len, read, written },
-                Some(0) => tile[0] = tile[0].div_ceil(2).next_multiple_of(block),
+                Some(CHANNELS) => {
+                    tile[CHANNELS] = tile[CHANNELS].div_ceil(2).next_multiple_of(block)
+                }
                 Some(axis) => {
                     tile[axis] = tile[axis].div_ceil(2);
-                    reach[axis - 1] = widest_reach(&shape.taps[axis - 1], tile[axis]);
+                    reach[axis - DEPTH] = widest_reach(&shape.taps[axis - DEPTH], tile[axis]);
                 }
             }
         }
@@ -117,13 +121,17 @@ impl Tiling {
     /// Tiles follow each other as they lie in memory.
     pub(super) fn locate(&self, shape: &Shape, index: usize) -> Location {
         let (size, mut own, mut rest) = (shape.output(), Region::default(), index);
-        for axis in if shape.planar { [3, 2, 1, 0] } else { [0, 3, 2, 1] } {
+        for axis in if shape.planar {
+            [WIDTH, HEIGHT, DEPTH, CHANNELS]
+        } else {
+            [CHANNELS, WIDTH, HEIGHT, DEPTH]
+        } {
             let start = rest % self.counts[axis] * self.tile[axis];
             own[axis] = start..size[axis].min(start + self.tile[axis]);
             rest /= self.counts[axis];
         }
-        let reach = |axis: usize| shape.taps[axis].reach(own[1 + axis].clone());
-        Location { image: rest, tapped: [own[0].clone(), reach(0), reach(1), reach(2)], own }
+        let reach = |axis: usize| shape.taps[axis].reach(own[DEPTH + axis].clone());
+        Location { image: rest, tapped: [own[CHANNELS].clone(), reach(0), reach(1), reach(2)], own }
     }
 }
 
