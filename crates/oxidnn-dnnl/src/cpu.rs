@@ -18,10 +18,10 @@ pub(crate) use openmp::workers;
 #[cfg(target_os = "linux")]
 mod openmp {
     use super::{Cpu, LazyLock, Result, engine};
-    use oxidnn_primitives::openmp::OpenMp;
+    use oxidnn_primitives::{generation, openmp::OpenMp};
+    use std::env;
     use std::ffi::{c_int, c_uint, c_void};
     use std::sync::Arc;
-    use std::{env, process};
 
     // A host's own runtime comes first in the loader's order, and so answers these. Some hosts also count on
     // getting OpenMP through oneDNN's link to it.
@@ -38,7 +38,7 @@ mod openmp {
     }
 
     struct Teams {
-        process: u32,
+        generation: usize,
         openmp: Cpu,
         /// For a forked child, where GNU's runtime waits for ever for threads that only the parent has.
         own: LazyLock<Result<Cpu>>,
@@ -61,10 +61,10 @@ mod openmp {
             let pool = Arc::new(unsafe { OpenMp::new(GOMP_parallel, team_size) });
             let own: fn() -> _ = || engine()?.with_threads(team_size().into());
             let openmp = engine().ok().filter(|_| !is_overridden)?.with_pool(pool);
-            Some(Teams { process: process::id(), openmp, own: LazyLock::new(own) })
+            Some(Teams { generation: generation(), openmp, own: LazyLock::new(own) })
         });
         match &*TEAMS {
-            Some(teams) if teams.process == process::id() => Ok(&teams.openmp),
+            Some(teams) if teams.generation == generation() => Ok(&teams.openmp),
             Some(teams) => teams.own.as_ref().map_err(Clone::clone),
             None => engine(),
         }

@@ -26,7 +26,7 @@ thread_local! {
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 /// A number that is greater in a child than in its parent. The process id would cost a system call.
-pub(crate) fn generation() -> usize {
+pub fn generation() -> usize {
     #[cfg(unix)]
     handlers::register();
     FORKS.load(Ordering::Relaxed)

@@ -30,7 +30,7 @@ pub use cpu::openmp;
 pub use cpu::{Cpu, Precision, ThreadPool};
 pub use error::{Error, Result};
 #[doc(hidden)]
-pub use fork::{ForkDelay, Lock, LockGuard};
+pub use fork::{ForkDelay, Lock, LockGuard, generation};
 pub use gemm::{BiasBackward, DataBackward, Fused, PostOp, ProductArgs, WeightsBackward};
 pub use half::{bf16, f16};
 #[doc(hidden)]

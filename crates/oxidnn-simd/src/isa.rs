@@ -1,6 +1,6 @@
 //! Finding the instruction sets of this machine, and entering one.
 
-use crate::backend::{self, Backend, portable::Portable};
+use crate::backend::{self, VectorOps, portable::Portable};
 use crate::dot::{self, Dot};
 use std::{error::Error, fmt};
 
@@ -303,7 +303,7 @@ fn abilities<D: Dot>(_: D) -> Abilities {
     }
 }
 
-fn geometry<B: Backend>(_: B) -> (usize, usize) {
+fn geometry<B: VectorOps>(_: B) -> (usize, usize) {
     (B::WIDTH, B::REGISTER_COUNT)
 }
 

@@ -42,7 +42,7 @@ pub use dot::{Dot, Lanes, bf16_bits};
 #[doc(hidden)]
 pub use isa::{DotToken, Token};
 pub use isa::{Isa, IsaError};
-pub use narrow::look_up;
+pub use narrow::{look_up, most_of_pairs};
 pub use vector::{F32, Lanewise, Mask, Simd};
 
 /// The lanes of the widest vector, for sizing arrays in generic code.

@@ -10,7 +10,17 @@ impl<S: Simd> F32<S> {
     #[inline(always)]
     pub unsafe fn read_bytes(simd: S, from: *const u8) -> Self {
         // SAFETY: the caller's promise is passed on.
-        F32 { simd, raw: unsafe { simd.raw_read_bytes(from) } }
+        unsafe { F32::widen_bytes(simd, from) }.integer_value()
+    }
+
+    /// The same, each as an `i32`.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    pub unsafe fn widen_bytes(simd: S, from: *const u8) -> Self {
+        // SAFETY: the caller's promise is passed on.
+        F32 { simd, raw: unsafe { simd.raw_widen_bytes(from) } }
     }
 
     /// The values of up to `LANES` bytes, then zeros.
@@ -109,6 +119,23 @@ impl<S: Simd> F32<S> {
         self.with(self.simd.bits_add_light_bytes(self.raw, unsigned.raw, signed.raw))
     }
 
+    /// The same for two vectors of signed bytes, which stay in memory and so take no register.
+    ///
+    /// # Safety
+    /// They must be readable at `signed`.
+    #[inline(always)]
+    pub unsafe fn add_light_bytes_at(
+        [first, second]: [Self; 2],
+        unsigned: Self,
+        signed: *const f32,
+    ) -> [Self; 2] {
+        // SAFETY: the caller's promise is passed on.
+        let sums = unsafe {
+            first.simd.bits_add_light_bytes_at([first.raw, second.raw], unsigned.raw, signed)
+        };
+        [first.with(sums[0]), second.with(sums[1])]
+    }
+
     #[inline(always)]
     pub(crate) fn dot_of_bytes(self, signed: Self) -> Self {
         self.with(self.simd.bits_dot_bytes(self.raw, signed.raw))
@@ -124,6 +151,27 @@ impl<S: Simd> F32<S> {
     pub fn flip_bits(self, bits: u32) -> Self {
         self.with(self.simd.bits_xor(self.raw, self.simd.raw_splat(f32::from_bits(bits))))
     }
+}
+
+/// The greatest sum of the two bytes of any half of these words.
+#[inline(always)]
+pub fn most_of_pairs<S: Simd>(simd: S, words: &[f32]) -> u32 {
+    let (mut most, runs) = ([simd.raw_splat(0.0); 4], words.chunks_exact(4 * S::LANES));
+    for rest in runs.remainder().chunks(S::LANES) {
+        most[0] = simd.bits_most_of_pairs(most[0], simd.load_partial(rest).raw);
+    }
+    for run in runs {
+        for (index, most) in most.iter_mut().enumerate() {
+            *most = simd.bits_most_of_pairs(*most, simd.load(&run[index * S::LANES..]).raw);
+        }
+    }
+    let mut result = 0;
+    for most in most {
+        for lane in &simd.lane_bits(most)[..S::LANES] {
+            result = result.max(lane & 0xFFFF).max(lane >> 16);
+        }
+    }
+    result
 }
 
 /// Replaces each byte by the table's entry for it.

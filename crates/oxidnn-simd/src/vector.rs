@@ -1,11 +1,11 @@
 //! The vector types that kernels are written with.
 
 use crate::MAX_LANES;
-use crate::backend::{Backend, LaneOps};
+use crate::backend::{LaneOps, VectorOps};
 use std::{fmt, ops};
 
 /// An instruction set as a type. A value of it proves that the CPU has the set, and makes vectors.
-pub trait Simd: Backend {
+pub trait Simd: VectorOps {
     /// How many `f32` values one vector holds.
     const LANES: usize = Self::WIDTH;
     /// How many vector registers there are.
@@ -74,6 +74,12 @@ pub trait Simd: Backend {
         self.raw_prefetch(address);
     }
 
+    /// The same, into the first cache.
+    #[inline(always)]
+    fn prefetch_nearest(self, address: *const f32) {
+        self.raw_prefetch_nearest(address);
+    }
+
     /// Transposes the square that the first `LANES` vectors form.
     #[inline(always)]
     fn transpose(self, rows: &mut [F32<Self>; MAX_LANES]) {
@@ -88,7 +94,7 @@ pub trait Simd: Backend {
     }
 }
 
-impl<B: Backend> Simd for B {}
+impl<B: VectorOps> Simd for B {}
 
 /// A [`Simd`] or a [`Bundle`](crate::Bundle): what a function of each lane alone may be written for.
 pub trait Lanewise: LaneOps {}

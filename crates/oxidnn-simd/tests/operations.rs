@@ -118,6 +118,14 @@ on_every_set! {
         }
     }
 
+    fn the_greatest_pair_of_bytes_is_found_anywhere<S>(simd) {
+        for at in 0..2 * 75 {
+            let mut words = [f32::from_ne_bytes([200, 7, 1, 200]); 75];
+            words[at / 2] = f32::from_bits(0xF0F1 << (at % 2 * 16));
+            assert_eq!(oxidnn_simd::most_of_pairs(simd, &words), 0xF0 + 0xF1);
+        }
+    }
+
     fn every_light_pair_of_bytes_gives_an_exact_product<S>(simd) {
         let word = |bytes: [u8; 4]| simd.splat(f32::from_ne_bytes(bytes));
         for (a, b) in (-128..=127i32).flat_map(|a| (-128..=127).map(move |b| (a, b))) {

@@ -1,16 +1,16 @@
 //! Convolution as a matrix product whose rows are the result's positions and whose columns are
 //! its channels.
 
-use super::gather::{Image, Position, WindowWalk, dense_strides, position_of};
+use super::gather::{Image, Position, WindowWalk, dense_strides, position_of, source_positions};
 use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
 use super::{Problem, STREAMED_VALUES, channels_last};
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, Panels, ROWS,
-    Shape, TileRows, WordLayout, Words, ZeroPoints, even_part, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, PanelAxes, Panels,
+    ROWS, Shape, TileRows, WordLayout, Words, ZeroPoints, even_part, multiply_block,
 };
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
-use crate::{Isa, MemoryDesc};
+use crate::{DataType, Isa, MemoryDesc};
 use oxidnn_simd::dispatch;
 use std::ops::Range;
 
@@ -53,11 +53,9 @@ struct Task {
 /// What one execution multiplies.
 #[derive(Clone, Copy)]
 struct Execution<'a> {
-    src: &'a [f32],
-    weights: &'a [f32],
+    words: &'a Words<'a>,
     /// [`Direct::tap_by_tap`], if these weights need it.
     tap_by_tap: Option<&'a Phase>,
-    zero_points: Option<&'a ZeroPoints<'a>>,
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
@@ -159,7 +157,7 @@ impl Direct {
         let blocking = Blocking::for_pairing(call.isa, call.threads, shape, product);
         let layout = WordLayout { terms: call.inputs[0].dims()[1], ..WordLayout::default() };
         let streamed = values > STREAMED_VALUES
-            && !problem.epilogue.factors.are_bytes()
+            && problem.epilogue.result != DataType::U8
             && groups * blocking.column_blocks == interleaved
             && shape.stretch == shape.depth;
         Direct {
@@ -234,11 +232,12 @@ impl Direct {
         &self,
         isa: Isa,
         task: usize,
-        Execution { src, weights, tap_by_tap, zero_points }: Execution<'_>,
+        Execution { words, tap_by_tap }: Execution<'_>,
         destination: &Destination<'_>,
         scratch: &mut [f32],
     ) {
-        let problem = &self.problem;
+        let (problem, src, weights) = (&self.problem, words.src, words.weights);
+        let zero_points = words.zero_points.as_ref();
         let Task { phase: phase_index, group, row_block, columns } = self.task(task);
         let phase = tap_by_tap.unwrap_or(&self.phases[phase_index]);
         let rows = match self.patches {
@@ -256,6 +255,11 @@ impl Direct {
         let padding = zero_points.and_then(ZeroPoints::row);
         let (sums, patch) = scratch.split_at_mut(self.sums_len());
         let first = position_of(phase, rows.start);
+        let is_light = words.is_light(isa, || {
+            let positions =
+                source_positions(problem, phase, [first, position_of(phase, rows.end - 1)]);
+            positions.start * self.position_len()..positions.end * self.position_len()
+        });
         let image = match self.patches {
             Some(patches) => patches.copy(
                 isa,
@@ -273,11 +277,8 @@ impl Direct {
         let image =
             if tap_by_tap.is_some() { image.without_padding(problem.src_size) } else { image };
 
-        let offset = self.weights_offset(group, columns.start);
         let next_task = (task + 1 < self.blocking.tasks()).then(|| self.task(task + 1));
         let next_offset = next_task.map(|next| self.weights_offset(next.group, next.columns.start));
-        let channels = group * problem.dst_channels + columns.start
-            ..group * problem.dst_channels + columns.end;
         let dst_strides = dense_strides(problem.dst_size, problem.groups * problem.dst_channels);
         let src_strides = dense_strides(problem.src_size, self.position_len());
         let window_span: usize = phase
@@ -287,38 +288,49 @@ impl Direct {
             .map(|(axis, stride)| axis.reach.saturating_mul(*stride).min(src.len()))
             .sum();
         let src_ahead = self.part_ahead(src.len(), [phase_index, group], &rows, LEAD + window_span);
-        let ahead = match next_offset {
-            _ if !src_ahead.is_empty() => Ahead::range(src.as_ptr(), src_ahead),
-            Some(next) if next != offset || phase.stretches.len() > 1 => {
-                Ahead::Panels(weights[next..].as_ptr())
-            }
-            _ => Ahead::Nothing,
-        };
         let dst_ahead =
             self.part_ahead(problem.batch * dst_strides[0], [phase_index, group], &rows, LEAD);
-        let ahead = [ahead, Ahead::range(destination.start_for(&[], 0), dst_ahead)];
-        let mut operands = BlockOperands {
-            gather: WindowWalk::new(phase, image, dst_strides, channels.start, padding),
-            zero_points,
-            first,
-            stretches: &phase.stretches,
-            runs: &[],
-            panels: Panels {
-                start: weights[offset..].as_ptr(),
-                step_stride: self.step_stride(),
-                panel_stride: self.panel_stride(),
-                ahead,
-            },
-        };
-        let block = Block {
-            product: self.product,
-            rows: rows.len(),
-            columns: channels,
-            panel_width: self.blocking.panel_width,
-            stretches: phase.stretches.len(),
-        };
-        // SAFETY: tasks differ in their phase, rows or channels, and each runs once.
-        unsafe { multiply_block(isa, &block, &mut operands, destination, sums) };
+        for part in self.blocking.column_parts(columns.clone(), is_light) {
+            let offset = self.weights_offset(group, part.start);
+            let next_offset = if part.end < columns.end {
+                Some(self.weights_offset(group, part.end))
+            } else {
+                next_offset
+            };
+            let channels =
+                group * problem.dst_channels + part.start..group * problem.dst_channels + part.end;
+            let ahead = match next_offset {
+                _ if !src_ahead.is_empty() => Ahead::range(src.as_ptr(), src_ahead.clone()),
+                Some(next) if next != offset || phase.stretches.len() > 1 => {
+                    Ahead::Panels(weights[next..].as_ptr())
+                }
+                _ => Ahead::Nothing,
+            };
+            let ahead = [ahead, Ahead::range(destination.start_for(&[], 0), dst_ahead.clone())];
+            let mut operands = BlockOperands {
+                gather: WindowWalk::new(phase, image, dst_strides, channels.start, padding),
+                zero_points,
+                is_light,
+                first,
+                stretches: &phase.stretches,
+                runs: &[],
+                panels: Panels {
+                    start: weights[offset..].as_ptr(),
+                    step_stride: self.step_stride(),
+                    panel_stride: self.panel_stride(),
+                    ahead,
+                },
+            };
+            let block = Block {
+                product: self.product,
+                rows: rows.len(),
+                columns: channels,
+                panel_width: self.blocking.panel_width,
+                stretches: phase.stretches.len(),
+            };
+            // SAFETY: tasks differ in their phase, rows or channels, and each runs once.
+            unsafe { multiply_block(isa, &block, &mut operands, destination, sums) };
+        }
     }
 }
 
@@ -331,7 +343,11 @@ fn packed_weights(
     let (weights, src_rank) = (&call.inputs[1], call.inputs[0].rank());
     let [from, to] = problem.channel_axes(weights.rank(), src_rank);
     let order = problem.order_of_taps(weights.rank(), src_rank);
-    problem.epilogue.factors.packed(weights, &order, (to, panel_width), from)
+    problem.epilogue.factors.packed(
+        weights,
+        &order,
+        PanelAxes { column_axis: to, panel_width, term_axis: from },
+    )
 }
 
 fn steps(runs: &[Run]) -> usize {
@@ -341,7 +357,7 @@ fn steps(runs: &[Run]) -> usize {
 impl Kernel for Direct {
     fn run(&self, mut args: Args<'_>) {
         let (isa, words) = (args.isa, self.layout.words(&self.problem.epilogue, &mut args));
-        let &Words { src, weights, ref zero_points } = match &words {
+        let words @ Words { weights, .. } = match &words {
             Ok(words) => words,
             Err(error) => return args.fail(error.clone()),
         };
@@ -360,7 +376,7 @@ impl Kernel for Direct {
         let tap_by_tap = self.tap_by_tap.as_ref().filter(|_| {
             dispatch!(isa, |_simd| weights.iter().fold(false, |any, word| any | is_special(word)))
         });
-        let execution = Execution { src, weights, tap_by_tap, zero_points: zero_points.as_ref() };
+        let execution = Execution { words, tap_by_tap };
         let destination = self.problem.epilogue.destination(&mut args);
         args.workers.for_each(self.blocking.tasks(), |task, scratch| {
             self.run_task(isa, task, execution, &destination, scratch)
@@ -371,6 +387,7 @@ impl Kernel for Direct {
 struct BlockOperands<'a> {
     gather: WindowWalk<'a>,
     zero_points: Option<&'a ZeroPoints<'a>>,
+    is_light: bool,
     first: Position,
     stretches: &'a [Vec<Run>],
     runs: &'a [Run],
@@ -403,6 +420,10 @@ unsafe impl Operands for BlockOperands<'_> {
 
     fn zero_points(&self) -> Option<&ZeroPoints<'_>> {
         self.zero_points
+    }
+
+    fn is_light(&self) -> bool {
+        self.is_light
     }
 
     fn runs(&self) -> impl Iterator<Item = Range<usize>> {

@@ -5,6 +5,7 @@ use super::phase::{Phase, Run};
 use crate::gemm::{Piece, ROWS, TileRows, ZEROS};
 use crate::window::AXES;
 use std::array;
+use std::ops::Range;
 
 /// The last spatial axis, along which positions follow each other.
 const LINE: usize = AXES - 1;
@@ -57,6 +58,28 @@ pub(super) type Position = [usize; 1 + AXES];
 pub(super) fn position_of(phase: &Phase, row: usize) -> Position {
     let [depth, height, width] = phase.axes.map(|axis| axis.count);
     [row / width / height / depth, row / width / height % depth, row / width % height, row % width]
+}
+
+/// Positions of the source, counted over all images, among which are all that those from `first` to `last` read.
+pub(super) fn source_positions(
+    problem: &Problem,
+    phase: &Phase,
+    [first, last]: [Position; 2],
+) -> Range<usize> {
+    let (mut ends, mut wraps) = ([first[0], last[0]], first[0] != last[0]);
+    for (axis, (own, size)) in phase.axes.iter().zip(problem.src_size).enumerate() {
+        let within = |at: usize, reach: usize| {
+            (at * own.src_step + reach).saturating_add_signed(own.src_first).min(size - 1)
+        };
+        let bounds = if wraps {
+            [0, size - 1]
+        } else {
+            [within(first[1 + axis], 0), within(last[1 + axis], own.reach)]
+        };
+        ends = [0, 1].map(|end| ends[end] * size + bounds[end]);
+        wraps |= first[1 + axis] != last[1 + axis];
+    }
+    ends[0]..ends[1] + 1
 }
 
 /// Walks over the positions of a phase, tile by tile.

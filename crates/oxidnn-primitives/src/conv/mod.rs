@@ -11,6 +11,7 @@ mod reference;
 mod sliding;
 #[cfg(test)]
 mod tests;
+mod unfolded;
 mod weight_gradient;
 mod winograd;
 
@@ -220,6 +221,7 @@ const IMPLEMENTATIONS: &[Implementation<Problem>] = &[
     Implementation { name: "narrow", plan: narrow::plan },
     Implementation { name: "winograd4x4", plan: winograd::plan::<4, 6> },
     Implementation { name: "winograd2x2", plan: winograd::plan::<2, 4> },
+    Implementation { name: "unfolded", plan: unfolded::plan },
     Implementation { name: "direct", plan: direct::plan },
     Implementation { name: "reference", plan: reference::plan },
 ];

@@ -2,7 +2,7 @@
 
 use crate::Isa;
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
-use std::slice;
+use std::{array, slice};
 
 /// Where a rectangle lies: its first element, and the elements from row to row and column to column.
 #[derive(Clone, Copy)]
@@ -45,12 +45,14 @@ pub(crate) unsafe fn move_tile(
                 && dst.strides == [shape.columns as isize, 1]
                 && shape.columns == 3 =>
             {
-                let planes = [0, 1, 2].map(|column| {
-                    let start = src.start.cast::<u32>().offset(offset(src.strides, 0, column));
-                    slice::from_raw_parts(start, shape.rows)
-                });
-                let pixels = slice::from_raw_parts_mut(dst.start.cast(), shape.rows);
-                dispatch!(isa, |_simd| interleave_three(planes, pixels));
+                dispatch!(isa, |_simd| interleave::<u32, 3>(src, dst, shape.rows));
+            }
+            1 if src.strides[0] == 1 && dst.strides == [3, 1] && shape.columns == 3 => {
+                dispatch!(isa, |_simd| interleave::<u8, 3>(src, dst, shape.rows));
+            }
+            // Packing puts four rows of bytes into one of words.
+            1 if src.strides[0] == 1 && dst.strides == [4, 1] && shape.columns == 4 => {
+                dispatch!(isa, |_simd| interleave::<u8, 4>(src, dst, shape.rows));
             }
             1 => move_elements::<u8>(src, dst, shape),
             2 => move_elements::<u16>(src, dst, shape),
@@ -204,11 +206,33 @@ unsafe fn transpose<S: Simd>(
     }
 }
 
-/// Turns the three planes of a photo into pixels. The compiler finds each set's shuffles for this.
+/// Turns planes into pixels, as those of a photo. The compiler finds each set's shuffles for this.
+///
+/// # Safety
+/// As for [`move_tile`], with `N` contiguous columns in `src`, and no gaps in `dst`.
 #[inline(always)]
-fn interleave_three([red, green, blue]: [&[u32]; 3], pixels: &mut [[u32; 3]]) {
-    let (red, green, blue) = (&red[..pixels.len()], &green[..pixels.len()], &blue[..pixels.len()]);
-    for index in 0..pixels.len() {
-        pixels[index] = [red[index], green[index], blue[index]];
+unsafe fn interleave<T: Copy, const N: usize>(
+    src: Rectangle<*const u8>,
+    dst: Rectangle<*mut u8>,
+    rows: usize,
+) {
+    const RUN: usize = 16;
+    let plane = |column| src.start.cast::<T>().wrapping_offset(offset(src.strides, 0, column));
+    let (planes, pixels): ([_; N], _) = (array::from_fn(plane), dst.start.cast::<[T; N]>());
+    // SAFETY: all these rows and columns are within the rectangles.
+    unsafe {
+        for first in (0..rows / RUN).map(|run| run * RUN) {
+            let runs = planes.map(|plane| plane.add(first).cast::<[T; RUN]>().read());
+            let mut mixed = [[runs[0][0]; N]; RUN];
+            for (row, pixel) in mixed.iter_mut().enumerate() {
+                for column in 0..N {
+                    pixel[column] = runs[column][row];
+                }
+            }
+            pixels.add(first).cast::<[[T; N]; RUN]>().write(mixed);
+        }
+        for row in rows / RUN * RUN..rows {
+            pixels.add(row).write(planes.map(|plane| *plane.add(row)));
+        }
     }
 }

@@ -30,8 +30,7 @@ pub(crate) unsafe fn multiply_block(
     let (rounded, scratch) = scratch.split_at_mut(if is_rounded { ROUNDED_WORDS } else { 0 });
     let mut rounded = RoundedRows::new(rounded);
     let (own_start, scratch) = scratch.split_at_mut(width);
-    let is_split = splitting::splits(isa, block.product, block.rows)
-        && operands.zero_points().is_none_or(|own| !own.is_light);
+    let is_split = splitting::splits(isa, block.product, block.rows) && !operands.is_light();
     let (sums, copy) = scratch.split_at_mut(match is_split {
         true => sums_len(block.stretches > 1, block.rows, width),
         false => scratch.len(),

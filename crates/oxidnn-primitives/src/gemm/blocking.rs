@@ -22,8 +22,8 @@ const WIDE_BLOCK_WEIGHTS: usize = 32 * 1024;
 const COPYING_BLOCK_WEIGHTS: usize = 40 * 1024;
 /// Each block of columns rounds its rows anew. CPUs with `bf16` have a second cache of 1 MiB or more.
 const ROUNDING_BLOCK_WEIGHTS: usize = 160 * 1024;
-/// A block that splits its weights keeps the copy in the first cache.
-const SPLITTING_BLOCK_WEIGHTS: usize = 8 * 1024;
+/// A block that splits its weights takes so many at a time, and so keeps the copy in the first cache.
+const SPLIT_WEIGHTS: usize = 8 * 1024;
 /// The most sums that wait for the next stretch.
 const BLOCK_SUMS: usize = 24 * 1024;
 /// A block that copies its right-hand side gains more from using it for many rows.
@@ -47,11 +47,13 @@ pub(crate) fn panel_width(isa: Isa, columns: usize) -> usize {
     isa.lanes() * if in_threes { 3 } else { vectors.min(widest) }
 }
 
-/// Part `index` of `0..len`, cut into `parts` nearly equal parts at multiples of `unit`.
+/// Part `index` of `0..len`, cut into `parts` nearly equal parts at multiples of `unit`. None is longer than
+/// the first, and the longer ones are spread out, so that each thread gets its share of them.
 pub(crate) fn even_part(len: usize, unit: usize, parts: usize, index: usize) -> Range<usize> {
     let units = len.div_ceil(unit);
-    let start =
-        |index: usize| (unit * (index * (units / parts) + index.min(units % parts))).min(len);
+    let start = |index: usize| {
+        (unit * (index * (units / parts) + (index * (units % parts)).div_ceil(parts))).min(len)
+    };
     start(index)..start(index + 1)
 }
 
@@ -103,9 +105,6 @@ impl Blocking {
             true => (fitted(COPYING_BLOCK_WEIGHTS), fitted(COPYING_BLOCK_SUMS)),
             false if pairing == Pairing::Rounded => {
                 (fitted(ROUNDING_BLOCK_WEIGHTS), fitted(2 * BLOCK_SUMS))
-            }
-            false if splitting::splits(isa, pairing, rows) => {
-                (SPLITTING_BLOCK_WEIGHTS, fitted(BLOCK_SUMS))
             }
             false if is_wide(isa) => (fitted(WIDE_BLOCK_WEIGHTS), fitted(BLOCK_SUMS)),
             false => (fitted(BLOCK_WEIGHTS), fitted(BLOCK_SUMS)),
@@ -175,6 +174,22 @@ impl Blocking {
         even_part(self.shape.columns, self.panel_width, self.column_blocks, column_block)
     }
 
+    /// The same in parts, which a task multiplies in turn. There are several only if it splits its weights.
+    pub(crate) fn column_parts(
+        &self,
+        columns: Range<usize>,
+        is_light: bool,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let splits = !is_light && splitting::splits(self.isa, self.pairing, self.shape.rows);
+        let most = if splits { self.split_panels() * self.panel_width } else { columns.len() };
+        columns.clone().step_by(most).map(move |first| first..columns.end.min(first + most))
+    }
+
+    fn split_panels(&self) -> usize {
+        (SPLIT_WEIGHTS / self.shape.stretch.max(1) / self.panel_width)
+            .clamp(1, self.max_columns() / self.panel_width)
+    }
+
     /// A task's block. Neighbouring tasks go to one thread, so they are made to share the larger operand.
     pub(crate) fn task(&self, task: usize) -> BlockIndex {
         let (blocks, count) = (self.row_blocks * self.column_blocks, self.shape.count);
@@ -194,7 +209,7 @@ impl Blocking {
         let copy = match pairing {
             Pairing::Rounded => ROUNDED_WORDS,
             _ if splitting::splits(isa, pairing, rows) => {
-                columns / panel_width * splitting::panel_len(isa, panel_width, self.shape.stretch)
+                self.split_panels() * splitting::panel_len(isa, panel_width, self.shape.stretch)
             }
             _ => 0,
         };

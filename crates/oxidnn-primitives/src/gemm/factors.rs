@@ -39,6 +39,15 @@ pub(crate) struct ByteFactors {
     pub(crate) as_floats: bool,
 }
 
+/// How weights are cut into panels.
+#[derive(Clone, Copy)]
+pub(crate) struct PanelAxes {
+    pub(crate) column_axis: usize,
+    pub(crate) panel_width: usize,
+    /// The axis of which a word holds several.
+    pub(crate) term_axis: usize,
+}
+
 impl Factors {
     /// How many inputs come before the bias.
     pub(super) const fn inputs(self) -> usize {
@@ -130,17 +139,16 @@ impl Factors {
         }
     }
 
-    /// Weights with their axes in `order`, around panels of `(axis, width)`. `terms` is the axis of
-    /// which a word holds several.
+    /// Weights with their axes in `order`, around panels.
     pub(crate) fn packed(
         self,
         weights: &MemoryDesc,
         order: &[usize],
-        panel: (usize, usize),
-        terms: usize,
+        PanelAxes { column_axis, panel_width, term_axis }: PanelAxes,
     ) -> Result<MemoryDesc, Decline> {
+        let panel = (column_axis, panel_width);
         let in_words = |data_type: DataType| {
-            let blocks = [panel, (terms, WORD / data_type.size())];
+            let blocks = [panel, (term_axis, WORD / data_type.size())];
             MemoryDesc::blocked(weights.dims(), data_type, order, &blocks).ok()
         };
         match self {

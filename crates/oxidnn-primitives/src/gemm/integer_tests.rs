@@ -101,7 +101,7 @@ fn finishes(kind: usize, dst: &MemoryDesc, channel_axis: usize) -> (DataType, Ve
 
 #[test]
 fn matmul_matches_the_reference() {
-    let sizes = (select(&[1, 1, 5, 14]), select(&[1, 3, 4, 18, 64, 67]), around_lanes());
+    let sizes = (select(&[1, 1, 5, 14, 40]), select(&[1, 3, 4, 18, 64, 67]), around_lanes());
     testing::for_all(
         150,
         (sizes, 1..3usize, any::<bool>(), any_form()),
@@ -152,11 +152,67 @@ fn convolution_matches_the_reference() {
 
 #[test]
 fn sliding_depthwise_layers_match_the_reference() {
-    let cases = (select(&[16, 80]), 1..3usize, 0..2usize, 3..9usize, any_form());
-    testing::for_all(40, cases, |(channels, stride, padding, side, form)| {
-        let src = typed(&[2, channels, side, side + 1], form.types[0]).channels_last();
-        let conv = Conv::new(&src, &typed(&[channels, 1, 1, 3, 3], form.types[1]).any());
-        check!(form, conv.stride([stride; 2]).padding([padding; 2]), 1);
+    let sides = (select(&[3, 4, 8, 19]), select(&[3, 8, 61]));
+    let cases =
+        (select(&[16, 80]), 1..3usize, 0..5usize, sides, prop::bool::weighted(0.2), any_form());
+    testing::for_all(
+        80,
+        cases,
+        |(channels, stride, padding, (height, width), is_transposed, form)| {
+            let src = typed(&[2, channels, height, width], form.types[0]).channels_last();
+            let conv = Conv::new(&src, &typed(&[channels, 1, 1, 3, 3], form.types[1]).any());
+            let conv = if is_transposed {
+                conv.transposed([]).padding([padding % 2; 2])
+            } else {
+                conv.padding([padding; 2])
+            };
+            check!(form, conv.stride([stride; 2]), 1);
+        },
+    );
+}
+
+#[test]
+fn first_layers_match_the_reference() {
+    let window = (select(&[2, 3, 7, 9]), 1..3usize, 1..3usize, 0..4usize);
+    let sides = select(vec![vec![700], vec![30, 37], vec![9, 130], vec![9, 10, 31]]);
+    let cases =
+        (select(&[1, 3, 3, 5]), select(&[5, 32, 70]), window, sides, any::<bool>(), any_form());
+    testing::for_all(
+        40,
+        cases,
+        |(from, to, (kernel, stride, dilation, padding), sides, is_plain, form)| {
+            let src = typed(&[&[2, from], &sides[..]].concat(), form.types[0]);
+            let src = if is_plain { src } else { src.channels_last() };
+            // Only the last axis has the drawn kernel, and only the others have gaps.
+            let per_axis = |others, last| [vec![others; sides.len() - 1], vec![last]].concat();
+            let weights = typed(&[vec![to, from], per_axis(3, kernel)].concat(), form.types[1]);
+            let conv = Conv::new(&src, &weights)
+                .stride(per_axis(stride, stride))
+                .dilation(per_axis(dilation, 1));
+            check!(form, conv.padding(per_axis(padding, padding)), 1);
+        },
+    );
+}
+
+#[test]
+fn each_task_sees_a_large_pair_that_it_reads() {
+    // The source is judged in parts, so only some tasks must take the slower, exact way.
+    let cases = (1..4usize, 1..3usize, 1..3usize, 0..3usize, any::<bool>(), 0..2 * 9 * 11usize);
+    testing::for_all(60, cases, |(kernel, stride, dilation, padding, is_transposed, position)| {
+        let (src, mut values) =
+            (typed(&[2, 1024, 9, 11], U8).channels_last(), vec![1.0; 2 * 1024 * 99]);
+        for channel in 0..2 {
+            values[(position / 99 * 1024 + channel) * 99 + position % 99] = 255.0;
+        }
+        let channels = if is_transposed { [1024, 3] } else { [3, 1024] };
+        let conv = Conv::new(&src, &typed(&[channels[0], channels[1], kernel, kernel], I8).any());
+        let conv = conv.stride([stride; 2]).dilation([dilation; 2]).padding([padding; 2]);
+        let conv = if is_transposed { conv.transposed([]) } else { conv };
+        Check::exact()
+            .input(0, &values)
+            .input(1, &[-128.0])
+            .input(2, &[0.0])
+            .against_reference(&conv.integer());
     });
 }
 

@@ -43,7 +43,7 @@ pub(crate) use blocking::{BlockIndex, Blocking, Shape, even_part, panel_width};
 pub(crate) use builders::{finish_builders, integer_builder};
 pub(crate) use destination::Destination;
 pub(crate) use epilogue::Epilogue;
-pub(crate) use factors::{Factors, WORD};
+pub(crate) use factors::{ByteFactors, Factors, PanelAxes, WORD};
 pub(crate) use finish::Finish;
 pub(crate) use microkernel::{
     MAX_DEPTH, MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece, ROWS, ZEROS, are_finite, is_wide,
@@ -56,6 +56,7 @@ pub(crate) use registers::{Activation, InRegisters};
 pub(crate) use rescale::{Requantiser, Scaling};
 pub(crate) use rounding::{MIN_ROUNDED_DEPTH, MIN_ROUNDED_ROWS};
 pub(crate) use row::{RowProduct, STREAMS};
+pub(crate) use splitting::Lightness;
 pub(crate) use words::{WordLayout, Words};
 pub(crate) use zero_point::ZeroPoints;
 

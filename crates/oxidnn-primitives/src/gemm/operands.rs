@@ -86,6 +86,11 @@ pub(crate) unsafe trait Operands {
         None
     }
 
+    /// For the same: whether the block's rows are [light](super::Lightness).
+    fn is_light(&self) -> bool {
+        false
+    }
+
     /// For the same: the steps of the panels that this stretch has. A tile's pieces are some of these, in order.
     fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         iter::empty()

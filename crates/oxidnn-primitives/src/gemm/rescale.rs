@@ -66,15 +66,21 @@ impl Requantisation {
     #[inline(always)]
     pub(crate) fn store_vector<S: Simd>(&self, scaled: F32<S>, bytes: &mut [u8]) {
         let [min, max] = self.bounds;
-        (clamp(scaled, min, max).round() + f32::from(self.zero_point)).store_bytes(bytes);
+        F32::store_four_as_bytes([clamp(scaled, min, max); 4], self.zero_point, bytes);
     }
 }
 
 impl Requantiser<'_> {
+    /// What [`Requantiser::store`] accesses first: the residual, or else the result.
+    #[inline(always)]
+    pub(super) fn first_touched(&self) -> *const u8 {
+        if self.steps.residual.is_some() { self.residual } else { self.dst }
+    }
+
     /// Fetches what [`Requantiser::store`] will read and write, while the sums are made.
     #[inline(always)]
     pub(super) fn prefetch<S: Simd>(&self, simd: S, offsets: &[usize], shift: usize) {
-        let start = if self.steps.residual.is_some() { self.residual } else { self.dst };
+        let start = self.first_touched();
         for offset in offsets {
             simd.prefetch(start.wrapping_add(offset + shift).cast());
         }

@@ -1,6 +1,6 @@
 //! Exact products of bytes on x86 without VNNI, by the instruction that saturates for some weights.
 //!
-//! It is exact for any weights if [the source is light](is_light), as it usually is after a ReLU. Otherwise
+//! It is exact for any weights if [the source is light](Lightness), as it usually is after a ReLU. Otherwise
 //! it is exact for a vector of weights that [is light](oxidnn_simd::F32::are_light_bytes), as most trained ones are.
 //! A block then copies its panels, and splits each other vector in two that are light. The even bytes stay in
 //! its place, and the odd ones go on a list of extra steps, which a tile takes after the usual ones.
@@ -10,36 +10,50 @@ use super::microkernel::extra_steps::{END, list_len};
 use super::microkernel::{MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece};
 use super::{Operands, Panels};
 use crate::Isa;
-use crate::cpu::{TASK_ELEMENTS, Workers};
-use bytemuck::cast_slice;
-use oxidnn_simd::{Simd, dispatch};
+use oxidnn_simd::{Simd, dispatch, most_of_pairs};
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 const EVEN_BYTES: u32 = 0x00FF_00FF;
 
-/// Whether no two neighbours among the source's bytes, or those of its padding, add up to more than 256.
-pub(super) fn is_light(isa: Isa, src: &[f32], zero_point: u8, workers: &mut Workers<'_>) -> bool {
-    let has_heavy_pair = |words: &[f32]| {
-        let sums = cast_slice::<_, u16>(words).iter().map(|pair| (pair & 0xFF) + (pair >> 8));
-        dispatch!(isa, |_simd| sums.fold(0, u16::max) > 256)
-    };
-    // Around a zero point far from 0, the first words already show it.
-    if zero_point > 128 || has_heavy_pair(&src[..src.len().min(256)]) {
-        return false;
-    }
-    let is_light = AtomicBool::new(true);
-    workers.for_each(src.len().div_ceil(TASK_ELEMENTS), |task, _| {
-        let part = &src[task * TASK_ELEMENTS..src.len().min((task + 1) * TASK_ELEMENTS)];
-        if is_light.load(Relaxed) && has_heavy_pair(part) {
-            is_light.store(false, Relaxed);
-        }
-    });
-    is_light.into_inner()
+/// The most parts of a source that are judged apart, and the fewest words of one.
+const PARTS: usize = 256;
+const MIN_PART: usize = 1024;
+
+/// Which parts of a source are light. The first task that reads a part finds that out, and so also fetches it.
+pub(crate) struct Lightness<'a> {
+    src: &'a [f32],
+    /// [`UNKNOWN`], or a `bool`.
+    parts: [AtomicU8; PARTS],
 }
 
-/// Whether a block of so many rows is split, unless the source is light. A single row meets each weight only once.
+const UNKNOWN: u8 = 2;
+
+impl<'a> Lightness<'a> {
+    /// Padding reads the zero point.
+    pub(crate) fn new(src: &'a [f32], zero_point: u8) -> Self {
+        let state = if zero_point > 128 { false.into() } else { UNKNOWN };
+        Lightness { src, parts: std::array::from_fn(|_| AtomicU8::new(state)) }
+    }
+
+    /// Whether the set has a use for light words, and no two neighbours among the bytes of these add up to more than 256.
+    pub(crate) fn holds(&self, isa: Isa, words: Range<usize>) -> bool {
+        let len = self.src.len().div_ceil(PARTS).max(MIN_PART).next_power_of_two();
+        let is_light = |part: usize| {
+            if self.parts[part].load(Relaxed) == UNKNOWN {
+                let words = &self.src[part * len..self.src.len().min((part + 1) * len)];
+                let most = dispatch!(isa, |simd| most_of_pairs(simd, words));
+                self.parts[part].store((most <= 256).into(), Relaxed);
+            }
+            self.parts[part].load(Relaxed) == true.into()
+        };
+        isa.has_light_bytes()
+            && (words.start / len..words.end.min(self.src.len()).div_ceil(len)).all(is_light)
+    }
+}
+
+/// Whether a block of so many rows is split, unless its source is light. A single row meets each weight only once.
 pub(super) fn splits(isa: Isa, pairing: Pairing, rows: usize) -> bool {
     pairing == Pairing::Bytes && isa.has_light_bytes() && rows > 1
 }

@@ -4,10 +4,12 @@
 //! zero points with them.
 
 use super::factors::ByteFactors;
-use super::{Epilogue, Factors, WORD, ZeroPoints, splitting};
+use super::{Epilogue, Factors, Lightness, WORD, ZeroPoints};
+use crate::memory::LINE_VALUES;
 use crate::plan::Args;
-use crate::{Error, MemoryDesc, Result};
+use crate::{Error, Isa, MemoryDesc, Result};
 use bytemuck::{cast_slice_mut, try_cast_slice};
+use std::ops::Range;
 
 /// The factors as words.
 pub(crate) struct Words<'a> {
@@ -15,6 +17,14 @@ pub(crate) struct Words<'a> {
     /// Empty for [`Factors::Narrow`], which has no words.
     pub(crate) weights: &'a [f32],
     pub(crate) zero_points: Option<ZeroPoints<'a>>,
+    lightness: Option<Lightness<'a>>,
+}
+
+impl Words<'_> {
+    /// As [`Lightness::holds`], for a range of the source. Only bytes can be light.
+    pub(crate) fn is_light(&self, isa: Isa, words: impl FnOnce() -> Range<usize>) -> bool {
+        self.lightness.as_ref().is_some_and(|own| own.holds(isa, words()))
+    }
 }
 
 /// What a kernel knows of how its factors lie.
@@ -22,14 +32,33 @@ pub(crate) struct Words<'a> {
 pub(crate) struct WordLayout {
     /// The bytes of a row or a position of the source, before they are filled up to whole words.
     pub(crate) terms: usize,
-    /// For weights [in lanes](Factors::in_lanes): the steps and the width of a panel.
-    pub(crate) panel: [usize; 2],
+    /// The steps of a panel of weights [in lanes](Factors::in_lanes), which is one vector wide.
+    pub(crate) panel_steps: usize,
 }
 
 impl ByteFactors {
     /// Whether the weights, as the nest reads them, have zero points.
     fn is_asymmetric(self) -> bool {
         self.has_weight_zero_points || (self.unsigned_weights && !self.as_floats)
+    }
+
+    /// The bits that are inverted in each byte of the source, and in each of the weights.
+    pub(crate) fn flips(self) -> [u8; 2] {
+        [self.signed_src, self.unsigned_weights].map(|flips| 0x80 * u8::from(flips))
+    }
+
+    /// As they are after the flips. It takes a word of the shared scratch for each channel.
+    pub(crate) fn zero_points<'a>(self, channels: usize, args: &mut Args<'a>) -> ZeroPoints<'a> {
+        let given: &[i32] = if self.has_weight_zero_points { args.input(3) } else { &[] };
+        let of_weights = (self.is_asymmetric() && !self.as_floats).then(|| {
+            let moved: &mut [i32] =
+                cast_slice_mut(&mut take(args, channels.next_multiple_of(LINE_VALUES))[..channels]);
+            for (channel, moved) in moved.iter_mut().enumerate() {
+                *moved = given.get(channel).unwrap_or(&0) - 128 * i32::from(self.unsigned_weights);
+            }
+            &*moved
+        });
+        ZeroPoints::new(args.isa, args.input::<u8>(2)[0] ^ self.flips()[0], of_weights)
     }
 
     fn copies_weights(self) -> bool {
@@ -49,7 +78,7 @@ impl WordLayout {
         match epilogue.factors {
             Factors::Bytes(bytes) => {
                 src_copy
-                    + epilogue.channels
+                    + epilogue.channels.next_multiple_of(LINE_VALUES)
                     + usize::from(bytes.copies_weights()) * weights.size_in_bytes() / WORD
             }
             Factors::Bf16 => src_copy,
@@ -70,12 +99,11 @@ impl WordLayout {
         let Factors::Bytes(bytes) = epilogue.factors else {
             let in_place = try_cast_slice(args.input::<u8>(0)).ok();
             let src = in_place.unwrap_or_else(|| copy(args, 0, 0));
-            return Ok(Words { src, weights, zero_points: None });
+            return Ok(Words { src, weights, zero_points: None, lightness: None });
         };
 
-        let flip = if bytes.signed_src { 0x80 } else { 0 };
-        let (zero_point, filled) =
-            (args.input::<u8>(2)[0] ^ flip, self.terms.next_multiple_of(WORD));
+        let ([flip, _], zero_points) = (bytes.flips(), bytes.zero_points(epilogue.channels, args));
+        let (zero_point, filled) = (zero_points.of_src, self.terms.next_multiple_of(WORD));
         // Filler adds nothing if it meets a weight of 0, or if it is the zero point.
         let needs_filling = bytes.is_asymmetric() && filled > self.terms;
         let src = match try_cast_slice(args.input::<u8>(0)) {
@@ -89,33 +117,25 @@ impl WordLayout {
             }
         };
 
-        let given: &[i32] = if bytes.has_weight_zero_points { args.input(3) } else { &[] };
         let weights = match bytes.copies_weights() {
             false => weights,
-            true if bytes.as_floats => self.centred(copy(args, 1, 0), given),
+            true if bytes.as_floats => {
+                self.centred(copy(args, 1, 0), args.input(3), args.isa.lanes())
+            }
             true => copy(args, 1, 0x80),
         };
-        let of_weights = (bytes.is_asymmetric() && !bytes.as_floats).then(|| {
-            let moved: &mut [i32] = cast_slice_mut(take(args, epilogue.channels));
-            for (channel, moved) in moved.iter_mut().enumerate() {
-                *moved = given.get(channel).unwrap_or(&0) - 128 * i32::from(bytes.unsigned_weights);
-            }
-            &*moved
-        });
-        let is_light = args.isa.has_light_bytes()
-            && !bytes.as_floats
-            && splitting::is_light(args.isa, src, zero_point, &mut args.workers);
         Ok(Words {
             src,
             weights,
-            zero_points: Some(ZeroPoints::new(args.isa, zero_point, of_weights, is_light)),
+            zero_points: Some(zero_points),
+            lightness: Some(Lightness::new(src, zero_point)),
         })
     }
 
     /// Takes each column's zero point from weights in lanes.
-    fn centred<'a>(&self, weights: &'a mut [f32], zero_points: &[i32]) -> &'a [f32] {
-        let [steps, width] = self.panel;
-        for (panel, zero_points) in weights.chunks_mut(steps * width).zip(zero_points.chunks(width))
+    fn centred<'a>(&self, weights: &'a mut [f32], zero_points: &[i32], width: usize) -> &'a [f32] {
+        for (panel, zero_points) in
+            weights.chunks_mut(self.panel_steps * width).zip(zero_points.chunks(width))
         {
             for step in panel.chunks_mut(width) {
                 step.iter_mut().zip(zero_points).for_each(|(weight, &zero)| *weight -= zero as f32);

@@ -20,19 +20,16 @@ pub(crate) struct ZeroPoints<'a> {
     /// Each byte is that zero point, unless a row of those adds nothing. It is as long as [`ZEROS`].
     row: Option<[f32; MAX_DEPTH]>,
     /// One for each column.
-    of_weights: Option<&'a [i32]>,
-    /// Whether the set has a use for [a light source](super::splitting::is_light), and this is one.
-    pub(super) is_light: bool,
+    pub(crate) of_weights: Option<&'a [i32]>,
 }
 
 impl<'a> ZeroPoints<'a> {
-    pub(super) fn new(isa: Isa, of_src: u8, of_weights: Option<&'a [i32]>, is_light: bool) -> Self {
+    pub(super) fn new(isa: Isa, of_src: u8, of_weights: Option<&'a [i32]>) -> Self {
         let counts = of_src != 0 || isa.byte_offset() != 0;
         ZeroPoints {
             of_src,
             row: counts.then(|| [f32::from_ne_bytes([of_src; WORD]); _]),
             of_weights,
-            is_light,
         }
     }
 

@@ -31,7 +31,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let scratch = layout.scratch(&epilogue, &src, &weights);
     let kernel = move |mut args: Args<'_>| {
         let (isa, words) = (args.isa, layout.words(&epilogue, &mut args));
-        let &Words { src: row, weights, ref zero_points } = match &words {
+        let &Words { src: row, weights, ref zero_points, .. } = match &words {
             Ok(words) => words,
             Err(error) => return args.fail(error.clone()),
         };

@@ -4,8 +4,8 @@ use super::{Matrices, Problem};
 use crate::copy::{Conversion, Rectangle, TileShape, convert, move_tile};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_DEPTH, MIN_ROUNDED_DEPTH,
-    MIN_ROUNDED_ROWS, MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, WORD, WordLayout,
-    Words, ZeroPoints, even_part, multiply_block, panel_width,
+    MIN_ROUNDED_ROWS, MatrixTiles, Operands, PanelAxes, Panels, ROWS, Shape, TileRows, WORD,
+    WordLayout, Words, ZeroPoints, even_part, multiply_block, panel_width,
 };
 use crate::memory::AxisList;
 use crate::plan::{Args, Call, Choice, Decline, Kernel};
@@ -113,7 +113,11 @@ pub(super) fn packed_weights(
     let mut order = AxisList::from_fn(weights.rank(), |axis| axis);
     order.swap(batch_rank, batch_rank + 1);
     let factors = problem.epilogue.factors;
-    let desc = factors.packed(weights, &order, (batch_rank + 1, width), batch_rank)?;
+    let desc = factors.packed(
+        weights,
+        &order,
+        PanelAxes { column_axis: batch_rank + 1, panel_width: width, term_axis: batch_rank },
+    )?;
     let in_words = |elements: usize| elements * desc.data_type().size() / WORD;
     let batch_strides = AxisList::from_fn(problem.batch.len(), |axis| {
         match (axis + batch_rank).checked_sub(problem.batch.len()) {
@@ -136,27 +140,48 @@ impl Kernel for Tiled {
         };
         let destination = self.problem.epilogue.destination(&mut args);
         args.workers.for_each(self.blocking.tasks(), |task, scratch| {
-            self.run_task(isa, task, words, weights, &destination, scratch)
+            let BlockIndex { product: matrix, row_block, column_block } = self.blocking.task(task);
+            let rows = even_part(self.problem.rows, ROWS, self.blocking.row_blocks, row_block);
+            let start = self.problem.batch_offset(&self.left.batch_strides, matrix)
+                + rows.start * self.left.row_stride;
+            let end = start + (rows.len() - 1) * self.left.row_stride + self.problem.depth;
+            let is_light = words.is_light(isa, || start..end);
+            for columns in self.blocking.column_parts(self.blocking.columns(column_block), is_light)
+            {
+                let part = Part {
+                    matrix,
+                    rows: rows.clone(),
+                    columns,
+                    src: &words.src[start..end],
+                    is_light,
+                };
+                self.run_part(isa, part, words, weights, &destination, scratch);
+            }
         });
     }
 }
 
+/// What a task multiplies at once.
+struct Part<'a> {
+    matrix: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    /// Those rows.
+    src: &'a [f32],
+    is_light: bool,
+}
+
 impl Tiled {
-    fn run_task(
+    fn run_part(
         &self,
         isa: Isa,
-        task: usize,
-        &Words { src, weights, ref zero_points }: &Words<'_>,
+        Part { matrix, rows, columns, src, is_light }: Part<'_>,
+        &Words { weights, ref zero_points, .. }: &Words<'_>,
         weight_bytes: &[u8],
         destination: &Destination<'_>,
         scratch: &mut [f32],
     ) {
         let (problem, blocking) = (&self.problem, &self.blocking);
-        let BlockIndex { product: matrix, row_block, column_block } = blocking.task(task);
-        let (rows, columns) = (
-            even_part(problem.rows, ROWS, blocking.row_blocks, row_block),
-            blocking.columns(column_block),
-        );
         let first_column =
             if self.packed { columns.start / blocking.panel_width } else { columns.start };
         let first_weight = problem.batch_offset(&self.right.batch_strides, matrix)
@@ -168,8 +193,8 @@ impl Tiled {
             isa,
             tiled: self,
             zero_points: zero_points.as_ref(),
-            src: &src[problem.batch_offset(&self.left.batch_strides, matrix)
-                + rows.start * self.left.row_stride..],
+            is_light,
+            src,
             weights: weights.get(first_weight..).unwrap_or_default(),
             weight_bytes: &weight_bytes[first_weight * WORD..],
             packing,
@@ -195,6 +220,7 @@ struct BlockOperands<'a> {
     isa: Isa,
     tiled: &'a Tiled,
     zero_points: Option<&'a ZeroPoints<'a>>,
+    is_light: bool,
     /// These three begin at the block's first element.
     src: &'a [f32],
     weights: &'a [f32],
@@ -341,6 +367,10 @@ unsafe impl Operands for BlockOperands<'_> {
 
     fn zero_points(&self) -> Option<&ZeroPoints<'_>> {
         self.zero_points
+    }
+
+    fn is_light(&self) -> bool {
+        self.is_light
     }
 
     fn runs(&self) -> impl Iterator<Item = Range<usize>> {

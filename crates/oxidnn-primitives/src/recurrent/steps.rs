@@ -8,8 +8,8 @@ use super::{Cell, Problem, Recurrent, RecurrentInput};
 use crate::copy::Matrix;
 use crate::cpu::{Disjoint, Workers, carve};
 use crate::gemm::{
-    Factors, MAX_PANEL_WIDTH, MIN_ROUNDED_DEPTH, Multiplier, PackedColumns, ROWS, even_part,
-    panel_width,
+    Factors, MAX_PANEL_WIDTH, MIN_ROUNDED_DEPTH, Multiplier, PackedColumns, PanelAxes, ROWS,
+    even_part, panel_width,
 };
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Decline, Describe};
@@ -149,7 +149,11 @@ impl Schedule {
                 Vec::from_iter((0..rank - 2).chain([outer, inner])),
             );
             let factors = if rounds { Factors::Rounded } else { Factors::Floats };
-            inputs[input] = factors.packed(given, &order, (outer, panel_width), inner)?;
+            inputs[input] = factors.packed(
+                given,
+                &order,
+                PanelAxes { column_axis: outer, panel_width, term_axis: inner },
+            )?;
             let panel_len = if rounds { steps.div_ceil(2) } else { steps } * panel_width;
             Ok::<_, Decline>(Packing { input, per_direction, columns, panel_width, panel_len })
         };

@@ -1,6 +1,6 @@
 //! AVX2 with FMA: 16 registers of 8 lanes.
 
-use super::{Backend, LaneOps};
+use super::{LaneOps, VectorOps};
 use crate::MAX_LANES;
 use std::arch::x86_64::*;
 
@@ -51,7 +51,7 @@ impl LaneOps for Avx2 {
     }
 }
 
-impl Backend for Avx2 {
+impl VectorOps for Avx2 {
     const WIDTH: usize = 8;
     const REGISTER_COUNT: usize = 16;
     const FAST_SHORTS: bool = true;
@@ -112,9 +112,9 @@ impl Backend for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn raw_read_bytes(self, from: *const u8) -> __m256 {
+    unsafe fn raw_widen_bytes(self, from: *const u8) -> __m256 {
         // SAFETY: the caller vouches for the memory.
-        unsafe { _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))) }
+        unsafe { _mm256_castsi256_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from))) }
     }
 
     #[inline(always)]
@@ -147,6 +147,7 @@ impl Backend for Avx2 {
 
     register_ops! {
         fn raw_prefetch(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn raw_prefetch_nearest(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T0>(address.cast());
         fn bits_shift_down(a: __m256, count: u32) -> __m256 =
             _mm256_castsi256_ps(_mm256_srlv_epi32(_mm256_castps_si256(a), _mm256_set1_epi32(count as i32)));
         fn bits_raise_half(a: __m256) -> __m256 =
@@ -161,6 +162,10 @@ impl Backend for Avx2 {
         };
         fn bits_dot_shorts(a: __m256, b: __m256) -> __m256 =
             _mm256_castsi256_ps(_mm256_madd_epi16(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+        fn bits_most_of_pairs(most: __m256, bytes: __m256) -> __m256 = {
+            let sums = _mm256_maddubs_epi16(_mm256_castps_si256(bytes), _mm256_set1_epi8(1));
+            _mm256_castsi256_ps(_mm256_max_epu16(_mm256_castps_si256(most), sums))
+        };
         fn bits_are_light(signed: __m256) -> bool = {
             let pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), _mm256_castps_si256(signed));
             _mm256_movemask_epi8(_mm256_cmpgt_epi16(_mm256_abs_epi16(pairs), _mm256_set1_epi16(128))) == 0

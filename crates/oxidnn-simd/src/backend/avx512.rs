@@ -1,6 +1,6 @@
 //! AVX-512, as on Skylake-X and later: 32 registers of 16 lanes.
 
-use super::{Backend, LaneOps};
+use super::{LaneOps, VectorOps};
 use std::arch::x86_64::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,7 +56,7 @@ impl LaneOps for Avx512 {
     }
 }
 
-impl Backend for Avx512 {
+impl VectorOps for Avx512 {
     const WIDTH: usize = 16;
     const REGISTER_COUNT: usize = 32;
 
@@ -93,9 +93,9 @@ impl Backend for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn raw_read_bytes(self, from: *const u8) -> __m512 {
+    unsafe fn raw_widen_bytes(self, from: *const u8) -> __m512 {
         // SAFETY: the caller vouches for the memory.
-        unsafe { _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
+        unsafe { _mm512_castsi512_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast()))) }
     }
 
     #[inline(always)]
@@ -165,6 +165,7 @@ impl Backend for Avx512 {
 
     register_ops! {
         fn raw_prefetch(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T1>(address.cast());
+        fn raw_prefetch_nearest(address: *const f32) -> () = _mm_prefetch::<_MM_HINT_T0>(address.cast());
         fn bits_shift_down(a: __m512, count: u32) -> __m512 =
             _mm512_castsi512_ps(_mm512_srlv_epi32(_mm512_castps_si512(a), _mm512_set1_epi32(count as i32)));
         fn bits_raise_half(a: __m512) -> __m512 =
@@ -177,6 +178,10 @@ impl Backend for Avx512 {
             // Packing works within each quarter.
             let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
             _mm512_castsi512_ps(_mm512_permutexvar_epi32(order, bytes))
+        };
+        fn bits_most_of_pairs(most: __m512, bytes: __m512) -> __m512 = {
+            let sums = _mm512_maddubs_epi16(_mm512_castps_si512(bytes), _mm512_set1_epi8(1));
+            _mm512_castsi512_ps(_mm512_max_epu16(_mm512_castps_si512(most), sums))
         };
         fn bits_are_light(signed: __m512) -> bool = {
             let pairs = _mm512_maddubs_epi16(_mm512_set1_epi8(1), _mm512_castps_si512(signed));

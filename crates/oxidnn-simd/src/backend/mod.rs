@@ -36,6 +36,10 @@ macro_rules! x86_features {
     };
 }
 
+/// Two `i16`s.
+#[cfg(target_arch = "x86_64")]
+const PAIR_OF_ONES: f32 = f32::from_bits(0x0001_0001);
+
 /// Defines the product of light bytes by `vpmaddubsw`, which saturates for any others.
 #[cfg(target_arch = "x86_64")]
 macro_rules! x86_light_bytes {
@@ -44,31 +48,54 @@ macro_rules! x86_light_bytes {
 
         #[inline(always)]
         fn bits_add_light_bytes(self, sums: $raw, unsigned: $raw, signed: $raw) -> $raw {
-            /// A tile has no register left for the ones, and given the intrinsics LLVM would spill its sums.
+            /// Given the intrinsics, LLVM would reorder them and spill a tile's sums.
             #[inline]
             #[target_feature(enable = $feature)]
-            fn instructions(mut sums: $raw, unsigned: $raw, signed: $raw) -> $raw {
-                #[repr(align(64))]
-                struct Ones([i16; 2 * crate::MAX_LANES]);
-                static ONES: Ones = Ones([1; _]);
+            fn instructions(mut sums: $raw, unsigned: $raw, signed: $raw, ones: $raw) -> $raw {
                 // Without a type, LLVM names the wrong register.
                 let _pairs: $raw;
-                // SAFETY: it reads one vector, of which `ONES` holds the widest.
+                // SAFETY: it works on registers alone.
                 unsafe {
                     std::arch::asm!(
                         "vpmaddubsw {pairs}, {unsigned}, {signed}",
-                        "vpmaddwd {pairs}, {pairs}, [{ones}]",
+                        "vpmaddwd {pairs}, {pairs}, {ones}",
                         "vpaddd {sums}, {sums}, {pairs}",
                         sums = inout($class) sums, pairs = out($class) _pairs,
-                        unsigned = in($class) unsigned, signed = in($class) signed,
-                        ones = in(reg) ONES.0.as_ptr(),
-                        options(pure, readonly, nostack, preserves_flags),
+                        unsigned = in($class) unsigned, signed = in($class) signed, ones = in($class) ones,
+                        options(pure, nomem, nostack, preserves_flags),
                     );
                 }
                 sums
             }
             // SAFETY: `self` exists only if the CPU has the set.
-            unsafe { instructions(sums, unsigned, signed) }
+            unsafe { instructions(sums, unsigned, signed, self.raw_splat(super::PAIR_OF_ONES)) }
+        }
+
+        #[inline(always)]
+        unsafe fn bits_add_light_bytes_at(self, sums: [$raw; 2], unsigned: $raw, signed: *const f32) -> [$raw; 2] {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            unsafe fn instructions([mut first, mut second]: [$raw; 2], unsigned: $raw, signed: *const f32, ones: $raw) -> [$raw; 2] {
+                let (_pairs, _others): ($raw, $raw);
+                // SAFETY: it reads two vectors, for which the caller vouches.
+                unsafe {
+                    std::arch::asm!(
+                        "vpmaddubsw {pairs}, {others}, [{signed}]",
+                        "vpmaddubsw {others}, {others}, [{signed} + {size}]",
+                        "vpmaddwd {pairs}, {pairs}, {ones}",
+                        "vpmaddwd {others}, {others}, {ones}",
+                        "vpaddd {first}, {first}, {pairs}",
+                        "vpaddd {second}, {second}, {others}",
+                        first = inout($class) first, second = inout($class) second,
+                        pairs = out($class) _pairs, others = inout($class) unsigned => _others,
+                        signed = in(reg) signed, size = const size_of::<$raw>(), ones = in($class) ones,
+                        options(pure, readonly, nostack, preserves_flags),
+                    );
+                }
+                [first, second]
+            }
+            // SAFETY: `self` exists only if the CPU has the set, and the caller's promise is passed on.
+            unsafe { instructions(sums, unsigned, signed, self.raw_splat(super::PAIR_OF_ONES)) }
         }
     };
 }
@@ -142,7 +169,7 @@ pub trait LaneOps: Copy + Send + Sync + 'static {
 }
 
 /// Operations on raw registers. [`crate::F32`] documents and wraps them.
-pub trait Backend: LaneOps {
+pub trait VectorOps: LaneOps {
     const WIDTH: usize;
     const REGISTER_COUNT: usize;
     /// As [`Dot::HAS_SHORTS`](crate::Dot::HAS_SHORTS).
@@ -198,14 +225,13 @@ pub trait Backend: LaneOps {
     /// # Safety
     /// `WIDTH` bytes must be readable at `from`.
     #[inline(always)]
-    unsafe fn raw_read_bytes(self, from: *const u8) -> Self::Raw {
-        let mut lanes = [0.0; MAX_LANES];
+    unsafe fn raw_widen_bytes(self, from: *const u8) -> Self::Raw {
+        let mut lanes = [0; MAX_LANES];
         for (index, lane) in lanes[..Self::WIDTH].iter_mut().enumerate() {
             // SAFETY: the caller vouches for the memory.
             *lane = unsafe { *from.add(index) }.into();
         }
-        // SAFETY: `lanes` holds the widest vector.
-        unsafe { self.raw_read(lanes.as_ptr()) }
+        self.with_lane_bits(lanes)
     }
 
     /// # Safety
@@ -216,10 +242,10 @@ pub trait Backend: LaneOps {
         // SAFETY: the caller vouches for `count` bytes, and `whole` holds the widest vector.
         unsafe {
             if count == Self::WIDTH {
-                return self.raw_read_bytes(from);
+                return self.bits_as_integer(self.raw_widen_bytes(from));
             }
             from.copy_to_nonoverlapping(whole.as_mut_ptr(), count);
-            self.raw_read_bytes(whole.as_ptr())
+            self.bits_as_integer(self.raw_widen_bytes(whole.as_ptr()))
         }
     }
 
@@ -370,6 +396,35 @@ pub trait Backend: LaneOps {
         self.bits_add(sums, self.bits_dot_bytes(unsigned, signed))
     }
 
+    /// # Safety
+    /// Two vectors must be readable at `signed`.
+    #[inline(always)]
+    unsafe fn bits_add_light_bytes_at(
+        self,
+        mut sums: [Self::Raw; 2],
+        unsigned: Self::Raw,
+        signed: *const f32,
+    ) -> [Self::Raw; 2] {
+        for (index, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: the caller's promise is passed on.
+            *sums = self.bits_add_light_bytes(*sums, unsigned, unsafe {
+                self.raw_read(signed.add(index * Self::WIDTH))
+            });
+        }
+        sums
+    }
+
+    /// For each `u16` of `most`, the greater of it and the sum of the two bytes in its place.
+    #[inline(always)]
+    fn bits_most_of_pairs(self, most: Self::Raw, bytes: Self::Raw) -> Self::Raw {
+        let (mut lanes, bytes) = (self.lane_bits(most), self.lane_bits(bytes));
+        for (lane, bytes) in lanes[..Self::WIDTH].iter_mut().zip(bytes) {
+            let sums = (bytes & 0x00FF_00FF) + (bytes >> 8 & 0x00FF_00FF);
+            *lane = (*lane & 0xFFFF).max(sums & 0xFFFF) | (*lane & !0xFFFF).max(sums & !0xFFFF);
+        }
+        self.with_lane_bits(lanes)
+    }
+
     #[inline(always)]
     fn bits_are_light(self, _signed: Self::Raw) -> bool {
         true
@@ -377,6 +432,11 @@ pub trait Backend: LaneOps {
 
     #[inline(always)]
     fn raw_prefetch(self, _address: *const f32) {}
+
+    #[inline(always)]
+    fn raw_prefetch_nearest(self, address: *const f32) {
+        self.raw_prefetch(address);
+    }
 
     fn raw_interleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];
     fn raw_deinterleave(self, a: Self::Raw, b: Self::Raw) -> [Self::Raw; 2];

@@ -1,6 +1,6 @@
 //! NEON on AArch64: 32 registers of 4 lanes.
 
-use super::{Backend, LaneOps};
+use super::{LaneOps, VectorOps};
 use std::arch::aarch64::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,7 +53,7 @@ impl LaneOps for Neon {
     }
 }
 
-impl Backend for Neon {
+impl VectorOps for Neon {
     const WIDTH: usize = 4;
     const REGISTER_COUNT: usize = 32;
 
@@ -87,6 +87,10 @@ impl Backend for Neon {
         // The intrinsic is not stable yet.
         fn raw_prefetch(address: *const f32) -> () =
             std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        fn bits_dot_shorts(a: Floats, b: Floats) -> Floats = {
+            let (a, b) = (vreinterpretq_s16_f32(a), vreinterpretq_s16_f32(b));
+            vreinterpretq_f32_s32(vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)))
+        };
         // In 16 bits, even and odd bytes apart. One product always fits those.
         fn bits_dot_bytes(unsigned: Floats, signed: Floats) -> Floats = {
             let (a, b) = (vreinterpretq_u16_f32(unsigned), vreinterpretq_s16_f32(signed));

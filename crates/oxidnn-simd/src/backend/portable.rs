@@ -1,6 +1,6 @@
 //! Plain arrays of `N` lanes, for the compiler to vectorise as the target allows.
 
-use super::{Backend, LaneOps};
+use super::{LaneOps, VectorOps};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Portable<const N: usize>;
@@ -62,7 +62,7 @@ impl<const N: usize> LaneOps for Portable<N> {
     }
 }
 
-impl<const N: usize> Backend for Portable<N> {
+impl<const N: usize> VectorOps for Portable<N> {
     const WIDTH: usize = N;
     /// As SSE at 4 lanes, and as AVX-512 at 16.
     const REGISTER_COUNT: usize = if N == 16 { 32 } else { 16 };

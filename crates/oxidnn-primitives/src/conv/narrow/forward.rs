@@ -4,7 +4,7 @@ use super::channels::Lanes;
 use super::layout::{Layout, LinePhase, Region, Run};
 use super::patch::{Patch, Source};
 use super::stream::Streams;
-use super::sweep::{Place, Sweep};
+use super::sweep::{ResultRows, Sweep};
 use crate::Isa;
 use crate::conv::{Problem, channels_last};
 use crate::gemm::{Activation, Destination, WordLayout, Words, even_part};
@@ -71,7 +71,7 @@ impl Kernel for Forward {
     fn run(&self, mut args: Args<'_>) {
         let (Forward { layout, unit_blocks }, epilogue) = (self, &self.layout.problem.epilogue);
         let (isa, words) = (args.isa, self.word_layout().words(epilogue, &mut args));
-        let &Words { src, weights, ref zero_points } = match &words {
+        let &Words { src, weights, ref zero_points, .. } = match &words {
             Ok(words) => words,
             Err(error) => return args.fail(error.clone()),
         };
@@ -114,7 +114,7 @@ impl Forward {
         let (problem, lanes) = (&self.layout.problem, self.layout.channels.lanes);
         WordLayout {
             terms: problem.groups * problem.src_channels,
-            panel: [self.layout.filter_len() / lanes, lanes],
+            panel_steps: self.layout.filter_len() / lanes,
         }
     }
 
@@ -157,14 +157,14 @@ impl Forward {
                 Some(finish) => {
                     let start = destination.start_for(&[last], S::LANES).wrapping_add(start);
                     (
-                        Place { start, line_stride: strides[0], step_stride: strides[1] },
+                        ResultRows { start, line_stride: strides[0], step_stride: strides[1] },
                         finish.activation,
                     )
                 }
                 None => {
                     let start = waiting.as_mut_ptr();
                     (
-                        Place { start, line_stride: steps * S::LANES, step_stride: S::LANES },
+                        ResultRows { start, line_stride: steps * S::LANES, step_stride: S::LANES },
                         Activation::None,
                     )
                 }

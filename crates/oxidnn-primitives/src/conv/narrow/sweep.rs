@@ -12,7 +12,7 @@ use std::ops::Range;
 
 /// Where one vector of the result, or of its gradient, lies for a region's first step.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct ResultRows {
     pub(super) start: *mut f32,
     pub(super) line_stride: usize,
     pub(super) step_stride: usize,
@@ -27,7 +27,7 @@ pub(super) struct Sweep<'a, S: Simd> {
     pub(super) patch: &'a [f32],
     /// One filter, which only the weight gradient writes.
     pub(super) weights: *mut f32,
-    pub(super) place: Place,
+    pub(super) place: ResultRows,
     /// Forward: what the sums start from, and what is done to them at the end.
     pub(super) bias: F32<S>,
     pub(super) activation: Activation,

@@ -3,7 +3,7 @@
 use super::layout::Layout;
 use super::patch::{Patch, Source};
 use super::stream::Streams;
-use super::sweep::{Place, Sweep};
+use super::sweep::{ResultRows, Sweep};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::weight_gradient::{Parts, Repair, Tensors};
 use crate::cpu::Disjoint;
@@ -88,7 +88,7 @@ fn add_region<S: Simd>(
                 runs: &layout.phases[0].runs,
                 patch: patch.values,
                 weights: sums.as_mut_ptr(),
-                place: Place { start, line_stride: width * channels, step_stride: channels },
+                place: ResultRows { start, line_stride: width * channels, step_stride: channels },
                 bias: simd.splat(0.0),
                 activation: Activation::None,
                 gradients: results.len(),

@@ -2,9 +2,7 @@
 
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
-use super::target::Ends;
-use crate::gemm::Words;
-use bytemuck::cast_slice;
+use crate::gemm::Activation;
 use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
 use std::ptr;
@@ -15,6 +13,31 @@ pub(super) struct Block {
     pub(super) lines: Range<usize>,
     pub(super) positions: Range<usize>,
     pub(super) channels: Range<usize>,
+}
+
+/// Where a block is written.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub(super) start: *mut f32,
+    pub(super) line_stride: usize,
+    pub(super) position_stride: usize,
+    pub(super) bias: Option<&'a [f32]>,
+    pub(super) activation: Activation,
+}
+
+impl Target<'_> {
+    /// Finishes the sums of one position in each line.
+    ///
+    /// # Safety
+    /// A vector must be writable at `to`, and at the same place of the other lines.
+    #[inline(always)]
+    unsafe fn write<S: Simd>(&self, sums: &mut [F32<S>], to: *mut f32) {
+        self.activation.apply(sums[0].simd(), sums);
+        for (line, sum) in sums.iter().enumerate() {
+            // SAFETY: the caller vouches for this place.
+            unsafe { sum.write(to.add(line * self.line_stride)) };
+        }
+    }
 }
 
 impl Sliding {
@@ -31,16 +54,15 @@ impl Sliding {
         const SPAN: usize,
         const PADDED: bool,
         const STREAMED: bool,
-        E: Ends,
     >(
         &self,
         simd: S,
         block: &Block,
-        &Words { src, weights, .. }: &Words<'_>,
-        target: E,
+        [src, weights]: [&[f32]; 2],
+        target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
-        let (src, (start, position_stride)) = (cast_slice::<_, E::Source>(src), target.place());
+        let Target { start, position_stride, .. } = target;
         let (geometry, zero) = (&self.geometry, simd.splat(0.0));
         let (Geometry { src: [height, width], channels, .. }, [line_len, _]) =
             (*geometry, geometry.line_lens());
@@ -77,7 +99,8 @@ impl Sliding {
                 // SAFETY: the panels were cut above to hold every tap of the block's channels.
                 *weight = unsafe { simd.read(taps.offset(tap * tap_stride)) };
             }
-            let (first_value, factors) = target.constants(simd, channel);
+            let first_value =
+                if let Some(bias) = target.bias { simd.load(&bias[channel..]) } else { zero };
             let fresh = [first_value; LINES];
             let (mut x, mut from) = (first_x, lines);
             // Adds the next column of the source to the sums, each with the given column of the filter.
@@ -88,7 +111,7 @@ impl Sliding {
                         for row in 0..SPAN {
                             if inside[row] {
                                 // SAFETY: the position is within the line, and the channels are whole vectors.
-                                let value = unsafe { target.read(simd, from[row]) };
+                                let value = unsafe { simd.read(from[row]) };
                                 $(add_value::<S, LINES>(&mut $sums, value, row, &filter, $column);)*
                             }
                         }
@@ -119,7 +142,7 @@ impl Sliding {
                 let mut whole;
                 take_column!(whole = older + 2, older = newer + 1, newer = fresh + 0);
                 // SAFETY: the caller vouches for this place.
-                unsafe { target.write(&mut whole, factors, to) };
+                unsafe { target.write(&mut whole, to) };
                 to = to.wrapping_add(position_stride);
             }
 

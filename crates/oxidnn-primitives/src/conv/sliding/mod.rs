@@ -2,29 +2,26 @@
 //!
 //! One vector of channels slides along one or two lines with its nine weights in registers, and loads
 //! each value of the source once. [`narrow`](super::narrow) serves any window, but copies the source first.
-//! The gradients slide in the same way.
+//! The gradients slide in the same way, and so do [`bytes`].
 
+mod bytes;
 mod geometry;
 mod kernel;
 mod spread;
-mod target;
 mod weight_gradient;
 
 pub(super) use weight_gradient::plan as plan_weight_gradient;
 
 use super::Problem;
+use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
-use crate::gemm::{
-    Activation, Destination, InRegisters, WordLayout, Words, even_part, panel_width,
-};
+use crate::gemm::{Activation, Destination, InRegisters, PanelAxes, even_part, panel_width};
 use crate::memory::LINE_VALUES;
-use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
-use crate::{Isa, Request};
+use crate::plan::{Args, Call, Choice, Decline, Kernel};
 use geometry::{Geometry, Stream};
-use kernel::Block;
+use kernel::{Block, Target};
 use oxidnn_simd::dispatch;
 use std::array;
-use target::{ByteTarget, Target, WideTarget};
 
 /// The most positions of the source that one slide passes in a line. The other halves of their cache
 /// lines are then still in the first cache when the next vector needs them.
@@ -44,14 +41,9 @@ struct Sliding {
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(problem, call)?;
-    let mut problem = problem.clone();
-    let factors = problem.epilogue.factors.in_lanes(problem.taps())?;
-    problem.epilogue.factors = factors;
-    let (problem, are_bytes) = (&problem, factors.are_bytes());
-    let only_widens = || problem.epilogue.only_widens() && call.requests[0] != Request::Add;
-    let is_served =
-        !are_bytes || (!geometry.spreads && (problem.epilogue.only_requantises() || only_widens()));
-    decline_unless(is_served, "its bytes are spread, or need more than one pass can do")?;
+    if problem.epilogue.factors.are_bytes() {
+        return bytes::plan(problem, geometry, call);
+    }
     let Geometry { images, channels, stride, dst: [height, width], .. } = geometry;
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
     let wanted =
@@ -69,27 +61,19 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     };
     let weights = &call.inputs[1];
     let order = problem.order_of_taps(weights.rank(), call.inputs[0].rank());
+    let packing = PanelAxes { column_axis: 0, panel_width: sliding.panel_width, term_axis: 0 };
     let descs = [
-        if are_bytes {
-            call.inputs[0].channels_last()
-        } else {
-            call.inputs[0].channels_last().f32()
-        },
-        factors.packed(weights, &order, (0, sliding.panel_width), 0)?,
+        call.inputs[0].channels_last().f32(),
+        problem.epilogue.factors.packed(weights, &order, packing)?,
         call.outputs[0].channels_last().f32(),
     ];
-    let scratch = if are_bytes { 0 } else { 2 * sliding.slide * channels };
-    let shared = sliding.layout().scratch(&problem.epilogue, &descs[0], &descs[1]);
-    Ok(problem.epilogue.choice(sliding, call, descs).thread_scratch(scratch).shared_scratch(shared))
+    let scratch = 2 * sliding.slide * channels;
+    Ok(problem.epilogue.choice(sliding, call, descs).thread_scratch(scratch))
 }
 
 impl Kernel for Sliding {
     fn run(&self, mut args: Args<'_>) {
-        let (isa, words) = (args.isa, self.layout().words(&self.problem.epilogue, &mut args));
-        let words = match &words {
-            Ok(words) => words,
-            Err(error) => return args.fail(error.clone()),
-        };
+        let (isa, factors) = (args.isa, [args.input(0), args.input(1)]);
         let destination = self.problem.epilogue.destination(&mut args);
         let Geometry { images, channels, stride, dst: [height, width], .. } = self.geometry;
         args.workers.for_each(self.line_blocks * self.channel_blocks, |task, waiting| {
@@ -108,7 +92,7 @@ impl Kernel for Sliding {
                 for line in (first..height.min(first + 2)).step_by(together) {
                     let lines = line..height.min(line + together);
                     let mut streams = self.geometry.streams(
-                        [words.src.as_ptr(), destination.start_for(&[], 0)],
+                        [factors[0].as_ptr(), destination.start_for(&[], 0)],
                         image,
                         lines.end,
                     );
@@ -121,7 +105,14 @@ impl Kernel for Sliding {
                         };
                         // SAFETY: tasks differ in their lines or channels, and each runs once.
                         unsafe {
-                            self.run_block(isa, &block, words, &destination, &mut streams, waiting)
+                            self.run_block(
+                                isa,
+                                &block,
+                                factors,
+                                &destination,
+                                &mut streams,
+                                waiting,
+                            )
                         };
                     }
                 }
@@ -131,17 +122,13 @@ impl Kernel for Sliding {
 }
 
 impl Sliding {
-    fn layout(&self) -> WordLayout {
-        WordLayout { terms: self.geometry.channels, panel: [9, self.panel_width] }
-    }
-
     /// # Safety
     /// Nothing else may access the block's part of the result.
     unsafe fn run_block(
         &self,
         isa: Isa,
         block: &Block,
-        words: &Words<'_>,
+        factors @ [src, weights]: [&[f32]; 2],
         destination: &Destination<'_>,
         streams: &mut [Stream; 2],
         waiting: &mut [f32],
@@ -165,42 +152,11 @@ impl Sliding {
             };
             ($target:expr, $streamed:literal, $($shape:literal),*) => {
                 match padded {
-                    false => dispatch!(isa, |simd| self.slide::<_, $($shape),*, false, $streamed, _>(simd, block, words, $target, streams)),
-                    true => dispatch!(isa, |simd| self.slide::<_, $($shape),*, true, $streamed, _>(simd, block, words, $target, streams)),
+                    false => dispatch!(isa, |simd| self.slide::<_, $($shape),*, false, $streamed>(simd, block, factors, $target, streams)),
+                    true => dispatch!(isa, |simd| self.slide::<_, $($shape),*, true, $streamed>(simd, block, factors, $target, streams)),
                 }
             };
         }
-        if let Some(zero_points) = &words.zero_points {
-            let zero_point = zero_points.of_src.into();
-            let Some(requantiser) =
-                destination.requantiser(&(0..channels), last + block.channels.len())
-            else {
-                let floats = Target {
-                    start: destination.start_for(&[last], block.channels.len()).wrapping_add(first),
-                    line_stride: width * channels,
-                    position_stride: channels,
-                    activation: destination.in_registers().unwrap_or_default().activation,
-                    bias: None,
-                };
-                let target = WideTarget {
-                    floats,
-                    zero_point,
-                    scaled_by: (!destination.takes_integers()).then_some(destination),
-                };
-                // SAFETY: the target was checked to hold the block, for which the caller vouches.
-                return unsafe { slide!(target, false) };
-            };
-            let target = ByteTarget {
-                start: requantiser.dst.wrapping_add(first),
-                line_stride: width * channels,
-                position_stride: channels,
-                zero_point,
-                requantiser,
-            };
-            // SAFETY: the target was checked to hold the block, for which the caller vouches.
-            return unsafe { slide!(target, false) };
-        }
-
         let line_len = block.positions.len() * block.channels.len();
         let waiting = &mut waiting[..block.lines.len() * line_len];
         let in_registers = destination.in_registers().filter(|finish| finish.residual.is_none());
@@ -223,7 +179,7 @@ impl Sliding {
         // SAFETY: the target was checked to hold the block, for which the caller vouches.
         unsafe {
             if self.geometry.spreads {
-                let operands = (words.src, words.weights, destination.bias());
+                let operands = (src, weights, destination.bias());
                 dispatch!(isa, |simd| self.spread(simd, block, operands, target, streams))
             } else if self.geometry.streamed {
                 slide!(target, true)

@@ -5,8 +5,7 @@
 
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
-use super::kernel::Block;
-use super::target::Target;
+use super::kernel::{Block, Target};
 use oxidnn_simd::Simd;
 
 impl Sliding {

@@ -1,11 +1,14 @@
 //! The register tile.
 
 pub(super) mod extra_steps;
+mod finishing;
+mod short_sums;
 
 use super::panels::{MAX_ROUND_LINES, Panels, Prefetch, UNROLL};
 use super::{Activation, Requantiser, Scaling};
 use crate::Isa;
 use crate::memory::CACHE_LINE;
+use finishing::{TileResult, finish};
 use oxidnn_simd::{Dot, F32, MAX_LANES, Simd, dispatch, dispatch_bf16, dispatch_dot};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -193,6 +196,12 @@ unsafe fn select_shape<D: Dot, const FORM: u8>(
             }
         };
     }
+    // SAFETY: the caller's promise is passed on.
+    if const { matches!(FORM, MATRIX | BYTES) }
+        && unsafe { short_sums::try_multiply::<D, FORM>(dot, tiles, width, panels.clone()) }
+    {
+        return;
+    }
     let vectors = width.div_ceil(D::Simd::LANES);
     // Constant conditions keep what a set lacks, and the shapes that would spill, from being compiled.
     let kernel: unsafe fn(D, &Tiles<'_>, Range<usize>, usize) =
@@ -222,10 +231,11 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
     panels: Range<usize>,
     last_lanes: usize,
 ) {
-    let (simd, lanes) = (dot.simd(), D::Simd::LANES);
     dot.enter_with_dot(
         #[inline(always)]
         move || {
+            // Captured from outside, `lanes` would not be a constant.
+            let (simd, lanes) = (dot.simd(), D::Simd::LANES);
             for tile in 0..tiles.count {
                 let mut at = Cursor::new(tiles, tile * M, tile, panels.start);
                 for panel in panels.clone() {
@@ -248,27 +258,7 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                             };
                             accumulate::<D, M, V, FORM>(dot, tiles, &at, advance, &mut sums);
                         }
-                        if const { FORM == BYTES }
-                            && let Some(scaling) = tiles.scaling
-                        {
-                            let count = (V - 1) * lanes + last_lanes;
-                            Scaling { converts: true, ..*scaling }.apply(
-                                simd,
-                                &mut sums,
-                                [panel * tiles.panel_width, count],
-                            );
-                            match tiles.requantiser {
-                                Some(own) => own.store(
-                                    simd,
-                                    sums,
-                                    &tiles.dst_offsets.map(|offset| offset + at.dst_shift),
-                                    count,
-                                ),
-                                None => store(simd, tiles, at.dst_shift, last_lanes, sums),
-                            }
-                        } else if const { FORM == BYTES } {
-                            store_as_they_are(tiles, at.dst_shift, last_lanes, sums);
-                        } else if const { !matches!(FORM, STRIDED | SHORTS) }
+                        if const { matches!(FORM, MATRIX | BF16) }
                             && tiles.padded
                             && !are_finite(&sums[0])
                         {
@@ -280,7 +270,16 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                                 panel,
                             );
                         } else {
-                            store(simd, tiles, at.dst_shift, last_lanes, sums);
+                            let mut offsets = [at.dst_shift; M];
+                            for (offset, own) in offsets.iter_mut().zip(tiles.dst_offsets) {
+                                *offset += own;
+                            }
+                            let result = TileResult {
+                                offsets,
+                                column: panel * tiles.panel_width,
+                                last_lanes,
+                            };
+                            finish::<_, M, V, FORM>(simd, tiles, result, sums);
                         }
                     }
                     at.next_panel(tiles, V * lanes);
@@ -383,6 +382,48 @@ unsafe fn first_values<S: Simd, const M: usize, const V: usize>(
     sums
 }
 
+/// Whether the tile multiplies light bytes. Either the source is light, or the panels were split.
+const fn is_light<D: Dot>(form: u8, rows: usize) -> bool {
+    form == BYTES && D::HAS_LIGHT_BYTES && rows > 1
+}
+
+/// Adds the products of one word of each row with the weights at `right`.
+///
+/// # Safety
+/// `V` vectors must be readable there.
+#[inline(always)]
+unsafe fn add_step<D: Dot, const M: usize, const V: usize, const FORM: u8>(
+    dot: D,
+    sums: &mut [[F32<D::Simd>; V]; M],
+    word_of: impl Fn(usize) -> f32,
+    right: *const f32,
+) {
+    let (simd, is_light) = (dot.simd(), const { is_light::<D>(FORM, M) });
+    // The source, a product and a constant take one register each, which may leave none for the last two weights.
+    let are_in_memory = is_light && (M + 1) * V + 3 > D::Simd::REGISTERS;
+    // SAFETY: the caller's promise is passed on.
+    let weights: [_; V] = unsafe { read_vectors(simd, right) };
+    // Indices unroll in every build. Without link-time optimisation, `zip` does not.
+    for row in 0..M {
+        let left = simd.splat(word_of(row));
+        for vector in 0..V - if are_in_memory { 2 } else { 0 } {
+            let (sum, weights) = (sums[row][vector], weights[vector]);
+            sums[row][vector] = match FORM {
+                BYTES if is_light => sum.add_light_bytes(left, weights),
+                BYTES => dot.add_bytes(sum, left, weights),
+                BF16 => dot.add_bf16(sum, left, weights),
+                _ => left.mul_add(weights, sum),
+            };
+        }
+        if are_in_memory && let Some(last) = sums[row].last_chunk_mut() {
+            // SAFETY: these are among the weights that were read above.
+            *last = unsafe {
+                F32::add_light_bytes_at(*last, left, right.add((V - 2) * D::Simd::LANES))
+            };
+        }
+    }
+}
+
 #[inline(always)]
 unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
     dot: D,
@@ -392,38 +433,20 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
     sums: &mut [[F32<D::Simd>; V]; M],
 ) {
     let (simd, step_stride, mut ahead) = (dot.simd(), tiles.panels.step_stride, at.ahead[0]);
-    // Either the source is light, or the panels were split.
-    let is_light = const { FORM == BYTES && D::HAS_LIGHT_BYTES && M > 1 };
+    let is_light = const { is_light::<D>(FORM, M) };
     for &Piece { rows, first_step, steps } in tiles.pieces {
         let mut right = at.panel.wrapping_add(first_step * step_stride);
         let mut step = at.src_shift;
         macro_rules! one_step {
             () => {{
                 // SAFETY: `step` is within the piece, whose rows and panel the caller vouches for.
-                let weights: [_; V] = unsafe { read_vectors(simd, right) };
-                // Indices unroll in every build. Without link-time optimisation, `zip` does not.
-                for row in 0..M {
-                    // SAFETY: as above.
-                    let left = simd.splat(unsafe { *rows[row].add(step) });
-                    for vector in 0..V {
-                        sums[row][vector] = match FORM {
-                            BYTES if is_light => {
-                                sums[row][vector].add_light_bytes(left, weights[vector])
-                            }
-                            BYTES => dot.add_bytes(sums[row][vector], left, weights[vector]),
-                            BF16 => dot.add_bf16(sums[row][vector], left, weights[vector]),
-                            _ => left.mul_add(weights[vector], sums[row][vector]),
-                        };
-                    }
-                }
+                unsafe { add_step::<D, M, V, FORM>(dot, sums, |row| *rows[row].add(step), right) };
                 (step, right) = (step + advance, right.wrapping_add(step_stride));
             }};
         }
         let end = step + steps * advance;
-        // Where a product of bytes takes many instructions, unrolling would only lengthen the build.
-        while (const { FORM != BYTES || D::HAS_BYTES } || is_light)
-            && step + UNROLL * advance <= end
-        {
+        // Where a product of bytes takes several instructions, LLVM would not unroll so many.
+        while const { FORM != BYTES || D::HAS_BYTES } && step + UNROLL * advance <= end {
             simd.prefetch(ahead);
             // A tile that fills every register would spill around a branch.
             for line in
@@ -438,6 +461,12 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
             for _ in 0..UNROLL {
                 one_step!();
             }
+        }
+        while is_light && step + 2 <= end {
+            simd.prefetch(ahead);
+            ahead = ahead.wrapping_byte_add(tiles.ahead[0].stride / (UNROLL / 2));
+            one_step!();
+            one_step!();
         }
         while step < end {
             one_step!();
@@ -510,63 +539,4 @@ unsafe fn accumulate_blocks<D: Dot, const M: usize, const V: usize>(
             (step, right) = (step + 1, right.wrapping_add(step_stride));
         }
     }
-}
-
-/// Only with 16 lanes does a partial vector cost no more than a whole one.
-#[inline(always)]
-fn ends_whole<S: Simd>(last_lanes: usize) -> bool {
-    S::LANES != MAX_LANES && last_lanes == S::LANES
-}
-
-#[inline(always)]
-unsafe fn store_as_they_are<S: Simd, const M: usize, const V: usize>(
-    tiles: &Tiles<'_>,
-    shift: usize,
-    last_lanes: usize,
-    sums: [[F32<S>; V]; M],
-) {
-    let (dst, offsets) = (tiles.dst.wrapping_add(shift), *tiles.dst_offsets);
-    let ends_whole = ends_whole::<S>(last_lanes);
-    for row in 0..M {
-        for (vector, sum) in sums[row].iter().enumerate() {
-            let to = dst.wrapping_add(offsets[row] + vector * S::LANES);
-            // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
-            unsafe {
-                if vector + 1 < V || ends_whole {
-                    sum.write(to)
-                } else {
-                    sum.write_partial(to, last_lanes)
-                }
-            };
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn store<S: Simd, const M: usize, const V: usize>(
-    simd: S,
-    tiles: &Tiles<'_>,
-    shift: usize,
-    last_lanes: usize,
-    mut sums: [[F32<S>; V]; M],
-) {
-    let (offsets, ends_whole) = (*tiles.dst_offsets, ends_whole::<S>(last_lanes));
-    if !tiles.residual.is_null() {
-        for row in 0..M {
-            for (vector, sum) in sums[row].iter_mut().enumerate() {
-                let from = tiles.residual.wrapping_add(shift + offsets[row] + vector * S::LANES);
-                // SAFETY: the caller vouches for the residual as for `dst`.
-                *sum += unsafe {
-                    if vector + 1 < V || ends_whole {
-                        simd.read(from)
-                    } else {
-                        simd.read_partial(from, last_lanes)
-                    }
-                };
-            }
-        }
-    }
-    tiles.activation.apply(simd, sums.as_flattened_mut());
-    // SAFETY: the caller's promise is passed on.
-    unsafe { store_as_they_are(tiles, shift, last_lanes, sums) };
 }

@@ -8,7 +8,7 @@ mod shorts;
 mod tests;
 mod tiled;
 
-use crate::gemm::{Epilogue, Factors, Finish, WORD, flops, panel_width};
+use crate::gemm::{Epilogue, Factors, Finish, PanelAxes, WORD, flops, panel_width};
 use crate::plan::{
     Call, Choice, Decline, Describe, Implementation, Kernel, Signature, forward_methods,
 };
@@ -129,12 +129,17 @@ impl Problem {
         call: &Call,
         in_shorts: bool,
     ) -> Result<Choice, Decline> {
-        let panel = (0, panel_width(call.isa, self.columns));
-        let codes = self.epilogue.factors.packed(&call.inputs[1], &[0, 1, 2], panel, 2)?;
+        let panel_width = panel_width(call.isa, self.columns);
+        let packing = PanelAxes { column_axis: 0, panel_width, term_axis: 2 };
+        let codes = self.epilogue.factors.packed(&call.inputs[1], &[0, 1, 2], packing)?;
         let descs = [call.inputs[0].row_major().f32(), codes, call.outputs[0].row_major()];
         let mut choice = self.epilogue.choice(kernel, call, descs);
-        let per_block =
-            MemoryDesc::blocked(&[self.columns, self.blocks], DataType::F32, &[0, 1], &[panel]);
+        let per_block = MemoryDesc::blocked(
+            &[self.columns, self.blocks],
+            DataType::F32,
+            &[0, 1],
+            &[(0, panel_width)],
+        );
         let per_block = per_block.map_err(|_| "the scales are too large to pack")?;
         choice.inputs[2..3 + usize::from(self.has_zero_points)].fill(per_block);
         let names = [["f32*2bit", "f32*4bit", "f32*8bit"], ["i16*2bit", "i16*4bit", "i16*8bit"]];

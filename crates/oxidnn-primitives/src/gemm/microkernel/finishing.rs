@@ -1,0 +1,94 @@
+//! What a register tile does with its sums: the steps that fit the registers, and the one store.
+
+use super::{BYTES, Tiles};
+use crate::gemm::Scaling;
+use oxidnn_simd::{F32, MAX_LANES, Simd};
+
+/// The part of the result that one tile and one panel make.
+#[derive(Clone, Copy)]
+pub(super) struct TileResult<const M: usize> {
+    /// Of each row, from [`Tiles::dst`].
+    pub(super) offsets: [usize; M],
+    /// The first column, within the block.
+    pub(super) column: usize,
+    /// Those of the last vector that count.
+    pub(super) last_lanes: usize,
+}
+
+/// # Safety
+/// That part of the result must be writable, and readable in any residual.
+#[inline(always)]
+pub(super) unsafe fn finish<S: Simd, const M: usize, const V: usize, const FORM: u8>(
+    simd: S,
+    tiles: &Tiles<'_>,
+    result: TileResult<M>,
+    mut sums: [[F32<S>; V]; M],
+) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe {
+        if const { FORM == BYTES } {
+            let Some(scaling) = tiles.scaling else { return store(tiles, result, sums) };
+            let count = (V - 1) * S::LANES + result.last_lanes;
+            Scaling { converts: true, ..*scaling }.apply(simd, &mut sums, [result.column, count]);
+            if let Some(requantiser) = tiles.requantiser {
+                return requantiser.store(simd, sums, &result.offsets, count);
+            }
+        }
+        if !tiles.residual.is_null() {
+            add_residual(simd, tiles, result, &mut sums);
+        }
+        tiles.activation.apply(simd, sums.as_flattened_mut());
+        store(tiles, result, sums);
+    }
+}
+
+/// Only with 16 lanes does a partial vector cost no more than a whole one.
+#[inline(always)]
+fn ends_whole<S: Simd>(last_lanes: usize) -> bool {
+    S::LANES != MAX_LANES && last_lanes == S::LANES
+}
+
+#[inline(always)]
+unsafe fn store<S: Simd, const M: usize, const V: usize>(
+    tiles: &Tiles<'_>,
+    TileResult { offsets, last_lanes, .. }: TileResult<M>,
+    sums: [[F32<S>; V]; M],
+) {
+    let (dst, ends_whole) = (tiles.dst, ends_whole::<S>(last_lanes));
+    for row in 0..M {
+        for (vector, sum) in sums[row].iter().enumerate() {
+            let to = dst.wrapping_add(offsets[row] + vector * S::LANES);
+            // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
+            unsafe {
+                if vector + 1 < V || ends_whole {
+                    sum.write(to)
+                } else {
+                    sum.write_partial(to, last_lanes)
+                }
+            };
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn add_residual<S: Simd, const M: usize, const V: usize>(
+    simd: S,
+    tiles: &Tiles<'_>,
+    TileResult { offsets, last_lanes, .. }: TileResult<M>,
+    sums: &mut [[F32<S>; V]; M],
+) {
+    let ends_whole = ends_whole::<S>(last_lanes);
+    for row in 0..M {
+        for (vector, sum) in sums[row].iter_mut().enumerate() {
+            let from = tiles.residual.wrapping_add(offsets[row] + vector * S::LANES);
+            // SAFETY: the caller vouches for the residual as for `dst`.
+            *sum += unsafe {
+                if vector + 1 < V || ends_whole {
+                    simd.read(from)
+                } else {
+                    simd.read_partial(from, last_lanes)
+                }
+            };
+        }
+    }
+}
