@@ -1,5 +1,6 @@
 """Any of oxidnn's operators as a node of PyTorch's autograd."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,10 +12,15 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from oxidnn._native import Array, Device, Gradient, Operator
 from oxidnn.torch import _threads
 from oxidnn.torch._report import Outcome
-from oxidnn.torch._strides import Order
+from oxidnn.torch._strides import Order, dense_strides
 from oxidnn.torch._support import obstacle
 
 _TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+
+# Before version 2.38, glibc reuses a freed block only for an aligned one that is at least 96 bytes
+# shorter. With spare bytes, a result's memory can serve for a gradient. That takes a fifth off the
+# peak of EfficientNet's training.
+_SPARE_BYTES, _LARGE_BYTES = 128, 1 << 18
 
 # A checkpoint compares the shapes of what its two passes save. This makes it raise, and not mix tensors
 # up, if only one of them ran on oxidnn.
@@ -58,7 +64,7 @@ class Call:
         def place(index: int, shape: list[int], data_type: str) -> Any:
             if index >= len(self.results) or (order := self.results[index]) is None:
                 return None
-            placed[index] = _empty(shape, order, _TYPES[data_type])
+            placed[index] = _result(shape, order, _TYPES[data_type])
             return to_dlpack(placed[index])
 
         arrays, steps = self.operator.run_into(self.device(), _lend(inputs), place, for_training)
@@ -67,6 +73,17 @@ class Call:
 
 def _empty(shape: Sequence[int], order: Order, dtype: torch.dtype) -> Tensor:
     return torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
+
+
+def _result(shape: Sequence[int], order: Order, dtype: torch.dtype) -> Tensor:
+    count = math.prod(shape)
+    if count * dtype.itemsize < _LARGE_BYTES:
+        return _empty(shape, order, dtype)
+    values = torch.empty(count + _SPARE_BYTES // dtype.itemsize, dtype=dtype, device="cpu")
+    # `torch.save` writes the whole storage.
+    values.data[count:].zero_()
+    result = values.data.as_strided_(shape, dense_strides(shape, order))
+    return result.data
 
 
 def _lend(tensors: Iterable[Tensor]) -> list[Any]:

@@ -113,7 +113,10 @@ def _layer(
     directions: list[Sequence[Tensor]],
 ) -> list[Tensor]:
     """Each direction has the weights of the input and of the state, and perhaps their biases."""
-    of_input, of_state, *biases = (torch.stack(same) for same in zip(*directions, strict=True))
+    of_input, of_state, *biases = (
+        torch.stack(same) if len(same) > 1 else same[0].contiguous().unsqueeze(0)
+        for same in zip(*directions, strict=True)
+    )
     hidden, names, bias = of_state.shape[-1], ["state", "cell_state"][: len(states)], None
     if biases and cell == "gru":
         # The reset gate scales the candidate's bias too, so that one cannot join the input's.

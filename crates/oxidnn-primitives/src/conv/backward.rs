@@ -5,9 +5,10 @@
 
 use super::gradient_problems::WeightProblem;
 use super::{
-    Conv, IMPLEMENTATIONS, Problem, narrow, reference, sliding, weight_gradient, winograd,
+    Conv, IMPLEMENTATIONS, Problem, by_images, narrow, reference, sliding, weight_gradient,
+    winograd,
 };
-use crate::plan::{Describe, Implementation, Signature};
+use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::{DataBackward, Result, WeightsBackward};
 
 impl Describe for DataBackward<Conv> {
@@ -22,9 +23,14 @@ impl Describe for DataBackward<Conv> {
     }
 }
 
+fn plan_by_images(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
+    by_images::plan_weight_gradient(problem, call, WeightsBackward::<Conv>::IMPLEMENTATIONS)
+}
+
 impl Describe for WeightsBackward<Conv> {
     const NAME: &'static str = "convolution weight gradient";
     const IMPLEMENTATIONS: &'static [Implementation<WeightProblem>] = &[
+        Implementation { name: "by images", plan: plan_by_images },
         Implementation { name: "depthwise3x3", plan: sliding::plan_weight_gradient },
         Implementation { name: "narrow", plan: narrow::plan_weight_gradient },
         Implementation { name: "winograd4x4", plan: winograd::plan_weight_gradient::<4, 6> },

@@ -7,7 +7,7 @@ use super::phase::{self, Phase, Run};
 use super::{Problem, STREAMED_VALUES, channels_last};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, PanelAxes, Panels,
-    ROWS, Shape, TileRows, WordLayout, Words, ZeroPoints, even_part, multiply_block,
+    ROWS, Shape, TileRows, WordLayout, Words, ZeroPoints, multiply_block, panel_width,
 };
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use crate::{DataType, Isa, MemoryDesc};
@@ -71,6 +71,21 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     decline_unless(splits, "a group's channels end within a word")?;
     problem.src_channels = problem.src_channels.div_ceil(factors.per_word());
     Direct::plan(&problem, call, factors.pairing())
+}
+
+/// A single position, as in squeeze-and-excite, would leave a tile waiting on its own two sums.
+pub(super) fn plan_row(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
+    let is_one_row = problem.batch == 1
+        && problem.groups == 1
+        && problem.src_size == [1; _]
+        && problem.is_pointwise();
+    decline_unless(is_one_row, "it has several positions, taps or groups")?;
+    problem.epilogue.factors.floats_only()?;
+    decline_unless(!problem.rounds_to_bf16(call), "it is rounded to bf16")?;
+    let weights = packed_weights(problem, call, panel_width(call.isa, problem.dst_channels))?;
+    let descs =
+        [call.inputs[0].channels_last().f32(), weights, call.outputs[0].channels_last().f32()];
+    Ok(problem.epilogue.choice_for_one_row(call, descs, problem.src_channels))
 }
 
 impl Direct {
@@ -242,12 +257,7 @@ impl Direct {
         let phase = tap_by_tap.unwrap_or(&self.phases[phase_index]);
         let rows = match self.patches {
             Some(patches) => patches.rows(row_block),
-            None => even_part(
-                problem.batch * phase.positions(),
-                ROWS,
-                self.blocking.row_blocks,
-                row_block,
-            ),
+            None => self.blocking.rows(problem.batch * phase.positions(), row_block),
         };
         if rows.is_empty() {
             return;

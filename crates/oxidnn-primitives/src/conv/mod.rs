@@ -1,6 +1,7 @@
 //! Convolution and deconvolution.
 
 mod backward;
+mod by_images;
 mod direct;
 mod gather;
 mod gradient_problems;
@@ -17,7 +18,7 @@ mod winograd;
 
 use crate::gemm::{Epilogue, Finish, finish_builders, flops, integer_builder};
 use crate::memory::Dims;
-use crate::plan::{Call, Describe, Implementation, Signature};
+use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::window::{AXES, PerAxis, Window, WindowAxis, widen, window_builders};
 use crate::{DataType, Layout, MemoryDesc, Result, ensure};
 
@@ -217,14 +218,20 @@ fn channels_last(rank: usize) -> Dims {
 }
 
 const IMPLEMENTATIONS: &[Implementation<Problem>] = &[
+    Implementation { name: "by images", plan: plan_by_images },
     Implementation { name: "depthwise3x3", plan: sliding::plan },
     Implementation { name: "narrow", plan: narrow::plan },
     Implementation { name: "winograd4x4", plan: winograd::plan::<4, 6> },
     Implementation { name: "winograd2x2", plan: winograd::plan::<2, 4> },
+    Implementation { name: "row", plan: direct::plan_row },
     Implementation { name: "unfolded", plan: unfolded::plan },
     Implementation { name: "direct", plan: direct::plan },
     Implementation { name: "reference", plan: reference::plan },
 ];
+
+fn plan_by_images(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
+    by_images::plan(problem, call, IMPLEMENTATIONS)
+}
 
 impl Describe for Conv {
     const NAME: &'static str = "convolution";

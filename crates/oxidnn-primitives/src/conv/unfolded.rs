@@ -7,7 +7,7 @@ use super::Problem;
 use crate::cpu::carve;
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, ByteFactors, Factors, Lightness, MAX_DEPTH, MatrixTiles,
-    Operands, Pairing, Panels, ROWS, Shape, TileRows, WORD, ZeroPoints, even_part, multiply_block,
+    Operands, Pairing, Panels, ROWS, Shape, TileRows, WORD, ZeroPoints, multiply_block,
 };
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
@@ -91,7 +91,7 @@ impl Kernel for Unfolded {
         args.workers.for_each(blocking.tasks(), |task, mut scratch| {
             let (BlockIndex { row_block, column_block, .. }, shape) =
                 (blocking.task(task), &blocking.shape);
-            let rows = even_part(shape.rows, ROWS, blocking.row_blocks, row_block);
+            let rows = blocking.rows(shape.rows, row_block);
             let [sums, matrix, lines] = carve(&mut scratch, self.scratch_parts());
             self.unfold(
                 src,

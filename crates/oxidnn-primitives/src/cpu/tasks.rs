@@ -1,9 +1,10 @@
 //! Running a kernel's tasks on the pool.
 
 use super::{Cpu, ThreadPool};
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::{array, slice};
 
 /// A good size for a task that is bound by memory: about 5 µs, well above the cost of claiming it.
@@ -14,6 +15,42 @@ const MAX_QUEUES: usize = 16;
 /// The next unclaimed task of a run of tasks, alone in its cache line.
 #[repr(align(64))]
 struct Queue(AtomicUsize);
+
+/// A number below a count for each thread that comes to a job. A thread gets the one that it had before, if it
+/// can, and with it the same tasks and scratch, which are still in its cache. In an OpenMP team any may come first.
+struct Seats {
+    count: usize,
+    /// A bit for each of the first seats.
+    taken: AtomicU64,
+    /// The next of the others, which go in the order of arrival.
+    next: AtomicUsize,
+}
+
+impl Seats {
+    const KEPT: usize = u64::BITS as usize;
+
+    fn new(count: usize) -> Self {
+        Seats { count, taken: AtomicU64::new(0), next: AtomicUsize::new(Seats::KEPT) }
+    }
+
+    fn take(&self) -> Option<usize> {
+        thread_local! {
+            static USUAL: Cell<usize> = const { Cell::new(0) };
+        }
+        let (usual, kept) = (USUAL.get(), self.count.min(Seats::KEPT));
+        let mut seat = if usual < kept { usual } else { 0 };
+        while seat < kept {
+            let taken = self.taken.fetch_or(1 << seat, Ordering::Relaxed);
+            if taken >> seat & 1 == 0 {
+                // A small job does not cost a thread its seat in the large ones.
+                USUAL.set(if usual < kept { seat } else { usual });
+                return Some(seat);
+            }
+            seat = taken.trailing_ones() as usize;
+        }
+        Some(self.next.fetch_add(1, Ordering::Relaxed)).filter(|&seat| seat < self.count)
+    }
+}
 
 /// The threads of one execution, each with scratch memory of its own.
 pub(crate) struct Workers<'a> {
@@ -46,14 +83,11 @@ impl<'a> Workers<'a> {
         let start = |run: usize| run * (count / runs) + run.min(count % runs);
         let queues: [Queue; MAX_QUEUES] =
             array::from_fn(|run| Queue(AtomicUsize::new(start(run.min(runs)))));
-        let arrivals = AtomicUsize::new(0);
+        let seats = Seats::new(threads);
         let scratch = Disjoint::new(self.scratch);
 
         self.pool.broadcast(threads - 1, &|| {
-            let seat = arrivals.fetch_add(1, Ordering::Relaxed);
-            if seat >= threads {
-                return;
-            }
+            let Some(seat) = seats.take() else { return };
             // SAFETY: each arrival has a seat of its own.
             let scratch = unsafe { scratch.slice(seat * share..(seat + 1) * share) };
             for run in (seat..seat + runs).map(|run| run % runs) {
@@ -131,5 +165,22 @@ impl<'a, T> Disjoint<'a, T> {
     pub(crate) unsafe fn slice(&self, range: Range<usize>) -> &mut [T] {
         // SAFETY: `pointer` checks the bounds, and the caller promises exclusive access.
         unsafe { slice::from_raw_parts_mut(self.pointer(range.clone()), range.len()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_seat_is_given_once_and_a_thread_keeps_its_own() {
+        for count in [1, 5, 64, 70] {
+            let seats = Seats::new(count);
+            let mut given = Vec::from_iter(std::iter::from_fn(|| seats.take()));
+            given.sort_unstable();
+            assert!(given.into_iter().eq(0..count));
+        }
+        let last = Seats::KEPT - 1;
+        assert_eq!([70, 2, 70].map(|count| Seats::new(count).take()), [last, 0, last].map(Some));
     }
 }

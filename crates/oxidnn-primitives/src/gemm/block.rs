@@ -12,6 +12,8 @@ use std::{array, ptr};
 
 /// The most tiles that are finished from scratch memory at a time.
 const DELIVERED_TILES: usize = 8;
+/// A narrower last panel takes a second pass over the tiles, which finds so many still in the cache.
+const TILES_OF_TWO_PASSES: usize = 32;
 
 /// Computes a block and delivers it. `scratch` is as [`super::Blocking::scratch`] says.
 ///
@@ -50,6 +52,8 @@ pub(crate) unsafe fn multiply_block(
     // Near-equal tiles, because one with few rows is bound by latency.
     let tiles = block.rows.div_ceil(microkernel::tile_rows(isa, block.panel_width));
     let (least_rows, longer_tiles) = (block.rows / tiles, block.rows % tiles);
+    let has_two_widths = columns > block.panel_width && !columns.is_multiple_of(block.panel_width);
+    let most_tiles = if has_two_widths { TILES_OF_TWO_PASSES } else { tiles };
     let mut rows = TileRows::default();
     for stretch in 0..block.stretches {
         let (mut panels, mut steps) = operands.begin(stretch);
@@ -73,7 +77,7 @@ pub(crate) unsafe fn multiply_block(
             } else {
                 (least_rows, tiles)
             };
-            operands.next_tiles(count, alike - done, &mut rows);
+            operands.next_tiles(count, most_tiles.min(alike - done), &mut rows);
             if is_split {
                 split.renumber(&mut rows.pieces);
             }

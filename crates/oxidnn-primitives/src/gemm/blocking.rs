@@ -170,6 +170,13 @@ impl Blocking {
             * self.panel_width
     }
 
+    /// A block's part of so many rows. The last block, whose last tile is short, is among those with more tiles.
+    pub(crate) fn rows(&self, rows: usize, row_block: usize) -> Range<usize> {
+        let tiles = rows.div_ceil(ROWS);
+        let later = even_part(tiles, 1, self.row_blocks, self.row_blocks - 1 - row_block);
+        rows.min((tiles - later.end) * ROWS)..rows.min((tiles - later.start) * ROWS)
+    }
+
     pub(crate) fn columns(&self, column_block: usize) -> Range<usize> {
         even_part(self.shape.columns, self.panel_width, self.column_blocks, column_block)
     }

@@ -55,7 +55,7 @@ pub use post_op::{Fused, PostOp};
 pub(crate) use registers::{Activation, InRegisters};
 pub(crate) use rescale::{Requantiser, Scaling};
 pub(crate) use rounding::{MIN_ROUNDED_DEPTH, MIN_ROUNDED_ROWS};
-pub(crate) use row::{RowProduct, STREAMS};
+use row::{RowProduct, STREAMS};
 pub(crate) use splitting::Lightness;
 pub(crate) use words::{WordLayout, Words};
 pub(crate) use zero_point::ZeroPoints;

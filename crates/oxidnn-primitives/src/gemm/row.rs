@@ -3,8 +3,11 @@
 //! Each sum has the same order as in a register tile, and so the same bits. But several panels are read
 //! at once. The hardware then prefetches each as a stream of its own, which was a seventh faster on Zen 5.
 
-use super::{Factors, WORD};
-use crate::{DataType, Isa};
+use super::{Epilogue, Factors, MAX_PANEL_WIDTH, WORD, WordLayout, Words, even_part, panel_width};
+use crate::cpu::TASK_ELEMENTS;
+use crate::plan::{Args, Call, Choice};
+use crate::{DataType, Isa, MemoryDesc};
+use bytemuck::cast_slice;
 use oxidnn_simd::{Dot, F32, Simd, dispatch, dispatch_bf16, dispatch_dot};
 
 /// The most panels that are read at once.
@@ -23,6 +26,53 @@ pub(crate) struct RowProduct<'a> {
     pub(crate) panels: &'a [u8],
     pub(crate) width: usize,
     pub(crate) zero_point: u8,
+}
+
+impl Epilogue {
+    /// The choice of a kernel for a source that is one row of `depth` terms, and weights that are packed in panels.
+    pub(crate) fn choice_for_one_row(
+        &self,
+        call: &Call,
+        descs: [MemoryDesc; 3],
+        depth: usize,
+    ) -> Choice {
+        let (columns, factors, width) =
+            (self.channels, self.factors, panel_width(call.isa, self.channels));
+        let (panels, panel_bytes) =
+            (columns.div_ceil(width), descs[1].size_in_bytes() / columns.div_ceil(width));
+        let threads = call.threads.min((panels * panel_bytes / WORD).div_ceil(TASK_ELEMENTS));
+        let tasks = panels.div_ceil(STREAMS).next_multiple_of(threads).min(panels);
+        let (epilogue, layout) =
+            (self.clone(), WordLayout { terms: depth, ..WordLayout::default() });
+        let scratch = layout.scratch(&epilogue, &descs[0], &descs[1]);
+        let kernel = move |mut args: Args<'_>| {
+            let (isa, words) = (args.isa, layout.words(&epilogue, &mut args));
+            let &Words { src: row, weights, ref zero_points, .. } = match &words {
+                Ok(words) => words,
+                Err(error) => return args.fail(error.clone()),
+            };
+            let weights = if weights.is_empty() { args.input(1) } else { cast_slice(weights) };
+            let zero_point = zero_points.as_ref().map_or(0, |own| own.of_src);
+            let destination = epilogue.destination(&mut args);
+            args.workers.for_each(tasks, |task, _| {
+                let block = even_part(columns, width, tasks, task);
+                let sums =
+                    &mut [0.0; STREAMS * MAX_PANEL_WIDTH][..block.len().next_multiple_of(width)];
+                if let Some(bias) = destination.bias() {
+                    sums[..block.len()].copy_from_slice(&bias[block.clone()]);
+                }
+                let panels = &weights[block.start / width * panel_bytes..]
+                    [..sums.len() / width * panel_bytes];
+                RowProduct { row, panels, width, zero_point }.add_to(isa, factors, sums);
+                if let Some(zero_points) = zero_points {
+                    zero_points.correct_row(isa, [cast_slice(row)].into_iter(), &block, sums);
+                }
+                // SAFETY: tasks differ in their columns, and each runs once.
+                unsafe { destination.deliver(isa, sums, &[block.start], block) };
+            });
+        };
+        self.choice(kernel, call, descs).shared_scratch(scratch)
+    }
 }
 
 impl RowProduct<'_> {

@@ -3,7 +3,9 @@
 use super::{Matmul, Problem, transposed};
 use crate::gemm::{FactorGradient, Finish};
 use crate::memory::Dims;
-use crate::plan::{Call, Chain, Choice, Decline, Describe, Implementation, Signature};
+use crate::plan::{
+    Call, Chain, Choice, Decline, Describe, Implementation, Signature, Slices, decline_unless,
+};
 use crate::{
     DataBackward, DataType, Layout, MemoryDesc, Plan, Precision, Primitive, ReduceOp, Reduction,
     Result, WeightsBackward,
@@ -16,17 +18,20 @@ pub struct GradientProblem {
     pub(super) of_weights: bool,
 }
 
+/// With fewer terms, adding up the slices would cost more than the cache saves.
+const LEAST_TERMS: usize = 512;
+
+const IMPLEMENTATIONS: &[Implementation<GradientProblem>] = &[
+    Implementation { name: "by rows", plan: GradientProblem::plan_by_rows },
+    Implementation { name: "matmul", plan: |problem, call| problem.plan(call, false) },
+    Implementation { name: "reference", plan: |problem, call| problem.plan(call, true) },
+];
+
 macro_rules! gradient {
     ($descriptor:ty, $name:literal) => {
         impl Describe for $descriptor {
             const NAME: &'static str = $name;
-            const IMPLEMENTATIONS: &'static [Implementation<GradientProblem>] = &[
-                Implementation { name: "matmul", plan: |problem, call| problem.plan(call, false) },
-                Implementation {
-                    name: "reference",
-                    plan: |problem, call| problem.plan(call, true),
-                },
-            ];
+            const IMPLEMENTATIONS: &'static [Implementation<GradientProblem>] = IMPLEMENTATIONS;
             type Problem = GradientProblem;
 
             fn describe(&self) -> Result<(GradientProblem, Signature)> {
@@ -53,11 +58,41 @@ impl GradientProblem {
         Ok((GradientProblem { forward, of_weights: gradient.of_weights }, signature))
     }
 
+    /// With one matrix of weights, the batch is just more rows, and needs no sum of its own.
+    fn is_flat(&self, result: &MemoryDesc) -> bool {
+        self.of_weights && result.dims().iter().rev().skip(2).all(|&size| size == 1)
+    }
+
+    /// A layer's weight gradient transposes one factor, and so takes some rows at a time.
+    fn plan_by_rows(&self, call: &Call) -> Result<Choice, Decline> {
+        let (&Problem { rows, columns, depth, ref batch, .. }, result) =
+            (&self.forward, &call.outputs[0]);
+        decline_unless(
+            self.is_flat(result) && result.rank() == 2,
+            "it is not the gradient of one matrix of weights",
+        )?;
+        let slices = Slices::new(
+            rows * batch.iter().product::<usize>(),
+            columns.max(depth),
+            LEAST_TERMS,
+            true,
+        )?;
+        let mut call = call.clone();
+        call.inputs.iter_mut().for_each(|own| *own = own.row_major());
+        let part = |rows| GradientProblem {
+            forward: Problem { rows, batch: Default::default(), ..self.forward.clone() },
+            of_weights: true,
+        };
+        let cut = |own: &MemoryDesc, rows| {
+            Ok(plain(&[rows, own.dims()[own.rank() - 1]])?.with_type(own.data_type()))
+        };
+        slices.choice(&call, IMPLEMENTATIONS, part, cut)
+    }
+
     /// The call's inputs are diff_dst and the other factor.
     pub(super) fn plan(&self, call: &Call, reference: bool) -> Result<Choice, Decline> {
         let given = &call.outputs[0];
-        // With one matrix of weights, the batch is just more rows, and needs no sum of its own.
-        let flat = self.of_weights && given.dims().iter().rev().skip(2).all(|&size| size == 1);
+        let flat = self.is_flat(given);
         let wanted = |given: &MemoryDesc| match given.strides() {
             Some(_) if !flat && given.data_type() == DataType::F32 => given.clone(),
             Some(_) if !flat => given.compact().f32(),

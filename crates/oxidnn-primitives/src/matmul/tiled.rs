@@ -141,7 +141,7 @@ impl Kernel for Tiled {
         let destination = self.problem.epilogue.destination(&mut args);
         args.workers.for_each(self.blocking.tasks(), |task, scratch| {
             let BlockIndex { product: matrix, row_block, column_block } = self.blocking.task(task);
-            let rows = even_part(self.problem.rows, ROWS, self.blocking.row_blocks, row_block);
+            let rows = self.blocking.rows(self.problem.rows, row_block);
             let start = self.problem.batch_offset(&self.left.batch_strides, matrix)
                 + rows.start * self.left.row_stride;
             let end = start + (rows.len() - 1) * self.left.row_stride + self.problem.depth;

@@ -1,12 +1,15 @@
 //! Executing a plan: check the buffers, stage the inputs, run the kernel, deliver the outputs.
 
-use super::implementation::{Args, Call, Choice, Kernel, MAX_OUTPUTS, Requests, Roles};
+use super::implementation::{
+    Args, Call, Choice, Implementation, Kernel, MAX_OUTPUTS, Requests, Roles,
+};
 use super::scratch;
 use super::staging::{Arguments, Inputs, Route};
 use super::verbose;
 use crate::cpu::Workers;
 use crate::memory::CACHE_LINE;
 use crate::{Buffer, BufferMut, Cpu, DataType, Error, Isa, Primitive, Request, Result, ensure};
+use std::fmt::Debug;
 use std::time::Instant;
 
 /// A kernel with all that surrounds it, whatever its primitive.
@@ -40,12 +43,23 @@ impl Executable {
         call: Call,
         first: usize,
     ) -> Result<Self> {
+        Executable::choose_among(P::IMPLEMENTATIONS, descriptor, problem, call, first)
+    }
+
+    /// The same for any list. `descriptor` is for the log.
+    pub(super) fn choose_among<Problem>(
+        implementations: &[Implementation<Problem>],
+        descriptor: &dyn Debug,
+        problem: &Problem,
+        call: Call,
+        first: usize,
+    ) -> Result<Self> {
         let (is_empty, mut reason) =
             (call.has_empty_argument(), "there is no further implementation");
-        for (position, implementation) in P::IMPLEMENTATIONS.iter().enumerate().skip(first) {
+        for (position, implementation) in implementations.iter().enumerate().skip(first) {
             let name = implementation.name;
             // Fast kernels may assume that no dimension is zero.
-            let answer = match is_empty && position + 1 < P::IMPLEMENTATIONS.len() {
+            let answer = match is_empty && position + 1 < implementations.len() {
                 true => Err("an argument is empty"),
                 false => (implementation.plan)(problem, &call),
             };
@@ -57,9 +71,12 @@ impl Executable {
                 }
                 Err(reason) => reason,
             };
-            verbose::log(format_args!("declined\t{}\t{name}\t{reason}\t{descriptor:?}", P::NAME));
+            verbose::log(format_args!(
+                "declined\t{}\t{name}\t{reason}\t{descriptor:?}",
+                call.operation
+            ));
         }
-        Err(Error::unsupported(P::NAME, format!("{reason}, in {descriptor:?}")))
+        Err(Error::unsupported(call.operation, format!("{reason}, in {descriptor:?}")))
     }
 
     /// Routes each of the call's arguments to the kernel, directly or through scratch memory.

@@ -7,6 +7,7 @@ mod implementation;
 mod methods;
 mod scratch;
 mod select;
+mod slices;
 mod staging;
 mod verbose;
 
@@ -16,6 +17,7 @@ pub(crate) use implementation::{
     decline_unless,
 };
 pub(crate) use methods::{backward_methods, forward_methods, list_methods};
+pub(crate) use slices::Slices;
 pub(crate) use staging::Inputs;
 
 use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Result, ensure};

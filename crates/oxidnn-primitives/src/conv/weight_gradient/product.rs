@@ -144,10 +144,8 @@ impl<'a> BlockOperands<'a> {
     ) -> Self {
         let (BlockIndex { product, row_block, column_block }, shape, groups) =
             (blocking.task(task), blocking.shape, positions.problem.conv.groups);
-        let (rows, columns) = (
-            even_part(shape.rows, ROWS, blocking.row_blocks, row_block),
-            blocking.columns(column_block),
-        );
+        let (rows, columns) =
+            (blocking.rows(shape.rows, row_block), blocking.columns(column_block));
         let (part, group) = (positions.part(product / groups), product % groups);
         let channels = group * shape.rows + rows.start..group * shape.rows + rows.end;
         let dst_start = (product * shape.rows + rows.start) * shape.columns + columns.start;

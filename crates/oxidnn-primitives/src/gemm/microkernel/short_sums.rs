@@ -11,7 +11,7 @@ use std::ops::Range;
 /// Longer sums gain more from unrolling.
 const MAX_STEPS: usize = 64;
 /// How many elements of the result the prefetching runs ahead, at least.
-const LEAD: usize = 512;
+const LEAD: usize = 2048;
 
 /// From each row of a tile to the next.
 #[derive(Clone, Copy)]

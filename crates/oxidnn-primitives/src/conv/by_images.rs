@@ -1,0 +1,64 @@
+//! A large batch that is not channels-last, a few images at a time.
+
+use super::Problem;
+use super::gradient_problems::WeightProblem;
+use crate::plan::{Call, Choice, Decline, Implementation, Slices, decline_unless};
+use crate::{DataType, Layout, MemoryDesc, Result};
+
+/// So many positions repay reading the weights again.
+const LEAST_POSITIONS: usize = 6 * 1024;
+
+pub(super) fn plan(
+    problem: &Problem,
+    call: &Call,
+    all: &[Implementation<Problem>],
+) -> Result<Choice, Decline> {
+    problem.epilogue.factors.floats_only()?;
+    let slices = slices(problem, [&call.inputs[0], &call.outputs[0]], false)?;
+    let channels = problem.groups * problem.dst_channels;
+    let are_small = call.inputs[2..].iter().all(|own| own.element_count() <= channels);
+    decline_unless(are_small, "an operand has a value for each image")?;
+    let mut call = call.clone();
+    [&mut call.inputs[0], &mut call.outputs[0]].into_iter().for_each(settle);
+    call.inputs[1] = call.inputs[1].any();
+    slices.choice(&call, all, |batch| Problem { batch, ..problem.clone() }, with_batch)
+}
+
+pub(super) fn plan_weight_gradient(
+    problem: &WeightProblem,
+    call: &Call,
+    all: &[Implementation<WeightProblem>],
+) -> Result<Choice, Decline> {
+    let slices = slices(&problem.conv, [&call.inputs[0], &call.inputs[1]], true)?;
+    let mut call = call.clone();
+    call.inputs.iter_mut().for_each(settle);
+    call.outputs[0] = call.outputs[0].any();
+    let part =
+        |batch| WeightProblem { conv: Problem { batch, ..problem.conv.clone() }, ..*problem };
+    slices.choice(&call, all, part, with_batch)
+}
+
+fn slices(problem: &Problem, images: [&MemoryDesc; 2], sums: bool) -> Result<Slices, Decline> {
+    let is_converted = |own: &&MemoryDesc| {
+        !own.is_any() && (!own.is_channels_last() || own.data_type() != DataType::F32)
+    };
+    let values: usize =
+        images.into_iter().filter(is_converted).map(MemoryDesc::element_count).sum();
+    let positions = [problem.src_size, problem.dst_size].map(|size| size.iter().product::<usize>());
+    let least = LEAST_POSITIONS.div_ceil(positions[0].min(positions[1]));
+    let slices = Slices::new(problem.batch, values / problem.batch, least, sums)?;
+    let is_dense = |own: &MemoryDesc| own.is_any() || own.is_row_major() || own.is_channels_last();
+    decline_unless(images.into_iter().all(is_dense), "its images do not follow each other")?;
+    Ok(slices)
+}
+
+fn settle(images: &mut MemoryDesc) {
+    if images.is_any() {
+        *images = images.channels_last();
+    }
+}
+
+fn with_batch(images: &MemoryDesc, batch: usize) -> Result<MemoryDesc> {
+    let layout = if images.is_row_major() { Layout::RowMajor } else { Layout::ChannelsLast };
+    MemoryDesc::new(&[&[batch], &images.dims()[1..]].concat(), images.data_type(), layout)
+}
