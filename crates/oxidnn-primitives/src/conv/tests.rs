@@ -530,6 +530,28 @@ fn large_gradients_match_the_reference() {
 }
 
 #[test]
+fn a_large_plain_batch_is_taken_by_images() {
+    let (src, weights) = (plain(&[7, 2, 200, 200]), plain(&[3, 2, 1, 1]));
+    let conv = direct(&src, &weights).dst(&plain(&[7, 3, 200, 200]));
+    let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+    assert_eq!(forward.implementation(), "by images");
+    assert!(forward.scratch_size() < forward.dst_desc().size_in_bytes());
+    Check::exact().against_reference(&conv.bias().then(Eltwise::Relu));
+    Check::exact().against_reference(&forward.backward_data(forward.dst_desc()).diff_src(&src));
+    Check::exact().against_reference(&forward.backward_weights(forward.dst_desc()));
+}
+
+#[test]
+fn a_single_position_matches_the_reference() {
+    for channels in [5, 48, 200] {
+        let conv = direct(&plain(&[1, 37, 1, 1]), &plain(&[channels, 37, 1, 1])).bias();
+        assert_eq!(conv.plan_forward(&testing::cpus()[0]).unwrap().implementation(), "row");
+        Check::exact().against_reference(&conv);
+        check_gradients(&Check::exact(), &conv, &plain(&[1, channels, 1, 1]));
+    }
+}
+
+#[test]
 fn gradients_match_finite_differences() {
     for transposed in [false, true] {
         let conv = Conv::new(&plain(&[2, 4, 4, 5]), &plain(&[2, 2, 2, 2, 3]))

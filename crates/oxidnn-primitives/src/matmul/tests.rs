@@ -155,6 +155,17 @@ fn a_weight_gradient_may_lie_column_by_column() {
 }
 
 #[test]
+fn a_weight_gradient_takes_many_rows_in_slices() {
+    let forward = Matmul::new(&plain(&[3, 701, 2]), &plain(&[2, 600]));
+    let plan = forward.plan_forward(&testing::cpus()[0]).unwrap();
+    for result in [plain(&[2, 600]), plain(&[2, 600]).in_order(&[1, 0])] {
+        let gradient = plan.backward_weights(plan.dst_desc()).diff_weights(&result);
+        assert_eq!(gradient.plan(&testing::cpus()[0]).unwrap().implementation(), "by rows");
+        Check::exact().against_reference(&gradient);
+    }
+}
+
+#[test]
 fn gradients_match_finite_differences() {
     let check = Check::within(1e-3);
     for (src, weights) in

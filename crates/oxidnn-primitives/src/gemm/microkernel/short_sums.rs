@@ -66,8 +66,7 @@ fn row_strides(tiles: &Tiles<'_>) -> Option<RowStrides> {
                 .all(|piece| piece.rows[row] == piece.rows[0].wrapping_add(row.wrapping_mul(src)))
     };
     // Rows at one address, as those that all read the padding, are evenly spaced too.
-    ((1..tiles.rows).all(is_even) && tiles.pieces.iter().all(|piece| piece.steps > 0))
-        .then_some(RowStrides { src, dst })
+    (1..tiles.rows).all(is_even).then_some(RowStrides { src, dst })
 }
 
 /// # Safety
@@ -85,7 +84,7 @@ unsafe fn multiply<D: Dot, const M: usize, const V: usize, const FORM: u8>(
             // No store can reach a copy, so its fields are read once.
             let (simd, lanes, tiles) = (dot.simd(), D::Simd::LANES, &{ *tiles });
             let (step_stride, ahead_stride) =
-                (tiles.panels.step_stride, tiles.ahead[0].stride / UNROLL);
+                (tiles.panels.step_stride, tiles.ahead[0].stride / (UNROLL / 2));
             // The rows of a later tile, far enough on for memory to answer.
             let lead = tiles.dst_stride * LEAD.div_ceil(tiles.dst_stride.max(1));
             let (dst_ahead, size) = match tiles.requantiser {
@@ -109,19 +108,25 @@ unsafe fn multiply<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                                 left.add(piece.steps),
                                 weights.add(piece.first_step * step_stride),
                             );
-                            loop {
+                            macro_rules! one_step {
+                                () => {
+                                    add_step::<D, M, V, FORM>(
+                                        dot,
+                                        &mut sums,
+                                        |row| *left.add(row * strides.src),
+                                        right,
+                                    );
+                                    (left, right) = (left.add(1), right.wrapping_add(step_stride));
+                                };
+                            }
+                            if piece.steps % 2 == 1 {
+                                one_step!();
+                            }
+                            while left != end {
                                 simd.prefetch(ahead);
-                                add_step::<D, M, V, FORM>(
-                                    dot,
-                                    &mut sums,
-                                    |row| *left.add(row * strides.src),
-                                    right,
-                                );
-                                (left, right) = (left.add(1), right.wrapping_add(step_stride));
                                 ahead = ahead.wrapping_byte_add(ahead_stride);
-                                if left == end {
-                                    break;
-                                }
+                                one_step!();
+                                one_step!();
                             }
                         }
                         let mut offsets = [dst_shift + column; M];
