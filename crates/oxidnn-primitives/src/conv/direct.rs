@@ -10,7 +10,7 @@ use crate::gemm::{
     ROWS, Shape, TileRows, WordLayout, Words, ZeroPoints, multiply_block, panel_width,
 };
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
-use crate::{DataType, Isa, MemoryDesc};
+use crate::{Isa, MemoryDesc};
 use oxidnn_simd::dispatch;
 use std::ops::Range;
 
@@ -172,7 +172,7 @@ impl Direct {
         let blocking = Blocking::for_pairing(call.isa, call.threads, shape, product);
         let layout = WordLayout { terms: call.inputs[0].dims()[1], ..WordLayout::default() };
         let streamed = values > STREAMED_VALUES
-            && problem.epilogue.result != DataType::U8
+            && !problem.epilogue.factors.are_bytes()
             && groups * blocking.column_blocks == interleaved
             && shape.stretch == shape.depth;
         Direct {

@@ -64,7 +64,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let blocking = Blocking::for_pairing(call.isa, call.threads, shape, Pairing::Bytes);
     let unfolded = Unfolded { problem: problem.clone(), bytes, blocking };
     let (shared, own) = (
-        unfolded.weights_len() + problem.dst_channels.next_multiple_of(LINE_VALUES),
+        unfolded.weights_len() + ByteFactors::zero_points_len(problem.dst_channels),
         unfolded.scratch_parts(),
     );
     let (weights, rank) = (&call.inputs[1], call.inputs[0].rank());

@@ -24,7 +24,7 @@ pub(super) enum OperandShape {
 pub(crate) struct Epilogue {
     pub(crate) factors: Factors,
     /// The type that kernels write: `f32`, or for a product of bytes also `i32` or `u8`.
-    pub(crate) result: DataType,
+    pub(super) result: DataType,
     pub(super) channels: usize,
     /// The number of its input.
     pub(super) bias: Option<usize>,

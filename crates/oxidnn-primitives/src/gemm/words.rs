@@ -4,7 +4,7 @@
 //! zero points with them.
 
 use super::factors::ByteFactors;
-use super::{Epilogue, Factors, Lightness, WORD, ZeroPoints};
+use super::{Epilogue, Factors, Lightness, MAX_DEPTH, WORD, ZeroPoints};
 use crate::memory::LINE_VALUES;
 use crate::plan::Args;
 use crate::{Error, Isa, MemoryDesc, Result};
@@ -47,18 +47,23 @@ impl ByteFactors {
         [self.signed_src, self.unsigned_weights].map(|flips| 0x80 * u8::from(flips))
     }
 
-    /// As they are after the flips. It takes a word of the shared scratch for each channel.
+    /// The shared scratch that [`ByteFactors::zero_points`] takes.
+    pub(crate) fn zero_points_len(channels: usize) -> usize {
+        MAX_DEPTH + channels.next_multiple_of(LINE_VALUES)
+    }
+
+    /// As they are after the flips.
     pub(crate) fn zero_points<'a>(self, channels: usize, args: &mut Args<'a>) -> ZeroPoints<'a> {
         let given: &[i32] = if self.has_weight_zero_points { args.input(3) } else { &[] };
+        let (row, room) = take(args, Self::zero_points_len(channels)).split_at_mut(MAX_DEPTH);
         let of_weights = (self.is_asymmetric() && !self.as_floats).then(|| {
-            let moved: &mut [i32] =
-                cast_slice_mut(&mut take(args, channels.next_multiple_of(LINE_VALUES))[..channels]);
+            let moved: &mut [i32] = cast_slice_mut(&mut room[..channels]);
             for (channel, moved) in moved.iter_mut().enumerate() {
                 *moved = given.get(channel).unwrap_or(&0) - 128 * i32::from(self.unsigned_weights);
             }
             &*moved
         });
-        ZeroPoints::new(args.isa, args.input::<u8>(2)[0] ^ self.flips()[0], of_weights)
+        ZeroPoints::new(args.isa, args.input::<u8>(2)[0] ^ self.flips()[0], of_weights, row)
     }
 
     fn copies_weights(self) -> bool {
@@ -78,7 +83,7 @@ impl WordLayout {
         match epilogue.factors {
             Factors::Bytes(bytes) => {
                 src_copy
-                    + epilogue.channels.next_multiple_of(LINE_VALUES)
+                    + ByteFactors::zero_points_len(epilogue.channels)
                     + usize::from(bytes.copies_weights()) * weights.size_in_bytes() / WORD
             }
             Factors::Bf16 => src_copy,

@@ -18,24 +18,29 @@ use std::{ptr, slice};
 pub(crate) struct ZeroPoints<'a> {
     pub(crate) of_src: u8,
     /// Each byte is that zero point, unless a row of those adds nothing. It is as long as [`ZEROS`].
-    row: Option<[f32; MAX_DEPTH]>,
+    row: Option<&'a [f32]>,
     /// One for each column.
     pub(crate) of_weights: Option<&'a [i32]>,
 }
 
 impl<'a> ZeroPoints<'a> {
-    pub(super) fn new(isa: Isa, of_src: u8, of_weights: Option<&'a [i32]>) -> Self {
-        let counts = of_src != 0 || isa.byte_offset() != 0;
-        ZeroPoints {
-            of_src,
-            row: counts.then(|| [f32::from_ne_bytes([of_src; WORD]); _]),
-            of_weights,
-        }
+    /// `room` is for the row.
+    pub(super) fn new(
+        isa: Isa,
+        of_src: u8,
+        of_weights: Option<&'a [i32]>,
+        room: &'a mut [f32],
+    ) -> Self {
+        let row = (of_src != 0 || isa.byte_offset() != 0).then(|| {
+            room.fill(f32::from_ne_bytes([of_src; WORD]));
+            &room[..MAX_DEPTH]
+        });
+        ZeroPoints { of_src, row, of_weights }
     }
 
     /// What padding must read, if zeros will not do.
     pub(crate) fn row(&self) -> Option<&[f32]> {
-        self.row.as_ref().map(|row| &row[..])
+        self.row
     }
 
     /// Whether the sums are right as the tiles leave them.

@@ -58,7 +58,9 @@ pub(super) fn plan(problem: &Problem, geometry: Geometry, call: &Call) -> Result
     decline_unless(is_served, "its bytes are spread, or need more than one pass can do")?;
     let Geometry { images, channels, stride, dst: [height, width], .. } = geometry;
     let slides = (width * stride).div_ceil(MAX_SLIDE);
-    let bands = height.div_ceil((BAND_POSITIONS / stride / width.div_ceil(slides)).max(1));
+    // What is prefetched for the next band must not push this one out.
+    let band_positions = BAND_POSITIONS / stride / if geometry.streamed { 2 } else { 1 };
+    let bands = height.div_ceil((band_positions / width.div_ceil(slides)).max(1));
     let worthwhile = call.outputs[0].element_count() / MIN_TASK_VALUES;
     let wanted = (worthwhile / call.threads * call.threads).max(worthwhile.clamp(1, call.threads));
     let wanted = wanted.min(8 * call.threads);

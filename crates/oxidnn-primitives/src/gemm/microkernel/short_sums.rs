@@ -91,6 +91,8 @@ unsafe fn multiply<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                 Some(own) if FORM == BYTES => (own.first_touched().wrapping_add(lead), 1),
                 _ => (tiles.dst.wrapping_add(lead).cast_const().cast(), size_of::<f32>()),
             };
+            // A result that the caches hold loses by it. Bytes take few prefetches, and may have a residual to read.
+            let fetches_dst = tiles.ahead[1].panel_stride > 0 || size == 1;
             for tile in 0..tiles.count {
                 let src_shift = tiles.src_shift + tile * tiles.src_stride;
                 let dst_shift = tiles.dst_offsets[0] + tile * tiles.dst_stride;
@@ -132,10 +134,12 @@ unsafe fn multiply<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                         let mut offsets = [dst_shift + column; M];
                         for (row, offset) in offsets.iter_mut().enumerate() {
                             *offset += row * strides.dst;
+                        }
+                        for offset in offsets.iter().filter(|_| fetches_dst) {
                             for line in 0..(V * lanes).div_ceil(LINE_VALUES) {
                                 simd.prefetch_nearest(
                                     dst_ahead
-                                        .wrapping_add(*offset * size + line * CACHE_LINE)
+                                        .wrapping_add(offset * size + line * CACHE_LINE)
                                         .cast(),
                                 );
                             }
