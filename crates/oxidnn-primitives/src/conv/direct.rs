@@ -9,6 +9,7 @@ use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, PanelAxes, Panels,
     ROWS, Shape, TileRows, WordLayout, Words, ZeroPoints, multiply_block, panel_width,
 };
+use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use crate::{Isa, MemoryDesc};
 use oxidnn_simd::dispatch;
@@ -131,8 +132,8 @@ impl Direct {
             call.outputs[0].channels_last().f32(),
         ];
         let shared_scratch = direct.layout.scratch(&problem.epilogue, &descs[0], &descs[1]);
-        let thread_scratch =
-            direct.sums_len() + direct.patches.map_or(0, |patches| patches.max_len);
+        let thread_scratch = direct.sums_len()
+            + direct.patches.map_or(0, |patches| patches.max_len.next_multiple_of(LINE_VALUES));
         Ok(problem
             .epilogue
             .choice(direct, call, descs)
@@ -214,6 +215,9 @@ impl Direct {
         rows: &Range<usize>,
         lead: usize,
     ) -> Range<usize> {
+        if !self.streamed {
+            return 0..0;
+        }
         let turn = group % self.interleaved * self.phases.len() + phase;
         let (turns, per_row) = (
             self.interleaved * self.phases.len(),
@@ -222,7 +226,7 @@ impl Direct {
         let (start, used) =
             ((rows.start as f64 * per_row) as usize, (rows.len() as f64 * per_row) as usize);
         let start = start + lead + if turns > 1 { used + turn * used / turns } else { 0 };
-        start..start + if self.streamed { used / turns } else { 0 }
+        start..start + used / turns
     }
 
     /// The words of one position of the source.
@@ -263,7 +267,9 @@ impl Direct {
             return;
         }
         let padding = zero_points.and_then(ZeroPoints::row);
-        let (sums, patch) = scratch.split_at_mut(self.sums_len());
+        let (sums, patch) = scratch.split_at_mut(
+            scratch.len() - self.patches.map_or(0, |own| own.max_len.next_multiple_of(LINE_VALUES)),
+        );
         let first = position_of(phase, rows.start);
         let is_light = words.is_light(isa, || {
             let positions =

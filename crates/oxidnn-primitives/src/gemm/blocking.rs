@@ -32,6 +32,8 @@ const COPYING_BLOCK_SUMS: usize = 5 * BLOCK_SUMS;
 const TASKS_PER_THREAD: usize = 8;
 /// Multiplications below which a task is not worth claiming: about 4 µs.
 const MIN_TASK_WORK: usize = 200_000;
+/// Beyond one for each thread, tasks are at least this large, since beginning one takes a third of a microsecond.
+const ROW_TASK_WORK: usize = 3 * MIN_TASK_WORK;
 /// Beyond two for each thread, tasks are at least this large, since each begins with cold weights.
 const SPARE_TASK_WORK: usize = 20 * MIN_TASK_WORK;
 
@@ -123,11 +125,17 @@ impl Blocking {
         blocking.row_blocks = tiles.div_ceil(waiting_rows.min(block_rows).div_ceil(ROWS).max(1));
 
         // A block reads its rows and its columns, so a square one reads the least for its work.
-        let work = [rows, columns, depth.max(16)].into_iter().fold(count, usize::saturating_mul);
+        let step_cost = if pairing == Pairing::Bytes && isa.has_light_bytes() { 2 } else { 1 };
+        let work = [rows, columns, depth.max(16), step_cost]
+            .into_iter()
+            .fold(count, usize::saturating_mul);
         let per_thread = match copies {
             true => 2,
             // Blocks of rows share their weights, which stay warm.
-            false if rows / TASKS_PER_THREAD > columns => TASKS_PER_THREAD,
+            false if rows / TASKS_PER_THREAD > columns => {
+                (work / threads / ROW_TASK_WORK).clamp(1, TASKS_PER_THREAD)
+            }
+            false if work / threads < 2 * ROW_TASK_WORK => 1,
             false => (work / threads / SPARE_TASK_WORK).clamp(2, TASKS_PER_THREAD),
         };
         let wanted =

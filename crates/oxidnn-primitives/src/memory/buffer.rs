@@ -12,7 +12,7 @@ pub struct Buffer<'a> {
     pub(crate) bytes: &'a [u8],
     pub(super) data_type: DataType,
     /// Known for a view of a `Memory`, and then checked against the plan.
-    pub(super) desc: Option<&'a MemoryDesc>,
+    pub(crate) desc: Option<&'a MemoryDesc>,
 }
 
 /// An output of a primitive. Make one from a mutable slice, array or `Vec`, or with
@@ -20,7 +20,7 @@ pub struct Buffer<'a> {
 pub struct BufferMut<'a> {
     pub(crate) bytes: &'a mut [u8],
     pub(super) data_type: DataType,
-    pub(super) desc: Option<&'a MemoryDesc>,
+    pub(crate) desc: Option<&'a MemoryDesc>,
 }
 
 impl<'a> Buffer<'a> {

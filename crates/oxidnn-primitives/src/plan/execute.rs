@@ -222,12 +222,14 @@ impl Executable {
                     operation,
                     "{role} was planned in place, but has a buffer of its own"
                 );
-            } else {
+            } else if !self.inputs.plainly_fits(index, input) {
                 input.check(operation, role, &self.inputs.descs[index])?;
             }
         }
         for (index, (output, role)) in outputs.iter().zip(output_roles).enumerate() {
-            if self.requests[index] != Request::Null {
+            if self.requests[index] != Request::Null
+                && !self.outputs.plainly_fits(index, &output.as_buffer())
+            {
                 output.as_buffer().check(operation, role, &self.outputs.descs[index])?;
             }
         }

@@ -39,6 +39,13 @@ impl Arguments {
         Arguments { descs, routes: SmallVec::new(), scratch_size: 0 }
     }
 
+    /// Whether a used argument's buffer passes its check, as far as that shows without working out its size again.
+    pub(super) fn plainly_fits(&self, index: usize, buffer: &Buffer<'_>) -> bool {
+        matches!(self.routes[index], Route::Direct(size) if buffer.bytes.len() >= size)
+            && buffer.desc.is_none()
+            && buffer.data_type() == self.descs[index].data_type()
+    }
+
     /// The argument whose route comes next.
     fn given(&self) -> &MemoryDesc {
         &self.descs[self.routes.len()]

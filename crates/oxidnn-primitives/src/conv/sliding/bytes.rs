@@ -20,6 +20,8 @@ use std::slice;
 const BAND_POSITIONS: usize = 112;
 /// The values of the result below which a task is not worth claiming.
 const MIN_TASK_VALUES: usize = 8 * 1024;
+/// Beyond one for each thread, tasks are at least this large.
+const SPARE_TASK_VALUES: usize = 32 * 1024;
 
 struct ByteSliding {
     problem: Problem,
@@ -61,9 +63,9 @@ pub(super) fn plan(problem: &Problem, geometry: Geometry, call: &Call) -> Result
     // What is prefetched for the next band must not push this one out.
     let band_positions = BAND_POSITIONS / stride / if geometry.streamed { 2 } else { 1 };
     let bands = height.div_ceil((band_positions / width.div_ceil(slides)).max(1));
-    let worthwhile = call.outputs[0].element_count() / MIN_TASK_VALUES;
-    let wanted = (worthwhile / call.threads * call.threads).max(worthwhile.clamp(1, call.threads));
-    let wanted = wanted.min(8 * call.threads);
+    let values = call.outputs[0].element_count() * stride;
+    let per_thread = (values / call.threads / SPARE_TASK_VALUES).clamp(1, 8);
+    let wanted = (values / MIN_TASK_VALUES).clamp(1, per_thread * call.threads);
     let band_blocks = wanted.min(images * bands);
     let channel_blocks = match band_blocks % call.threads {
         0 => wanted / band_blocks,
