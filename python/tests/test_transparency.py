@@ -164,3 +164,11 @@ def test_a_compiled_program_has_the_same_values_strides_and_aliases(seed):
     assert strides(got) == strides(wanted) or 1 in program.input.shape[1:]
     assert_plain_and_close(got + got_gradients, wanted + gradients)
     assert_plain_and_close([*ours.buffers()], [*program.buffers()])
+
+
+def test_a_large_result_has_nothing_but_zeros_after_it():
+    layer = convert(nn.Conv2d(8, 32, 3, padding=1))
+    result = layer(torch.ones(2, 8, 64, 64))
+    stored = torch.empty(0).set_(result.untyped_storage())
+    assert stored[result.numel() :].tolist() == [0] * 32
+    assert (result._version, result._is_view()) == (0, False)
