@@ -86,7 +86,11 @@ pub(super) fn plan_row(problem: &Problem, call: &Call) -> Result<Choice, Decline
     let weights = packed_weights(problem, call, panel_width(call.isa, problem.dst_channels))?;
     let descs =
         [call.inputs[0].channels_last().f32(), weights, call.outputs[0].channels_last().f32()];
-    Ok(problem.epilogue.choice_for_one_row(call, descs, problem.src_channels))
+    Ok(problem.epilogue.choice_for_one_row(
+        call,
+        descs,
+        [problem.src_channels, problem.dst_channels],
+    ))
 }
 
 impl Direct {

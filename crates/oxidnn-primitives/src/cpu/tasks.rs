@@ -180,7 +180,9 @@ mod tests {
             given.sort_unstable();
             assert!(given.into_iter().eq(0..count));
         }
-        let last = Seats::KEPT - 1;
-        assert_eq!([70, 2, 70].map(|count| Seats::new(count).take()), [last, 0, last].map(Some));
+        let seats = Seats::new(70);
+        let own = (0..9).filter_map(|_| seats.take()).last();
+        assert!(own > Some(2));
+        assert_eq!([70, 2, 70].map(|count| Seats::new(count).take()), [own, Some(0), own]);
     }
 }

@@ -34,10 +34,9 @@ impl Epilogue {
         &self,
         call: &Call,
         descs: [MemoryDesc; 3],
-        depth: usize,
+        [depth, columns]: [usize; 2],
     ) -> Choice {
-        let (columns, factors, width) =
-            (self.channels, self.factors, panel_width(call.isa, self.channels));
+        let (factors, width) = (self.factors, panel_width(call.isa, columns));
         let (panels, panel_bytes) =
             (columns.div_ceil(width), descs[1].size_in_bytes() / columns.div_ceil(width));
         let threads = call.threads.min((panels * panel_bytes / WORD).div_ceil(TASK_ELEMENTS));

@@ -19,5 +19,5 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let src = factors.left(&call.inputs[0], &Dims::from_iter(0..call.inputs[0].rank()))?;
 
     let descs = [src, weights, call.outputs[0].row_major().f32()];
-    Ok(problem.epilogue.choice_for_one_row(call, descs, problem.depth))
+    Ok(problem.epilogue.choice_for_one_row(call, descs, [problem.depth, problem.columns]))
 }
