@@ -196,8 +196,8 @@ unsafe fn select_shape<D: Dot, const FORM: u8>(
             }
         };
     }
-    // SAFETY: the caller's promise is passed on.
     if const { matches!(FORM, MATRIX | BYTES) }
+        // SAFETY: the caller's promise is passed on.
         && unsafe { short_sums::try_multiply::<D, FORM>(dot, tiles, width, panels.clone()) }
     {
         return;
@@ -403,7 +403,7 @@ unsafe fn add_step<D: Dot, const M: usize, const V: usize, const FORM: u8>(
     let are_in_memory = is_light && (M + 1) * V + 3 > D::Simd::REGISTERS;
     // SAFETY: the caller's promise is passed on.
     let weights: [_; V] = unsafe { read_vectors(simd, right) };
-    // Indices unroll in every build. Without link-time optimisation, `zip` does not.
+    #[expect(clippy::needless_range_loop, reason = "only indices unroll in every build")]
     for row in 0..M {
         let left = simd.splat(word_of(row));
         for vector in 0..V - if are_in_memory { 2 } else { 0 } {
