@@ -36,12 +36,14 @@ forward_methods!(Lookup:
     srcs
 );
 
+static IMPLEMENTATIONS: [Implementation<()>; 2] = [
+    Implementation { name: "vector", plan: |_, call| Ok(choice(call, on_vectors)) },
+    Implementation { name: "reference", plan: |_, call| Ok(choice(call, one_by_one)) },
+];
+
 impl Describe for Lookup {
     const NAME: &'static str = "lookup";
-    const IMPLEMENTATIONS: &'static [Implementation<()>] = &[
-        Implementation { name: "vector", plan: |_, call| Ok(choice(call, on_vectors)) },
-        Implementation { name: "reference", plan: |_, call| Ok(choice(call, one_by_one)) },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<()>] = &IMPLEMENTATIONS;
     type Problem = ();
 
     fn describe(&self) -> Result<((), Signature)> {

@@ -124,7 +124,7 @@ fn the_verbose_log_has_each_call_and_each_refusal() {
     let (table, log) = sandbox.oxidnn(BENCH).env("OXIDNN_VERBOSE", "1").exits_with(0);
     let implementation = table.trim_end().rsplit('\t').next().unwrap();
     assert_eq!(log.matches(&format!("oxidnn\tran\tconvolution\t{implementation}\t")).count(), 5);
-    assert_says(&log, &["oxidnn\tdeclined\tconvolution\tdepthwise3x3\t", " ms\t"]);
+    assert_says(&log, &["oxidnn\tdeclined\tconvolution\tdepthwise\t", " ms\t"]);
 }
 
 #[test]

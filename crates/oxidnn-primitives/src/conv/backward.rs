@@ -13,7 +13,7 @@ use crate::{DataBackward, Result, WeightsBackward};
 
 impl Describe for DataBackward<Conv> {
     const NAME: &'static str = "convolution data gradient";
-    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = IMPLEMENTATIONS;
+    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &IMPLEMENTATIONS;
     type Problem = Problem;
 
     fn describe(&self) -> Result<(Problem, Signature)> {
@@ -23,22 +23,24 @@ impl Describe for DataBackward<Conv> {
     }
 }
 
+static WEIGHT_IMPLEMENTATIONS: [Implementation<WeightProblem>; 8] = [
+    Implementation { name: "by images", plan: plan_by_images },
+    Implementation { name: "depthwise", plan: sliding::plan_weight_gradient },
+    Implementation { name: "narrow", plan: narrow::plan_weight_gradient },
+    Implementation { name: "winograd4x4", plan: winograd::plan_weight_gradient::<4, 6> },
+    Implementation { name: "winograd2x2", plan: winograd::plan_weight_gradient::<2, 4> },
+    Implementation { name: "stem", plan: weight_gradient::plan_stem },
+    Implementation { name: "direct", plan: weight_gradient::plan },
+    Implementation { name: "reference", plan: reference::plan_weight_gradient },
+];
+
 fn plan_by_images(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
-    by_images::plan_weight_gradient(problem, call, WeightsBackward::<Conv>::IMPLEMENTATIONS)
+    by_images::plan_weight_gradient(problem, call, &WEIGHT_IMPLEMENTATIONS)
 }
 
 impl Describe for WeightsBackward<Conv> {
     const NAME: &'static str = "convolution weight gradient";
-    const IMPLEMENTATIONS: &'static [Implementation<WeightProblem>] = &[
-        Implementation { name: "by images", plan: plan_by_images },
-        Implementation { name: "depthwise3x3", plan: sliding::plan_weight_gradient },
-        Implementation { name: "narrow", plan: narrow::plan_weight_gradient },
-        Implementation { name: "winograd4x4", plan: winograd::plan_weight_gradient::<4, 6> },
-        Implementation { name: "winograd2x2", plan: winograd::plan_weight_gradient::<2, 4> },
-        Implementation { name: "stem", plan: weight_gradient::plan_stem },
-        Implementation { name: "direct", plan: weight_gradient::plan },
-        Implementation { name: "reference", plan: reference::plan_weight_gradient },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<WeightProblem>] = &WEIGHT_IMPLEMENTATIONS;
     type Problem = WeightProblem;
 
     fn describe(&self) -> Result<(WeightProblem, Signature)> {

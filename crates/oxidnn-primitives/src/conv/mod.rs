@@ -63,7 +63,7 @@ pub struct Conv {
 
 /// How a convolution and its gradients are computed.
 ///
-/// Winograd's algorithm serves 3 × 3 filters at stride 1 without dilation, and is up to three times
+/// Winograd's algorithm serves 3 × 3 filters at stride 1 without dilation, also of several layers, and is up to three times
 /// as fast. Its relative error is below 1e-5, but above the direct algorithm's. With either, an
 /// infinity or a NaN reaches only the results whose windows hold it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -167,15 +167,16 @@ impl Problem {
         (0..first).chain([to]).chain(first + 2..weights_rank).chain([from]).collect()
     }
 
-    /// The stride of a window of this size that lies within one layer, if it has no gaps and moves
-    /// alike on both axes.
-    fn planar_stride(&self, [height, width]: [usize; 2]) -> Option<usize> {
-        let [depth, rows, columns] = self.window;
-        let one_layer = (depth.kernel, depth.stride, depth.pad_begin) == (1, 1, 0)
-            && self.src_size[0] == self.dst_size[0];
-        let fits =
-            (rows.kernel, rows.dilation, columns.kernel, columns.dilation) == (height, 1, width, 1);
-        (one_layer && fits && rows.stride == columns.stride).then_some(rows.stride)
+    /// Whether each layer of the result reads just the same layer of the source.
+    fn is_planar(&self) -> bool {
+        let depth = self.window[0];
+        (depth.kernel, depth.stride, depth.pad_begin) == (1, 1, 0)
+            && self.src_size[0] == self.dst_size[0]
+    }
+
+    /// Whether in each layer the window is 3 × 3, without gaps and at stride 1.
+    fn suits_winograd(&self) -> bool {
+        self.window[1..].iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1))
     }
 
     /// The row and column of the source at which the first window begins. A deconvolution counts as
@@ -217,9 +218,9 @@ fn channels_last(rank: usize) -> Dims {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-const IMPLEMENTATIONS: &[Implementation<Problem>] = &[
+static IMPLEMENTATIONS: [Implementation<Problem>; 9] = [
     Implementation { name: "by images", plan: plan_by_images },
-    Implementation { name: "depthwise3x3", plan: sliding::plan },
+    Implementation { name: "depthwise", plan: sliding::plan },
     Implementation { name: "narrow", plan: narrow::plan },
     Implementation { name: "winograd4x4", plan: winograd::plan::<4, 6> },
     Implementation { name: "winograd2x2", plan: winograd::plan::<2, 4> },
@@ -230,12 +231,12 @@ const IMPLEMENTATIONS: &[Implementation<Problem>] = &[
 ];
 
 fn plan_by_images(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    by_images::plan(problem, call, IMPLEMENTATIONS)
+    by_images::plan(problem, call, &IMPLEMENTATIONS)
 }
 
 impl Describe for Conv {
     const NAME: &'static str = "convolution";
-    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = IMPLEMENTATIONS;
+    const IMPLEMENTATIONS: &'static [Implementation<Problem>] = &IMPLEMENTATIONS;
     type Problem = Problem;
 
     fn describe(&self) -> Result<(Problem, Signature)> {

@@ -176,8 +176,8 @@ fn check_padding(conv: &Conv, seed: usize) {
 #[test]
 fn padding_adds_nothing_beside_a_non_finite_factor() {
     let any_window = convolutions(prop_oneof![dense(), grouped(), depthwise(), few_results()]);
-    let cases = (prop_oneof![2 => any_window, 1 => depthwise_3x3()], 0..1000usize);
-    testing::for_all(60, cases, |(conv, seed)| check_padding(&conv, seed));
+    let cases = (prop_oneof![2 => any_window, 1 => depthwise_3x3(), 1 => depthwise_wide()], 0..1000usize);
+    testing::for_all(80, cases, |(conv, seed)| check_padding(&conv, seed));
 
     let wide_window = direct(&plain(&[1, 2, 12, 12]), &plain(&[16, 2, 11, 11]).any());
     let long_sums = direct(&plain(&[1, 200, 3, 4]).any(), &plain(&[80, 200, 3, 3]).any());
@@ -216,7 +216,7 @@ fn a_depthwise_weight_gradient_keeps_an_infinity_to_the_taps_that_meet_it() {
     let conv = Conv::new(&plain(&[1, 16, 1, 4]), &plain(&[16, 1, 1, 3, 3])).padding([1, 1]);
     let forward = conv.plan_forward(cpu).unwrap();
     let gradient = forward.backward_weights(forward.dst_desc());
-    assert_eq!(gradient.plan(cpu).unwrap().implementation(), "depthwise3x3");
+    assert_eq!(gradient.plan(cpu).unwrap().implementation(), "depthwise");
     let check = Check::exact().input(0, &[1.0]).input(1, &[inf, 1.0, 2.0, 3.0]);
     check.gives(&gradient, &[&[0.0, 0.0, 0.0, inf, inf, 6.0, 0.0, 0.0, 0.0]]);
 }
@@ -225,10 +225,34 @@ fn a_depthwise_weight_gradient_keeps_an_infinity_to_the_taps_that_meet_it() {
 fn depthwise_3x3_matches_the_reference() {
     let cases = depthwise_3x3().prop_flat_map(finished);
     testing::for_all(70, cases, |conv| {
-        assert_eq!(
-            conv.plan_forward(&testing::cpus()[0]).unwrap().implementation(),
-            "depthwise3x3"
+        assert_eq!(conv.plan_forward(&testing::cpus()[0]).unwrap().implementation(), "depthwise");
+        Check::exact().against_reference(&conv);
+    });
+}
+
+/// Windows that go row by row, with up to half of one in the padding at each side.
+fn depthwise_wide() -> impl Strategy<Value = Conv> {
+    let rows = (select(&[1, 2, 7, 9]), select(&[1, 2, 5, 7]), 1..4usize, [0..4usize, 0..4]);
+    let columns = (select(&[13, 14, 17, 23, 70]), select(&[3, 5, 7]), 1..3usize, [0..4usize, 0..4]);
+    let cases = (1..3usize, select(&[16, 48, 80]), rows, columns, any::<bool>());
+    let cases = cases.prop_map(|(batch, channels, rows, columns, transposed)| {
+        let conv = Conv::new(
+            &plain(&[batch, channels, rows.0, columns.0]).any(),
+            &plain(&[channels, 1, 1, rows.1, columns.1]).any(),
         );
+        let [begin, end] = [0, 1].map(|side| [rows.3[side], columns.3[side].min(columns.1 / 2)]);
+        match transposed {
+            true => conv.unequal_padding([begin[0], columns.1 / 2], [end[0], columns.1 / 2]).transposed([]),
+            false => conv.unequal_padding(begin, end).stride([rows.2, columns.2]),
+        }
+    });
+    cases.prop_filter("the window fits", |conv| conv.infer().is_ok())
+}
+
+#[test]
+fn wide_depthwise_windows_match_the_reference() {
+    testing::for_all(80, depthwise_wide().prop_flat_map(finished), |conv| {
+        assert_eq!(conv.plan_forward(&testing::cpus()[0]).unwrap().implementation(), "depthwise");
         Check::exact().against_reference(&conv);
     });
 }

@@ -2,7 +2,12 @@
 
 use super::{Rectangle, TileShape, move_tile};
 use crate::Isa;
+use crate::memory::LINE_VALUES;
+use oxidnn_simd::{Simd, dispatch};
 use std::ops::Range;
+
+/// How many values ahead of a copy its source is prefetched.
+const LEAD: usize = 1024;
 
 /// It has at least one element, and its slice ends with the last.
 #[derive(Clone, Copy)]
@@ -71,6 +76,60 @@ impl<'a> Matrix<'a> {
         }
         // SAFETY: the rows were just seen to lie within `dst`.
         unsafe { self.copy_to_raw(isa, dst.as_mut_ptr(), row_stride) };
+    }
+
+    /// Writes each `width` columns, which are whole vectors, as a panel of its own. Zeros fill up the last.
+    pub(crate) fn copy_to_panels(
+        self,
+        isa: Isa,
+        dst: &mut [f32],
+        width: usize,
+        panel_stride: usize,
+    ) {
+        let whole = if self.strides[1] == 1 { self.dims[1] / width * width } else { 0 };
+        if whole > 0 {
+            dispatch!(isa, |simd| self.columns(0..whole).scatter_rows(
+                simd,
+                dst,
+                width,
+                panel_stride
+            ));
+        }
+        for column in (whole..self.dims[1]).step_by(width) {
+            let panel = &mut dst[column / width * panel_stride..];
+            self.columns(column..self.dims[1].min(column + width)).copy_to(isa, panel, width);
+        }
+    }
+
+    /// Reads row by row. Panel by panel, each cache line would be far from the one before, and waited for.
+    #[inline(always)]
+    fn scatter_rows<S: Simd>(self, simd: S, dst: &mut [f32], width: usize, panel_stride: usize) {
+        let [rows, columns] = self.dims;
+        let dst = dst[..(columns / width - 1) * panel_stride + rows * width].as_mut_ptr();
+        let lead = LEAD.div_ceil(columns) * self.strides[0];
+        assert!(width.is_multiple_of(S::LANES));
+        for row in 0..rows {
+            let (from, mut to) = (self.row(row).as_ptr(), dst.wrapping_add(row * width));
+            let (mut column, mut end) = (0, width);
+            for line in (0..columns).step_by(LINE_VALUES) {
+                simd.prefetch(from.wrapping_add(lead + line));
+            }
+            while column < columns {
+                // SAFETY: the row has whole panels of whole vectors, and `dst` was cut to hold them all.
+                unsafe { simd.read(from.add(column)).write(to.wrapping_add(column)) };
+                column += S::LANES;
+                if column == end {
+                    (to, end) = (to.wrapping_add(panel_stride - width), end + width);
+                }
+            }
+        }
+    }
+
+    /// Asks for its rows, which are contiguous, to be brought near.
+    pub(crate) fn prefetch(self, isa: Isa) {
+        dispatch!(isa, |simd| for row in 0..self.dims[0] {
+            self.row(row).iter().step_by(LINE_VALUES).for_each(|value| simd.prefetch(value));
+        });
     }
 
     /// Writes its rows `row_stride` apart, and nothing else.

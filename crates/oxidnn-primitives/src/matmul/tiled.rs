@@ -1,7 +1,7 @@
 //! The matrix product on the microkernel.
 
 use super::{Matrices, Problem};
-use crate::copy::{Conversion, Rectangle, TileShape, convert, move_tile};
+use crate::copy::{Conversion, Matrix, convert};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_DEPTH, MIN_ROUNDED_DEPTH,
     MIN_ROUNDED_ROWS, MatrixTiles, Operands, PanelAxes, Panels, ROWS, Shape, TileRows, WORD,
@@ -263,30 +263,9 @@ impl BlockOperands<'_> {
         let (Matrices { row_stride, column_stride, .. }, width) =
             (&self.tiled.right, self.tiled.blocking.panel_width);
         let steps = self.steps.len();
-        for (panel, column) in
-            self.packing.chunks_mut(steps * width).zip((0..self.columns).step_by(width))
-        {
-            let (panel, columns) = (&mut panel[..steps * width], width.min(self.columns - column));
-            if columns < width {
-                panel.fill(0.0);
-            }
-            let from = &self.weights[self.steps.start * row_stride + column * column_stride..]
-                [..=(steps - 1) * row_stride + (columns - 1) * column_stride];
-            let from = Rectangle {
-                start: from.as_ptr().cast(),
-                strides: [*row_stride as isize, *column_stride as isize],
-            };
-            // SAFETY: each rectangle lies within the slice that it was made from.
-            unsafe {
-                move_tile(
-                    self.isa,
-                    size_of::<f32>(),
-                    from,
-                    Rectangle { start: panel.as_mut_ptr().cast(), strides: [width as isize, 1] },
-                    TileShape { rows: steps, columns },
-                )
-            };
-        }
+        let values = &self.weights[self.steps.start * row_stride..];
+        let weights = Matrix::new(values, [steps, self.columns], [*row_stride, *column_stride]);
+        weights.copy_to_panels(self.isa, self.packing, width, steps * width);
         Panels {
             start: self.packing.as_ptr(),
             step_stride: width,

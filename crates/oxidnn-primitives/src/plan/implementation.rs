@@ -21,6 +21,9 @@ pub trait Describe {
     /// The name in errors and logs.
     const NAME: &'static str;
     /// Fastest first, and the reference last. Only the last sees arguments without elements.
+    ///
+    /// A list that names a closure or a generic function with a kernel in it must be a `static`. Otherwise
+    /// the caller's crate compiles that kernel, and in a debug build it is forty times slower.
     const IMPLEMENTATIONS: &'static [Implementation<Self::Problem>];
     /// The validated problem, in the form that suits its implementations.
     type Problem: 'static;

@@ -51,15 +51,17 @@ impl Plan<ResamplingBackward> {
 
 backward_methods!(ResamplingBackward);
 
+static IMPLEMENTATIONS: [Implementation<Geometry>; 2] = [
+    Implementation {
+        name: "stencil",
+        plan: |geometry, call| stencil::plan_backward(call, WeightedSum, geometry.taps()?),
+    },
+    Implementation { name: "reference", plan: reference::backward },
+];
+
 impl Describe for ResamplingBackward {
     const NAME: &'static str = "resampling backward";
-    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &[
-        Implementation {
-            name: "stencil",
-            plan: |geometry, call| stencil::plan_backward(call, WeightedSum, geometry.taps()?),
-        },
-        Implementation { name: "reference", plan: reference::backward },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &IMPLEMENTATIONS;
     type Problem = Geometry;
 
     fn describe(&self) -> Result<(Geometry, Signature)> {

@@ -92,15 +92,17 @@ forward_methods!(Resampling:
     src
 );
 
+static IMPLEMENTATIONS: [Implementation<Geometry>; 2] = [
+    Implementation {
+        name: "stencil",
+        plan: |geometry, call| stencil::plan(call, WeightedSum, geometry.taps()?),
+    },
+    Implementation { name: "reference", plan: reference::forward },
+];
+
 impl Describe for Resampling {
     const NAME: &'static str = "resampling";
-    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &[
-        Implementation {
-            name: "stencil",
-            plan: |geometry, call| stencil::plan(call, WeightedSum, geometry.taps()?),
-        },
-        Implementation { name: "reference", plan: reference::forward },
-    ];
+    const IMPLEMENTATIONS: &'static [Implementation<Geometry>] = &IMPLEMENTATIONS;
     type Problem = Geometry;
 
     fn describe(&self) -> Result<(Geometry, Signature)> {

@@ -45,8 +45,9 @@ impl Channels {
         } else {
             Lanes::Results
         };
-        let allows_winograd =
-            problem.planar_stride([3, 3]) == Some(1) && problem.algorithm != ConvAlgorithm::Direct;
+        let allows_winograd = problem.is_planar()
+            && problem.suits_winograd()
+            && problem.algorithm != ConvAlgorithm::Direct;
         let widest = if allows_winograd { MAX_GROUP_BESIDE_WINOGRAD } else { MAX_GROUP };
         let is_narrow = groups > 1 && src.max(dst) <= widest && !problem.rounds_to_bf16(call);
         decline_unless(is_narrow || form == Lanes::Sources, "the groups are wide")?;

@@ -58,7 +58,7 @@ pub(super) fn plan(problem: &Problem, geometry: Geometry, call: &Call) -> Result
     let only_widens = epilogue.only_widens() && call.requests[0] != Request::Add;
     let is_served = !geometry.spreads && (epilogue.only_requantises() || only_widens);
     decline_unless(is_served, "its bytes are spread, or need more than one pass can do")?;
-    let Geometry { images, channels, stride, dst: [height, width], .. } = geometry;
+    let Geometry { images, channels, strides: [stride, _], dst: [height, width], .. } = geometry;
     let slides = (width * stride).div_ceil(MAX_SLIDE);
     // What is prefetched for the next band must not push this one out.
     let band_positions = BAND_POSITIONS / stride / if geometry.streamed { 2 } else { 1 };
@@ -105,7 +105,8 @@ impl Kernel for ByteSliding {
             Err(error) => return args.fail(error.clone()),
         };
         let destination = &self.problem.epilogue.destination(&mut args);
-        let Geometry { images, channels, stride, dst: [height, _], .. } = self.geometry;
+        let Geometry { images, channels, strides: [stride, _], dst: [height, _], .. } =
+            self.geometry;
         args.workers.for_each(self.band_blocks * self.channel_blocks, |task, _| {
             let channels =
                 even_part(channels, CACHE_LINE, self.channel_blocks, task % self.channel_blocks);

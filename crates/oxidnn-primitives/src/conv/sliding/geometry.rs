@@ -5,15 +5,20 @@ use crate::memory::LINE_VALUES;
 use crate::plan::{Call, Decline, decline_unless};
 use oxidnn_simd::Simd;
 
+/// The widths of the other windows than 3 × 3 that have a kernel, and the fewest positions of its tiles.
+const WIDTHS: [usize; 3] = [3, 5, 7];
+pub(super) const MIN_TILE: usize = 4;
+
 /// The sizes of a problem, with its layers counted as images.
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
     pub(super) images: usize,
     pub(super) channels: usize,
-    pub(super) stride: usize,
     /// Whether it is a deconvolution at stride 2, whose result is larger than its source.
     pub(super) spreads: bool,
-    /// Height and width.
+    /// Each down and across.
+    pub(super) window: [usize; 2],
+    pub(super) strides: [usize; 2],
     pub(super) src: [usize; 2],
     pub(super) dst: [usize; 2],
     corner: [isize; 2],
@@ -24,32 +29,47 @@ pub(super) struct Geometry {
 impl Geometry {
     pub(super) fn new(problem: &Problem, call: &Call) -> Result<Self, Decline> {
         let ([_, src @ ..], [layers, dst @ ..]) = (problem.src_size, problem.dst_size);
-        let stride =
-            problem.planar_stride([3, 3]).filter(|&stride| problem.is_depthwise() && stride <= 2);
-        let stride = stride.ok_or("it is not depthwise and 3 x 3 with stride 1 or 2")?;
-
+        let [_, axes @ ..] = problem.window;
+        let (window, strides) = (axes.map(|axis| axis.kernel), axes.map(|axis| axis.stride));
+        let is_plain = problem.is_planar() && axes.iter().all(|axis| axis.dilation == 1);
+        decline_unless(problem.is_depthwise() && is_plain, "it is not depthwise, or has gaps")?;
         decline_unless(
             problem.groups.is_multiple_of(call.isa.lanes()),
             "the channels are not whole vectors",
         )?;
         let (images, corner) = (problem.batch * layers, problem.first_window());
         let values = images * problem.groups * (src[0] * src[1] + dst[0] * dst[1]);
-        Ok(Geometry {
+        let geometry = Geometry {
             images,
             channels: problem.groups,
-            stride,
-            spreads: problem.transposed && stride > 1,
+            window,
+            strides,
+            spreads: problem.transposed && strides != [1; 2],
             src,
             dst,
             corner,
             streamed: values > STREAMED_VALUES,
-        })
+        };
+        let middles =
+            [0, dst[1] - 1].map(|at| geometry.window_start(1, at).wrapping_add(window[1] / 2));
+        let is_wide = WIDTHS.contains(&window[1])
+            && strides[1] <= 2
+            && !geometry.spreads
+            && dst[1] >= MIN_TILE
+            && middles.iter().all(|&middle| middle < src[1]);
+        decline_unless(geometry.is_3x3() || is_wide, "its window has no kernel")?;
+        Ok(geometry)
+    }
+
+    /// Whether the window is 3 × 3, and has a stride of 1 or 2 on both axes.
+    pub(super) fn is_3x3(&self) -> bool {
+        self.window == [3; 2] && matches!(self.strides, [1, 1] | [2, 2])
     }
 
     /// Where the window of a position begins on an axis. It wraps around in the padding.
     #[inline(always)]
     pub(super) fn window_start(&self, axis: usize, position: usize) -> usize {
-        (position * self.stride).wrapping_add_signed(self.corner[axis])
+        (position * self.strides[axis]).wrapping_add_signed(self.corner[axis])
     }
 
     /// A position of a deconvolution's result, counted as if no padding had been cut from it.
@@ -74,7 +94,7 @@ impl Geometry {
     ) -> [Stream; 2] {
         let src_line = match self.spreads {
             true => self.uncut(0, line) / 2,
-            false => self.window_start(0, line - 1).wrapping_add(3),
+            false => self.window_start(0, line - 1).wrapping_add(self.window[0]),
         };
         let lines = [src_line.wrapping_add(image * self.src[0]), image * self.dst[0] + line];
         [0, 1].map(|side| {

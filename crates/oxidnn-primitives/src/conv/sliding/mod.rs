@@ -1,14 +1,16 @@
-//! Depthwise convolution with 3 × 3 filters, the commonest kind by far.
+//! Depthwise convolution that reads its source where it lies.
 //!
-//! One vector of channels slides along one or two lines with its nine weights in registers, and loads
-//! each value of the source once. [`narrow`](super::narrow) serves any window, but copies the source first.
-//! The gradients slide in the same way, and so do [`bytes`].
+//! With 3 × 3 filters, the commonest kind by far, one vector of channels slides along one or two lines with its
+//! nine weights in registers, and loads each value of the source once. The gradients slide in the same way, and
+//! so do [`bytes`]. Larger filters go row by row ([`wide`]). [`narrow`](super::narrow) serves any window and
+//! any number of channels, but copies the source first.
 
 mod bytes;
 mod geometry;
 mod kernel;
 mod spread;
 mod weight_gradient;
+mod wide;
 
 pub(super) use weight_gradient::plan as plan_weight_gradient;
 
@@ -17,7 +19,7 @@ use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
 use crate::gemm::{Activation, Destination, InRegisters, PanelAxes, even_part, panel_width};
 use crate::memory::LINE_VALUES;
-use crate::plan::{Args, Call, Choice, Decline, Kernel};
+use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use geometry::{Geometry, Stream};
 use kernel::{Block, Target};
 use oxidnn_simd::dispatch;
@@ -26,6 +28,8 @@ use std::array;
 /// The most positions of the source that one slide passes in a line. The other halves of their cache
 /// lines are then still in the first cache when the next vector needs them.
 const MAX_SLIDE: usize = 56;
+/// Neighbouring lines share much of their source, so a block has up to so many.
+const MAX_LINES: usize = 2;
 
 struct Sliding {
     problem: Problem,
@@ -42,13 +46,14 @@ struct Sliding {
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(problem, call)?;
     if problem.epilogue.factors.are_bytes() {
+        decline_unless(geometry.is_3x3(), "the window is not 3 x 3")?;
         return bytes::plan(problem, geometry, call);
     }
-    let Geometry { images, channels, stride, dst: [height, width], .. } = geometry;
+    let Geometry { images, channels, strides: [_, stride], dst: [height, width], .. } = geometry;
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
     let wanted =
         values.div_ceil(2 * TASK_ELEMENTS).next_multiple_of(call.threads).min(8 * call.threads);
-    let line_blocks = wanted.min(images * height.div_ceil(2));
+    let line_blocks = wanted.min(images * height.div_ceil(MAX_LINES));
     let slides = (if geometry.spreads { width } else { width * stride }).div_ceil(MAX_SLIDE);
     let sliding = Sliding {
         problem: problem.clone(),
@@ -67,7 +72,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         problem.epilogue.factors.packed(weights, &order, packing)?,
         call.outputs[0].channels_last().f32(),
     ];
-    let scratch = 2 * sliding.slide * channels;
+    let scratch = MAX_LINES * sliding.slide * channels;
     Ok(problem.epilogue.choice(sliding, call, descs).thread_scratch(scratch))
 }
 
@@ -75,21 +80,24 @@ impl Kernel for Sliding {
     fn run(&self, mut args: Args<'_>) {
         let (isa, factors) = (args.isa, [args.input(0), args.input(1)]);
         let destination = self.problem.epilogue.destination(&mut args);
-        let Geometry { images, channels, stride, dst: [height, width], .. } = self.geometry;
+        let Geometry { images, channels, strides, dst: [height, width], .. } = self.geometry;
+        // With a stride, two lines share little of their source.
+        let together = if strides[0] > 1 { 1 } else { MAX_LINES };
         args.workers.for_each(self.line_blocks * self.channel_blocks, |task, waiting| {
             let channels =
                 even_part(channels, LINE_VALUES, self.channel_blocks, task % self.channel_blocks);
             let pairs = even_part(
-                images * height.div_ceil(2),
+                images * height.div_ceil(MAX_LINES),
                 1,
                 self.line_blocks,
                 task / self.channel_blocks,
             );
             for pair in pairs {
-                let (image, first) = (pair / height.div_ceil(2), pair % height.div_ceil(2) * 2);
-                // At stride 1 two lines share most of their source.
-                let together = if stride == 1 { 2 } else { 1 };
-                for line in (first..height.min(first + 2)).step_by(together) {
+                let (image, first) = (
+                    pair / height.div_ceil(MAX_LINES),
+                    pair % height.div_ceil(MAX_LINES) * MAX_LINES,
+                );
+                for line in (first..height.min(first + MAX_LINES)).step_by(together) {
                     let lines = line..height.min(line + together);
                     let mut streams = self.geometry.streams(
                         [factors[0].as_ptr(), destination.start_for(&[], 0)],
@@ -133,7 +141,7 @@ impl Sliding {
         streams: &mut [Stream; 2],
         waiting: &mut [f32],
     ) {
-        let Geometry { channels, stride, dst: [height, width], .. } = self.geometry;
+        let Geometry { channels, strides: [stride, _], dst: [height, width], .. } = self.geometry;
         let offset = |line: usize, position: usize| {
             ((block.image * height + line) * width + position) * channels + block.channels.start
         };
@@ -181,6 +189,8 @@ impl Sliding {
             if self.geometry.spreads {
                 let operands = (src, weights, destination.bias());
                 dispatch!(isa, |simd| self.spread(simd, block, operands, target, streams))
+            } else if !self.geometry.is_3x3() {
+                dispatch!(isa, |simd| self.slide_wide(simd, block, factors, target, streams))
             } else if self.geometry.streamed {
                 slide!(target, true)
             } else {

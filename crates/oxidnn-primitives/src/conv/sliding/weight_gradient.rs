@@ -19,7 +19,8 @@ const MIN_PART: usize = 192;
 
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(&problem.conv, call)?;
-    let Geometry { images, stride, dst: [height, width], .. } = geometry;
+    let Geometry { images, strides: [stride, _], dst: [height, width], .. } = geometry;
+    decline_unless(geometry.is_3x3(), "the window is not 3 x 3")?;
     decline_unless(width > 1, "there is nothing to slide along")?;
     let (lines, slides) = (images * height, width.div_ceil(MAX_SLIDE));
     let parts = Parts::new(call, (lines * width / MIN_PART).min(lines));

@@ -200,16 +200,8 @@ impl<'a> BlockOperands<'a> {
             return (values[..(self.steps - 1) * stride + columns].as_ptr(), stride, width);
         }
         let panel_stride = self.steps * width + LINE_VALUES;
-        for (panel, column) in
-            self.windows.chunks_mut(panel_stride).zip((0..columns).step_by(width))
-        {
-            let dims = [self.steps, width.min(columns - column)];
-            Matrix::by_rows(&values[column..], dims, stride).copy_to(
-                self.tensors.isa,
-                panel,
-                width,
-            );
-        }
+        let source = Matrix::by_rows(values, [self.steps, columns], stride);
+        source.copy_to_panels(self.tensors.isa, self.windows, width, panel_stride);
         (self.windows.as_ptr(), width, panel_stride)
     }
 
@@ -220,6 +212,12 @@ impl<'a> BlockOperands<'a> {
             [..(self.steps - 1) * stride + rows];
         let to = &mut self.gradients[..rows * GRADIENT_STRIDE];
         for done in (0..self.steps).step_by(LINE_VALUES) {
+            let next = done + LINE_VALUES..self.steps.min(done + 2 * LINE_VALUES);
+            if !next.is_empty() {
+                Matrix::by_rows(from, [self.steps, rows], stride)
+                    .rows(next)
+                    .prefetch(self.tensors.isa);
+            }
             let from = Rectangle {
                 start: from[done * stride..].as_ptr().cast(),
                 strides: [1, stride as isize],

@@ -1,7 +1,7 @@
 //! One tile by the direct algorithm, for values that Winograd's would spread beyond their windows.
 
 use super::TAPS;
-use super::tiles::{OUTSIDE, Pixels};
+use super::tiles::{OUTSIDE, Pixels, Square};
 use crate::Isa;
 use crate::gemm::{
     Ahead, Block, Destination, MAX_DEPTH, Operands, Pairing, Panels, Piece, TileRows, ZEROS,
@@ -12,12 +12,10 @@ use std::ops::Range;
 
 /// A tile of `SIDE` by `SIDE` results over `N` by `N` pixels, in some channels of one panel.
 pub(super) struct DirectTile<'a, const SIDE: usize, const N: usize> {
-    pub(super) src: &'a [f32],
-    pub(super) src_pixels: Pixels,
-    pub(super) src_channels: Range<usize>,
+    pub(super) src: Square<'a>,
     pub(super) dst_pixels: Pixels,
     pub(super) dst_channels: Range<usize>,
-    /// `[source channel][tap][panel_width]`, from the column of the first of `dst_channels` on.
+    /// `[term][tap][panel_width]`, from the column of the first of `dst_channels` on.
     pub(super) filters: &'a [f32],
     pub(super) panel_width: usize,
 }
@@ -45,11 +43,11 @@ impl<const SIDE: usize, const N: usize> DirectTile<'_, SIDE, N> {
             rows: inside.count(),
             columns: self.dst_channels.clone(),
             panel_width: self.panel_width,
-            stretches: TAPS * self.src_channels.len().div_ceil(MAX_DEPTH),
+            stretches: TAPS * self.src.layer_count * self.src.channels.div_ceil(MAX_DEPTH),
         };
         let columns = self.dst_channels.len().next_multiple_of(isa.lanes());
         let mut operands =
-            TileOperands { tile: self, columns, tap: 0, channels: 0..0, next_result: 0 };
+            TileOperands { tile: self, columns, layer: 0, tap: 0, channels: 0..0, next_result: 0 };
         // SAFETY: the caller's promise is passed on.
         unsafe { multiply_block(isa, &block, &mut operands, destination, scratch) };
     }
@@ -60,6 +58,7 @@ struct TileOperands<'a, const SIDE: usize, const N: usize> {
     tile: &'a DirectTile<'a, SIDE, N>,
     /// In whole vectors.
     columns: usize,
+    layer: usize,
     tap: usize,
     channels: Range<usize>,
     next_result: usize,
@@ -69,11 +68,13 @@ struct TileOperands<'a, const SIDE: usize, const N: usize> {
 // than `ZEROS`. Each result of the tile is one row.
 unsafe impl<const SIDE: usize, const N: usize> Operands for TileOperands<'_, SIDE, N> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
-        let DirectTile { ref src_channels, filters, panel_width, .. } = *self.tile;
-        let skipped = stretch / TAPS * MAX_DEPTH;
-        let (first, steps) =
-            (src_channels.start + skipped, MAX_DEPTH.min(src_channels.len() - skipped));
-        (self.tap, self.channels, self.next_result) = (stretch % TAPS, first..first + steps, 0);
+        let DirectTile { ref src, filters, panel_width, .. } = *self.tile;
+        let (part, parts) = (stretch / TAPS, src.channels.div_ceil(MAX_DEPTH));
+        let first = part % parts * MAX_DEPTH;
+        let steps = MAX_DEPTH.min(src.channels - first);
+        (self.layer, self.tap) = (part / parts, stretch % TAPS);
+        (self.channels, self.next_result) = (first..first + steps, 0);
+        let skipped = self.layer * src.channels + first;
         let step_stride = TAPS * panel_width;
         let start = filters[skipped * step_stride + self.tap * panel_width..]
             [..(steps - 1) * step_stride + self.columns]
@@ -89,11 +90,9 @@ unsafe impl<const SIDE: usize, const N: usize> Operands for TileOperands<'_, SID
         (rows.repeats, rows.padded) = (1, false);
         for (row, result) in results.take(count).enumerate() {
             let (y, x) = (result / SIDE + self.tap / 3, result % SIDE + self.tap % 3);
-            match tile.src_pixels[y * N + x] {
-                OUTSIDE => rows.padded = true,
-                pixel => {
-                    starts[row] = tile.src[pixel + channels.start..pixel + channels.end].as_ptr()
-                }
+            match (tile.src.pixels[y * N + x], tile.src.layers[self.layer]) {
+                (OUTSIDE, _) | (_, []) => rows.padded = true,
+                (pixel, layer) => starts[row] = layer[pixel..][channels.clone()].as_ptr(),
             }
             rows.dst_offsets[row] = tile.dst_pixels[result] + tile.dst_channels.start;
             self.next_result = result + 1;

@@ -1,13 +1,13 @@
-//! The forward pass and the data gradient. The rows are tiles, the sums run over the source's
-//! channels, and the columns are the result's.
+//! The forward pass and the data gradient. The rows are tiles, the sums run over the terms,
+//! and the columns are the result's channels.
 
-use super::TAPS;
 use super::cost::{Blocks, Shape, Task};
 use super::fallback::DirectTile;
 use super::planes::{Extent, Planes, shares, transform_square, transform_sums};
 use super::screen::{Method, Windows, magnitudes, method_for};
-use super::tiles::{OUTSIDE, Pixels, Tiles, addresses};
+use super::tiles::{OUTSIDE, Pixels, Tiles, by_layers};
 use super::transform::MAX_PLANES;
+use super::{TAPS, terms};
 use crate::Isa;
 use crate::conv::Problem;
 use crate::gemm::{Ahead, Destination, InRegisters, MAX_PANEL_WIDTH, ROWS, are_finite, is_wide};
@@ -38,7 +38,7 @@ struct Panel<'a, const N: usize> {
     /// One for each tile.
     methods: &'a [Method],
     src: &'a [f32],
-    src_channels: Range<usize>,
+    group: usize,
     dst_channels: Range<usize>,
     filters: &'a [f32],
 }
@@ -61,7 +61,7 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
         points,
         count: problem.groups,
         rows: Tiles::new(problem, points - 2).len,
-        depth: problem.src_channels,
+        depth: terms(problem),
         columns: problem.dst_channels,
         row_unit: 1,
         block_rows: if is_wide(call.isa) { WIDE_BLOCK_TILES } else { BLOCK_TILES },
@@ -101,19 +101,18 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         destination: &Destination<'_>,
         scratch: &mut [f32],
     ) {
-        let Problem { src_channels, dst_channels, .. } = self.problem;
+        let (terms, dst_channels) = (terms(&self.problem), self.problem.dst_channels);
         let (Task { product: group, rows: tiles, columns }, extent) =
             (self.blocks.task(task), self.blocks.extent);
         let (src, weights) = (inputs.get::<f32>(0), inputs.get::<f32>(1));
         let (scratch, waiting) = scratch.split_at_mut(extent.scratch_len());
         let mut planes = Planes::<N>::new(isa, extent, tiles.len(), scratch);
-        let group_channels = group * src_channels..(group + 1) * src_channels;
         let methods = &mut [Method::WINOGRAD; BLOCK_TILES][..tiles.len()];
         dispatch!(isa, |simd| self.transform_source(
             simd,
             src,
             tiles.clone(),
-            group_channels.clone(),
+            group,
             &mut planes,
             methods
         ));
@@ -129,9 +128,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
             let first_channel = group * dst_channels + first;
             let channels = first_channel..first_channel + width.min(columns.end - first);
             let columns = channels.len().next_multiple_of(isa.lanes());
-            for (chunk, steps) in
-                extent.chunks_of(panel * src_channels..(panel + 1) * src_channels).enumerate()
-            {
+            for (chunk, steps) in extent.chunks_of(panel * terms..(panel + 1) * terms).enumerate() {
                 let filters = &weights[steps.start * step_len..steps.end * step_len];
                 if extent.fused {
                     dispatch!(isa, |simd| planes.multiply_fused(simd, chunk, filters));
@@ -148,9 +145,9 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
                 tiles: tiles.clone(),
                 methods,
                 src,
-                src_channels: group_channels.clone(),
+                group,
                 dst_channels: channels,
-                filters: &weights[panel * src_channels * step_len..],
+                filters: &weights[panel * terms * step_len..],
             };
             // SAFETY: tasks differ in their tiles or channels, and each runs once.
             unsafe { self.deliver(isa, &panel, destination, waiting) };
@@ -164,24 +161,29 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         simd: S,
         src: &[f32],
         tiles: Range<usize>,
-        channels: Range<usize>,
+        group: usize,
         planes: &mut Planes<'_, N>,
         methods: &mut [Method],
     ) {
         // Gradients are often sparse and far apart in size, and nothing needs their small ones exact.
         let (extent, is_screened) = (self.blocks.extent, !self.problem.backward);
         for (row, tile) in tiles.enumerate() {
-            let (pixels, mut largest) = (self.tiles.src_pixels::<N>(tile), simd.splat(0.0));
-            for (chunk, channels) in extent.chunks_of(channels.clone()).enumerate() {
-                let (from, to) = (
-                    addresses::<N>(&pixels, src, channels.clone()),
-                    planes.left_rows(chunk, row..row + 1),
-                );
-                // SAFETY: each address is of these channels, and each plane has room for a whole chunk.
-                unsafe {
-                    transform_channels::<S, N>(simd, &from, channels.len(), to, &extent);
-                    if is_screened {
-                        largest = largest.at_least(magnitudes::<S, N>(simd, &from, channels.len()));
+            let (square, mut largest) = (self.tiles.square::<N>(tile, src, group), simd.splat(0.0));
+            for (chunk, steps) in extent.chunks_of(0..terms(&self.problem)).enumerate() {
+                let start = planes.left_rows(chunk, row..row + 1);
+                for terms in by_layers(steps.clone(), square.channels) {
+                    let (from, to) = (
+                        square.addresses::<N>(&terms),
+                        start.wrapping_add(terms.start - steps.start),
+                    );
+                    // SAFETY: each address is of these terms, which begin at a whole vector of a chunk.
+                    // Each plane has room for a whole chunk.
+                    unsafe {
+                        transform_channels::<S, N>(simd, &from, terms.len(), to, &extent);
+                        if is_screened {
+                            largest =
+                                largest.at_least(magnitudes::<S, N>(simd, &from, terms.len()));
+                        }
                     }
                 }
             }
@@ -190,8 +192,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
                     #[inline(always)]
                     |a, b| a.at_least(b),
                 );
-                methods[row] =
-                    method_for::<S, SIDE, N>(simd, src, &pixels, channels.clone(), largest);
+                methods[row] = method_for::<S, SIDE, N>(simd, &square, largest);
             }
         }
     }
@@ -298,9 +299,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
     ) -> DirectTile<'a, SIDE, N> {
         let Range { start, end } = panel.dst_channels;
         DirectTile {
-            src: panel.src,
-            src_pixels: self.tiles.src_pixels::<N>(tile),
-            src_channels: panel.src_channels.clone(),
+            src: self.tiles.square::<N>(tile, panel.src, panel.group),
             dst_pixels: self.tiles.dst_pixels::<SIDE>(tile),
             dst_channels: start + columns.start..end.min(start + columns.end),
             filters: &panel.filters[columns.start..],

@@ -4,6 +4,9 @@
 //! one of 2 × 2 takes 16 in place of 36. The weight gradient is the same algorithm with the roles
 //! changed: a tile of the result's gradient is the filter, and 3 × 3 results come out.
 //!
+//! The layers of a filter in three dimensions count as further channels of the source. Those of all
+//! layers together are the **terms** of a sum.
+//!
 //! The transforms mix all values under a tile, so an infinity, a NaN or a huge value would spoil
 //! results whose windows do not hold it. Such tiles get the direct algorithm ([`fallback`]): those
 //! whose sums are not finite, and those that [`screen`] picks by the sizes of their values.
@@ -29,7 +32,7 @@ use crate::memory::Dims;
 use crate::plan::{Call, Decline, decline_unless};
 use cost::{Blocks, Shape};
 
-/// The taps of a filter.
+/// The taps of one layer of a filter.
 const TAPS: usize = 9;
 /// The direct algorithm's time in `bf16`, over that in `f32`. Winograd's stays in `f32`.
 const BF16_SHARE: f64 = 0.55;
@@ -46,10 +49,11 @@ fn check(
         problem.algorithm != ConvAlgorithm::Direct,
         "the caller demands the direct algorithm",
     )?;
-    decline_unless(
-        problem.planar_stride([3, 3]) == Some(1),
-        "the window is not 3 x 3 with stride 1",
-    )?;
+    decline_unless(problem.suits_winograd(), "the window is not 3 x 3 with stride 1")?;
+    let layers = problem.window[0].kernel;
+    decline_unless(layers <= tiles::MAX_LAYERS, "the filters have many layers")?;
+    let are_whole = layers == 1 || problem.src_channels.is_multiple_of(call.isa.lanes());
+    decline_unless(are_whole, "the channels of a layer are not whole vectors")?;
 
     // The choice changes the result's bits, so the number of threads may play no part in it.
     let cycles = |points| Blocks::new(call.isa, 1, shape(points)).cycles(call.isa, 1);
@@ -62,7 +66,11 @@ fn check(
     )
 }
 
-/// Filters as `[group][panel][source channel][tap][column]`.
+fn terms(problem: &Problem) -> usize {
+    problem.window[0].kernel * problem.src_channels
+}
+
+/// Filters as `[group][panel][term][tap][column]`.
 fn packed(
     problem: &Problem,
     weights: &MemoryDesc,
@@ -71,6 +79,8 @@ fn packed(
 ) -> Result<MemoryDesc, Decline> {
     let (first, [from, to]) =
         (weights.rank() - src_rank, problem.channel_axes(weights.rank(), src_rank));
-    let order: Dims = (0..first).chain([to, from]).chain(first + 2..weights.rank()).collect();
+    let (taps, end) = (weights.rank() - 2, weights.rank());
+    let order: Dims =
+        (0..first).chain([to]).chain(first + 2..taps).chain([from]).chain(taps..end).collect();
     weights.packed(&order, &[(to, panel_width)]).ok_or("the weights are too large to pack")
 }

@@ -4,10 +4,9 @@
 //! tile. That is harmless while each window holds a value of similar size. It is not for a window
 //! beside a value of 1e30, or for a window of zeros, whose result must be exactly its bias.
 
-use super::tiles::{OUTSIDE, Pixels};
+use super::tiles::{OUTSIDE, Square};
 use super::transform::MAX_PLANES;
 use oxidnn_simd::{F32, Simd};
-use std::ops::Range;
 
 /// How much larger a tile's largest value may be than a window's. In the activations of trained
 /// networks, which have many channels, hardly a tile exceeds this.
@@ -78,24 +77,22 @@ pub(super) unsafe fn magnitudes<S: Simd, const N: usize>(
     largest
 }
 
-/// The method for the tile over `pixels`, whose largest magnitude in these channels is `largest`.
+/// The method for the tile over a square whose largest magnitude is `largest`.
 /// NaN may go unseen here, but it shows in the tile's sums.
 #[inline(always)]
 pub(super) fn method_for<S: Simd, const SIDE: usize, const N: usize>(
     simd: S,
-    src: &[f32],
-    pixels: &Pixels,
-    channels: Range<usize>,
+    square: &Square<'_>,
     largest: f32,
 ) -> Method {
     // Each window holds one of the four middle pixels, whose first channels usually settle it.
-    let (floor, first) =
-        (largest / MAX_RATIO, channels.start..channels.end.min(channels.start + S::LANES));
+    let Some(src) = square.real_layers().next() else { return Method::WINOGRAD };
+    let (floor, first) = (largest / MAX_RATIO, square.channels.min(S::LANES));
     let mut is_settled = true;
     for at in [0, 1, N, N + 1] {
-        let pixel = pixels[SIDE / 2 * (N + 1) + at];
+        let pixel = square.pixels[SIDE / 2 * (N + 1) + at];
         is_settled &= pixel != OUTSIDE && {
-            let values = simd.load_partial(&src[pixel + first.start..pixel + first.end]);
+            let values = simd.load_partial(&src[pixel..pixel + first]);
             values.abs().gt(simd.splat(floor)).any()
         };
     }
@@ -104,7 +101,7 @@ pub(super) fn method_for<S: Simd, const SIDE: usize, const N: usize>(
     }
     simd.enter(
         #[inline(always)]
-        || search_windows::<S, SIDE, N>(simd, src, pixels, channels, floor),
+        || search_windows::<S, SIDE, N>(simd, square, floor),
     )
 }
 
@@ -112,9 +109,7 @@ pub(super) fn method_for<S: Simd, const SIDE: usize, const N: usize>(
 #[inline(always)]
 fn search_windows<S: Simd, const SIDE: usize, const N: usize>(
     simd: S,
-    src: &[f32],
-    pixels: &Pixels,
-    channels: Range<usize>,
+    square: &Square<'_>,
     floor: f32,
 ) -> Method {
     let (zero, floor) = (simd.splat(0.0), simd.splat(floor));
@@ -124,18 +119,19 @@ fn search_windows<S: Simd, const SIDE: usize, const N: usize>(
     let middle_first = || (2..N).chain(0..2);
     for y in middle_first() {
         for x in middle_first() {
-            let (pixel, windows) = (pixels[y * N + x], windows_of_pixels[y][x]);
+            let (pixel, windows) = (square.pixels[y * N + x], windows_of_pixels[y][x]);
             if faint & windows == 0 || pixel == OUTSIDE {
                 continue;
             }
-            let mut vectors =
-                src[pixel + channels.start..pixel + channels.end].chunks_exact(S::LANES);
             let mut magnitude = zero;
-            for lanes in &mut vectors {
-                magnitude = magnitude.at_least(simd.load(lanes).abs());
-            }
-            if !vectors.remainder().is_empty() {
-                magnitude = magnitude.at_least(simd.load_partial(vectors.remainder()).abs());
+            for layer in square.real_layers() {
+                let mut vectors = layer[pixel..pixel + square.channels].chunks_exact(S::LANES);
+                for lanes in &mut vectors {
+                    magnitude = magnitude.at_least(simd.load(lanes).abs());
+                }
+                if !vectors.remainder().is_empty() {
+                    magnitude = magnitude.at_least(simd.load_partial(vectors.remainder()).abs());
+                }
             }
             if magnitude.gt(floor).any() {
                 faint &= !windows;

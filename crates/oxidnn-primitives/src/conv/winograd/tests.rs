@@ -1,4 +1,5 @@
 use super::screen::{Method, method_for};
+use super::tiles::Square;
 use crate::conv::tests::{NON_FINITE, finished, planted};
 use crate::testing::{self, Check, any_layout, around_lanes, implementations, plain};
 use crate::{Conv, ConvAlgorithm, DataType, Eltwise, Plan, PostOp, Primitive};
@@ -19,16 +20,22 @@ fn first_choice(descriptor: &impl Primitive) -> &'static str {
 
 /// Ragged channels, groups, leftover tiles, unequal padding, layers and deconvolutions.
 fn convolutions() -> impl Strategy<Value = Conv> {
-    let channels = (select(&[1, 1, 2]), select(&[1, 3, 8, 17, 32]), around_lanes());
+    // The channels of a group, and the filter's layers with their stride, dilation and padding.
+    let planar = ([select(&[1, 3, 8, 17, 32]).boxed(), around_lanes().boxed()], Just([1, 1, 1, 0]));
+    let solid = ([select(&[16, 32]), select(&[3, 16])], [2..4usize, 1..3, 1..3, 0..3]);
     let axis = || (1..11usize, 0..4usize, 0..3usize);
-    (1..3usize, channels, [axis(), axis()], 1..3usize, any::<bool>())
-        .prop_flat_map(|(batch, (groups, from, to), [rows, columns], layers, transposed)| {
+    let filters = prop_oneof![2 => planar, 1 => solid];
+    ((1..3usize, select(&[1, 1, 2])), filters, [axis(), axis()], 1..4usize, any::<bool>())
+        .prop_flat_map(|((batch, groups), filters, [rows, columns], layers, transposed)| {
+            let ([from, to], [depth, stride, dilation, padding]) = filters;
             let filter = if transposed { [from, to] } else { [to, from] };
-            let weights = plain(&[groups, filter[0], filter[1], 1, 3, 3]).any();
+            let weights = plain(&[groups, filter[0], filter[1], depth, 3, 3]).any();
             any_layout(&[batch, groups * from, layers, rows.0, columns.0], DataType::F32).prop_map(
                 move |src| {
                     let conv = Conv::new(&src, &weights)
-                        .unequal_padding([0, rows.1, columns.1], [0, rows.2, columns.2])
+                        .stride([stride, 1, 1])
+                        .dilation([dilation, 1, 1])
+                        .unequal_padding([padding, rows.1, columns.1], [padding, rows.2, columns.2])
                         .algorithm(ConvAlgorithm::Winograd);
                     if transposed { conv.transposed([]) } else { conv }
                 },
@@ -65,6 +72,15 @@ fn several_chunks_blocks_and_stretches_match_the_reference() {
         let residual = PostOp::sum(&conv.infer().unwrap()[0]);
         Check::within(TOLERANCE).against_reference(&conv.bias().then(residual).then(Eltwise::Relu));
     }
+}
+
+#[test]
+fn a_chunk_may_end_within_a_layer_of_the_filter() {
+    let conv = Conv::new(&plain(&[1, 112, 3, 5, 6]).any(), &plain(&[48, 112, 3, 3, 3]).any());
+    let conv = conv.padding([1; 3]).algorithm(ConvAlgorithm::Winograd);
+    assert!(first_choice(&conv).starts_with("winograd"));
+    check_gradients(&conv);
+    Check::within(TOLERANCE).against_reference(&conv.bias());
 }
 
 #[test]
@@ -226,9 +242,8 @@ fn sparse_values_and_zero_regions_keep_the_fast_algorithm() {
         let mut src = Vec::from_iter(values.iter().map(|value| (value - 0.5).max(0.0) as f32));
         let empty_rows = seed % 6;
         src[..empty_rows * 6 * CHANNELS].fill(0.0);
-        let method = dispatch!(cpu.isa(), |simd| {
-            method_for::<_, 4, 6>(simd, &src, &pixels, 0..CHANNELS, 0.5)
-        });
+        let square = Square { pixels, layers: [&src; _], layer_count: 1, channels: CHANNELS };
+        let method = dispatch!(cpu.isa(), |simd| method_for::<_, 4, 6>(simd, &square, 0.5));
         let want = (1 << (4 * empty_rows.saturating_sub(2))) - 1;
         assert!(matches!(method, Method::Winograd { zeros } if zeros == want), "{seed}");
     }

@@ -3,12 +3,61 @@
 use super::transform::MAX_PLANES;
 use crate::conv::Problem;
 use crate::gemm::ZEROS;
+use crate::window::WindowAxis;
 use std::ops::Range;
+use std::{array, iter};
 
 /// The offset of each pixel of a square in a channels-last tensor, row by row.
 pub(super) type Pixels = [usize; MAX_PLANES];
 /// In place of an offset: the pixel is padding, or overhangs the edge.
 pub(super) const OUTSIDE: usize = usize::MAX;
+
+/// The most layers that a filter may have.
+pub(super) const MAX_LAYERS: usize = 7;
+
+/// The source under a tile, in one group.
+pub(super) struct Square<'a> {
+    /// Within a layer.
+    pub(super) pixels: Pixels,
+    /// For each layer of the filter, the source's from the group's first channel on. Padding is empty.
+    pub(super) layers: [&'a [f32]; MAX_LAYERS],
+    pub(super) layer_count: usize,
+    pub(super) channels: usize,
+}
+
+impl Square<'_> {
+    /// The layers that are not padding.
+    #[inline(always)]
+    pub(super) fn real_layers(&self) -> impl Iterator<Item = &[f32]> {
+        self.layers[..self.layer_count].iter().copied().filter(|layer| !layer.is_empty())
+    }
+
+    /// Where some terms of one layer are read.
+    #[inline]
+    pub(super) fn addresses<const N: usize>(
+        &self,
+        terms: &Range<usize>,
+    ) -> [*const f32; MAX_PLANES] {
+        let (layer, first) = (terms.start / self.channels, terms.start % self.channels);
+        match self.layers[layer] {
+            [] => [ZEROS[..terms.len()].as_ptr(); _],
+            layer => addresses::<N>(&self.pixels, layer, first..first + terms.len()),
+        }
+    }
+}
+
+/// Cuts some terms where each layer of so many channels ends.
+#[inline]
+pub(super) fn by_layers(
+    mut terms: Range<usize>,
+    channels: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    iter::from_fn(move || {
+        let part = terms.start..terms.end.min((terms.start + 1).next_multiple_of(channels));
+        terms.start = part.end;
+        (!part.is_empty()).then_some(part)
+    })
+}
 
 /// One of the two tensors, with its layers counted as images.
 #[derive(Clone, Copy, Debug)]
@@ -29,12 +78,16 @@ pub(super) struct Tiles {
     dst: Images,
     /// A deconvolution mirrors its filters. Listing each square backwards comes to the same.
     mirrored: bool,
-    grouped: bool,
+    groups: usize,
+    /// The layers of an image of the source and of the result, and how the filter moves through them.
+    layers: [usize; 2],
+    depth: WindowAxis,
 }
 
 impl Tiles {
     pub(super) fn new(problem: &Problem, side: usize) -> Self {
-        let ([_, src_size @ ..], [layers, dst_size @ ..]) = (problem.src_size, problem.dst_size);
+        let ([src_layers, src_size @ ..], [layers, dst_size @ ..]) =
+            (problem.src_size, problem.dst_size);
         let counts = dst_size.map(|size| size.div_ceil(side));
         let images =
             |size, channels, corner| Images { size, channels: problem.groups * channels, corner };
@@ -45,20 +98,52 @@ impl Tiles {
             src: images(src_size, problem.src_channels, problem.first_window()),
             dst: images(dst_size, problem.dst_channels, [0; 2]),
             mirrored: problem.transposed,
-            grouped: problem.groups > 1,
+            groups: problem.groups,
+            layers: [src_layers, layers],
+            depth: problem.window[0],
         }
     }
 
-    /// The `N` by `N` pixels of the source under a tile.
+    /// The `N` by `N` pixels under a tile.
     #[inline]
-    pub(super) fn src_pixels<const N: usize>(&self, tile: usize) -> Pixels {
-        self.pixels::<N>(&self.src, tile)
+    pub(super) fn square<'a, const N: usize>(
+        &self,
+        tile: usize,
+        src: &'a [f32],
+        group: usize,
+    ) -> Square<'a> {
+        let ((image, corner), channels) =
+            (self.locate(&self.src, tile), self.src.channels / self.groups);
+        let layer_len = self.src.size[0] * self.src.size[1] * self.src.channels;
+        let layers = array::from_fn(|tap| match self.src_image(image, tap) {
+            Some(own) => &src[own * layer_len..][group * channels..layer_len],
+            None => &[][..],
+        });
+        let pixels = self.pixels::<N>(&self.src, (0, corner));
+        Square { pixels, layers, layer_count: self.depth.kernel, channels }
     }
 
     /// The `SIDE` by `SIDE` pixels of a tile.
     #[inline]
     pub(super) fn dst_pixels<const SIDE: usize>(&self, tile: usize) -> Pixels {
-        self.pixels::<SIDE>(&self.dst, tile)
+        self.pixels::<SIDE>(&self.dst, self.locate(&self.dst, tile))
+    }
+
+    /// The image of the source that a layer of the filter meets for this one of the result, if any.
+    #[inline]
+    fn src_image(&self, image: usize, tap: usize) -> Option<usize> {
+        let WindowAxis { kernel, stride, dilation, pad_begin, .. } = self.depth;
+        if tap >= kernel {
+            return None;
+        }
+        let (first, z) = (image / self.layers[1] * self.layers[0], image % self.layers[1]);
+        let layer = match self.mirrored {
+            true => {
+                (z + pad_begin).checked_sub(tap * dilation).filter(|at| at % stride == 0)? / stride
+            }
+            false => (z * stride + tap * dilation).checked_sub(pad_begin)?,
+        };
+        (layer < self.layers[0]).then_some(first + layer)
     }
 
     /// The image of a tile, and the row and column at which its square begins.
@@ -70,9 +155,12 @@ impl Tiles {
     }
 
     #[inline]
-    fn pixels<const SIDE: usize>(&self, images: &Images, tile: usize) -> Pixels {
+    fn pixels<const SIDE: usize>(
+        &self,
+        images: &Images,
+        (image, [top, left]): (usize, [isize; 2]),
+    ) -> Pixels {
         let (Images { size: [height, width], channels, .. }, mut pixels) = (*images, [OUTSIDE; _]);
-        let (image, [top, left]) = self.locate(images, tile);
         for (row, offsets) in pixels.chunks_exact_mut(SIDE).take(SIDE).enumerate() {
             for (column, offset) in offsets.iter_mut().enumerate() {
                 let (y, x) = (row.wrapping_add_signed(top), column.wrapping_add_signed(left));
@@ -95,13 +183,20 @@ impl Tiles {
             let start = |tile: usize| {
                 let tile = tile.min(self.len);
                 let (image, [top, _]) = self.locate(images, tile);
+                // The source's other layers were needed before.
+                let last =
+                    || (0..self.depth.kernel).filter_map(|tap| self.src_image(image, tap)).max();
+                let image = if overlap == 0 { image } else { last().unwrap_or(0) };
                 let row = |at: isize| at.clamp(0, height as isize) as usize;
                 let first = if top == images.corner[0] { 0 } else { row(top + overlap) };
                 let band = (row(top + overlap + self.side as isize) - first) * width * channels;
                 (image * height + first) * width * channels
                     + band / self.counts[1] * (tile % self.counts[1])
             };
-            if self.grouped { 0..0 } else { start(tiles.start)..start(tiles.end) }
+            // Between two layers of a strided filter lie others that no tile needs yet.
+            let most = 2 * tiles.len() * (self.side + 2).pow(2) * channels;
+            let [first, end] = [tiles.start, tiles.end].map(start);
+            if self.groups > 1 { 0..0 } else { first..end.min(first + most) }
         })
     }
 }

@@ -1,11 +1,11 @@
-//! The weight gradient. The rows are the source's channels, the sums run over tiles, and the
+//! The weight gradient. The rows are the terms of the forward pass, the sums run over tiles, and the
 //! columns are the result's channels.
 
-use super::TAPS;
 use super::cost::{Blocks, Shape, Task};
 use super::planes::{Planes, shares, transform_square, transform_sums};
-use super::tiles::{Tiles, addresses};
+use super::tiles::{Tiles, addresses, by_layers};
 use super::transform::MAX_PLANES;
+use super::{TAPS, terms};
 use crate::conv::Problem;
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::weight_gradient::{Parts, Repair, Tensors};
@@ -46,7 +46,7 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
             Shape {
                 points,
                 count: parts * conv.groups,
-                rows: conv.src_channels,
+                rows: terms(conv),
                 depth,
                 columns: conv.dst_channels,
                 row_unit: LINE_VALUES,
@@ -113,14 +113,16 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
         let mut finite = true;
         for first_tile in part.clone().step_by(self.stretch) {
             let tiles = first_tile..part.end.min(first_tile + self.stretch);
-            let channels = group * src_channels + rows.start..group * src_channels + rows.end;
-            dispatch!(isa, |simd| self.transform_source(
-                simd,
-                tensors.src,
-                tiles.clone(),
-                channels,
-                &mut planes
-            ));
+            for terms in by_layers(rows.clone(), src_channels) {
+                let (src, place) = ((tensors.src, group), (&mut planes, terms.start - rows.start));
+                dispatch!(isa, |simd| self.transform_source(
+                    simd,
+                    src,
+                    tiles.clone(),
+                    terms,
+                    place
+                ));
+            }
 
             let [src_ahead, dst_ahead] =
                 self.tiles.first_needed(tiles.end..tiles.end + tiles.len());
@@ -154,7 +156,7 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
                     );
                 }
                 let first_row = (product * dst_channels.div_ceil(width) + first / width)
-                    * src_channels
+                    * terms(&self.conv)
                     + rows.start;
                 // SAFETY: tasks differ in their product, panels or rows.
                 let weights = unsafe {
@@ -173,14 +175,15 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
     }
 
     /// The lanes hold channels, but the sums need tiles side by side, so squares of lanes are transposed.
+    /// The terms are of one layer, and follow `skipped` rows of the planes.
     #[inline(always)]
     fn transform_source<S: Simd>(
         &self,
         simd: S,
-        src: &[f32],
+        (src, group): (&[f32], usize),
         tiles: Range<usize>,
-        channels: Range<usize>,
-        planes: &mut Planes<'_, N>,
+        terms: Range<usize>,
+        (planes, skipped): (&mut Planes<'_, N>, usize),
     ) {
         let extent = self.blocks.extent;
         let mut squares = [[simd.splat(0.0); MAX_LANES]; MAX_PLANES];
@@ -189,13 +192,12 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
             for step in (0..tiles.len()).step_by(S::LANES) {
                 let from = &mut from[..S::LANES.min(tiles.len() - step)];
                 for (from, tile) in from.iter_mut().zip(tiles.start + step..) {
-                    *from =
-                        addresses::<N>(&self.tiles.src_pixels::<N>(tile), src, channels.clone());
+                    *from = self.tiles.square::<N>(tile, src, group).addresses::<N>(&terms);
                 }
-                for first_row in (0..channels.len()).step_by(S::LANES) {
-                    let lanes = S::LANES.min(channels.len() - first_row);
+                for first_row in (0..terms.len()).step_by(S::LANES) {
+                    let lanes = S::LANES.min(terms.len() - first_row);
                     for (lane, from) in from.iter().enumerate() {
-                        // SAFETY: each address is of all the block's channels.
+                        // SAFETY: each address is of all these terms.
                         unsafe {
                             transform_square::<S, N>(
                                 simd,
@@ -208,7 +210,8 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
                         };
                     }
                     let mut rows = [ptr::null_mut(); MAX_LANES];
-                    let to = planes.left_rows(chunk, first_row..first_row + lanes);
+                    let to =
+                        planes.left_rows(chunk, skipped + first_row..skipped + first_row + lanes);
                     for (row, start) in rows[..S::LANES].iter_mut().enumerate() {
                         *start = to.wrapping_add(row * N * extent.chunk + step);
                     }
