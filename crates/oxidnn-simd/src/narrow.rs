@@ -51,6 +51,46 @@ impl<S: Simd> F32<S> {
         F32 { simd, raw: unsafe { simd.raw_read_bf16(from) } }
     }
 
+    /// The values of the `count` `bf16`s at `from`, then zeros.
+    ///
+    /// # Safety
+    /// They must be readable, and `count` at most `LANES`.
+    #[inline(always)]
+    pub unsafe fn read_bf16_partial(simd: S, from: *const u16, count: usize) -> Self {
+        // SAFETY: the caller's promise is passed on.
+        F32 { simd, raw: unsafe { simd.raw_read_some_bf16(from, count) } }
+    }
+
+    /// Lanes whose upper halves are as [`bf16_bits`](crate::bf16_bits) gives them.
+    #[inline(always)]
+    pub fn with_bf16_above(self) -> Self {
+        const QUIET: u32 = 0x0040_0000;
+        let below_half = self.constant(f32::from_bits(0x7FFF));
+        let rounded =
+            self.wrapping_add(below_half).wrapping_add(self.shifted_down(16).keep_bits(1));
+        self.is_nan().select(self.keep_bits(!QUIET).flip_bits(QUIET), rounded)
+    }
+
+    /// Writes the upper 16 bits of the first `count` lanes.
+    ///
+    /// # Safety
+    /// They must be writable, and `count` at most `LANES`.
+    #[inline(always)]
+    pub unsafe fn write_upper_halves(self, to: *mut u16, count: usize) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.simd.raw_write_upper_halves(to, count, self.raw) }
+    }
+
+    /// Writes the first `count` bytes of the vector as they are.
+    ///
+    /// # Safety
+    /// It must have so many, and they must be writable.
+    #[inline(always)]
+    pub unsafe fn write_bits(self, to: *mut u8, count: usize) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.simd.raw_write_bits(to, count, self.raw) }
+    }
+
     /// Writes the first `bytes.len()` lanes of the vectors: rounded, with ties to even, plus `offset`,
     /// and saturated. The lanes must be within ±2³⁰.
     #[inline(always)]

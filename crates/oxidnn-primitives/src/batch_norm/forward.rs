@@ -3,8 +3,10 @@
 use super::BatchNorm;
 use super::schedule::{PARTIALS, RESULTS, Schedule, TwoPasses};
 use super::sweep::{MAX_INTERLEAVED, Shape, Shared, Tile, sweep};
+use crate::memory::Float;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{Isa, MemoryDesc, Request};
+use half::bf16;
 use oxidnn_simd::{F32, Simd, dispatch};
 use std::ops::Range;
 
@@ -21,29 +23,29 @@ pub(super) fn normalise<S: Simd>(x: F32<S>, [mean, factor, shift]: [F32<S>; 3]) 
     (x - mean).mul_add(factor, shift)
 }
 
-/// The dense `f32` layout that all tensors get: that of the first which has a layout.
-pub(super) fn common_layout(tensors: [&MemoryDesc; 2]) -> MemoryDesc {
-    tensors.iter().find(|desc| !desc.is_any()).unwrap_or(&tensors[0]).compact().f32()
+/// The dense layout that all tensors get: that of the first which has a layout.
+pub(super) fn common_layout<T: Float>(tensors: [&MemoryDesc; 2]) -> MemoryDesc {
+    tensors.iter().find(|desc| !desc.is_any()).unwrap_or(&tensors[0]).compact().with_type(T::TYPE)
 }
 
 /// An input tensor, which may lie in the buffer of one of `outputs`.
-pub(super) fn input_tensor<'a>(
+pub(super) fn input_tensor<'a, T: Float>(
     args: &Args<'a>,
     shape: Shape,
     index: usize,
-    outputs: &[Option<Output<'a>>],
-) -> Shared<'a> {
+    outputs: &[Option<Output<'a, T>>],
+) -> Shared<'a, T> {
     let replacement = outputs.iter().flatten().find(|it| it.request == Request::InPlace(index));
     replacement.map_or_else(|| Shared::input(shape, args.input(index)), |output| output.values)
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Output<'a> {
-    pub(super) values: Shared<'a>,
+pub(super) struct Output<'a, T> {
+    pub(super) values: Shared<'a, T>,
     request: Request,
 }
 
-impl<'a> Output<'a> {
+impl<'a, T: Float> Output<'a, T> {
     /// An output tensor, if it is wanted.
     pub(super) fn take(args: &mut Args<'a>, shape: Shape, index: usize) -> Option<Self> {
         let request = args.request(index);
@@ -57,8 +59,17 @@ impl<'a> Output<'a> {
 }
 
 pub(super) fn plan(norm: &BatchNorm, call: &Call) -> Result<Choice, Decline> {
+    match call
+        .has_bf16_kernels([&call.inputs[0], &call.outputs[0]].into_iter().chain(&norm.residual))
+    {
+        true => plan_for::<bf16>(norm, call),
+        false => plan_for::<f32>(norm, call),
+    }
+}
+
+fn plan_for<T: Float>(norm: &BatchNorm, call: &Call) -> Result<Choice, Decline> {
     let (&BatchNorm { axis, training, .. }, bounds) = (norm, norm.bounds());
-    let layout = common_layout([&call.inputs[0], &call.outputs[0]]);
+    let layout = common_layout::<T>([&call.inputs[0], &call.outputs[0]]);
     let mut inputs = call.inputs.clone();
     let mut outputs: Vec<_> = call.outputs.iter().map(|output| output.row_major()).collect();
     let residual = norm.residual.as_ref().map(|_| inputs.len() - 1);
@@ -68,7 +79,7 @@ pub(super) fn plan(norm: &BatchNorm, call: &Call) -> Result<Choice, Decline> {
     outputs[0] = layout;
 
     let kernel = move |mut args: Args<'_>| {
-        let dst = Output::take(&mut args, shape, 0);
+        let dst = Output::<T>::take(&mut args, shape, 0);
         let forward = Forward {
             src: input_tensor(&args, shape, 0, &[dst]),
             residual: residual.map(|index| input_tensor(&args, shape, index, &[dst])),
@@ -108,17 +119,17 @@ pub(super) fn plan(norm: &BatchNorm, call: &Call) -> Result<Choice, Decline> {
 }
 
 #[derive(Clone, Copy)]
-struct Forward<'a> {
-    src: Shared<'a>,
-    residual: Option<Shared<'a>>,
-    dst: Option<Output<'a>>,
+struct Forward<'a, T> {
+    src: Shared<'a, T>,
+    residual: Option<Shared<'a, T>>,
+    dst: Option<Output<'a, T>>,
     scales: &'a [f32],
     shifts: &'a [f32],
     epsilon: f32,
     bounds: [f32; 2],
 }
 
-impl Forward<'_> {
+impl<T: Float> Forward<'_, T> {
     /// The vectors begin at the tile's first channel.
     ///
     /// # Safety
@@ -148,7 +159,7 @@ impl Forward<'_> {
     }
 }
 
-impl TwoPasses for Forward<'_> {
+impl<T: Float> TwoPasses for Forward<'_, T> {
     /// Adds up the distances from a pivot, and their squares. The pivot is one of the values, so
     /// the sums stay small however large the mean is.
     unsafe fn add_up(

@@ -8,15 +8,25 @@ use super::BatchNormBackward;
 use super::forward::{Output, common_layout, input_tensor, normalise, set_factors};
 use super::schedule::{PARTIALS, RESULTS, Schedule, TwoPasses};
 use super::sweep::{Lanes, MAX_INTERLEAVED, Shared, Tile, sweep};
+use crate::memory::Float;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{Isa, Request};
+use half::bf16;
 use oxidnn_simd::{F32, Simd, dispatch};
 
 pub(super) fn plan(backward: &BatchNormBackward, call: &Call) -> Result<Choice, Decline> {
+    let inputs = call.inputs[..2].iter().chain(&call.inputs[6..]);
+    match call.has_bf16_kernels(inputs.chain([&call.outputs[0]]).chain(call.outputs.get(3))) {
+        true => plan_for::<bf16>(backward, call),
+        false => plan_for::<f32>(backward, call),
+    }
+}
+
+fn plan_for<T: Float>(backward: &BatchNormBackward, call: &Call) -> Result<Choice, Decline> {
     let norm = &backward.forward;
     let (training, gated, has_residual) =
         (norm.training, norm.activation.is_some(), norm.residual.is_some());
-    let layout = common_layout([&call.inputs[1], &call.inputs[0]]);
+    let layout = common_layout::<T>([&call.inputs[1], &call.inputs[0]]);
     let mut inputs = call.inputs.clone();
     let mut outputs: Vec<_> = call.outputs.iter().map(|output| output.row_major()).collect();
     let tensor_outputs = if has_residual { &[0, 3][..] } else { &[0] };
@@ -31,7 +41,7 @@ pub(super) fn plan(backward: &BatchNormBackward, call: &Call) -> Result<Choice, 
     let book_scratch = schedule.book_scratch(shape.channels);
 
     let kernel = move |mut args: Args<'_>| {
-        let diff_src = Output::take(&mut args, shape, 0);
+        let diff_src = Output::<T>::take(&mut args, shape, 0);
         let diff_residual = has_residual.then(|| Output::take(&mut args, shape, 3)).flatten();
         let vector_gradients = [args.output(1), args.output(2)];
         let input = |index| input_tensor(&args, shape, index, &[diff_src, diff_residual]);
@@ -67,23 +77,23 @@ pub(super) fn plan(backward: &BatchNormBackward, call: &Call) -> Result<Choice, 
 
 /// How to tell where the activation let a value through.
 #[derive(Clone, Copy)]
-enum Gate<'a> {
+enum Gate<'a, T> {
     Open,
     /// By normalising again, which gives the same bits and saves reading a tensor.
     Recomputed,
     /// From the forward result.
-    Saved(Shared<'a>),
+    Saved(Shared<'a, T>),
 }
 
 #[derive(Clone, Copy)]
-struct Incoming<'a> {
-    diff_dst: Shared<'a>,
-    gate: Gate<'a>,
+struct Incoming<'a, T> {
+    diff_dst: Shared<'a, T>,
+    gate: Gate<'a, T>,
     /// The greatest result that passes its gradient.
     highest: f32,
 }
 
-impl Incoming<'_> {
+impl<T: Float> Incoming<'_, T> {
     /// The gradient after the activation.
     ///
     /// # Safety
@@ -103,11 +113,11 @@ impl Incoming<'_> {
 }
 
 #[derive(Clone, Copy)]
-struct Gradient<'a> {
-    incoming: Incoming<'a>,
-    src: Shared<'a>,
-    diff_src: Option<Output<'a>>,
-    diff_residual: Option<Output<'a>>,
+struct Gradient<'a, T> {
+    incoming: Incoming<'a, T>,
+    src: Shared<'a, T>,
+    diff_src: Option<Output<'a, T>>,
+    diff_residual: Option<Output<'a, T>>,
     /// The mean, factor and shift of every channel.
     parameters: [&'a [f32]; 3],
     variances: &'a [f32],
@@ -116,7 +126,7 @@ struct Gradient<'a> {
     reads_src: bool,
 }
 
-impl Gradient<'_> {
+impl<T: Float> Gradient<'_, T> {
     /// # Safety
     /// As for [`TwoPasses::add_up`].
     #[inline(always)]
@@ -144,7 +154,7 @@ impl Gradient<'_> {
     }
 }
 
-impl TwoPasses for Gradient<'_> {
+impl<T: Float> TwoPasses for Gradient<'_, T> {
     unsafe fn add_up(&self, isa: Isa, tile: &Tile, [sums, products, _]: [&mut [f32]; PARTIALS]) {
         let (sums, diff_src) = ([sums, products], self.diff_src.filter(|_| !self.training));
         // SAFETY: the caller's promise is passed on.

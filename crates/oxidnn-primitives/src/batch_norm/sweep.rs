@@ -1,5 +1,6 @@
 //! Going over a tile in vectors, with each channel's parameters and sums at hand.
 
+use crate::memory::Float;
 use oxidnn_simd::{F32, Simd};
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -51,52 +52,38 @@ impl<S: Simd> Lanes<S> {
     /// # Safety
     /// These lanes of the values at `start` must be readable.
     #[inline(always)]
-    unsafe fn read(self, start: *const f32) -> F32<S> {
-        let (simd, from) = (self.simd, start.wrapping_add(self.offset));
+    unsafe fn read<T: Float>(self, start: *const T) -> F32<S> {
         // SAFETY: the caller's promise is passed on.
-        unsafe {
-            if self.count == S::LANES {
-                simd.read(from)
-            } else {
-                simd.read_partial(from, self.count)
-            }
-        }
+        unsafe { T::read(self.simd, start.wrapping_add(self.offset), self.count) }
     }
 
     /// # Safety
     /// These lanes of the values at `start` must be writable.
     #[inline(always)]
-    unsafe fn write(self, start: *mut f32, values: F32<S>) {
-        let to = start.wrapping_add(self.offset);
+    unsafe fn write<T: Float>(self, start: *mut T, values: F32<S>) {
         // SAFETY: the caller's promise is passed on.
-        unsafe {
-            if self.count == S::LANES {
-                values.write(to)
-            } else {
-                values.write_partial(to, self.count)
-            }
-        }
+        unsafe { T::write(values, start.wrapping_add(self.offset), self.count) }
     }
 }
 
 /// A tensor that many tasks access at once, each within its own tile. Copies stand for the same
 /// memory, which is how an output replaces an input.
 #[derive(Clone, Copy)]
-pub(super) struct Shared<'a> {
-    start: *mut f32,
-    borrow: PhantomData<&'a [f32]>,
+pub(super) struct Shared<'a, T> {
+    start: *mut T,
+    borrow: PhantomData<&'a [T]>,
 }
 
 // SAFETY: every access is unsafe, and its caller promises that no other task writes there.
-unsafe impl Sync for Shared<'_> {}
+unsafe impl<T: Float> Sync for Shared<'_, T> {}
 
-impl<'a> Shared<'a> {
-    pub(super) fn input(shape: Shape, values: &'a [f32]) -> Self {
+impl<'a, T: Float> Shared<'a, T> {
+    pub(super) fn input(shape: Shape, values: &'a [T]) -> Self {
         assert_eq!(values.len(), shape.count() * shape.channels);
         Shared { start: values.as_ptr().cast_mut(), borrow: PhantomData }
     }
 
-    pub(super) fn output(shape: Shape, values: &'a mut [f32]) -> Self {
+    pub(super) fn output(shape: Shape, values: &'a mut [T]) -> Self {
         assert_eq!(values.len(), shape.count() * shape.channels);
         Shared { start: values.as_mut_ptr(), borrow: PhantomData }
     }
@@ -105,7 +92,7 @@ impl<'a> Shared<'a> {
     /// The element lies in this tensor, and in a tile that is the caller's alone.
     pub(super) unsafe fn get(self, offset: usize) -> f32 {
         // SAFETY: the caller's promise is passed on.
-        unsafe { *self.start.add(offset) }
+        unsafe { *self.start.add(offset) }.into()
     }
 
     /// # Safety
@@ -113,7 +100,7 @@ impl<'a> Shared<'a> {
     #[inline(always)]
     pub(super) unsafe fn read<S: Simd>(self, lanes: Lanes<S>) -> F32<S> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { lanes.read(self.start) }
+        unsafe { lanes.read(self.start.cast_const()) }
     }
 
     /// Writes `values`, or with `add` adds them.

@@ -8,6 +8,7 @@ use super::{
     Conv, IMPLEMENTATIONS, Problem, by_images, narrow, reference, sliding, weight_gradient,
     winograd,
 };
+use crate::gemm::Epilogue;
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::{DataBackward, Result, WeightsBackward};
 
@@ -19,7 +20,10 @@ impl Describe for DataBackward<Conv> {
     fn describe(&self) -> Result<(Problem, Signature)> {
         let problem = self.0.forward.describe()?.0.transpose();
         let signature = self.0.signature(Self::NAME, &self.0.forward.finish, problem.flops())?;
-        Ok((problem, signature))
+        Ok((
+            Problem { epilogue: Epilogue::storing(signature.output_desc(0)), ..problem },
+            signature,
+        ))
     }
 }
 

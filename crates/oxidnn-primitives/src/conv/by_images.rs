@@ -1,4 +1,4 @@
-//! A large batch that is not channels-last, a few images at a time.
+//! A large batch that needs converting, a few images at a time.
 
 use super::Problem;
 use super::gradient_problems::WeightProblem;
@@ -18,6 +18,10 @@ pub(super) fn plan(
     let channels = problem.groups * problem.dst_channels;
     let are_small = call.inputs[2..].iter().all(|own| own.element_count() <= channels);
     decline_unless(are_small, "an operand has a value for each image")?;
+    let whole = first_choice(problem, call, all)?;
+    let are_as_given = is_as_given(&call.inputs[0], &whole.inputs[0])
+        && is_as_given(&call.outputs[0], &whole.outputs[0]);
+    decline_unless(!are_as_given, "its kernel takes the images as they are")?;
     let mut call = call.clone();
     [&mut call.inputs[0], &mut call.outputs[0]].into_iter().for_each(settle);
     call.inputs[1] = call.inputs[1].any();
@@ -30,6 +34,10 @@ pub(super) fn plan_weight_gradient(
     all: &[Implementation<WeightProblem>],
 ) -> Result<Choice, Decline> {
     let slices = slices(&problem.conv, [&call.inputs[0], &call.inputs[1]], true)?;
+    let whole = first_choice(problem, call, all)?;
+    let are_as_given =
+        call.inputs.iter().zip(&whole.inputs).all(|(given, wanted)| is_as_given(given, wanted));
+    decline_unless(!are_as_given, "its kernel takes the images as they are")?;
     let mut call = call.clone();
     call.inputs.iter_mut().for_each(settle);
     call.outputs[0] = call.outputs[0].any();
@@ -50,6 +58,15 @@ fn slices(problem: &Problem, images: [&MemoryDesc; 2], sums: bool) -> Result<Sli
     let is_dense = |own: &MemoryDesc| own.is_any() || own.is_row_major() || own.is_channels_last();
     decline_unless(images.into_iter().all(is_dense), "its images do not follow each other")?;
     Ok(slices)
+}
+
+/// That for the whole batch. The list begins with this implementation.
+fn first_choice<P>(problem: &P, call: &Call, all: &[Implementation<P>]) -> Result<Choice, Decline> {
+    all[1..].iter().find_map(|own| (own.plan)(problem, call).ok()).ok_or("it has no kernel")
+}
+
+fn is_as_given(given: &MemoryDesc, wanted: &MemoryDesc) -> bool {
+    given == wanted || *given == wanted.any()
 }
 
 fn settle(images: &mut MemoryDesc) {

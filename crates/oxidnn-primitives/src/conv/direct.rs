@@ -326,7 +326,7 @@ impl Direct {
                 }
                 _ => Ahead::Nothing,
             };
-            let ahead = [ahead, Ahead::range(destination.start_for(&[], 0), dst_ahead.clone())];
+            let ahead = [ahead, destination.ahead(dst_ahead.clone())];
             let mut operands = BlockOperands {
                 gather: WindowWalk::new(phase, image, dst_strides, channels.start, padding),
                 zero_points,

@@ -12,9 +12,9 @@ const LINE: usize = AXES - 1;
 
 /// Channels-last values to gather from: the source, or a task's copy of a part of it.
 #[derive(Clone, Copy)]
-pub(super) struct Image<'a> {
+pub(super) struct Image<'a, T = f32> {
     /// Begins at the first channel that the block reads.
-    pub(super) values: &'a [f32],
+    pub(super) values: &'a [T],
     /// The source's coordinates of the first position, and the positions on each axis.
     pub(super) corner: [isize; AXES],
     pub(super) size: [usize; AXES],
@@ -22,9 +22,9 @@ pub(super) struct Image<'a> {
     pub(super) strides: [usize; 1 + AXES],
 }
 
-impl<'a> Image<'a> {
+impl<'a, T> Image<'a, T> {
     /// The whole source, whose `values` begin at some channel of its first position.
-    pub(super) fn of_source(problem: &Problem, values: &'a [f32], position_len: usize) -> Self {
+    pub(super) fn of_source(problem: &Problem, values: &'a [T], position_len: usize) -> Self {
         let strides = dense_strides(problem.src_size, position_len);
         Image { values, corner: [0; _], size: problem.src_size, strides }
     }
@@ -82,10 +82,10 @@ pub(super) fn source_positions(
     ends[0]..ends[1] + 1
 }
 
-/// Walks over the positions of a phase, tile by tile.
-pub(super) struct WindowWalk<'a> {
+/// Walks over the positions of a phase, tile by tile. Its pieces point at values of `T`, and count those.
+pub(super) struct WindowWalk<'a, T = f32> {
     phase: &'a Phase,
-    image: Image<'a>,
+    image: Image<'a, T>,
     dst_strides: [usize; 1 + AXES],
     first_channel: usize,
     /// What padding reads in place of zeros. It then counts, so no run is left out.
@@ -103,10 +103,10 @@ struct Window {
     dst_offset: usize,
 }
 
-impl<'a> WindowWalk<'a> {
+impl<'a, T> WindowWalk<'a, T> {
     pub(super) fn new(
         phase: &'a Phase,
-        image: Image<'a>,
+        image: Image<'a, T>,
         dst_strides: [usize; 1 + AXES],
         first_channel: usize,
         padding: Option<&'a [f32]>,
@@ -188,7 +188,7 @@ impl<'a> WindowWalk<'a> {
     }
 
     #[inline]
-    fn address(&self, window_offset: isize, run: &Run) -> *const f32 {
+    fn address(&self, window_offset: isize, run: &Run) -> *const T {
         let along = |sum: usize, axis: usize| {
             sum.wrapping_add(run.shift[axis].wrapping_mul(self.image.strides[1 + axis]))
         };
@@ -228,7 +228,8 @@ impl<'a> WindowWalk<'a> {
         for run in runs.iter().filter(|run| (0..LINE).all(|axis| self.is_inside(corner, run, axis)))
         {
             let first = self.address(src_offset, run);
-            let mut rows = array::from_fn(|row| first.wrapping_add(row.wrapping_mul(src_step)));
+            let mut rows =
+                array::from_fn(|row| first.wrapping_add(row.wrapping_mul(src_step)).cast());
             if whole_windows < count {
                 for (index, row) in rows.iter_mut().enumerate() {
                     let at =
@@ -259,7 +260,7 @@ impl<'a> WindowWalk<'a> {
                 let inside = (0..AXES)
                     .fold(true, |inside, axis| inside & self.is_inside(window.corner, run, axis));
                 (any_inside, all_inside) = (any_inside | inside, all_inside & inside);
-                if inside { base.wrapping_offset(window.src_offset) } else { self.padding() }
+                if inside { base.wrapping_offset(window.src_offset).cast() } else { self.padding() }
             });
             if any_inside || self.padding.is_some() {
                 tile.padded |= !all_inside;

@@ -176,7 +176,8 @@ fn check_padding(conv: &Conv, seed: usize) {
 #[test]
 fn padding_adds_nothing_beside_a_non_finite_factor() {
     let any_window = convolutions(prop_oneof![dense(), grouped(), depthwise(), few_results()]);
-    let cases = (prop_oneof![2 => any_window, 1 => depthwise_3x3(), 1 => depthwise_wide()], 0..1000usize);
+    let cases =
+        (prop_oneof![2 => any_window, 1 => depthwise_3x3(), 1 => depthwise_wide()], 0..1000usize);
     testing::for_all(80, cases, |(conv, seed)| check_padding(&conv, seed));
 
     let wide_window = direct(&plain(&[1, 2, 12, 12]), &plain(&[16, 2, 11, 11]).any());
@@ -242,7 +243,9 @@ fn depthwise_wide() -> impl Strategy<Value = Conv> {
         );
         let [begin, end] = [0, 1].map(|side| [rows.3[side], columns.3[side].min(columns.1 / 2)]);
         match transposed {
-            true => conv.unequal_padding([begin[0], columns.1 / 2], [end[0], columns.1 / 2]).transposed([]),
+            true => conv
+                .unequal_padding([begin[0], columns.1 / 2], [end[0], columns.1 / 2])
+                .transposed([]),
             false => conv.unequal_padding(begin, end).stride([rows.2, columns.2]),
         }
     });

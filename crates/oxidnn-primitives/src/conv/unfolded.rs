@@ -1,50 +1,65 @@
-//! Convolutions of bytes whose few channels do not fill words, as in the first layer of a network for photos.
+//! Convolutions of bytes or `bf16`s whose few channels do not fill words, as in the first layer of a network for photos.
 //!
 //! A task copies each window of its block into a row of a matrix, without gaps. Three channels then take three
 //! quarters of the steps, and the source needs no copy with a fourth.
 
 use super::Problem;
+use super::patch::FEW_CHANNELS;
 use crate::cpu::carve;
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, ByteFactors, Factors, Lightness, MAX_DEPTH, MatrixTiles,
-    Operands, Pairing, Panels, ROWS, Shape, TileRows, WORD, ZeroPoints, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, ByteFactors, Destination, Factors, Lightness, MAX_DEPTH,
+    MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, WORD, ZeroPoints, multiply_block,
 };
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
-use bytemuck::cast_slice_mut;
+use crate::{DataType, Isa};
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::bf16;
+use oxidnn_simd::dispatch;
 use std::ops::Range;
 
-/// With more channels, filling them up to whole words wastes little.
+/// With more channels of bytes, filling them up to whole words wastes little.
 const MAX_CHANNELS: usize = 6;
 /// Each execution packs the weights, which so many positions repay.
 const MIN_POSITIONS: usize = 256;
 /// The words of a block's matrix.
 const BLOCK_WORDS: usize = 6 * 1024;
-/// A short line of a window is copied as one or two chunks of so many bytes. What spills over is overwritten later.
+/// A short line of a window is copied as a few chunks of so many bytes. What spills over is overwritten later.
 const CHUNK: usize = 16;
+const MAX_SPILL: usize = 4 * CHUNK;
 /// A wider stride would copy mostly what no window holds.
 const MAX_STRIDE: usize = 32;
 
 struct Unfolded {
     problem: Problem,
-    bytes: ByteFactors,
+    /// `None` stands for `bf16`.
+    bytes: Option<ByteFactors>,
+    /// The bytes of one position of the source.
+    position_len: usize,
     blocking: Blocking,
 }
 
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
-    let Factors::Bytes(bytes) = problem.epilogue.factors else {
-        return Err("the factors are not bytes");
+    let (mut problem, line, channels) = (problem.clone(), problem.window[2], problem.src_channels);
+    let (bytes, has_gaps) = match problem.epilogue.factors {
+        Factors::Bytes(bytes) => {
+            (Some(bytes), channels <= MAX_CHANNELS && !channels.is_multiple_of(WORD))
+        }
+        _ if call.allows_bf16() && call.has_bf16_kernels([&call.inputs[0]]) => {
+            problem.epilogue.factors = Factors::Bf16;
+            (None, channels < FEW_CHANNELS)
+        }
+        _ => return Err("the source is neither bytes nor bf16"),
     };
-    let (line, channels) = (problem.window[2], problem.src_channels);
-    let has_gaps =
-        problem.groups == 1 && channels <= MAX_CHANNELS && !channels.is_multiple_of(WORD);
-    decline_unless(has_gaps, "its channels fill words, or nearly")?;
+    decline_unless(has_gaps && problem.groups == 1, "its channels fill words, or nearly")?;
+    let (factors, position_len) =
+        (problem.epilogue.factors, channels * call.inputs[0].data_type().size());
     let is_one_run =
         !problem.transposed && line.dilation == 1 && line.kernel > 1 && line.stride <= MAX_STRIDE;
     decline_unless(is_one_run, "a line of its window is not one run")?;
     let (rows, depth) = (
         problem.batch * problem.dst_size.iter().product::<usize>(),
-        (problem.taps() * channels).div_ceil(WORD),
+        (problem.taps() * position_len).div_ceil(WORD),
     );
     decline_unless(
         rows >= MIN_POSITIONS && depth <= MAX_DEPTH,
@@ -61,16 +76,17 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         block_rows,
         copies: false,
     };
-    let blocking = Blocking::for_pairing(call.isa, call.threads, shape, Pairing::Bytes);
-    let unfolded = Unfolded { problem: problem.clone(), bytes, blocking };
+    let blocking = Blocking::for_pairing(call.isa, call.threads, shape, factors.pairing());
+    let unfolded = Unfolded { problem: problem.clone(), bytes, position_len, blocking };
     let (shared, own) = (
         unfolded.weights_len() + ByteFactors::zero_points_len(problem.dst_channels),
         unfolded.scratch_parts(),
     );
     let (weights, rank) = (&call.inputs[1], call.inputs[0].rank());
+    let weights_type = bytes.map_or(DataType::Bf16, |_| weights.data_type());
     let descs = [
         call.inputs[0].channels_last(),
-        weights.in_order(&problem.order_of_taps(weights.rank(), rank)),
+        weights.in_order(&problem.order_of_taps(weights.rank(), rank)).with_type(weights_type),
         call.outputs[0].channels_last(),
     ];
     Ok(problem
@@ -85,23 +101,33 @@ impl Kernel for Unfolded {
         let (isa, blocking, src) = (args.isa, &self.blocking, args.input(0));
         let [weights] = carve(&mut args.scratch, [self.weights_len()]);
         self.pack(args.input(1), cast_slice_mut(weights));
-        let (weights, zero_points) =
-            (&*weights, &self.bytes.zero_points(blocking.shape.columns, &mut args));
+        let zero_points = self.bytes.map(|own| own.zero_points(blocking.shape.columns, &mut args));
+        let (weights, zero_points) = (&*weights, zero_points.as_ref());
+        let padding = zero_points.map_or(0, |own| own.of_src);
+        let filters: &[bf16] = if self.bytes.is_none() { args.input(1) } else { &[] };
+        let skips_padding = self.problem.is_padded()
+            && dispatch!(isa, |_simd| filters
+                .iter()
+                .fold(false, |any, own| any | !own.is_finite()));
         let destination = self.problem.epilogue.destination(&mut args);
         args.workers.for_each(blocking.tasks(), |task, mut scratch| {
             let (BlockIndex { row_block, column_block, .. }, shape) =
                 (blocking.task(task), &blocking.shape);
             let rows = blocking.rows(shape.rows, row_block);
             let [sums, matrix, lines] = carve(&mut scratch, self.scratch_parts());
-            self.unfold(
-                src,
-                rows.clone(),
-                zero_points.of_src,
-                cast_slice_mut(lines),
-                cast_slice_mut(matrix),
-            );
+            if skips_padding {
+                let (factors, columns) =
+                    ([cast_slice(src), filters], blocking.columns(column_block));
+                // SAFETY: tasks differ in their rows or columns, and each runs once.
+                return unsafe {
+                    self.skip_padding(isa, factors, (rows, columns), &destination, sums)
+                };
+            }
+            let (lines, bytes) = (cast_slice_mut(lines), cast_slice_mut(matrix));
+            dispatch!(isa, |_simd| self.unfold(src, rows.clone(), padding, lines, bytes));
             let matrix = &matrix[..rows.len() * shape.depth];
-            let is_light = Lightness::new(matrix, zero_points.of_src).holds(isa, 0..matrix.len());
+            let is_light =
+                self.bytes.is_some() && Lightness::new(matrix, padding).holds(isa, 0..matrix.len());
             for columns in blocking.column_parts(blocking.columns(column_block), is_light) {
                 let weights = &weights[columns.start * shape.depth..];
                 let dst_start = rows.start * shape.columns + columns.start;
@@ -115,7 +141,7 @@ impl Kernel for Unfolded {
                     row: 0,
                 };
                 let block = Block {
-                    product: Pairing::Bytes,
+                    product: self.problem.epilogue.factors.pairing(),
                     rows: rows.len(),
                     columns,
                     panel_width: blocking.panel_width,
@@ -141,8 +167,8 @@ impl Unfolded {
         let lines = lines * self.line_len(rows.min(self.problem.dst_size[2]));
         [
             self.blocking.scratch(rows),
-            rows * self.blocking.shape.depth + 2 * CHUNK / WORD,
-            (lines + 2 * CHUNK).div_ceil(WORD),
+            rows * self.blocking.shape.depth + MAX_SPILL / WORD,
+            (lines + MAX_SPILL).div_ceil(WORD),
         ]
         .map(|len| len.next_multiple_of(LINE_VALUES))
     }
@@ -150,12 +176,16 @@ impl Unfolded {
     /// The bytes of the source's line that so many neighbouring windows cover.
     fn line_len(&self, positions: usize) -> usize {
         let line = self.problem.window[2];
-        ((positions - 1) * line.stride + line.kernel) * self.problem.src_channels
+        ((positions - 1) * line.stride + line.kernel) * self.position_len
+    }
+
+    fn flips(&self) -> [u8; 2] {
+        self.bytes.map_or([0; 2], ByteFactors::flips)
     }
 
     /// Writes the filters, which follow each other, as panels.
     fn pack(&self, filters: &[u8], panels: &mut [u8]) {
-        let (Blocking { shape, panel_width, .. }, [_, flip]) = (self.blocking, self.bytes.flips());
+        let (Blocking { shape, panel_width, .. }, [_, flip]) = (self.blocking, self.flips());
         let flips = u32::from_ne_bytes([flip; WORD]);
         panels.fill(0);
         for (column, filter) in filters.chunks_exact(filters.len() / shape.columns).enumerate() {
@@ -173,6 +203,7 @@ impl Unfolded {
     }
 
     /// Writes the windows of these positions to `matrix`.
+    #[inline(always)]
     fn unfold(
         &self,
         src: &[u8],
@@ -182,7 +213,7 @@ impl Unfolded {
         mut matrix: &mut [u8],
     ) {
         let (width, line) = (self.problem.dst_size[2], self.problem.window[2]);
-        let (channels, row_len) = (self.problem.src_channels, self.blocking.shape.depth * WORD);
+        let (position_len, row_len) = (self.position_len, self.blocking.shape.depth * WORD);
         while !rows.is_empty() {
             let count = rows.len().min(width - rows.start % width);
             let (line_len, line_count) = (self.line_len(count), self.problem.taps() / line.kernel);
@@ -192,10 +223,10 @@ impl Unfolded {
                 zero_point,
                 lines[..line_count * line_len].chunks_exact_mut(line_len),
             );
-            let (run, step) = (line.kernel * channels, line.stride * channels);
+            let (run, step) = (line.kernel * position_len, line.stride * position_len);
             assert!(
-                line_count * line_len + 2 * CHUNK <= lines.len()
-                    && count * row_len + 2 * CHUNK <= matrix.len()
+                line_count * line_len + MAX_SPILL <= lines.len()
+                    && count * row_len + MAX_SPILL <= matrix.len()
             );
             let (lines, rows_start) = (lines.as_ptr(), matrix.as_mut_ptr());
             macro_rules! copy_windows {
@@ -217,7 +248,9 @@ impl Unfolded {
             match (run.div_ceil(CHUNK), line_count) {
                 // The commonest window has a loop that unrolls.
                 (1, 3) => copy_windows!(CHUNK),
+                (2, 3) => copy_windows!(2 * CHUNK),
                 (1 | 2, _) => copy_windows!(2 * CHUNK),
+                (3 | 4, _) => copy_windows!(MAX_SPILL),
                 _ => copy_windows!(run),
             }
             (rows.start, matrix) = (rows.start + count, &mut matrix[count * row_len..]);
@@ -232,35 +265,17 @@ impl Unfolded {
         zero_point: u8,
         lines: impl Iterator<Item = &'a mut [u8]>,
     ) {
-        let Problem {
-            src_size,
-            dst_size: [depth, height, width],
-            window,
-            src_channels: channels,
-            ..
-        } = self.problem;
-        let (image, position) =
-            (row / width / height / depth, [row / width / height % depth, row / width % height]);
-        let (first, [flip, _]) = (row % width * window[2].stride, self.bytes.flips());
+        let (line_window, position_len) = (self.problem.window[2], self.position_len);
+        let (first, [flip, _]) =
+            (row % self.problem.dst_size[2] * line_window.stride, self.flips());
         for (tap, line) in lines.enumerate() {
-            let taps = [tap / window[1].kernel, tap % window[1].kernel];
-            let [z, y] = [0, 1].map(|axis| {
-                let own = window[axis];
-                (position[axis] * own.stride + taps[axis] * own.dilation)
-                    .wrapping_sub(own.pad_begin)
-            });
-            let real = match z < src_size[0] && y < src_size[1] {
-                true => {
-                    &src[((image * src_size[0] + z) * src_size[1] + y) * src_size[2] * channels..]
-                        [..src_size[2] * channels]
-                }
-                false => &[],
-            };
+            let real = self.src_line(src, row, tap);
             let real = real
-                .get(first.saturating_sub(window[2].pad_begin) * channels..)
+                .get(first.saturating_sub(line_window.pad_begin) * position_len..)
                 .unwrap_or_default();
-            let (before, rest) = line
-                .split_at_mut(line.len().min(window[2].pad_begin.saturating_sub(first) * channels));
+            let (before, rest) = line.split_at_mut(
+                line.len().min(line_window.pad_begin.saturating_sub(first) * position_len),
+            );
             let (inside, after) = rest.split_at_mut(rest.len().min(real.len()));
             before.fill(zero_point);
             inside.copy_from_slice(&real[..inside.len()]);
@@ -270,6 +285,70 @@ impl Unfolded {
             after.fill(zero_point);
         }
     }
+
+    /// The line of the source that a row of the filter meets at this position. It is empty in the padding.
+    fn src_line<'a, T>(&self, src: &'a [T], row: usize, filter_row: usize) -> &'a [T] {
+        let Problem { src_size, dst_size: [depth, height, width], window, .. } = self.problem;
+        let (image, position) =
+            (row / width / height / depth, [row / width / height % depth, row / width % height]);
+        let taps = [filter_row / window[1].kernel, filter_row % window[1].kernel];
+        let [z, y] = [0, 1].map(|axis| {
+            let own = window[axis];
+            (position[axis] * own.stride + taps[axis] * own.dilation).wrapping_sub(own.pad_begin)
+        });
+        let len = src_size[2] * self.position_len / size_of::<T>();
+        match z < src_size[0] && y < src_size[1] {
+            true => &src[((image * src_size[0] + z) * src_size[1] + y) * len..][..len],
+            false => &[],
+        }
+    }
+
+    /// Computes a block term by term. Padding must add nothing to a sum, but zero times an infinite or NaN weight is NaN.
+    ///
+    /// # Safety
+    /// Nothing else may access the block's part of the result.
+    #[cold]
+    unsafe fn skip_padding(
+        &self,
+        isa: Isa,
+        [src, filters]: [&[bf16]; 2],
+        (rows, columns): (Range<usize>, Range<usize>),
+        destination: &Destination<'_>,
+        sums: &mut [f32],
+    ) {
+        let Problem { window: [.., line], src_channels: channels, dst_channels, .. } = self.problem;
+        let (sums, filter_len) = (
+            &mut sums[..columns.len().next_multiple_of(isa.lanes())],
+            filters.len() / dst_channels,
+        );
+        for row in rows {
+            let first = (row % self.problem.dst_size[2] * line.stride)
+                .wrapping_sub(line.pad_begin)
+                .wrapping_mul(channels);
+            for (sum, column) in sums.iter_mut().zip(columns.clone()) {
+                *sum = destination.bias().map_or(0.0, |bias| bias[column]);
+                let filter_rows =
+                    filters[column * filter_len..][..filter_len].chunks(line.kernel * channels);
+                for (filter_row, weights) in filter_rows.enumerate() {
+                    let values = self.src_line(src, row, filter_row);
+                    for (index, weight) in weights.iter().enumerate() {
+                        *sum += values
+                            .get(first.wrapping_add(index))
+                            .map_or(0.0, |own| own.to_f32() * weight.to_f32());
+                    }
+                }
+            }
+            // SAFETY: the caller's promise is passed on.
+            unsafe {
+                destination.deliver(
+                    isa,
+                    sums,
+                    &[row * dst_channels + columns.start],
+                    columns.clone(),
+                )
+            };
+        }
+    }
 }
 
 struct Windows<'a> {
@@ -277,7 +356,7 @@ struct Windows<'a> {
     matrix: &'a [f32],
     /// They begin with the block's first panel.
     weights: &'a [f32],
-    zero_points: &'a ZeroPoints<'a>,
+    zero_points: Option<&'a ZeroPoints<'a>>,
     is_light: bool,
     dst_start: usize,
     row: usize,
@@ -315,7 +394,7 @@ unsafe impl Operands for Windows<'_> {
     }
 
     fn zero_points(&self) -> Option<&ZeroPoints<'_>> {
-        Some(self.zero_points)
+        self.zero_points
     }
 
     fn is_light(&self) -> bool {

@@ -2,25 +2,26 @@
 
 use super::{Rectangle, TileShape, move_tile};
 use crate::Isa;
-use crate::memory::LINE_VALUES;
+use crate::memory::{CACHE_LINE, Float, LINE_VALUES};
 use oxidnn_simd::{Simd, dispatch};
 use std::ops::Range;
+use std::ptr;
 
 /// How many values ahead of a copy its source is prefetched.
-const LEAD: usize = 1024;
+pub(super) const LEAD: usize = 1024;
 
 /// It has at least one element, and its slice ends with the last.
 #[derive(Clone, Copy)]
-pub(crate) struct Matrix<'a> {
-    values: &'a [f32],
+pub(crate) struct Matrix<'a, T = f32> {
+    values: &'a [T],
     dims: [usize; 2],
     strides: [usize; 2],
 }
 
-impl<'a> Matrix<'a> {
+impl<'a, T: Float> Matrix<'a, T> {
     /// The matrix that begins `values`.
     #[inline]
-    pub(crate) fn new(values: &'a [f32], dims: [usize; 2], strides: [usize; 2]) -> Self {
+    pub(crate) fn new(values: &'a [T], dims: [usize; 2], strides: [usize; 2]) -> Self {
         assert!(dims[0] > 0 && dims[1] > 0);
         let last = (dims[0] - 1) * strides[0] + (dims[1] - 1) * strides[1];
         Matrix { values: &values[..=last], dims, strides }
@@ -28,11 +29,11 @@ impl<'a> Matrix<'a> {
 
     /// One with contiguous rows.
     #[inline]
-    pub(crate) fn by_rows(values: &'a [f32], dims: [usize; 2], row_stride: usize) -> Self {
+    pub(crate) fn by_rows(values: &'a [T], dims: [usize; 2], row_stride: usize) -> Self {
         Matrix::new(values, dims, [row_stride, 1])
     }
 
-    pub(crate) fn values(self) -> &'a [f32] {
+    pub(crate) fn values(self) -> &'a [T] {
         self.values
     }
 
@@ -63,10 +64,22 @@ impl<'a> Matrix<'a> {
 
     /// A row of a matrix whose rows are contiguous.
     #[inline(always)]
-    pub(crate) fn row(self, index: usize) -> &'a [f32] {
+    pub(crate) fn row(self, index: usize) -> &'a [T] {
         &self.values[index * self.strides[0]..][..self.dims[1]]
     }
 
+    /// Asks for its rows, which are contiguous, to be brought near.
+    pub(crate) fn prefetch(self, isa: Isa) {
+        dispatch!(isa, |simd| for row in 0..self.dims[0] {
+            self.row(row)
+                .iter()
+                .step_by(CACHE_LINE / size_of::<T>())
+                .for_each(|value| simd.prefetch(ptr::from_ref(value).cast()));
+        });
+    }
+}
+
+impl Matrix<'_> {
     /// Writes its rows `row_stride` apart, and zeros between them.
     pub(crate) fn copy_to(self, isa: Isa, dst: &mut [f32], row_stride: usize) {
         let dst = &mut dst[..self.dims[0] * row_stride];
@@ -123,13 +136,6 @@ impl<'a> Matrix<'a> {
                 }
             }
         }
-    }
-
-    /// Asks for its rows, which are contiguous, to be brought near.
-    pub(crate) fn prefetch(self, isa: Isa) {
-        dispatch!(isa, |simd| for row in 0..self.dims[0] {
-            self.row(row).iter().step_by(LINE_VALUES).for_each(|value| simd.prefetch(value));
-        });
     }
 
     /// Writes its rows `row_stride` apart, and nothing else.

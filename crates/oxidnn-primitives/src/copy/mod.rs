@@ -2,10 +2,13 @@
 
 mod convert;
 mod matrix;
+mod pairs;
+mod rectangle;
 mod strided;
 mod tile;
 
 pub(crate) use convert::{Conversion, convert, round_to_odd};
 pub(crate) use matrix::Matrix;
+pub(crate) use rectangle::{Rectangle, TileShape};
 pub(crate) use strided::StridedCopy;
-pub(crate) use tile::{Rectangle, TileShape, move_tile};
+pub(crate) use tile::move_tile;

@@ -4,9 +4,11 @@
 //! into tiles that suit the cache. Running moves the tiles, converting on the way.
 
 use super::convert::{Conversion, add, convert};
-use super::tile::{Rectangle, TileShape, flush_tile, move_tile};
+use super::rectangle::{Rectangle, TileShape, suits_vectors};
+use super::tile::{flush_tile, move_floats, move_pairs, move_tile};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, Workers};
 use crate::{DataType, Isa, MemoryDesc};
+use half::bf16;
 use smallvec::{SmallVec, smallvec};
 use std::cmp::Reverse;
 use std::slice;
@@ -15,6 +17,8 @@ use std::slice;
 const TILE: usize = 1024;
 /// The side of a transposed tile, which uses whole cache lines on both sides.
 const TILE_SIDE: usize = 32;
+
+type FloatMove = unsafe fn(Isa, Rectangle<*const u8>, Rectangle<*mut u8>, TileShape);
 
 /// One loop of a copy, with its steps in elements.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +46,8 @@ struct Piece {
     tiles: Region,
     rows: CopyAxis,
     columns: CopyAxis,
+    /// If each of its elements is a pair that fills a word of the destination: their distance in the source.
+    pair_gap: Option<isize>,
     tile_shape: TileShape,
     tile_count: usize,
     tiles_per_task: usize,
@@ -132,10 +138,17 @@ impl Region {
 impl Piece {
     /// A tile's columns are the destination's innermost loop. Its rows are the source's innermost
     /// loop if that is another, and else the destination's next one.
-    fn new(mut region: Region, tile_limit: usize, first_task: usize) -> Piece {
+    fn new(mut region: Region, copy: &StridedCopy) -> Piece {
         region.simplify();
-        let loops = &mut region.loops;
+        let (loops, first_task) = (&mut region.loops, copy.tasks);
+        let may_pair =
+            copy.only_moves() && copy.to.size() == 2 && !region.filler && loops.len() > 1;
+        let is_pair = may_pair && loops.last().is_some_and(|own| (own.count, own.dst) == (2, 1));
+        let pair_gap = is_pair.then(|| loops.pop()).flatten().map(|pair| pair.src);
         let columns = loops.pop().unwrap_or(ONCE);
+        let needs_no_buffer = copy.only_moves()
+            || (copy.float_move().is_some() && (columns.src, columns.dst) == (1, 1));
+        let tile_limit = if needs_no_buffer { TASK_ELEMENTS } else { TILE };
         let nearer = (0..loops.len())
             .filter(|&at| (1..columns.src.unsigned_abs()).contains(&loops[at].src.unsigned_abs()));
         let (rows, limit, width) = match nearer
@@ -157,7 +170,16 @@ impl Piece {
         }
         let tile_count = loops.iter().map(|step| step.count).product();
         let tiles_per_task = TASK_ELEMENTS.div_ceil(tile_shape.rows * tile_shape.columns);
-        Piece { tiles: region, rows, columns, tile_shape, tile_count, tiles_per_task, first_task }
+        Piece {
+            tiles: region,
+            rows,
+            columns,
+            pair_gap,
+            tile_shape,
+            tile_count,
+            tiles_per_task,
+            first_task,
+        }
     }
 
     /// Calls `visit` with the source offset, destination offset and shape of each tile of a task.
@@ -235,11 +257,7 @@ impl StridedCopy {
             flushes: dst.flushes(),
         };
         for region in regions {
-            let piece = Piece::new(
-                region,
-                if copy.only_moves() { TASK_ELEMENTS } else { TILE },
-                copy.tasks,
-            );
+            let piece = Piece::new(region, &copy);
             copy.tasks += piece.tile_count.div_ceil(piece.tiles_per_task);
             copy.pieces.push(piece);
         }
@@ -248,6 +266,15 @@ impl StridedCopy {
 
     fn only_moves(&self) -> bool {
         self.from == self.to && !self.add
+    }
+
+    /// What converts a tile in registers, if anything does.
+    fn float_move(&self) -> Option<FloatMove> {
+        match (self.from, self.to, self.add) {
+            (DataType::Bf16, DataType::F32, false) => Some(move_floats::<bf16, f32>),
+            (DataType::F32, DataType::Bf16, false) => Some(move_floats::<f32, bf16>),
+            _ => None,
+        }
     }
 
     /// Copies between aligned buffers, which may be longer than their descriptors need.
@@ -313,8 +340,14 @@ impl StridedCopy {
                         dst,
                         shape,
                     );
+                } else if let Some(gap) = piece.pair_gap {
+                    move_pairs(isa, (src, gap), dst, shape);
                 } else if self.only_moves() {
                     move_tile(isa, self.to.size(), src, dst, shape);
+                } else if let Some(float_move) = self.float_move()
+                    && suits_vectors(src.strides, dst.strides, shape)
+                {
+                    float_move(isa, src, dst, shape);
                 } else {
                     self.convert_tile(
                         isa,

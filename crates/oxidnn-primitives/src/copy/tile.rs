@@ -1,21 +1,11 @@
 //! Moving one rectangle of elements between two strided places.
 
+use super::rectangle::{Rectangle, TileShape, move_vectors, suits_vectors};
 use crate::Isa;
-use oxidnn_simd::{MAX_LANES, Simd, dispatch};
+use crate::memory::Float;
+use half::bf16;
+use oxidnn_simd::{F32, Simd, dispatch};
 use std::{array, slice};
-
-/// Where a rectangle lies: its first element, and the elements from row to row and column to column.
-#[derive(Clone, Copy)]
-pub(crate) struct Rectangle<Pointer> {
-    pub(crate) start: Pointer,
-    pub(crate) strides: [isize; 2],
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct TileShape {
-    pub(crate) rows: usize,
-    pub(crate) columns: usize,
-}
 
 /// Copies a rectangle of elements, each of `size` bytes.
 ///
@@ -28,18 +18,14 @@ pub(crate) unsafe fn move_tile(
     dst: Rectangle<*mut u8>,
     shape: TileShape,
 ) {
+    let are_vectors = suits_vectors(src.strides, dst.strides, shape)
+        && (src.strides[1] != 1 || shape.columns * size <= SHORT_ROW);
     // SAFETY: the caller's promise is passed on, and each type has the size that selects it.
     unsafe {
         match size {
-            4 if src.strides[1] == 1 && dst.strides[1] == 1 && shape.columns <= SHORT_ROW => {
-                dispatch!(isa, |simd| copy_short_rows(simd, src, dst, shape));
-            }
-            // Vectors pay only if enough of their lanes are used.
-            4 if src.strides[0] == 1
-                && dst.strides[1] == 1
-                && shape.rows.min(shape.columns) > 3 =>
-            {
-                dispatch!(isa, |simd| transpose(simd, src, dst, shape));
+            4 if are_vectors => move_floats::<f32, f32>(isa, src, dst, shape),
+            2 if are_vectors && shape.columns > 2 => {
+                move_floats::<bf16, bf16>(isa, src, dst, shape)
             }
             4 if src.strides[0] == 1
                 && dst.strides == [shape.columns as isize, 1]
@@ -85,7 +71,7 @@ unsafe fn flush<S: Simd>(
             // SAFETY: these lanes are a contiguous part of the rectangle.
             unsafe {
                 let (start, lanes) = (
-                    tile.start.cast::<f32>().offset(offset(tile.strides, row, column)),
+                    tile.start.cast::<f32>().offset(tile.offset(row, column)),
                     run.min(columns - column),
                 );
                 let values = simd.read_partial(start, lanes);
@@ -99,12 +85,8 @@ unsafe fn flush<S: Simd>(
     }
 }
 
-/// Up to this many elements, a row is copied faster in line than by calling `memcpy`.
-const SHORT_ROW: usize = 64;
-
-fn offset(strides: [isize; 2], row: usize, column: usize) -> isize {
-    row as isize * strides[0] + column as isize * strides[1]
-}
+/// Up to this many bytes, a row is copied faster in line than by calling `memcpy`.
+const SHORT_ROW: usize = 256;
 
 /// # Safety
 /// As for [`move_tile`].
@@ -123,8 +105,8 @@ unsafe fn move_elements<T: Copy>(
     for row in 0..shape.rows {
         // SAFETY: every offset is that of an element of its rectangle.
         unsafe {
-            let from = src.start.cast::<T>().offset(offset(src.strides, row, 0));
-            let to = dst.start.cast::<T>().offset(offset(dst.strides, row, 0));
+            let from = src.start.cast::<T>().offset(src.offset(row, 0));
+            let to = dst.start.cast::<T>().offset(dst.offset(row, 0));
             if contiguous && shape.columns * size_of::<T>() == 4 {
                 // Packing narrow weights moves single words, for which a call of `memcpy` is slow.
                 to.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned());
@@ -141,66 +123,84 @@ unsafe fn move_elements<T: Copy>(
     }
 }
 
+/// Copies a rectangle that [suits vectors](suits_vectors). Within one type, every bit is kept.
+///
 /// # Safety
-/// As for [`move_tile`], with four-byte elements and both rows contiguous.
-#[inline(always)]
-unsafe fn copy_short_rows<S: Simd>(
-    simd: S,
+/// As for [`move_tile`].
+pub(super) unsafe fn move_floats<A: Float, B: Float>(
+    isa: Isa,
     src: Rectangle<*const u8>,
     dst: Rectangle<*mut u8>,
-    TileShape { rows, columns }: TileShape,
+    shape: TileShape,
 ) {
-    for row in 0..rows {
-        let whole = columns / S::LANES * S::LANES;
-        // SAFETY: the vectors and the rest together are this row of both rectangles.
-        unsafe {
-            let from = src.start.cast::<f32>().offset(offset(src.strides, row, 0));
-            let to = dst.start.cast::<f32>().offset(offset(dst.strides, row, 0));
-            for column in (0..whole).step_by(S::LANES) {
-                simd.read(from.add(column)).write(to.add(column));
-            }
-            if whole < columns {
-                simd.read_partial(from.add(whole), columns - whole)
-                    .write_partial(to.add(whole), columns - whole);
-            }
-        }
-    }
+    dispatch!(isa, |simd| move_vectors(
+        simd,
+        (
+            src.cast(),
+            #[inline(always)]
+            // SAFETY: they are elements of the rectangle.
+            |from, count| unsafe { A::read(simd, from, count) },
+        ),
+        (
+            dst.cast::<B>(),
+            #[inline(always)]
+            // SAFETY: as above.
+            |values: F32<_>, to: *mut B, count| unsafe {
+                match const { size_of::<A>() == 2 && size_of::<B>() == 2 } {
+                    true => values.write_upper_halves(to.cast(), count),
+                    false => B::write(values, to, count),
+                }
+            },
+        ),
+        shape,
+    ));
 }
 
+/// Copies a rectangle of pairs of two-byte elements. The second of each lies `gap` further on in `src`, and is
+/// the next in `dst`.
+///
 /// # Safety
-/// As for [`move_tile`], with four-byte elements, contiguous columns in `src` and contiguous rows in `dst`.
-#[inline(always)]
-unsafe fn transpose<S: Simd>(
-    simd: S,
-    src: Rectangle<*const u8>,
+/// As for [`move_tile`], for both elements of each pair.
+pub(super) unsafe fn move_pairs(
+    isa: Isa,
+    (src, gap): (Rectangle<*const u8>, isize),
     dst: Rectangle<*mut u8>,
-    TileShape { rows, columns }: TileShape,
+    shape: TileShape,
 ) {
-    for row in (0..rows).step_by(S::LANES) {
-        for column in (0..columns).step_by(S::LANES) {
-            let (height, width) = (S::LANES.min(rows - row), S::LANES.min(columns - column));
-            let mut square = [simd.splat(0.0); MAX_LANES];
-            // SAFETY: `height` by `width` elements remain in both rectangles, and only those are accessed.
-            unsafe {
-                let from = src.start.cast::<f32>().offset(offset(src.strides, row, column));
-                let to = dst.start.cast::<f32>().offset(offset(dst.strides, row, column));
-                let whole = height == S::LANES && width == S::LANES;
-                for (index, vector) in square[..S::LANES].iter_mut().enumerate() {
-                    if whole {
-                        *vector = simd.read(from.offset(index as isize * src.strides[1]));
-                    } else if index < width {
-                        *vector =
-                            simd.read_partial(from.offset(index as isize * src.strides[1]), height);
-                    }
-                }
-                simd.transpose(&mut square);
-                for (index, vector) in square[..S::LANES].iter().enumerate() {
-                    if whole {
-                        vector.write(to.offset(index as isize * dst.strides[0]));
-                    } else if index < height {
-                        vector.write_partial(to.offset(index as isize * dst.strides[0]), width);
-                    }
-                }
+    let in_words = |start: usize, strides: [isize; 2]| {
+        (start.is_multiple_of(4) && (strides[0] | strides[1]) % 2 == 0)
+            .then(|| strides.map(|own| own / 2))
+    };
+    let words = in_words(dst.start.addr(), dst.strides).map(|strides| Rectangle { strides, ..dst });
+    // SAFETY: each way accesses just the pairs, as words only where those are aligned.
+    unsafe {
+        match (in_words(src.start.addr(), src.strides), words) {
+            (Some(strides), Some(dst)) if gap == 1 => {
+                move_tile(isa, 4, Rectangle { strides, ..src }, dst, shape)
+            }
+            (_, Some(dst)) if suits_vectors(src.strides, dst.strides, shape) => {
+                dispatch!(isa, |simd| move_vectors(
+                    simd,
+                    (
+                        src.cast::<bf16>(),
+                        #[inline(always)]
+                        |from: *const bf16, count| {
+                            let low = bf16::read(simd, from, count).shifted_down(16);
+                            low.wrapping_add(bf16::read(simd, from.offset(gap), count))
+                        },
+                    ),
+                    (
+                        dst.cast(),
+                        #[inline(always)]
+                        |words, to, count| f32::write(words, to, count),
+                    ),
+                    shape,
+                ))
+            }
+            _ => {
+                let second = Rectangle { start: src.start.offset(2 * gap), ..src };
+                move_elements::<u16>(src, dst, shape);
+                move_elements::<u16>(second, Rectangle { start: dst.start.add(2), ..dst }, shape);
             }
         }
     }
@@ -217,7 +217,7 @@ unsafe fn interleave<T: Copy, const N: usize>(
     rows: usize,
 ) {
     const RUN: usize = 16;
-    let plane = |column| src.start.cast::<T>().wrapping_offset(offset(src.strides, 0, column));
+    let plane = |column| src.start.cast::<T>().wrapping_offset(src.offset(0, column));
     let (planes, pixels): ([_; N], _) = (array::from_fn(plane), dst.start.cast::<[T; N]>());
     // SAFETY: all these rows and columns are within the rectangles.
     unsafe {

@@ -74,6 +74,7 @@ impl Batch<'_> {
                 activation: Activation::None,
                 scaling: None,
                 requantiser: None,
+                stores_bf16: false,
                 dst,
                 dst_offsets,
                 dst_stride: height * row_stride,

@@ -46,7 +46,9 @@ pub(crate) unsafe fn multiply_block(
         keeps_sums.then(InRegisters::default).or(destination.in_registers()).filter(|_| can_finish);
     let requantises = can_finish && destination.requantiser(&block.columns, 0).is_some();
     let scaling = (are_bytes && !keeps_sums).then(|| destination.scaling(&block.columns));
-    let is_delivered = in_registers.is_none() && !requantises;
+    let before_bf16 =
+        destination.before_bf16().filter(|_| is_rounded || block.product == Pairing::Bf16);
+    let is_delivered = in_registers.is_none() && !requantises && before_bf16.is_none();
     let sum_offsets = array::from_fn(|row| row * width);
 
     // Near-equal tiles, because one with few rows is bound by latency.
@@ -117,6 +119,7 @@ pub(crate) unsafe fn multiply_block(
                     scaling: None,
                     requantiser: None,
                     dst: waiting_start,
+                    stores_bf16: false,
                     dst_offsets: &sum_offsets,
                     dst_stride: count * width,
                 };
@@ -131,6 +134,10 @@ pub(crate) unsafe fn multiply_block(
                             .map(|start| start.wrapping_add(skip))
                             .unwrap_or_default();
                         tiles.activation = finish.activation;
+                    } else if let Some(activation) = before_bf16 {
+                        tiles.dst =
+                            destination.bf16_start_for(offsets, reach).wrapping_add(skip).cast();
+                        (tiles.stores_bf16, tiles.activation) = (true, activation);
                     } else {
                         *requantiser =
                             destination.requantiser(&block.columns, end_of(offsets, reach));

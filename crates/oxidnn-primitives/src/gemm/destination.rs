@@ -3,11 +3,13 @@
 use super::epilogue::{Epilogue, OperandShape};
 use super::microkernel::ZEROS;
 use super::rescale::{Requantisation, Requantiser, Scaling};
-use super::{Activation, Fused, InRegisters};
+use super::{Activation, Ahead, Fused, InRegisters};
 use crate::cpu::Disjoint;
 use crate::elementwise::Operand;
+use crate::memory::Float;
 use crate::plan::{Args, Inputs};
 use crate::{BinaryOp, DataType, Isa, Request};
+use half::bf16;
 use oxidnn_simd::{F32, Simd, dispatch};
 use std::ops::Range;
 use std::slice;
@@ -20,9 +22,9 @@ pub(crate) struct Destination<'a> {
     epilogue: &'a Epilogue,
     inputs: Inputs<'a>,
     request: Request,
-    /// The result, unless that is `u8`. An `i32` is held as its bits.
+    /// The result, if it has four bytes an element. An `i32` is held as its bits.
     dst: Disjoint<'a, f32>,
-    /// The result, if that is `u8`.
+    /// The result, if that is `u8` or `bf16`.
     dst_bytes: Disjoint<'a, u8>,
     len: usize,
     /// For a product of bytes: how many of the first steps a [`Scaling`] does, and the others, if they are one.
@@ -33,14 +35,14 @@ impl Epilogue {
     /// Takes the output from `args`.
     pub(crate) fn destination<'a, 'b: 'a>(&'a self, args: &mut Args<'b>) -> Destination<'a> {
         let (dst, dst_bytes): (&mut [f32], &mut [u8]) = match self.result {
-            DataType::U8 => (&mut [], args.output(0)),
+            DataType::U8 | DataType::Bf16 => (&mut [], args.output(0)),
             _ => (args.output(0), &mut []),
         };
         Destination {
             epilogue: self,
             inputs: args.inputs,
             request: args.request(0),
-            len: dst.len().max(dst_bytes.len()),
+            len: dst.len().max(dst_bytes.len() / self.result.size()),
             dst: Disjoint::new(dst),
             dst_bytes: Disjoint::new(dst_bytes),
             rescaling: if self.factors.are_bytes() { self.rescaling() } else { (0, None) },
@@ -168,9 +170,34 @@ impl<'a> Destination<'a> {
         Scaling { scales: operand(0, &ONES), shifts: operand(1, &ZEROS), converts }
     }
 
+    /// The activation, if that is all that comes between the bias and a result in `bf16`.
+    pub(crate) fn before_bf16(&self) -> Option<Activation> {
+        Activation::of(self.epilogue.fused()).filter(|_| self.epilogue.result == DataType::Bf16)
+    }
+
     /// The start and the length of a result of floats, to prefetch.
     pub(crate) fn floats(&self) -> (*const f32, usize) {
-        (self.dst.pointer(0..0), if self.epilogue.result == DataType::U8 { 0 } else { self.len })
+        (self.dst.pointer(0..0), if self.epilogue.result.size() == 4 { self.len } else { 0 })
+    }
+
+    /// The start of the result and the size of an element, to prefetch.
+    pub(crate) fn memory(&self) -> (*const u8, usize) {
+        match self.epilogue.result.size() {
+            4 => (self.dst.pointer(0..0).cast(), 4),
+            size => (self.dst_bytes.pointer(0..0), size),
+        }
+    }
+
+    /// Some elements of the result, which may pass its end.
+    pub(crate) fn ahead(&self, range: Range<usize>) -> Ahead {
+        let (start, size) = self.memory();
+        Ahead::range(start, range.start * size..range.end * size)
+    }
+
+    /// As [`Destination::start_for`], for a result in `bf16`.
+    #[inline]
+    pub(crate) fn bf16_start_for(&self, offsets: &[usize], columns: usize) -> *mut bf16 {
+        self.dst_bytes.pointer(0..end_of(offsets, columns) * size_of::<bf16>()).cast()
     }
 
     /// The start of the result, after checking that it holds `columns` values at each offset.
@@ -259,6 +286,13 @@ impl<'a> Destination<'a> {
                     });
                 }
             );
+        }
+        if self.epilogue.result == DataType::Bf16 {
+            let dst = self.bf16_start_for(offsets, columns);
+            // SAFETY: the bounds were checked, and the caller promises that these parts are ours.
+            return dispatch!(isa, |simd| unsafe {
+                store_bf16(simd, sums, offsets, (dst, columns))
+            });
         }
         let (dst, add) = (self.start_for(offsets, columns), self.request == Request::Add);
         // SAFETY: `start_for` checked the bounds, and the caller promises that these parts are ours.
@@ -353,6 +387,25 @@ unsafe fn store<S: Simd>(
                 let last = simd.load_partial(&values[whole.len()..]);
                 if add { simd.load_partial(rest) + last } else { last }.store_partial(rest);
             }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`store`].
+#[inline(always)]
+unsafe fn store_bf16<S: Simd>(
+    simd: S,
+    sums: &[f32],
+    offsets: &[usize],
+    (dst, columns): (*mut bf16, usize),
+) {
+    for (row, &offset) in sums.chunks_exact(sums.len() / offsets.len()).zip(offsets) {
+        for (index, lanes) in row[..columns].chunks(S::LANES).enumerate() {
+            // SAFETY: the caller vouches for `dst`.
+            unsafe {
+                bf16::write(f32::load(simd, lanes), dst.add(offset + index * S::LANES), lanes.len())
+            };
         }
     }
 }

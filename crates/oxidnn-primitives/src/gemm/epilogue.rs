@@ -23,7 +23,7 @@ pub(super) enum OperandShape {
 #[derive(Clone, Debug)]
 pub(crate) struct Epilogue {
     pub(crate) factors: Factors,
-    /// The type that kernels write: `f32`, or for a product of bytes also `i32` or `u8`.
+    /// The type that kernels write: `f32` or `bf16`, or for a product of bytes `f32`, `i32` or `u8`.
     pub(super) result: DataType,
     pub(super) channels: usize,
     /// The number of its input.
@@ -60,6 +60,16 @@ impl Epilogue {
             shapes: [OperandShape::Scalar; _],
             input_count: factors.inputs() + bias as usize,
         }
+    }
+
+    /// The type that a product of floats writes for this destination.
+    pub(super) fn result_for(dst: &MemoryDesc) -> DataType {
+        if dst.data_type() == DataType::Bf16 { DataType::Bf16 } else { DataType::F32 }
+    }
+
+    /// One that only stores the sums of floats.
+    pub(crate) fn storing(dst: &MemoryDesc) -> Self {
+        Epilogue { result: Epilogue::result_for(dst), ..Epilogue::NOTHING }
     }
 
     /// Appends a step. A binary one has an operand, which is the next input.

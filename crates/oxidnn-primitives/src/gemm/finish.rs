@@ -55,7 +55,7 @@ impl Finish {
             Fused::MAX_STEPS
         );
         let vector = |data_type| MemoryDesc::new(&[channels], data_type, Layout::RowMajor);
-        let mut result = DataType::F32;
+        let mut result = Epilogue::result_for(given);
         if let Factors::Bytes(bytes) = self.factors {
             result = self.check_bytes(operation, &signature, given)?;
             let [src, weights] = [0, 1].map(|factor| signature.input_desc(factor).data_type());

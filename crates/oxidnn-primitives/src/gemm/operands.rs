@@ -57,11 +57,12 @@ impl TileRows {
             (tiles, rows * src_stride, rows * dst_stride);
     }
 
-    /// Joins pieces that continue each other in the sum and in every row.
-    pub(crate) fn merge_adjacent(&mut self) {
+    /// Joins pieces that continue each other in the sum and in every row, which has values of `T`.
+    pub(crate) fn merge_adjacent<T>(&mut self) {
         self.pieces.dedup_by(|next, piece| {
             let continues = next.first_step == piece.first_step + piece.steps
-                && next.rows == piece.rows.map(|row| row.wrapping_add(piece.steps));
+                && next.rows
+                    == piece.rows.map(|row| row.wrapping_byte_add(piece.steps * size_of::<T>()));
             if continues {
                 piece.steps += next.steps;
             }

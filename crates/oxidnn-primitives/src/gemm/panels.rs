@@ -51,11 +51,12 @@ pub(super) struct Loops {
 
 impl Ahead {
     /// A range of the values at `start`, which may pass their end.
-    pub(crate) fn range(start: *const f32, range: Range<usize>) -> Self {
+    pub(crate) fn range<T>(start: *const T, range: Range<usize>) -> Self {
         if range.is_empty() {
             Ahead::Nothing
         } else {
-            Ahead::Values(start.wrapping_add(range.start), range.len())
+            let words = (range.len() * size_of::<T>()).div_ceil(size_of::<f32>());
+            Ahead::Values(start.wrapping_add(range.start).cast(), words)
         }
     }
 

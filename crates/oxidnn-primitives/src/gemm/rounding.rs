@@ -6,6 +6,7 @@
 use super::microkernel::{MAX_DEPTH, MAX_PIECES, Piece, ROWS, Tiles, ZEROS};
 use super::{Ahead, Panels, TileRows};
 use crate::Isa;
+use crate::copy::Matrix;
 use oxidnn_simd::{Dot, MAX_LANES, Simd, dispatch_bf16};
 use smallvec::SmallVec;
 use std::{array, slice};
@@ -114,7 +115,7 @@ impl Panels {
     /// The same panels of `f32`, rounded into `words`. They are `panel_width` wide, and `columns` in all.
     ///
     /// # Safety
-    /// `steps` steps must be readable, over the columns rounded up to whole vectors.
+    /// `steps` steps must be readable, and so must what lies between them.
     pub(crate) unsafe fn rounded(
         &self,
         isa: Isa,
@@ -126,49 +127,19 @@ impl Panels {
         for (index, column) in (0..columns).step_by(panel_width).enumerate() {
             let from = self.start.wrapping_add(index * self.panel_stride);
             let to = &mut words[index * panel_stride..][..panel_stride];
-            let widths = [panel_width.min(columns - column), panel_width];
-            // SAFETY: the caller's promise is passed on.
-            unsafe {
-                dispatch_bf16!(isa, |dot| round_panel(
-                    dot,
-                    from,
-                    [steps, self.step_stride],
-                    widths,
-                    to
-                ))
-            };
+            let dims = [steps, panel_width.min(columns - column)];
+            // SAFETY: the caller vouches for the steps.
+            let values =
+                unsafe { slice::from_raw_parts(from, (steps - 1) * self.step_stride + dims[1]) };
+            Matrix::by_rows(values, dims, self.step_stride).pair_to_panels(
+                isa,
+                to,
+                panel_width,
+                panel_stride,
+            );
         }
         let ahead =
             self.ahead.map(|own| if let Ahead::Values(..) = own { own } else { Ahead::Nothing });
         Panels { start: words.as_ptr(), step_stride: panel_width / 2, panel_stride, ahead }
-    }
-}
-
-/// # Safety
-/// As for [`Panels::rounded`].
-#[inline(always)]
-unsafe fn round_panel<D: Dot>(
-    dot: D,
-    from: *const f32,
-    [steps, step_stride]: [usize; 2],
-    [columns, panel_width]: [usize; 2],
-    words: &mut [f32],
-) {
-    if const { !D::HAS_BF16 } {
-        unreachable!("it was planned for another set");
-    } else {
-        let simd = dot.simd();
-        for (step, words) in (0..steps).step_by(2).zip(words.chunks_exact_mut(panel_width)) {
-            let first = from.wrapping_add(step * step_stride);
-            let second =
-                if step + 1 < steps { first.wrapping_add(step_stride) } else { ZEROS.as_ptr() };
-            for column in (0..columns).step_by(D::Simd::LANES) {
-                // SAFETY: the caller vouches for the steps, and `ZEROS` is wider than any panel.
-                let [low, high] = unsafe {
-                    simd.read(first.add(column)).interleave(simd.read(second.add(column)))
-                };
-                dot.round_to_bf16(low, high).store(&mut words[column..]);
-            }
-        }
     }
 }

@@ -143,6 +143,7 @@ impl<'a> ZeroPoints<'a> {
                 activation: Activation::None,
                 scaling: None,
                 requantiser: None,
+                stores_bf16: false,
                 dst,
                 dst_offsets: &[0; ROWS],
                 dst_stride: 0,

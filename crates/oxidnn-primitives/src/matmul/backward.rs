@@ -8,7 +8,7 @@ use crate::plan::{
 };
 use crate::{
     DataBackward, DataType, Layout, MemoryDesc, Plan, Precision, Primitive, ReduceOp, Reduction,
-    Result, WeightsBackward,
+    Request, Result, WeightsBackward,
 };
 
 /// A validated gradient.
@@ -93,22 +93,29 @@ impl GradientProblem {
     pub(super) fn plan(&self, call: &Call, reference: bool) -> Result<Choice, Decline> {
         let given = &call.outputs[0];
         let flat = self.is_flat(given);
+        let are_bf16 = call.isa.has_bf16() && call.has_bf16_kernels(&call.inputs);
+        let factor_type = if are_bf16 { DataType::Bf16 } else { DataType::F32 };
         let wanted = |given: &MemoryDesc| match given.strides() {
-            Some(_) if !flat && given.data_type() == DataType::F32 => given.clone(),
-            Some(_) if !flat => given.compact().f32(),
-            _ => given.row_major().f32(),
+            Some(_) if !flat && given.data_type() == factor_type => given.clone(),
+            Some(_) if !flat => given.compact().with_type(factor_type),
+            _ => given.row_major().with_type(factor_type),
         };
         let inputs = vec![wanted(&call.inputs[0]), wanted(&call.inputs[1])];
 
         // A layer's weights lie column by column, and so their gradient is computed as its transpose.
         let by_columns = flat && !given.is_row_major() && transposed(given).is_row_major();
-        let result = if by_columns { given.f32() } else { given.row_major().f32() };
+        let result = if by_columns { given.clone() } else { given.row_major() };
+        let product = self.product(&inputs, flat, by_columns);
+        let is_one_step = product.as_ref().is_ok_and(|own| {
+            own.infer().is_ok_and(|own| own[0].element_count() == given.element_count())
+        });
+        let keeps_type = are_bf16 && is_one_step && call.requests[0] != Request::Add;
+        let result = if keeps_type { result } else { result.f32() };
         let order: &[usize] = if self.of_weights && !by_columns { &[1, 0] } else { &[0, 1] };
         let call =
             &call.with_precision(if call.allows_bf16() { Precision::Bf16 } else { Precision::F32 });
-        let chain = Chain::new(call, result, reference);
-        let product = self.product(&inputs, flat, by_columns);
-        let steps = product.and_then(|product| steps(&chain, product, given));
+        let chain = Chain::new(call, result.clone(), reference);
+        let steps = product.and_then(|product| steps(&chain, product, &result));
         chain.choice(inputs, order, steps)
     }
 
@@ -121,7 +128,10 @@ impl GradientProblem {
         }
         let Problem { columns, depth, .. } = self.forward;
         let rows = self.forward.rows * self.forward.batch.iter().product::<usize>();
-        let (diff_dst, src) = (plain(&[rows, columns])?, plain(&[rows, depth])?);
+        let (diff_dst, src) = (
+            plain(&[rows, columns])?.with_type(diff_dst.data_type()),
+            plain(&[rows, depth])?.with_type(factor.data_type()),
+        );
         let (left, right) = if by_columns { (diff_dst, src) } else { (src, diff_dst) };
         Ok(Matmul::new(&transposed(&left), &right))
     }
@@ -129,7 +139,7 @@ impl GradientProblem {
 
 /// The product, and if that has more elements than the result, their sum.
 fn steps(chain: &Chain<'_>, product: Matmul, result: &MemoryDesc) -> Result<(Plan, Option<Plan>)> {
-    let full = product.infer()?[0].row_major();
+    let full = product.infer()?[0].row_major().with_type(result.data_type());
     if full.element_count() == result.element_count() {
         return Ok((chain.step(&product.dst(&full), true)?, None));
     }

@@ -249,8 +249,10 @@ impl BlockOperands<'_> {
         }
         // What comes next lies in one piece if it is the next block's only stretch, or a single panel's.
         let next = if is_last { start(panels, 0) } else { start(0, self.steps.end) } / WORD;
-        let ahead =
-            Ahead::range(self.weight_bytes.as_ptr().cast(), next..next + panels * panel_stride / 2);
+        let ahead = Ahead::range(
+            self.weight_bytes.as_ptr().cast::<f32>(),
+            next..next + panels * panel_stride / 2,
+        );
         Panels {
             start: self.packing.as_ptr(),
             step_stride: blocking.panel_width,

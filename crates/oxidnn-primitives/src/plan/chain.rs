@@ -1,14 +1,14 @@
 //! A primitive that is other primitives, run one after another on views of its arguments.
 
 use super::{Args, Call, Choice, Decline, Primitive};
-use crate::{Buffer, BufferMut, Cpu, MemoryDesc, Plan, Request, Result};
+use crate::{Buffer, BufferMut, MemoryDesc, Plan, Request, Result};
 use bytemuck::cast_slice_mut;
 use smallvec::SmallVec;
 
 /// Plans the steps of a chain, each with its fastest implementation or each with its reference.
 pub(crate) struct Chain<'a> {
     call: &'a Call,
-    /// How the last step leaves the call's output: dense, and in `f32`.
+    /// How the last step leaves the call's output: dense.
     result: MemoryDesc,
     reference: bool,
 }
@@ -35,7 +35,7 @@ impl<'a> Chain<'a> {
     }
 
     /// `first` reads the call's inputs, which lie as `inputs` says, in `order`. `second` reads the
-    /// result of `first`. All is `f32`.
+    /// result of `first`, which is `f32`.
     pub(crate) fn choice(
         &self,
         inputs: Vec<MemoryDesc>,
@@ -46,11 +46,14 @@ impl<'a> Chain<'a> {
         let between = second.as_ref().map_or(0, |_| first.dst_desc().span());
         let own_scratch =
             second.iter().fold(first.scratch_size(), |size, plan| size.max(plan.scratch_size()));
-        let arithmetic = first.arithmetic();
+        let (arithmetic, result_type) = (first.arithmetic(), self.result.data_type());
         let run = move |args: &mut Args<'_>| {
-            let inputs: SmallVec<[Buffer<'_>; 2]> =
-                order.iter().map(|&index| args.input::<f32>(index).into()).collect();
-            let (cpu, dst): (&Cpu, BufferMut<'_>) = (args.cpu, args.output::<f32>(0).into());
+            let input = |(&index, desc): (_, &MemoryDesc)| {
+                Buffer::from_bytes(desc.data_type(), args.input(index))
+            };
+            let inputs: SmallVec<[_; 2]> =
+                order.iter().zip(first.input_descs()).map(input).collect::<Result<_>>()?;
+            let (cpu, dst) = (args.cpu, BufferMut::from_bytes(result_type, args.output(0))?);
             let (middle, scratch) = args.scratch.split_at_mut(between);
             let Some(second) = &second else {
                 return first.run(cpu, &inputs, &mut [dst], Some(cast_slice_mut(scratch)));

@@ -10,6 +10,7 @@ use super::staging::Inputs;
 use crate::cpu::Workers;
 use crate::{Cpu, DataType, Error, Isa, MemoryDesc, Precision, Request, Result, ensure};
 use bytemuck::Pod;
+use oxidnn_simd::MAX_LANES;
 use smallvec::SmallVec;
 use std::{iter, mem};
 
@@ -269,6 +270,15 @@ impl Call {
     pub(crate) fn allows_bf16(&self) -> bool {
         let are_bf16 = self.inputs[..2].iter().all(|own| own.data_type() == DataType::Bf16);
         self.isa.has_bf16() && (are_bf16 || self.cpu.precision() == Precision::Bf16)
+    }
+
+    /// Whether these are all `bf16`, and the set has kernels that take them as they are.
+    pub(crate) fn has_bf16_kernels<'a>(
+        &self,
+        descs: impl IntoIterator<Item = &'a MemoryDesc>,
+    ) -> bool {
+        self.isa.lanes() == MAX_LANES
+            && descs.into_iter().all(|own| own.data_type() == DataType::Bf16)
     }
 
     pub(crate) fn with_precision(&self, precision: Precision) -> Call {

@@ -134,6 +134,24 @@ impl VectorOps for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn raw_read_some_bf16(self, from: *const u16, count: usize) -> __m512 {
+        // SAFETY: only the first `count` values are accessed, and the caller vouches for them.
+        self.bits_raise_half(unsafe {
+            let halves = _mm256_maskz_loadu_epi16(first_lanes(count), from.cast());
+            _mm512_castsi512_ps(_mm512_cvtepu16_epi32(halves))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn raw_write_upper_halves(self, to: *mut u16, count: usize, a: __m512) {
+        // SAFETY: only the first `count` values are accessed, and the caller vouches for them.
+        unsafe {
+            let halves = _mm512_cvtepi32_epi16(_mm512_srli_epi32::<16>(_mm512_castps_si512(a)));
+            _mm256_mask_storeu_epi16(to.cast(), first_lanes(count), halves);
+        }
+    }
+
+    #[inline(always)]
     unsafe fn raw_write_bits(self, to: *mut u8, count: usize, a: __m512) {
         // SAFETY: only the first `count` bytes are accessed, and the caller vouches for them.
         unsafe { _mm512_mask_storeu_epi8(to.cast(), first_bytes(count), _mm512_castps_si512(a)) }

@@ -279,6 +279,30 @@ pub trait VectorOps: LaneOps {
         self.with_lane_bits(lanes)
     }
 
+    /// # Safety
+    /// `count` is at most `WIDTH`, and that many values must be readable at `from`.
+    #[inline(always)]
+    unsafe fn raw_read_some_bf16(self, from: *const u16, count: usize) -> Self::Raw {
+        let mut whole = [0; MAX_LANES];
+        // SAFETY: the caller vouches for `count` values, and `whole` holds the widest vector.
+        unsafe {
+            from.copy_to_nonoverlapping(whole.as_mut_ptr(), count);
+            self.raw_read_bf16(whole.as_ptr())
+        }
+    }
+
+    /// # Safety
+    /// `count` is at most `WIDTH`, and that many values must be writable at `to`.
+    #[inline(always)]
+    unsafe fn raw_write_upper_halves(self, to: *mut u16, count: usize, a: Self::Raw) {
+        let (mut halves, lanes) = ([0; MAX_LANES], self.lane_bits(a));
+        for (half, lane) in halves[..Self::WIDTH].iter_mut().zip(lanes) {
+            *half = (lane >> 16) as u16;
+        }
+        // SAFETY: the caller vouches for the memory and for the count.
+        unsafe { to.copy_from_nonoverlapping(halves.as_ptr(), count) };
+    }
+
     /// Writes the first `count` bytes of the register as they are.
     ///
     /// # Safety

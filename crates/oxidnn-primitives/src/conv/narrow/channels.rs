@@ -49,7 +49,8 @@ impl Channels {
             && problem.suits_winograd()
             && problem.algorithm != ConvAlgorithm::Direct;
         let widest = if allows_winograd { MAX_GROUP_BESIDE_WINOGRAD } else { MAX_GROUP };
-        let is_narrow = groups > 1 && src.max(dst) <= widest && !problem.rounds_to_bf16(call);
+        let is_narrow =
+            groups > 1 && src.max(dst) <= widest && (dst <= lanes || !problem.rounds_to_bf16(call));
         decline_unless(is_narrow || form == Lanes::Sources, "the groups are wide")?;
         let is_winograd = allows_winograd && problem.algorithm == ConvAlgorithm::Winograd;
         decline_unless(!is_winograd || problem.is_depthwise(), "the caller demands Winograd's")?;

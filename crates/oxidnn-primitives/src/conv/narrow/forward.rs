@@ -23,6 +23,7 @@ struct Forward {
     layout: Layout,
     /// The tasks that share the units of a region.
     unit_blocks: usize,
+    reads_bf16: bool,
 }
 
 /// What the sweeps of one task share.
@@ -47,8 +48,13 @@ pub(in crate::conv) fn plan(problem: &Problem, call: &Call) -> Result<Choice, De
 
     let (given, weights) = (&call.inputs[0], &call.inputs[1]);
     let (order, blocks) = channels.arrangement(&problem, weights.rank(), given.rank());
+    let reads_bf16 = call.has_bf16_kernels([given]);
     let descs = [
-        factors.left(given, &channels_last(given.rank()))?,
+        if reads_bf16 {
+            given.channels_last()
+        } else {
+            factors.left(given, &channels_last(given.rank()))?
+        },
         weights.packed(&order, &blocks).ok_or("the weights are too large to pack")?,
         call.outputs[0].channels_last().f32(),
     ];
@@ -62,22 +68,17 @@ pub(in crate::conv) fn plan(problem: &Problem, call: &Call) -> Result<Choice, De
     {
         unit_blocks += 1;
     }
-    let forward = Forward { layout, unit_blocks: unit_blocks.min(units) };
+    let forward = Forward { layout, unit_blocks: unit_blocks.min(units), reads_bf16 };
     let shared = forward.word_layout().scratch(&problem.epilogue, &descs[0], &descs[1]);
     Ok(problem.epilogue.choice(forward, call, descs).thread_scratch(scratch).shared_scratch(shared))
 }
 
 impl Kernel for Forward {
     fn run(&self, mut args: Args<'_>) {
-        let (Forward { layout, unit_blocks }, epilogue) = (self, &self.layout.problem.epilogue);
-        let (isa, words) = (args.isa, self.word_layout().words(epilogue, &mut args));
-        let &Words { src, weights, ref zero_points, .. } = match &words {
-            Ok(words) => words,
-            Err(error) => return args.fail(error.clone()),
-        };
-        let source = match zero_points {
-            Some(own) => Source::Bytes(cast_slice(src), own.of_src.into()),
-            None => Source::Floats(src),
+        let (Forward { layout, unit_blocks, .. }, epilogue) = (self, &self.layout.problem.epilogue);
+        let (isa, (source, weights)) = match self.factors(&mut args) {
+            Ok(factors) => (args.isa, factors),
+            Err(error) => return args.fail(error),
         };
         let destination = &epilogue.destination(&mut args);
         // Tasks do not share a cache line of the result, unless some would have nothing to do.
@@ -88,7 +89,7 @@ impl Kernel for Forward {
                 (task / unit_blocks, even_part(units, together, *unit_blocks, task % unit_blocks));
             let (region, (patch, waiting)) =
                 (&layout.region(index), scratch.split_at_mut(layout.patch_len()));
-            let tensors = [(src.as_ptr(), src.len()), destination.floats()];
+            let tensors = [source.memory(), destination.memory()];
             let streams = Streams::new(layout, region, &units, tensors);
             let mut task = Task { isa, region, destination, streams, waiting };
             dispatch!(isa, |simd| {
@@ -110,6 +111,20 @@ impl Kernel for Forward {
 }
 
 impl Forward {
+    fn factors<'a>(&self, args: &mut Args<'a>) -> crate::Result<(Source<'a>, &'a [f32])> {
+        if self.reads_bf16 {
+            return Ok((Source::Bf16(args.input(0)), args.input(1)));
+        }
+        let Words { src, weights, zero_points, .. } =
+            self.word_layout().words(&self.layout.problem.epilogue, args)?;
+        Ok((
+            zero_points.map_or(Source::Floats(src), |own| {
+                Source::Bytes(cast_slice(src), own.of_src.into())
+            }),
+            weights,
+        ))
+    }
+
     fn word_layout(&self) -> WordLayout {
         let (problem, lanes) = (&self.layout.problem, self.layout.channels.lanes);
         WordLayout {

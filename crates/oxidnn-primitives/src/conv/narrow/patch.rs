@@ -1,6 +1,9 @@
 //! Copying the source under a region, as its [`layout`](super::layout) says.
 
 use super::layout::{Layout, Region};
+use crate::gemm::WORD;
+use crate::memory::Float;
+use half::bf16;
 use oxidnn_simd::{F32, Simd};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -10,8 +13,20 @@ use std::slice;
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {
     Floats(&'a [f32]),
+    Bf16(&'a [bf16]),
     /// With their zero point. Each position is filled up to whole words.
     Bytes(&'a [u8], f32),
+}
+
+impl Source<'_> {
+    /// Its start and the size of an element.
+    pub(super) fn memory(self) -> (*const u8, usize) {
+        match self {
+            Source::Floats(values) => (values.as_ptr().cast(), size_of::<f32>()),
+            Source::Bf16(values) => (values.as_ptr().cast(), size_of::<bf16>()),
+            Source::Bytes(values, _) => (values.as_ptr(), 1),
+        }
+    }
 }
 
 /// A region's patch, which holds one unit of channels at a time.
@@ -80,6 +95,13 @@ impl<'a> Patch<'a> {
                 (Source::Floats(src), false, true) => {
                     copy!(src, |from| simd.read_partial(from, count).pick(order))
                 }
+                (Source::Bf16(src), true, false) => {
+                    copy!(src, |from| bf16::read(simd, from, S::LANES))
+                }
+                (Source::Bf16(src), _, is_shuffled) => copy!(src, |from| {
+                    let values = F32::read_bf16_partial(simd, from.cast(), count);
+                    if is_shuffled { values.pick(order) } else { values }
+                }),
                 (Source::Bytes(src, zero), true, false) => {
                     copy!(src, |from| F32::read_bytes(simd, from) - zero)
                 }
@@ -102,8 +124,8 @@ impl<'a> Patch<'a> {
     ) {
         let (layout, region) = (self.layout, self.region);
         let (problem, [depth, height, width]) = (&layout.problem, layout.problem.src_size);
-        let per_word = size_of::<f32>() / size_of::<T>();
-        let position_len = (problem.groups * problem.src_channels).next_multiple_of(per_word);
+        let unit = if size_of::<T>() == 1 { WORD } else { 1 };
+        let position_len = (problem.groups * problem.src_channels).next_multiple_of(unit);
         let (stride, line_len) = (layout.src_step * position_len, layout.line_len());
         for (strand, (indices, position)) in self.inside.iter().enumerate() {
             let Some(last) = indices.len().checked_sub(1) else { continue };

@@ -4,7 +4,7 @@
 
 use super::layout::{Layout, Region};
 use crate::conv::STREAMED_VALUES;
-use crate::memory::LINE_VALUES;
+use crate::memory::CACHE_LINE;
 use oxidnn_simd::Simd;
 use std::ops::Range;
 
@@ -15,10 +15,11 @@ const STEP: usize = 256;
 #[derive(Default)]
 pub(super) struct Streams([Stream; 2]);
 
+/// Distances and channels count bytes.
 #[derive(Default)]
 struct Stream {
     /// The first channel of the region's first position, and how much further on that of the next region lies.
-    start: *const f32,
+    start: *const u8,
     region_stride: usize,
     positions: usize,
     position_len: usize,
@@ -31,12 +32,12 @@ struct Stream {
 }
 
 impl Streams {
-    /// For these units of a region. `tensors` are the start and the length of the source and of the result.
+    /// For these units of a region. `tensors` are the start and the size of an element, of the source and of the result.
     pub(super) fn new(
         layout: &Layout,
         region: &Region,
         units: &Range<usize>,
-        tensors: [(*const f32, usize); 2],
+        tensors: [(*const u8, usize); 2],
     ) -> Self {
         let (problem, channels) = (&layout.problem, layout.channels);
         let ([depth, height, src_width], [_, lines, dst_width]) =
@@ -50,10 +51,13 @@ impl Streams {
         let all_steps = dst_width.div_ceil(layout.dst_step);
         let swept = region.lines.len() * region.steps.len() * layout.dst_step * channels.vectors();
         let stream = |side: usize, group: usize| {
-            let ((start, len), (line, count, line_len)) = (tensors[side], bands[side]);
-            let position_len = problem.groups * group;
+            let ((start, size), (line, count, line_len)) = (tensors[side], bands[side]);
+            let position_len = problem.groups * group * size;
+            let len = problem.batch
+                * [problem.src_size, problem.dst_size][side].iter().product::<usize>()
+                * position_len;
             // The positions of a region that is narrower than its image are not one run.
-            if len <= STREAMED_VALUES / 2 || (lines > 1 && layout.spans > 1) {
+            if len <= STREAMED_VALUES / 2 * size_of::<f32>() || (lines > 1 && layout.spans > 1) {
                 return Stream::default();
             }
             let own =
@@ -65,9 +69,9 @@ impl Streams {
                 region_stride: len / position_len / layout.regions() * position_len,
                 positions,
                 position_len,
-                channel: ((units.start + 1) * per_unit).next_multiple_of(LINE_VALUES),
+                channel: ((units.start + 1) * per_unit).next_multiple_of(CACHE_LINE),
                 position: 0,
-                pace: (STEP * positions * position_len.div_ceil(LINE_VALUES))
+                pace: (STEP * positions * position_len.div_ceil(CACHE_LINE))
                     .div_ceil(swept * channels.units()),
                 credit: 0,
             }
@@ -91,13 +95,13 @@ impl Streams {
             let mut at =
                 stream.start.wrapping_add(stream.position * stream.position_len + stream.channel);
             for _ in 0..steps {
-                simd.prefetch(at);
+                simd.prefetch(at.cast());
                 at = at.wrapping_add(stream.position_len);
             }
             (stream.credit, stream.position) =
                 (stream.credit - steps * STEP, stream.position + steps);
             if stream.position == stream.positions {
-                (stream.position, stream.channel) = (0, stream.channel + LINE_VALUES);
+                (stream.position, stream.channel) = (0, stream.channel + CACHE_LINE);
             }
         }
     }

@@ -28,7 +28,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let unit_blocks = (2 * call.threads).div_ceil(parts.count).min(units);
     let (repair, len, scratch) = (Repair::new(conv, &sums, rank), sums.span(), layout.patch_len());
 
-    let choice = parts.choice(problem, call, sums, move |tensors, workers, sums| {
+    let choice = parts.choice::<f32>(problem, call, sums, move |tensors, workers, sums| {
         let shared = Disjoint::new(sums);
         workers.for_each(parts.count * unit_blocks, |task, patch| {
             let (part, units) =
@@ -73,8 +73,12 @@ fn add_region<S: Simd>(
     let (channels, width) = (problem.groups * problem.dst_channels, problem.dst_size[2]);
     let first = (region.lines.start * width + region.steps.start) * channels;
     let last = ((region.lines.end - 1) * width + region.steps.end - 1) * channels;
-    let mut streams =
-        Streams::new(layout, region, units, [src, diff_dst].map(|own| (own.as_ptr(), own.len())));
+    let mut streams = Streams::new(
+        layout,
+        region,
+        units,
+        [src, diff_dst].map(|own| Source::Floats(own).memory()),
+    );
     let mut patch = Patch::new(simd, layout, region, patch);
     let unit_len = layout.channels.vectors() * layout.filter_len();
     for (unit, sums) in units.clone().zip(sums.chunks_exact_mut(unit_len)) {

@@ -1,7 +1,7 @@
 //! What the sliding kernels know of a problem.
 
 use crate::conv::{Problem, STREAMED_VALUES};
-use crate::memory::LINE_VALUES;
+use crate::memory::{CACHE_LINE, LINE_VALUES};
 use crate::plan::{Call, Decline, decline_unless};
 use oxidnn_simd::Simd;
 
@@ -85,10 +85,10 @@ impl Geometry {
     }
 
     /// Prefetchers for the source and the result, from the first memory that the result's `line`
-    /// needs and the lines before it do not.
+    /// needs and the lines before it do not. Each tensor is its start and the size of an element.
     pub(super) fn streams(
         &self,
-        starts: [*const f32; 2],
+        tensors: [(*const u8, usize); 2],
         image: usize,
         line: usize,
     ) -> [Stream; 2] {
@@ -98,7 +98,8 @@ impl Geometry {
         };
         let lines = [src_line.wrapping_add(image * self.src[0]), image * self.dst[0] + line];
         [0, 1].map(|side| {
-            Stream(starts[side].wrapping_add(lines[side].wrapping_mul(self.line_lens()[side])))
+            let (start, size) = tensors[side];
+            Stream(start.wrapping_add(lines[side].wrapping_mul(self.line_lens()[side] * size)))
         })
     }
 }
@@ -106,14 +107,23 @@ impl Geometry {
 /// Fetches memory in order, at the pace at which a kernel uses it. The hardware does not, because
 /// the kernel comes back to each line of an image once for each vector.
 #[derive(Clone, Copy)]
-pub(super) struct Stream(*const f32);
+pub(super) struct Stream(*const u8);
 
 impl Stream {
+    /// Fetches so many vectors of elements of this size.
     #[inline(always)]
-    pub(super) fn fetch<S: Simd>(&mut self, simd: S, vectors: usize) {
-        for offset in (0..vectors * S::LANES).step_by(LINE_VALUES) {
-            simd.prefetch(self.0.wrapping_add(offset));
+    pub(super) fn fetch<S: Simd>(&mut self, simd: S, vectors: usize, size: usize) {
+        // In `f32`, so that the loop has a constant length.
+        for line in 0..(vectors * S::LANES).div_ceil(LINE_VALUES) {
+            if line * CACHE_LINE < vectors * S::LANES * size {
+                simd.prefetch(self.0.wrapping_add(line * CACHE_LINE).cast());
+            }
         }
-        self.0 = self.0.wrapping_add(vectors * S::LANES);
+        self.0 = self.0.wrapping_add(vectors * S::LANES * size);
     }
+}
+
+/// A tensor as [`Geometry::streams`] takes it.
+pub(super) fn memory_of<T>(values: &[T]) -> (*const u8, usize) {
+    (values.as_ptr().cast(), size_of::<T>())
 }

@@ -3,6 +3,7 @@
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
 use crate::gemm::Activation;
+use crate::memory::{Float, is_compiled};
 use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
 use std::ptr;
@@ -15,10 +16,12 @@ pub(super) struct Block {
     pub(super) channels: Range<usize>,
 }
 
-/// Where a block is written.
+/// Where a block is written. Strides are in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Target<'a> {
-    pub(super) start: *mut f32,
+    pub(super) start: *mut u8,
+    /// Only a kernel that reads `bf16` can write it.
+    pub(super) is_bf16: bool,
     pub(super) line_stride: usize,
     pub(super) position_stride: usize,
     pub(super) bias: Option<&'a [f32]>,
@@ -26,16 +29,30 @@ pub(super) struct Target<'a> {
 }
 
 impl Target<'_> {
-    /// Finishes the sums of one position in each line.
+    /// The size of an element, for a kernel that reads `T`.
+    #[inline(always)]
+    pub(super) fn size<T>(&self) -> usize {
+        if self.is_bf16 { size_of::<T>() } else { size_of::<f32>() }
+    }
+
+    /// Finishes some sums, which lie `stride` apart.
     ///
     /// # Safety
-    /// A vector must be writable at `to`, and at the same place of the other lines.
+    /// A vector must be writable at each of those places.
     #[inline(always)]
-    unsafe fn write<S: Simd>(&self, sums: &mut [F32<S>], to: *mut f32) {
+    pub(super) unsafe fn write<S: Simd, T: Float>(
+        &self,
+        sums: &mut [F32<S>],
+        mut to: *mut u8,
+        stride: usize,
+    ) {
         self.activation.apply(sums[0].simd(), sums);
-        for (line, sum) in sums.iter().enumerate() {
+        for &sum in &*sums {
             // SAFETY: the caller vouches for this place.
-            unsafe { sum.write(to.add(line * self.line_stride)) };
+            unsafe {
+                if self.is_bf16 { T::write(sum, to.cast(), S::LANES) } else { sum.write(to.cast()) }
+            };
+            to = to.wrapping_add(stride);
         }
     }
 }
@@ -49,6 +66,7 @@ impl Sliding {
     #[inline(always)]
     pub(super) unsafe fn slide<
         S: Simd,
+        T: Float,
         const STRIDE: usize,
         const LINES: usize,
         const SPAN: usize,
@@ -58,15 +76,18 @@ impl Sliding {
         &self,
         simd: S,
         block: &Block,
-        [src, weights]: [&[f32]; 2],
+        (src, weights): (&[T], &[f32]),
         target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
+        if const { !is_compiled::<S, T>() } {
+            unreachable!("it was planned for another set");
+        }
         let Target { start, position_stride, .. } = target;
         let (geometry, zero) = (&self.geometry, simd.splat(0.0));
         let (Geometry { src: [height, width], channels, .. }, [line_len, _]) =
             (*geometry, geometry.line_lens());
-        let (mut lines, mut inside) = ([ptr::null(); SPAN], [!PADDED; SPAN]);
+        let (mut lines, mut inside) = ([ptr::null::<T>(); SPAN], [!PADDED; SPAN]);
         for row in 0..SPAN {
             let line = geometry.window_start(0, block.lines.start).wrapping_add(row);
             if !PADDED || line < height {
@@ -111,7 +132,7 @@ impl Sliding {
                         for row in 0..SPAN {
                             if inside[row] {
                                 // SAFETY: the position is within the line, and the channels are whole vectors.
-                                let value = unsafe { simd.read(from[row]) };
+                                let value = unsafe { T::read(simd, from[row], S::LANES) };
                                 $(add_value::<S, LINES>(&mut $sums, value, row, &filter, $column);)*
                             }
                         }
@@ -130,11 +151,11 @@ impl Sliding {
             if STRIDE == 1 {
                 take_column!(older = newer + 1, newer = fresh + 0);
             }
-            let mut to = start.wrapping_add(channel - block.channels.start);
+            let mut to = start.wrapping_add((channel - block.channels.start) * target.size::<T>());
             for _ in block.positions.clone() {
                 if STREAMED {
-                    src_ahead.fetch(simd, STRIDE * STRIDE * LINES);
-                    dst_ahead.fetch(simd, LINES);
+                    src_ahead.fetch(simd, STRIDE * STRIDE * LINES, size_of::<T>());
+                    dst_ahead.fetch(simd, LINES, target.size::<T>());
                 }
                 if STRIDE == 2 {
                     take_column!(older = newer + 1);
@@ -142,7 +163,7 @@ impl Sliding {
                 let mut whole;
                 take_column!(whole = older + 2, older = newer + 1, newer = fresh + 0);
                 // SAFETY: the caller vouches for this place.
-                unsafe { target.write(&mut whole, to) };
+                unsafe { target.write::<S, T>(&mut whole, to, target.line_stride) };
                 to = to.wrapping_add(position_stride);
             }
 

@@ -15,12 +15,13 @@ mod wide;
 pub(super) use weight_gradient::plan as plan_weight_gradient;
 
 use super::Problem;
-use crate::Isa;
 use crate::cpu::TASK_ELEMENTS;
 use crate::gemm::{Activation, Destination, InRegisters, PanelAxes, even_part, panel_width};
-use crate::memory::LINE_VALUES;
+use crate::memory::{Float, LINE_VALUES};
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
-use geometry::{Geometry, Stream};
+use crate::{DataType, Isa};
+use geometry::{Geometry, Stream, memory_of};
+use half::bf16;
 use kernel::{Block, Target};
 use oxidnn_simd::dispatch;
 use std::array;
@@ -33,6 +34,7 @@ const MAX_LINES: usize = 2;
 
 struct Sliding {
     problem: Problem,
+    reads_bf16: bool,
     geometry: Geometry,
     panel_width: usize,
     /// The tasks that share the lines, and those that share the channels of the same lines.
@@ -57,6 +59,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let slides = (if geometry.spreads { width } else { width * stride }).div_ceil(MAX_SLIDE);
     let sliding = Sliding {
         problem: problem.clone(),
+        reads_bf16: call.has_bf16_kernels([&call.inputs[0]]),
         geometry,
         panel_width: panel_width(call.isa, channels),
         line_blocks,
@@ -68,7 +71,11 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let order = problem.order_of_taps(weights.rank(), call.inputs[0].rank());
     let packing = PanelAxes { column_axis: 0, panel_width: sliding.panel_width, term_axis: 0 };
     let descs = [
-        call.inputs[0].channels_last().f32(),
+        call.inputs[0].channels_last().with_type(if sliding.reads_bf16 {
+            DataType::Bf16
+        } else {
+            DataType::F32
+        }),
         problem.epilogue.factors.packed(weights, &order, packing)?,
         call.outputs[0].channels_last().f32(),
     ];
@@ -77,8 +84,14 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
 }
 
 impl Kernel for Sliding {
-    fn run(&self, mut args: Args<'_>) {
-        let (isa, factors) = (args.isa, [args.input(0), args.input(1)]);
+    fn run(&self, args: Args<'_>) {
+        if self.reads_bf16 { self.run_on::<bf16>(args) } else { self.run_on::<f32>(args) }
+    }
+}
+
+impl Sliding {
+    fn run_on<T: Float>(&self, mut args: Args<'_>) {
+        let (isa, factors) = (args.isa, (args.input::<T>(0), args.input(1)));
         let destination = self.problem.epilogue.destination(&mut args);
         let Geometry { images, channels, strides, dst: [height, width], .. } = self.geometry;
         // With a stride, two lines share little of their source.
@@ -100,7 +113,7 @@ impl Kernel for Sliding {
                 for line in (first..height.min(first + MAX_LINES)).step_by(together) {
                     let lines = line..height.min(line + together);
                     let mut streams = self.geometry.streams(
-                        [factors[0].as_ptr(), destination.start_for(&[], 0)],
+                        [memory_of(factors.0), destination.memory()],
                         image,
                         lines.end,
                     );
@@ -127,16 +140,14 @@ impl Kernel for Sliding {
             }
         });
     }
-}
 
-impl Sliding {
     /// # Safety
     /// Nothing else may access the block's part of the result.
-    unsafe fn run_block(
+    unsafe fn run_block<T: Float>(
         &self,
         isa: Isa,
         block: &Block,
-        factors @ [src, weights]: [&[f32]; 2],
+        factors: (&[T], &[f32]),
         destination: &Destination<'_>,
         streams: &mut [Stream; 2],
         waiting: &mut [f32],
@@ -160,35 +171,47 @@ impl Sliding {
             };
             ($target:expr, $streamed:literal, $($shape:literal),*) => {
                 match padded {
-                    false => dispatch!(isa, |simd| self.slide::<_, $($shape),*, false, $streamed>(simd, block, factors, $target, streams)),
-                    true => dispatch!(isa, |simd| self.slide::<_, $($shape),*, true, $streamed>(simd, block, factors, $target, streams)),
+                    false => dispatch!(isa, |simd| self.slide::<_, T, $($shape),*, false, $streamed>(simd, block, factors, $target, streams)),
+                    true => dispatch!(isa, |simd| self.slide::<_, T, $($shape),*, true, $streamed>(simd, block, factors, $target, streams)),
                 }
             };
         }
         let line_len = block.positions.len() * block.channels.len();
         let waiting = &mut waiting[..block.lines.len() * line_len];
-        let in_registers = destination.in_registers().filter(|finish| finish.residual.is_none());
-        let target = match in_registers {
-            Some(InRegisters { activation, .. }) => Target {
-                start: destination.start_for(&[last], block.channels.len()).wrapping_add(first),
-                line_stride: width * channels,
-                position_stride: channels,
-                activation,
-                bias: destination.bias(),
-            },
-            None => Target {
-                start: waiting.as_mut_ptr(),
-                line_stride: line_len,
-                position_stride: block.channels.len(),
-                activation: Activation::None,
-                bias: destination.bias(),
-            },
+        let (bias, count) = (destination.bias(), block.channels.len());
+        let in_result = |start: *mut u8, size: usize, activation| Target {
+            start: start.wrapping_add(first * size),
+            is_bf16: size == size_of::<bf16>(),
+            line_stride: width * channels * size,
+            position_stride: channels * size,
+            activation,
+            bias,
         };
+        let in_registers = match (destination.in_registers(), destination.before_bf16()) {
+            (Some(InRegisters { residual: None, activation }), _) => Some(in_result(
+                destination.start_for(&[last], count).cast(),
+                size_of::<f32>(),
+                activation,
+            )),
+            (_, Some(activation)) if self.reads_bf16 => Some(in_result(
+                destination.bf16_start_for(&[last], count).cast(),
+                size_of::<bf16>(),
+                activation,
+            )),
+            _ => None,
+        };
+        let target = in_registers.unwrap_or(Target {
+            start: waiting.as_mut_ptr().cast(),
+            is_bf16: false,
+            line_stride: line_len * size_of::<f32>(),
+            position_stride: count * size_of::<f32>(),
+            activation: Activation::None,
+            bias,
+        });
         // SAFETY: the target was checked to hold the block, for which the caller vouches.
         unsafe {
             if self.geometry.spreads {
-                let operands = (src, weights, destination.bias());
-                dispatch!(isa, |simd| self.spread(simd, block, operands, target, streams))
+                dispatch!(isa, |simd| self.spread(simd, block, factors, target, streams))
             } else if !self.geometry.is_3x3() {
                 dispatch!(isa, |simd| self.slide_wide(simd, block, factors, target, streams))
             } else if self.geometry.streamed {

@@ -6,6 +6,7 @@
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
 use super::kernel::{Block, Target};
+use crate::memory::{Float, is_compiled};
 use oxidnn_simd::Simd;
 
 impl Sliding {
@@ -14,14 +15,17 @@ impl Sliding {
     /// # Safety
     /// The block must be writable in `target`.
     #[inline(always)]
-    pub(super) unsafe fn spread<S: Simd>(
+    pub(super) unsafe fn spread<S: Simd, T: Float>(
         &self,
         simd: S,
         block: &Block,
-        (src, weights, bias): (&[f32], &[f32], Option<&[f32]>),
+        (src, weights): (&[T], &[f32]),
         target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
+        if const { !is_compiled::<S, T>() } {
+            unreachable!("it was planned for another set");
+        }
         let (Geometry { src: [height, width], channels, .. }, zero) =
             (self.geometry, simd.splat(0.0));
         let ([line_len, _], panel_width) = (self.geometry.line_lens(), self.panel_width);
@@ -59,7 +63,8 @@ impl Sliding {
                 };
             }
             let filter = [filter_row!(0), filter_row!(1)];
-            let fresh = if let Some(bias) = bias { simd.load(&bias[channel..]) } else { zero };
+            let fresh =
+                if let Some(bias) = target.bias { simd.load(&bias[channel..]) } else { zero };
             // The last column that an earlier position has met. It wraps around before the first.
             let mut column = (first_x.div_ceil(2) * channels + channel).wrapping_sub(channels);
             let mut values = [zero; 2];
@@ -67,7 +72,7 @@ impl Sliding {
                 () => {
                     for (value, (_, line)) in values.iter_mut().zip(rows) {
                         // SAFETY: the position is within the line, and the channels are whole vectors.
-                        *value = if column < line.len() { unsafe { simd.read(line.as_ptr().add(column)) } } else { zero };
+                        *value = if column < line.len() { unsafe { T::read(simd, line.as_ptr().add(column), S::LANES) } } else { zero };
                     }
                     column = column.wrapping_add(channels);
                 };
@@ -83,22 +88,22 @@ impl Sliding {
             }
 
             next_column!();
-            let mut to = target.start.wrapping_add(channel - block.channels.start);
+            let mut to =
+                target.start.wrapping_add((channel - block.channels.start) * target.size::<T>());
             macro_rules! write_positions {
                 ($range:expr, $is_inner:literal) => {
                     for x in $range {
                         let mut sum = if x.is_multiple_of(2) {
                             let from_previous = add_column!(fresh, 2, $is_inner);
                             next_column!();
-                            src_ahead.fetch(simd, 1);
+                            src_ahead.fetch(simd, 1, size_of::<T>());
                             [add_column!(from_previous, 0, $is_inner)]
                         } else {
                             [add_column!(fresh, 1, $is_inner)]
                         };
-                        dst_ahead.fetch(simd, 1);
-                        target.activation.apply(simd, &mut sum);
+                        dst_ahead.fetch(simd, 1, target.size::<T>());
                         // SAFETY: the caller vouches for this place.
-                        unsafe { sum[0].write(to) };
+                        unsafe { target.write::<S, T>(&mut sum, to, 0) };
                         to = to.wrapping_add(target.position_stride);
                     }
                 };

@@ -2,14 +2,14 @@
 //! registers. In memory they lie as `[vector][tap][lane]`.
 
 use super::MAX_SLIDE;
-use super::geometry::{Geometry, Stream};
-
+use super::geometry::{Geometry, Stream, memory_of};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::weight_gradient::{Parts, Tensors};
 use crate::gemm::even_part;
-use crate::memory::Dims;
+use crate::memory::{Dims, Float};
 use crate::plan::{Call, Choice, Decline, decline_unless};
 use crate::{DataType, MemoryDesc};
+use half::bf16;
 use oxidnn_simd::{Simd, dispatch};
 use std::array;
 use std::ops::Range;
@@ -18,6 +18,13 @@ use std::ops::Range;
 const MIN_PART: usize = 192;
 
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
+    match call.has_bf16_kernels(&call.inputs) {
+        true => plan_for::<bf16>(problem, call),
+        false => plan_for::<f32>(problem, call),
+    }
+}
+
+fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(&problem.conv, call)?;
     let Geometry { images, strides: [stride, _], dst: [height, width], .. } = geometry;
     decline_unless(geometry.is_3x3(), "the window is not 3 x 3")?;
@@ -28,7 +35,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let order = Dims::from_iter(0..weights.rank());
     let sums = MemoryDesc::blocked(weights.dims(), DataType::F32, &order, &[(0, call.isa.lanes())])
         .map_err(|_| "the weights are too large")?;
-    parts.choice(problem, call, sums, move |tensors, workers, sums| {
+    parts.choice::<T>(problem, call, sums, move |tensors, workers, sums| {
         workers.for_each_chunk(sums, len, |part, sums, _| {
             sums.fill(0.0);
             for line in even_part(lines, 1, parts.count, part) {
@@ -51,20 +58,20 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
 }
 
 /// A line of the result's gradient, and the lines of the source under its windows.
-struct Line<'a> {
+struct Line<'a, T> {
     geometry: &'a Geometry,
-    gradients: &'a [f32],
+    gradients: &'a [T],
     /// Another line stands in for padding, and its sums are not kept.
-    rows: [&'a [f32]; 3],
+    rows: [&'a [T]; 3],
     inside: [bool; 3],
     streams: [Stream; 2],
 }
 
-impl<'a> Line<'a> {
+impl<'a, T: Float> Line<'a, T> {
     /// Gives `None` if the windows lie wholly in the padding.
     fn new(
         geometry: &'a Geometry,
-        tensors: Tensors<'a>,
+        tensors: Tensors<'a, T>,
         image: usize,
         line: usize,
     ) -> Option<Self> {
@@ -80,7 +87,7 @@ impl<'a> Line<'a> {
             gradients: &diff_dst[(image * geometry.dst[0] + line) * dst_len..][..dst_len],
             rows: rows.map(|row| row.unwrap_or(stand_in)),
             inside: rows.map(|row| row.is_some()),
-            streams: geometry.streams([src.as_ptr(), diff_dst.as_ptr()], image, line + 1),
+            streams: geometry.streams([src, diff_dst].map(memory_of), image, line + 1),
         })
     }
 
@@ -108,7 +115,7 @@ impl<'a> Line<'a> {
                 () => {{
                     next += channels;
                     // SAFETY: one is taken for each position, and the channels are whole vectors.
-                    unsafe { simd.read(gradients.as_ptr().add(next - channels)) }
+                    unsafe { T::read(simd, gradients.as_ptr().add(next - channels), S::LANES) }
                 }};
             }
             // Multiplies the next column of the source by the gradient that meets it in each given
@@ -118,7 +125,7 @@ impl<'a> Line<'a> {
                     if column < line_len {
                         for row in 0..3 {
                             // SAFETY: the lines are equally long, and the channels are whole vectors.
-                            let value = unsafe { simd.read(rows[row].as_ptr().add(column)) };
+                            let value = unsafe { T::read(simd, rows[row].as_ptr().add(column), S::LANES) };
                             $(totals[3 * row + $tap] = value.mul_add($gradient, totals[3 * row + $tap]);)*
                         }
                     }
@@ -127,8 +134,8 @@ impl<'a> Line<'a> {
             }
             macro_rules! fetch {
                 () => {
-                    src_ahead.fetch(simd, STRIDE * STRIDE);
-                    dst_ahead.fetch(simd, 1);
+                    src_ahead.fetch(simd, STRIDE * STRIDE, size_of::<T>());
+                    dst_ahead.fetch(simd, 1, size_of::<T>());
                 };
             }
 

@@ -6,6 +6,7 @@
 use super::geometry::{Geometry, MIN_TILE, Stream};
 use super::kernel::{Block, Target};
 use super::{MAX_LINES, Sliding};
+use crate::memory::{Float, is_compiled};
 use oxidnn_simd::{F32, Simd};
 use std::array;
 use std::ops::Range;
@@ -24,10 +25,10 @@ struct Rows {
 
 /// Some neighbouring positions, in all lines and channels of a block.
 #[derive(Clone, Copy)]
-struct Tiles<'a> {
+struct Tiles<'a, T> {
     lines: &'a [Rows],
     /// The first channel of the first window's first column, in the image's first line. That may be padding.
-    values: *const f32,
+    values: *const T,
     /// The columns of the windows that are not padding, as a first and an end.
     inside: [usize; 2],
     /// From the block's first panel on.
@@ -39,14 +40,17 @@ impl Sliding {
     /// # Safety
     /// The block must be writable in `target`.
     #[inline(always)]
-    pub(super) unsafe fn slide_wide<S: Simd>(
+    pub(super) unsafe fn slide_wide<S: Simd, T: Float>(
         &self,
         simd: S,
         block: &Block,
-        [src, weights]: [&[f32]; 2],
+        (src, weights): (&[T], &[f32]),
         target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
+        if const { !is_compiled::<S, T>() } {
+            unreachable!("it was planned for another set");
+        }
         let (geometry, positions) = (&self.geometry, block.positions.len());
         let Geometry { channels, window, src: [height, width], .. } = *geometry;
         let size = positions.div_ceil(positions.div_ceil(MAX_TILE));
@@ -54,12 +58,12 @@ impl Sliding {
             ($taps:literal, $stride:literal) => { by_size!($taps, $stride: 4 5 6 7 8) };
             ($taps:literal, $stride:literal: $($size:literal)*) => {
                 match size {
-                    $($size => Self::tiles::<S, $taps, $stride, $size>,)*
+                    $($size => Self::tiles::<S, T, $taps, $stride, $size>,)*
                     _ => unreachable!("a line has {MIN_TILE} positions or more"),
                 }
             };
         }
-        let kernel: unsafe fn(&Self, S, Tiles<'_>, Range<usize>, &mut [Stream; 2]) =
+        let kernel: unsafe fn(&Self, S, Tiles<'_, T>, Range<usize>, &mut [Stream; 2]) =
             match (window[1], geometry.strides[1]) {
                 (3, 1) => by_size!(3, 1),
                 (3, 2) => by_size!(3, 2),
@@ -113,10 +117,10 @@ impl Sliding {
     /// # Safety
     /// The tiles must be as [`Sliding::slide_wide`] makes them, for these channels, and writable in their target.
     #[inline(never)]
-    unsafe fn tiles<S: Simd, const TAPS: usize, const STRIDE: usize, const M: usize>(
+    unsafe fn tiles<S: Simd, T: Float, const TAPS: usize, const STRIDE: usize, const M: usize>(
         &self,
         simd: S,
-        Tiles { lines, mut values, inside, weights, target }: Tiles<'_>,
+        Tiles { lines, mut values, inside, weights, target }: Tiles<'_, T>,
         channels: Range<usize>,
         streams: &mut [Stream; 2],
     ) {
@@ -139,8 +143,8 @@ impl Sliding {
                     };
                     for (line, rows) in lines.iter().enumerate() {
                         if streamed {
-                            src_ahead.fetch(simd, strides[0] * STRIDE * M);
-                            dst_ahead.fetch(simd, M);
+                            src_ahead.fetch(simd, strides[0] * STRIDE * M, size_of::<T>());
+                            dst_ahead.fetch(simd, M, target.size::<T>());
                         }
                         let (mut sums, mut from) = ([bias; M], values.wrapping_add(rows.values));
                         let mut row = filter.wrapping_offset(rows.weights);
@@ -149,20 +153,19 @@ impl Sliding {
                             // SAFETY: the row is within the image, whose channels are whole vectors. Its
                             // geometry has no more padding than is tested for, and the panels hold every tap.
                             unsafe {
-                                add_row::<S, TAPS, STRIDE, M>(&mut sums, values, inside, weights)
+                                add_row::<S, T, TAPS, STRIDE, M>(&mut sums, values, inside, weights)
                             };
                             from = from.wrapping_add(line_len);
                             row = row.wrapping_offset(TAPS as isize * tap_stride);
                         }
-                        target.activation.apply(simd, &mut sums);
-                        let mut to = start.wrapping_add(line * target.line_stride);
-                        for sum in sums {
-                            // SAFETY: the caller vouches for this place.
-                            unsafe { sum.write(to) };
-                            to = to.wrapping_add(target.position_stride);
-                        }
+                        let to = start.wrapping_add(line * target.line_stride);
+                        // SAFETY: the caller vouches for these places.
+                        unsafe { target.write::<S, T>(&mut sums, to, target.position_stride) };
                     }
-                    (values, start) = (values.wrapping_add(S::LANES), start.wrapping_add(S::LANES));
+                    (values, start) = (
+                        values.wrapping_add(S::LANES),
+                        start.wrapping_add(S::LANES * target.size::<T>()),
+                    );
                     (filter, column) = (filter.wrapping_add(S::LANES), column + S::LANES);
                     if column == panel_width {
                         (filter, column) = (filter.wrapping_add((taps - 1) * panel_width), 0);
@@ -179,9 +182,9 @@ impl Sliding {
 /// # Safety
 /// The weights must be readable. So must the values from `first` to `end`, and all but `TAPS / 2` at each side.
 #[inline(always)]
-unsafe fn add_row<S: Simd, const TAPS: usize, const STRIDE: usize, const M: usize>(
+unsafe fn add_row<S: Simd, T: Float, const TAPS: usize, const STRIDE: usize, const M: usize>(
     sums: &mut [F32<S>; M],
-    (mut values, value_stride): (*const f32, usize),
+    (mut values, value_stride): (*const T, usize),
     [first, end]: [usize; 2],
     (weights, tap_stride): (*const f32, isize),
 ) {
@@ -196,7 +199,7 @@ unsafe fn add_row<S: Simd, const TAPS: usize, const STRIDE: usize, const M: usiz
             let (column, last): (usize, _) = ($column, (M - 1) * STRIDE + TAPS / 2);
             if column >= first.min(TAPS / 2) && (column <= last || column < end) {
                 // SAFETY: the caller vouches for this value.
-                let value = unsafe { simd.read(values) };
+                let value = unsafe { T::read(simd, values, S::LANES) };
                 for tap in 0..TAPS {
                     let start = column.wrapping_sub(tap);
                     if start % STRIDE == 0 && let Some(sum) = sums.get_mut(start / STRIDE) {

@@ -7,6 +7,7 @@
 mod product;
 mod repair;
 mod stem;
+mod windows;
 
 pub(super) use product::plan;
 pub(super) use repair::Repair;
@@ -16,6 +17,7 @@ use super::gradient_problems::WeightProblem;
 use super::phase::{self, Phase};
 use crate::cpu::Workers;
 use crate::gemm::{ROWS, even_part};
+use crate::memory::Float;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::reduction::Reducer;
 use crate::{DataType, Isa, Layout, MemoryDesc, ReduceOp, Request};
@@ -28,10 +30,10 @@ const TASK_WEIGHTS: usize = 24 * 1024;
 
 /// One execution's operands, both channels-last.
 #[derive(Clone, Copy)]
-pub(super) struct Tensors<'a> {
+pub(super) struct Tensors<'a, T = f32> {
     pub(super) isa: Isa,
-    pub(super) src: &'a [f32],
-    pub(super) diff_dst: &'a [f32],
+    pub(super) src: &'a [T],
+    pub(super) diff_dst: &'a [T],
 }
 
 /// What the direct kernels know of the sum.
@@ -73,12 +75,12 @@ impl Parts {
 
     /// The choice of a kernel that writes the sums of each part, one part after another and each
     /// as `diff_weights` says.
-    pub(super) fn choice(
+    pub(super) fn choice<T: Float>(
         self,
         problem: &WeightProblem,
         call: &Call,
         diff_weights: MemoryDesc,
-        sum_parts: impl Fn(Tensors<'_>, &mut Workers<'_>, &mut [f32]) + Send + Sync + 'static,
+        sum_parts: impl Fn(Tensors<'_, T>, &mut Workers<'_>, &mut [f32]) + Send + Sync + 'static,
     ) -> Result<Choice, Decline> {
         let add = call.requests[0] == Request::Add;
         let parts =
@@ -105,7 +107,8 @@ impl Parts {
             sum_parts(tensors, &mut args.workers, sums);
             reducer.run(args.isa, &mut args.workers, sums, diff_weights, scratch, add);
         };
-        let inputs = call.inputs.iter().map(|input| input.channels_last().f32()).collect();
+        let inputs =
+            call.inputs.iter().map(|input| input.channels_last().with_type(T::TYPE)).collect();
         let choice = Choice::new(kernel, inputs, vec![diff_weights]).shared_scratch(scratch);
         Ok(if add && self.count > 1 { choice.honours_request(0) } else { choice })
     }

@@ -2,26 +2,26 @@
 //! taps by the source's channels, and its sums run over positions.
 
 use super::{Positions, Repair, Tensors};
-use crate::conv::gather::{Image, WindowWalk, position_of};
+use crate::DataType;
 use crate::conv::gradient_problems::WeightProblem;
-use crate::conv::phase::Run;
-use crate::copy::{Matrix, Rectangle, TileShape, move_tile};
+use crate::copy::Matrix;
+use crate::cpu::carve;
 use crate::gemm::{
-    Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_PIECES, MIN_ROUNDED_ROWS,
-    MatrixTiles, Operands, Panels, ROWS, Shape, TileRows, even_part, is_wide, multiply_block,
+    Ahead, Block, BlockIndex, Blocking, Destination, Factors, MIN_ROUNDED_ROWS, MatrixTiles,
+    Operands, Panels, Shape, TileRows, even_part, is_wide, multiply_block,
 };
-use crate::memory::{Dims, LINE_VALUES};
+use crate::memory::{CACHE_LINE, Dims, Float, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
-use smallvec::SmallVec;
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::bf16;
 use std::cmp::Reverse;
 use std::ops::Range;
-
 use std::sync::Arc;
 
-/// The most positions that are copied and multiplied at a time. More would make the blocks narrower,
-/// and so each transposed gradient would be used less often.
+/// The most steps that are copied and multiplied at a time. A step is one position, or two in `bf16`. More would
+/// make the blocks narrower, and so each transposed gradient would be used less often.
 const STRETCH: usize = 192;
-/// Fewer positions are taken, down to this many, if then all columns fit one block.
+/// Fewer steps are taken, down to this many, if then all columns fit one block.
 const SHORT_STRETCH: usize = 64;
 /// From this many columns on, transposing a row costs little beside its products.
 const FEW_ROWS: usize = 128;
@@ -31,21 +31,34 @@ const NEAR_ROWS: usize = 64;
 const FETCHED_PART: usize = 512 * 1024;
 /// The copies' rows are an odd number of lines apart, so that they spread over the cache.
 const GRADIENT_STRIDE: usize = STRETCH + LINE_VALUES;
+/// The windows that are copied at a time, and paired while they are near.
+const PAIRED_WINDOWS: usize = 48;
 
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
+    match call.isa.has_bf16() && call.has_bf16_kernels(&call.inputs) {
+        true => plan_for::<bf16>(problem, call),
+        false => plan_for::<f32>(problem, call),
+    }
+}
+
+fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     // A pointwise problem is symmetric. Rows are transposed, which costs least if they are the side
     // with fewer channels. But that is repeated for each block of columns, which should be few too.
     let conv = &problem.conv;
     let fewer_rows = conv.src_channels.min(conv.dst_channels) < FEW_ROWS;
     let swapped = conv.is_pointwise() && (conv.src_channels < conv.dst_channels) == fewer_rows;
     let problem = &if swapped { problem.swap_sides() } else { problem.clone() };
-    let (positions, conv) = (Arc::new(Positions::new(problem, call, 4 * STRETCH)?), &problem.conv);
+    let conv = &problem.conv;
     let (rows, columns) = (conv.dst_channels, conv.taps() * conv.src_channels);
+    let rounds = T::TYPE == DataType::Bf16 || (call.allows_bf16() && rows >= MIN_ROUNDED_ROWS);
+    let factors = if rounds { Factors::Bf16 } else { Factors::Floats };
+    let per_step = factors.per_word();
+    let positions = Arc::new(Positions::new(problem, call, 4 * STRETCH * per_step)?);
     let stretch = Some(Blocking::longest_stretch(call.isa, columns) / LINE_VALUES * LINE_VALUES)
         .filter(|&stretch| stretch >= SHORT_STRETCH)
         .unwrap_or(STRETCH)
         .min(STRETCH);
-    let depth = positions.part(0).len().max(stretch + 1);
+    let depth = positions.part(0).len().div_ceil(per_step).max(stretch + 1);
     let shape = Shape {
         count: positions.parts.count * conv.groups,
         rows,
@@ -55,14 +68,12 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
         block_rows: rows,
         copies: true,
     };
-    let rounds = call.allows_bf16() && rows >= MIN_ROUNDED_ROWS;
-    let factors = if rounds { Factors::Rounded } else { Factors::Floats };
     let blocking = Blocking::for_pairing(call.isa, call.threads, shape, factors.pairing());
     let scratch = [
         blocking.scratch(blocking.max_rows()).next_multiple_of(LINE_VALUES),
         blocking.max_rows() * GRADIENT_STRIDE,
-        (stretch + LINE_VALUES) * window_stride(&blocking),
-        if rounds { stretch / 2 * blocking.max_columns() } else { 0 },
+        (stretch + LINE_VALUES) * window_stride::<f32>(&blocking),
+        if rounds { PAIRED_WINDOWS * window_stride::<f32>(&blocking) } else { 0 },
     ];
 
     let (rank, first) = (call.outputs[0].rank(), call.outputs[0].rank() - call.inputs[0].rank());
@@ -75,19 +86,12 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
         &positions.problem,
         call,
         diff_weights,
-        move |tensors, workers, sums| {
+        move |tensors: Tensors<'_, T>, workers, sums| {
             let destination = Destination::plain(sums);
-            workers.for_each(blocking.tasks(), |task, memory| {
-                let (sums, memory) = memory.split_at_mut(scratch[0]);
-                let (gradients, memory) = memory.split_at_mut(scratch[1]);
-                let (windows, rounded) = memory.split_at_mut(scratch[2]);
-                let mut operands = BlockOperands::new(
-                    &shared,
-                    &blocking,
-                    task,
-                    tensors,
-                    [gradients, windows, &mut rounded[..scratch[3]]],
-                );
+            workers.for_each(blocking.tasks(), |task, mut memory| {
+                let [sums, copies @ ..] = carve(&mut memory, scratch);
+                let mut operands =
+                    BlockOperands::new(&shared, &blocking, task, (tensors, per_step), copies);
                 let (rows, columns) = (operands.channels.len(), operands.columns.clone());
                 let block = Block {
                     product: factors.pairing(),
@@ -110,37 +114,40 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     Ok(choice?.arithmetic(factors.name()).thread_scratch(scratch.iter().sum()))
 }
 
-fn window_stride(blocking: &Blocking) -> usize {
-    (blocking.max_columns().div_ceil(LINE_VALUES) | 1) * LINE_VALUES
+fn window_stride<T>(blocking: &Blocking) -> usize {
+    let line = CACHE_LINE / size_of::<T>();
+    (blocking.max_columns().div_ceil(line) | 1) * line
 }
 
-struct BlockOperands<'a> {
+struct BlockOperands<'a, T> {
     positions: &'a Positions,
     blocking: &'a Blocking,
-    tensors: Tensors<'a>,
+    tensors: Tensors<'a, T>,
+    /// The positions of a step.
+    per_step: usize,
     part: Range<usize>,
     group: usize,
     /// The block's rows, counted over all groups.
     channels: Range<usize>,
     columns: Range<usize>,
     dst_start: usize,
-    /// For the present stretch: `[channel][position]` of the result's gradient, and
-    /// `[position][column]` of the source.
+    /// For the present stretch: `[channel][step]` of the result's gradient, and the source's panels.
     gradients: &'a mut [f32],
+    panels: &'a mut [f32],
+    /// For windows on their way into pairs.
     windows: &'a mut [f32],
-    /// The windows in `bf16`, unless it is empty.
-    rounded: &'a mut [f32],
-    steps: usize,
+    /// Those of the present stretch.
+    stretch_positions: usize,
     row: usize,
 }
 
-impl<'a> BlockOperands<'a> {
+impl<'a, T: Float> BlockOperands<'a, T> {
     fn new(
         positions: &'a Positions,
         blocking: &'a Blocking,
         task: usize,
-        tensors: Tensors<'a>,
-        [gradients, windows, rounded]: [&'a mut [f32]; 3],
+        (tensors, per_step): (Tensors<'a, T>, usize),
+        [gradients, panels, windows]: [&'a mut [f32]; 3],
     ) -> Self {
         let (BlockIndex { product, row_block, column_block }, shape, groups) =
             (blocking.task(task), blocking.shape, positions.problem.conv.groups);
@@ -152,8 +159,9 @@ impl<'a> BlockOperands<'a> {
         // The lanes past a ragged end are multiplied too, and stale values there could be subnormal and slow.
         if !columns.len().is_multiple_of(tensors.isa.lanes())
             && !positions.problem.conv.is_pointwise()
+            && per_step == 1
         {
-            windows.fill(0.0);
+            panels.fill(0.0);
         }
         BlockOperands {
             positions,
@@ -165,15 +173,16 @@ impl<'a> BlockOperands<'a> {
             columns,
             dst_start,
             gradients,
+            panels,
             windows,
-            rounded,
-            steps: 0,
+            per_step,
+            stretch_positions: 0,
             row: 0,
         }
     }
 
     fn stretches(&self) -> usize {
-        self.part.len().div_ceil(self.blocking.shape.stretch)
+        self.part.len().div_ceil(self.blocking.shape.stretch * self.per_step)
     }
 
     /// Whether a pointwise layer's source will do as panels. The block's part of its rows must spread over the cache,
@@ -186,146 +195,120 @@ impl<'a> BlockOperands<'a> {
             && (is_wide(isa) || stride <= NEAR_ROWS)
     }
 
+    /// The present stretch of a pointwise layer's source.
+    fn source(&self, first: usize) -> Matrix<'a, T> {
+        let conv = &self.positions.problem.conv;
+        let stride = conv.groups * conv.src_channels;
+        let start = first * stride + self.group * conv.src_channels + self.columns.start;
+        Matrix::by_rows(
+            &self.tensors.src[start..],
+            [self.stretch_positions, self.columns.len()],
+            stride,
+        )
+    }
+
     /// The source of a stretch, as the start of its panels and the distances between their steps and between them.
-    fn panels(&mut self, first: usize) -> (*const f32, usize, usize) {
-        let (conv, width) = (&self.positions.problem.conv, self.blocking.panel_width);
-        if !conv.is_pointwise() {
-            self.copy_windows(first);
-            return (self.windows.as_ptr(), window_stride(self.blocking), width);
+    fn plain_panels(&mut self, first: usize) -> (*const f32, usize, usize) {
+        let width = self.blocking.panel_width;
+        if !self.positions.problem.conv.is_pointwise() {
+            let stride = window_stride::<T>(self.blocking);
+            let matrix =
+                (&mut cast_slice_mut(self.panels)[..self.stretch_positions * stride], stride);
+            self.positions.copy_windows(self.tensors, [self.group, first], &self.columns, matrix);
+            return (self.panels.as_ptr(), stride, width);
         }
-        let (stride, columns) = (conv.groups * conv.src_channels, self.columns.len());
-        let values = &self.tensors.src
-            [first * stride + self.group * conv.src_channels + self.columns.start..];
-        if self.reads_in_place(stride) {
-            return (values[..(self.steps - 1) * stride + columns].as_ptr(), stride, width);
+        let source = as_floats(self.source(first));
+        if self.reads_in_place(source.strides()[0]) {
+            return (source.values().as_ptr(), source.strides()[0], width);
         }
-        let panel_stride = self.steps * width + LINE_VALUES;
-        let source = Matrix::by_rows(values, [self.steps, columns], stride);
-        source.copy_to_panels(self.tensors.isa, self.windows, width, panel_stride);
-        (self.windows.as_ptr(), width, panel_stride)
+        let panel_stride = self.stretch_positions * width + LINE_VALUES;
+        source.copy_to_panels(self.tensors.isa, self.panels, width, panel_stride);
+        (self.panels.as_ptr(), width, panel_stride)
+    }
+
+    /// The same in pairs of `bf16`.
+    fn paired_panels(&mut self, first: usize) -> (*const f32, usize, usize) {
+        let (isa, width, columns) =
+            (self.tensors.isa, self.blocking.panel_width, self.columns.len());
+        let panel_stride = self.stretch_positions.div_ceil(2) * width + LINE_VALUES;
+        if self.positions.problem.conv.is_pointwise() {
+            self.source(first).pair_to_panels(isa, self.panels, width, panel_stride);
+            return (self.panels.as_ptr(), width, panel_stride);
+        }
+        let (windows, stride) =
+            (cast_slice_mut::<_, T>(self.windows), window_stride::<T>(self.blocking));
+        for done in (0..self.stretch_positions).step_by(PAIRED_WINDOWS) {
+            let count = PAIRED_WINDOWS.min(self.stretch_positions - done);
+            let matrix = (&mut windows[..count * stride], stride);
+            self.positions.copy_windows(
+                self.tensors,
+                [self.group, first + done],
+                &self.columns,
+                matrix,
+            );
+            let panels = &mut self.panels[done / 2 * width..];
+            Matrix::by_rows(windows, [count, columns], stride).pair_to_panels(
+                isa,
+                panels,
+                width,
+                panel_stride,
+            );
+        }
+        (self.panels.as_ptr(), width, panel_stride)
     }
 
     fn transpose_gradients(&mut self, first: usize) {
-        let conv = &self.positions.problem.conv;
-        let (stride, rows) = (conv.groups * conv.dst_channels, self.channels.len());
-        let from = &self.tensors.diff_dst[first * stride + self.channels.start..]
-            [..(self.steps - 1) * stride + rows];
-        let to = &mut self.gradients[..rows * GRADIENT_STRIDE];
-        for done in (0..self.steps).step_by(LINE_VALUES) {
-            let next = done + LINE_VALUES..self.steps.min(done + 2 * LINE_VALUES);
-            if !next.is_empty() {
-                Matrix::by_rows(from, [self.steps, rows], stride)
-                    .rows(next)
-                    .prefetch(self.tensors.isa);
+        let (conv, isa) = (&self.positions.problem.conv, self.tensors.isa);
+        let stride = conv.groups * conv.dst_channels;
+        let values = &self.tensors.diff_dst[first * stride + self.channels.start..];
+        let all = Matrix::by_rows(values, [self.stretch_positions, self.channels.len()], stride);
+        let band = LINE_VALUES * self.per_step;
+        for done in (0..self.stretch_positions).step_by(band) {
+            let end = self.stretch_positions.min(done + band);
+            if end < self.stretch_positions {
+                all.rows(end..self.stretch_positions.min(end + band)).prefetch(isa);
             }
-            let from = Rectangle {
-                start: from[done * stride..].as_ptr().cast(),
-                strides: [1, stride as isize],
-            };
-            let to = Rectangle {
-                start: to[done..].as_mut_ptr().cast(),
-                strides: [GRADIENT_STRIDE as isize, 1],
-            };
-            // SAFETY: each rectangle lies within the slice that it was made from.
-            unsafe {
-                move_tile(
-                    self.tensors.isa,
-                    size_of::<f32>(),
-                    from,
-                    to,
-                    TileShape { rows, columns: LINE_VALUES.min(self.steps - done) },
-                )
-            };
-        }
-    }
-
-    fn copy_windows(&mut self, first: usize) {
-        let (columns, stride) = (&self.columns, window_stride(self.blocking));
-        let clip = |run: &Run| {
-            let (start, end) =
-                (run.first_step.max(columns.start), columns.end.min(run.first_step + run.steps));
-            (start < end).then(|| Run {
-                skip: run.skip + start - run.first_step,
-                first_step: start - columns.start,
-                steps: end - start,
-                ..*run
-            })
-        };
-        let (mut runs, mut tile) = (
-            self.positions.phase.stretches.iter().flatten().filter_map(clip).peekable(),
-            TileRows::default(),
-        );
-        while runs.peek().is_some() {
-            let runs: SmallVec<[Run; MAX_PIECES]> = runs.by_ref().take(MAX_PIECES).collect();
-            let covered =
-                runs[0].first_step..runs[runs.len() - 1].first_step + runs[runs.len() - 1].steps;
-            let (conv, phase) = (&self.positions.problem.conv, &self.positions.phase);
-            let src = &self.tensors.src[self.group * conv.src_channels..];
-            let image = Image::of_source(conv, src, conv.groups * conv.src_channels);
-            let mut gather = WindowWalk::new(phase, image, [0; _], 0, None);
-            gather.move_to(position_of(phase, first));
-            let mut rest = &mut self.windows[..self.steps * stride];
-            while !rest.is_empty() {
-                let count = ROWS.min(rest.len() / stride);
-                gather.next_tiles(&runs, count, rest.len() / stride / count, &mut tile);
-                let rows;
-                (rows, rest) = rest.split_at_mut(tile.repeats * count * stride);
-                if tile.pieces.len() < runs.len() {
-                    rows.chunks_mut(stride).for_each(|row| row[covered.clone()].fill(0.0));
-                }
-                tile.merge_adjacent();
-                // Evenly spaced rows are one rectangle.
-                let (rectangles, height) =
-                    if tile.row_stride.is_some() { (1, tile.repeats * count) } else { (count, 1) };
-                for piece in &tile.pieces {
-                    for (index, &row) in piece.rows[..rectangles].iter().enumerate() {
-                        let to = &mut rows[index * stride + piece.first_step..]
-                            [..(height - 1) * stride + piece.steps];
-                        let from = Rectangle {
-                            start: row.cast(),
-                            strides: [tile.row_stride.unwrap_or(0) as isize, 1],
-                        };
-                        let to = Rectangle {
-                            start: to.as_mut_ptr().cast(),
-                            strides: [stride as isize, 1],
-                        };
-                        // SAFETY: `WindowWalk` points each row at a whole run, in the source or in the zeros, and the
-                        // other rectangle spans just the slice that it was made from.
-                        unsafe {
-                            move_tile(
-                                self.tensors.isa,
-                                size_of::<f32>(),
-                                from,
-                                to,
-                                TileShape { rows: height, columns: piece.steps },
-                            )
-                        };
-                    }
-                }
+            let (part, to) = (all.rows(done..end), &mut self.gradients[done / self.per_step..]);
+            if self.per_step == 2 {
+                part.pair_transposed(isa, to, GRADIENT_STRIDE);
+            } else {
+                let to = &mut to[..(self.channels.len() - 1) * GRADIENT_STRIDE + end - done];
+                // SAFETY: `to` was cut to hold those rows.
+                unsafe {
+                    as_floats(part).transposed().copy_to_raw(isa, to.as_mut_ptr(), GRADIENT_STRIDE)
+                };
             }
         }
     }
 }
 
+/// Only `f32` is multiplied without being paired.
+fn as_floats<T: Float>(matrix: Matrix<'_, T>) -> Matrix<'_> {
+    assert_eq!(T::TYPE, DataType::F32);
+    Matrix::new(cast_slice(matrix.values()), matrix.dims(), matrix.strides())
+}
+
 // SAFETY: rows are cut from the task's copy with a check. So is the source where it is read in place,
-// in whole vectors; else the windows have a row for each step that is as wide as the block's panels.
-unsafe impl Operands for BlockOperands<'_> {
+// in whole vectors; else the panels have a row for each step that is as wide as the block's panels.
+unsafe impl<T: Float> Operands for BlockOperands<'_, T> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
-        let steps = even_part(self.part.len(), LINE_VALUES, self.stretches(), stretch);
-        (self.steps, self.row) = (steps.len(), 0);
+        let steps =
+            even_part(self.part.len(), LINE_VALUES * self.per_step, self.stretches(), stretch);
+        (self.stretch_positions, self.row) = (steps.len(), 0);
         let (first, conv, src) =
             (self.part.start + steps.start, &self.positions.problem.conv, self.tensors.src);
         self.transpose_gradients(first);
-        let (start, step_stride, panel_stride) = self.panels(first);
+        let (start, step_stride, panel_stride) =
+            if self.per_step == 2 { self.paired_panels(first) } else { self.plain_panels(first) };
         // A block that has all columns reads whole positions, so its next stretch is consecutive.
         let mut tensors = [src, self.tensors.diff_dst];
         tensors.sort_by_key(|tensor| Reverse(tensor.len()));
         let next = match (conv.groups, self.blocking.column_blocks) {
-            (1, 1) => first + self.steps..first + 2 * self.steps,
+            (1, 1) => first + self.stretch_positions..first + 2 * self.stretch_positions,
             // The groups of a part share out the next one.
             (groups, 1) if tensors[0].len() / self.positions.parts.count <= FETCHED_PART => {
                 let start = self.part.end + (self.group * self.part.len() + steps.start) / groups;
-                start..start + self.steps.div_ceil(groups)
+                start..start + self.stretch_positions.div_ceil(groups)
             }
             _ => 0..0,
         };
@@ -333,18 +316,18 @@ unsafe impl Operands for BlockOperands<'_> {
             let per_position = tensor.len() / self.positions.count;
             Ahead::range(tensor.as_ptr(), next.start * per_position..next.end * per_position)
         });
-        let widths = [self.columns.len(), self.blocking.panel_width];
-        let mut panels = Panels { start, step_stride, panel_stride, ahead };
-        if !self.rounded.is_empty() {
-            // SAFETY: these panels are readable, as said above.
-            panels = unsafe { panels.rounded(self.tensors.isa, self.steps, widths, self.rounded) };
-        }
-        (panels, self.steps)
+        (
+            Panels { start, step_stride, panel_stride, ahead },
+            self.stretch_positions.div_ceil(self.per_step),
+        )
     }
 
     fn next_tiles(&mut self, count: usize, most: usize, tile: &mut TileRows) {
         let (src_stride, dst_stride) = (GRADIENT_STRIDE, self.blocking.shape.columns);
-        let (steps, dst_start) = (self.steps, self.dst_start + self.row * dst_stride);
+        let (steps, dst_start) = (
+            self.stretch_positions.div_ceil(self.per_step),
+            self.dst_start + self.row * dst_stride,
+        );
         let matrix =
             MatrixTiles { tiles: most, rows: count, steps, dst_start, src_stride, dst_stride };
         tile.set_matrix(&self.gradients[self.row * src_stride..], matrix);

@@ -9,6 +9,7 @@ use crate::conv::Problem;
 use crate::conv::gather::dense_strides;
 use crate::cpu::{Disjoint, Workers};
 use crate::indices::Indices;
+use crate::memory::Float;
 use crate::window::AXES;
 use oxidnn_simd::{F32, Simd, dispatch};
 use std::array;
@@ -40,9 +41,9 @@ impl Repair {
     /// For each weight whose sum is not finite in some part, writes the whole sum to the first part
     /// and zero to the others.
     #[cold]
-    pub(in crate::conv) fn run(
+    pub(in crate::conv) fn run<T: Float>(
         &self,
-        tensors: Tensors<'_>,
+        tensors: Tensors<'_, T>,
         workers: &mut Workers<'_>,
         sums: &mut [f32],
     ) {
@@ -67,10 +68,10 @@ impl Repair {
     /// # Safety
     /// Nothing else may access the sums of these filters.
     #[inline(always)]
-    unsafe fn repair<S: Simd>(
+    unsafe fn repair<S: Simd, T: Float>(
         &self,
         simd: S,
-        tensors: Tensors<'_>,
+        tensors: Tensors<'_, T>,
         filters: &Filters,
         sums: &Disjoint<'_, f32>,
         parts: usize,
@@ -120,10 +121,10 @@ impl Repair {
 
     /// The gradients of the filters, by their definition, for up to a vector of the result's channels.
     #[inline(always)]
-    fn sum<S: Simd>(
+    fn sum<S: Simd, T: Float>(
         &self,
         simd: S,
-        Tensors { src, diff_dst, .. }: Tensors<'_>,
+        Tensors { src, diff_dst, .. }: Tensors<'_, T>,
         Filters { group, tap, channels }: &Filters,
         columns: Range<usize>,
     ) -> [F32<S>; CHANNELS] {
@@ -146,10 +147,12 @@ impl Repair {
             }
             let mut sums = [simd.splat(0.0); CHANNELS];
             for _ in line.clone() {
-                let gradients = simd.load_partial(&diff_dst[gradient..][..columns.len()]);
+                let gradients = T::load(simd, &diff_dst[gradient..][..columns.len()]);
                 let values = &src[value..][..channels.len()];
                 for (row, sum) in sums.iter_mut().enumerate() {
-                    *sum = simd.splat(values[row.min(values.len() - 1)]).mul_add(gradients, *sum);
+                    *sum = simd
+                        .splat(values[row.min(values.len() - 1)].into())
+                        .mul_add(gradients, *sum);
                 }
                 value += conv.window[AXES - 1].stride * src_strides[AXES];
                 gradient += dst_strides[AXES];

@@ -62,7 +62,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let (parts, sums_len) = (Parts::new(call, patches.count), columns + len);
     let diff_weights = weights.in_order(&order).f32();
     let repair = conv.is_padded().then(|| Repair::new(conv, &diff_weights, call.inputs[0].rank()));
-    let choice = parts.choice(problem, call, diff_weights, move |tensors, workers, sums| {
+    let choice = parts.choice::<f32>(problem, call, diff_weights, move |tensors, workers, sums| {
         workers.for_each_chunk(sums, len, |part, weights, scratch| {
             let (sums, patch) = scratch.split_at_mut(sums_len);
             let part = even_part(patches.count, 1, parts.count, part);

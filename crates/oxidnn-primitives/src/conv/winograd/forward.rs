@@ -121,8 +121,8 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
         // Meanwhile, prefetch for the next task: first the memory of its results, then its source.
         let [src_ahead, dst_ahead] = self.tiles.first_needed(tiles.end..tiles.end + tiles.len());
         let calls = columns.len().div_ceil(width) * extent.chunks;
-        let mut activations = shares(destination.start_for(&[], 0), dst_ahead, calls / 2)
-            .chain(shares(src.as_ptr(), src_ahead, calls.div_ceil(2)));
+        let mut activations = shares(destination.ahead(dst_ahead), calls / 2)
+            .chain(shares(Ahead::range(src.as_ptr(), src_ahead), calls.div_ceil(2)));
         for first in columns.clone().step_by(width) {
             let panel = group * dst_channels.div_ceil(width) + first / width;
             let first_channel = group * dst_channels + first;

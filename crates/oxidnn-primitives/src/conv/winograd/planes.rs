@@ -55,13 +55,8 @@ impl Extent {
     }
 }
 
-/// A range of the values at `start`, to be fetched during some calls of [`Planes::multiply`].
-pub(super) fn shares(
-    start: *const f32,
-    range: Range<usize>,
-    calls: usize,
-) -> impl Iterator<Item = Ahead> {
-    let whole = Ahead::range(start, range);
+/// What is fetched during each of some calls of [`Planes::multiply`].
+pub(super) fn shares(whole: Ahead, calls: usize) -> impl Iterator<Item = Ahead> {
     (0..calls).map(move |call| whole.part(calls, call))
 }
 

@@ -10,7 +10,7 @@ use crate::conv::Problem;
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::weight_gradient::{Parts, Repair, Tensors};
 use crate::cpu::Disjoint;
-use crate::gemm::{ZEROS, are_finite, even_part};
+use crate::gemm::{Ahead, ZEROS, are_finite, even_part};
 use crate::memory::LINE_VALUES;
 use crate::plan::{Call, Choice, Decline};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
@@ -73,7 +73,7 @@ pub(in crate::conv) fn plan<const SIDE: usize, const N: usize>(
         stretch: shape(N).0.depth,
     };
     let repair = Repair::new(conv, &diff_weights, call.inputs[0].rank());
-    let choice = parts.choice(problem, call, diff_weights, move |tensors, workers, sums| {
+    let choice = parts.choice::<f32>(problem, call, diff_weights, move |tensors, workers, sums| {
         let (shared, spoiled) = (Disjoint::new(sums), AtomicBool::new(false));
         workers.for_each(blocks.tasks(), |task, scratch| {
             // SAFETY: each task runs once.
@@ -128,8 +128,8 @@ impl<const SIDE: usize, const N: usize> WeightGradient<SIDE, N> {
                 self.tiles.first_needed(tiles.end..tiles.end + tiles.len());
             let calls = columns.len().div_ceil(width) * extent.chunks;
             let mut upcoming = [
-                shares(tensors.src.as_ptr(), src_ahead, calls),
-                shares(tensors.diff_dst.as_ptr(), dst_ahead, calls),
+                shares(Ahead::range(tensors.src.as_ptr(), src_ahead), calls),
+                shares(Ahead::range(tensors.diff_dst.as_ptr(), dst_ahead), calls),
             ];
             for first in columns.clone().step_by(width) {
                 let first_channel = group * dst_channels + first;

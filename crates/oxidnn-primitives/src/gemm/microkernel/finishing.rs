@@ -1,8 +1,8 @@
 //! What a register tile does with its sums: the steps that fit the registers, and the one store.
 
-use super::{BYTES, Tiles};
+use super::{BF16, BYTES, Tiles};
 use crate::gemm::Scaling;
-use oxidnn_simd::{F32, MAX_LANES, Simd};
+use oxidnn_simd::{Dot, F32, Lanes, MAX_LANES, Simd};
 
 /// The part of the result that one tile and one panel make.
 #[derive(Clone, Copy)]
@@ -18,17 +18,18 @@ pub(super) struct TileResult<const M: usize> {
 /// # Safety
 /// That part of the result must be writable, and readable in any residual.
 #[inline(always)]
-pub(super) unsafe fn finish<S: Simd, const M: usize, const V: usize, const FORM: u8>(
-    simd: S,
+pub(super) unsafe fn finish<D: Dot, const M: usize, const V: usize, const FORM: u8>(
+    dot: D,
     tiles: &Tiles<'_>,
     result: TileResult<M>,
-    mut sums: [[F32<S>; V]; M],
+    mut sums: [[Lanes<D>; V]; M],
 ) {
+    let simd = dot.simd();
     // SAFETY: the caller's promise is passed on.
     unsafe {
         if const { FORM == BYTES } {
             let Some(scaling) = tiles.scaling else { return store(tiles, result, sums) };
-            let count = (V - 1) * S::LANES + result.last_lanes;
+            let count = (V - 1) * D::Simd::LANES + result.last_lanes;
             Scaling { converts: true, ..*scaling }.apply(simd, &mut sums, [result.column, count]);
             if let Some(requantiser) = tiles.requantiser {
                 return requantiser.store(simd, sums, &result.offsets, count);
@@ -38,7 +39,32 @@ pub(super) unsafe fn finish<S: Simd, const M: usize, const V: usize, const FORM:
             add_residual(simd, tiles, result, &mut sums);
         }
         tiles.activation.apply(simd, sums.as_flattened_mut());
+        if const { FORM == BF16 } && tiles.stores_bf16 {
+            return store_bf16(dot, tiles, result, sums);
+        }
         store(tiles, result, sums);
+    }
+}
+
+#[inline(always)]
+unsafe fn store_bf16<D: Dot, const M: usize, const V: usize>(
+    dot: D,
+    tiles: &Tiles<'_>,
+    TileResult { offsets, last_lanes, .. }: TileResult<M>,
+    sums: [[Lanes<D>; V]; M],
+) {
+    let lanes = D::Simd::LANES;
+    for row in 0..M {
+        for pair in 0..V.div_ceil(2) {
+            let (first, second) = (2 * pair, (2 * pair + 1).min(V - 1));
+            let count = (second - first) * lanes + if second + 1 < V { lanes } else { last_lanes };
+            let to = tiles.dst.cast::<u16>().wrapping_add(offsets[row] + first * lanes);
+            // SAFETY: the caller vouches for the panel's columns in each row of `dst`.
+            unsafe {
+                dot.round_to_bf16(sums[row][first], sums[row][second])
+                    .write_bits(to.cast(), 2 * count)
+            };
+        }
     }
 }
 

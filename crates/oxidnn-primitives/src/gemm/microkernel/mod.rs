@@ -109,6 +109,8 @@ pub(super) struct Tiles<'a> {
     /// It makes bytes of those floats, and its own `dst` stands for ours.
     pub(super) requantiser: Option<&'a Requantiser<'a>>,
     pub(super) dst: *mut f32,
+    /// For a product of `bf16`s: `dst` has those too.
+    pub(super) stores_bf16: bool,
     pub(super) dst_offsets: &'a [usize; ROWS],
     pub(super) dst_stride: usize,
 }
@@ -196,7 +198,7 @@ unsafe fn select_shape<D: Dot, const FORM: u8>(
             }
         };
     }
-    if const { matches!(FORM, MATRIX | BYTES) }
+    if const { matches!(FORM, MATRIX | BYTES) || (FORM == BF16 && D::HAS_BF16) }
         // SAFETY: the caller's promise is passed on.
         && unsafe { short_sums::try_multiply::<D, FORM>(dot, tiles, width, panels.clone()) }
     {
@@ -279,7 +281,7 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                                 column: panel * tiles.panel_width,
                                 last_lanes,
                             };
-                            finish::<_, M, V, FORM>(simd, tiles, result, sums);
+                            finish::<D, M, V, FORM>(dot, tiles, result, sums);
                         }
                     }
                     at.next_panel(tiles, V * lanes);

@@ -3,7 +3,7 @@
 //! Where the rows are evenly spaced, one pointer and one stride stand for them all, and everything stays in registers.
 
 use super::finishing::{TileResult, finish};
-use super::{BYTES, Pairing, ROWS, Tiles, UNROLL, add_step, read_vectors};
+use super::{BF16, BYTES, Pairing, ROWS, Tiles, UNROLL, add_step, read_vectors};
 use crate::memory::{CACHE_LINE, LINE_VALUES};
 use oxidnn_simd::{Dot, Simd};
 use std::ops::Range;
@@ -89,6 +89,9 @@ unsafe fn multiply<D: Dot, const M: usize, const V: usize, const FORM: u8>(
             let lead = tiles.dst_stride * LEAD.div_ceil(tiles.dst_stride.max(1));
             let (dst_ahead, size) = match tiles.requantiser {
                 Some(own) if FORM == BYTES => (own.first_touched().wrapping_add(lead), 1),
+                _ if FORM == BF16 && tiles.stores_bf16 => {
+                    (tiles.dst.cast::<u8>().wrapping_add(2 * lead).cast_const(), 2)
+                }
                 _ => (tiles.dst.wrapping_add(lead).cast_const().cast(), size_of::<f32>()),
             };
             // A result that the caches hold loses by it. Bytes take few prefetches, and may have a residual to read.
@@ -144,8 +147,8 @@ unsafe fn multiply<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                                 );
                             }
                         }
-                        finish::<_, M, V, FORM>(
-                            simd,
+                        finish::<D, M, V, FORM>(
+                            dot,
                             tiles,
                             TileResult { offsets, column, last_lanes: lanes },
                             sums,
