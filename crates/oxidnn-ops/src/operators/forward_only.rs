@@ -1,39 +1,9 @@
 //! Operators that are one primitive each, and have no gradient.
 
-use super::{BinaryOp, Builtin, RegionPooling, Sampling, Total, Transform, exactly, resolve_axis};
-use crate::kernel::{Call, Prepared};
-use crate::{MemoryDesc, Operator, Result};
+use super::{BinaryOp, RegionPooling, Sampling, Total, Transform, exactly, resolve_axis};
+use crate::{MemoryDesc, Result};
 use oxidnn_primitives::{self as primitives, Primitive};
 use std::ops::Range;
-
-/// Implements an operator by its primitive. Other methods of [`Operator`] may follow.
-macro_rules! forward_only {
-    ($op:ident, $name:literal, |$own:pat_param, $inputs:pat_param| $describe:expr $(, $method:item)*) => {
-        impl $op {
-            fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
-                let ($own, $inputs) = (self, exactly(self, inputs)?);
-                Ok($describe)
-            }
-        }
-
-        impl Operator for $op {
-            fn name(&self) -> &'static str {
-                $name
-            }
-
-            fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
-                self.describe(inputs)?.infer()
-            }
-            $($method)*
-        }
-
-        impl Builtin for $op {
-            fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-                call.primitive(&self.describe(call.inputs())?)
-            }
-        }
-    };
-}
 
 /// Replaces some positions of each sequence in a `[batch, heads, positions, depth]` cache.
 ///
@@ -41,10 +11,14 @@ macro_rules! forward_only {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CacheWrite;
 
-forward_only!(
-    CacheWrite,
-    "cache write",
-    |_, [cache, new, starts]| primitives::CacheWrite::new(cache, new, starts),
+impl CacheWrite {
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
+        let [cache, new, starts] = exactly(self, inputs)?;
+        Ok(primitives::CacheWrite::new(cache, new, starts))
+    }
+}
+
+on_primitive!(forward CacheWrite, "cache write",
     fn in_place_inputs(&self, _: usize) -> Range<usize> {
         0..1
     }
@@ -56,10 +30,14 @@ forward_only!(
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Scatter(pub Option<BinaryOp>);
 
-forward_only!(
-    Scatter,
-    "scatter",
-    |op, [src, indices, updates]| primitives::Scatter::new(op.0, src, indices, updates),
+impl Scatter {
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
+        let [src, indices, updates] = exactly(self, inputs)?;
+        Ok(primitives::Scatter::new(self.0, src, indices, updates))
+    }
+}
+
+on_primitive!(forward Scatter, "scatter",
     fn in_place_inputs(&self, _: usize) -> Range<usize> {
         0..1
     }
@@ -69,38 +47,65 @@ forward_only!(
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Cumulative(pub Total, pub isize);
 
-forward_only!(Cumulative, "running total", |op, [src]| {
-    primitives::Cumulative::new(op.0, src, resolve_axis(op, op.1, src)?)
-});
+impl Cumulative {
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
+        let [src] = exactly(self, inputs)?;
+        Ok(primitives::Cumulative::new(self.0, src, resolve_axis(self, self.1, src)?))
+    }
+}
+
+on_primitive!(forward Cumulative, "running total");
 
 /// The Fourier transform of `[..., length, 1 or 2]` floats. The last axis has the real and the imaginary part.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fourier(pub Transform);
 
-forward_only!(Fourier, "fourier transform", |op, [src]| primitives::Fourier::new(op.0, src));
+impl Fourier {
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
+        let [src] = exactly(self, inputs)?;
+        Ok(primitives::Fourier::new(self.0, src))
+    }
+}
+
+on_primitive!(forward Fourier, "fourier transform");
 
 /// Reads `[batch, channels, space...]` data at the points of a `[batch, points..., axes]` grid, which lists
 /// each point's coordinates from the last axis to the first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GridSample(pub Sampling);
 
-forward_only!(GridSample, "grid sample", |op, [src, grid]| primitives::GridSample::new(
-    op.0, src, grid
-));
+impl GridSample {
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
+        let [src, grid] = exactly(self, inputs)?;
+        Ok(primitives::GridSample::new(self.0, src, grid))
+    }
+}
+
+on_primitive!(forward GridSample, "grid sample");
 
 /// Pools regions of images to a grid of bins. The inputs are the images, `[count, 4]` regions with left, top,
 /// right and bottom, and the number of each one's image.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RoiAlign(pub RegionPooling);
 
-forward_only!(RoiAlign, "roi align", |op, [src, regions, images]| {
-    primitives::RoiAlign::new(op.0, src, regions, images)
-});
+impl RoiAlign {
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
+        let [src, regions, images] = exactly(self, inputs)?;
+        Ok(primitives::RoiAlign::new(self.0, src, regions, images))
+    }
+}
+
+on_primitive!(forward RoiAlign, "roi align");
 
 /// The matrix product of two tensors of one type, which may be any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct WideMatmul;
 
-forward_only!(WideMatmul, "wide matmul", |_, [left, right]| primitives::WideMatmul::new(
-    left, right
-));
+impl WideMatmul {
+    fn describe(&self, inputs: &[MemoryDesc]) -> Result<impl Primitive> {
+        let [left, right] = exactly(self, inputs)?;
+        Ok(primitives::WideMatmul::new(left, right))
+    }
+}
+
+on_primitive!(forward WideMatmul, "wide matmul");

@@ -1,9 +1,8 @@
 //! Picking indices of an axis.
 
-use super::{Builtin, exactly, resolve_axis};
-use crate::kernel::{Call, Prepared};
-use crate::{MemoryDesc, Operator, Result};
-use oxidnn_primitives::{self as primitives, Primitive};
+use super::{exactly, resolve_axis};
+use crate::{MemoryDesc, Result};
+use oxidnn_primitives as primitives;
 
 /// Picks indices of one axis, as an embedding picks rows of its table.
 ///
@@ -28,18 +27,4 @@ impl Gather {
     }
 }
 
-impl Operator for Gather {
-    fn name(&self) -> &'static str {
-        "gather"
-    }
-
-    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
-        self.describe(inputs)?.infer()
-    }
-}
-
-impl Builtin for Gather {
-    fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        call.primitive(&self.describe(call.inputs())?)
-    }
-}
+on_primitive!(forward Gather, "gather");

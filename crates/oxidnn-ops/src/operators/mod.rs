@@ -12,10 +12,24 @@ macro_rules! setters {
 }
 
 /// Implements an operator that is one primitive, which its `describe` method gives. Its
-/// `differentiate` method gives the gradients for valid inputs, and other methods of
-/// [`Operator`] may follow the name.
+/// `differentiate` method gives the gradients for valid inputs, unless it is marked `forward`. Other
+/// methods of [`Operator`] may follow the name.
 macro_rules! on_primitive {
     ($op:ident, $name:literal $(, $method:item)*) => {
+        on_primitive!(
+            forward $op,
+            $name,
+            fn gradients(
+                &self,
+                inputs: &[$crate::MemoryDesc],
+            ) -> $crate::Result<Vec<$crate::kernel::Gradient>> {
+                $crate::Operator::infer(self, inputs)?;
+                self.differentiate(inputs)
+            }
+            $(, $method)*
+        );
+    };
+    (forward $op:ident, $name:literal $(, $method:item)*) => {
         impl $crate::Operator for $op {
             fn name(&self) -> &'static str {
                 $name
@@ -26,14 +40,6 @@ macro_rules! on_primitive {
                 inputs: &[$crate::MemoryDesc],
             ) -> $crate::Result<Vec<$crate::MemoryDesc>> {
                 oxidnn_primitives::Primitive::infer(&self.describe(inputs)?)
-            }
-
-            fn gradients(
-                &self,
-                inputs: &[$crate::MemoryDesc],
-            ) -> $crate::Result<Vec<$crate::kernel::Gradient>> {
-                $crate::Operator::infer(self, inputs)?;
-                self.differentiate(inputs)
             }
 
             $($method)*

@@ -3,8 +3,8 @@
 use super::product::{operand_inputs, post_ops};
 use super::{Conv, Fused, Registered, exactly};
 use crate::device::Query;
-use crate::kernel::{Gradient, Prepared};
-use crate::{DataType, Error, MemoryDesc, Operator, Result};
+use crate::kernel::Prepared;
+use crate::{DataType, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{self as primitives, BlockMatmul, Primitive, ensure};
 
 /// What a [`QuantisedProduct`] multiplies, with the inputs that it takes before its fused steps' operands.
@@ -153,13 +153,9 @@ impl DynamicQuantise {
     fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::DynamicQuantise> {
         exactly(self, inputs).map(|[src]| primitives::DynamicQuantise::new(src))
     }
-
-    fn differentiate(&self, _: &[MemoryDesc]) -> Result<Vec<Gradient>> {
-        Err(Error::unsupported(self.name(), "it has no gradient"))
-    }
 }
 
-on_primitive!(DynamicQuantise, "dynamic quantise");
+on_primitive!(forward DynamicQuantise, "dynamic quantise");
 
 /// Replaces each `u8` by its entry in the second input, which has 256.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -172,10 +168,6 @@ impl Lookup {
         ensure!(fits, self.name(), "the table is {table}, but should be u8[256]");
         Ok(primitives::Lookup::new(src))
     }
-
-    fn differentiate(&self, _: &[MemoryDesc]) -> Result<Vec<Gradient>> {
-        Err(Error::unsupported(self.name(), "it has no gradient"))
-    }
 }
 
-on_primitive!(Lookup, "lookup");
+on_primitive!(forward Lookup, "lookup");

@@ -1,9 +1,8 @@
 //! The greatest or least values along an axis.
 
-use super::{Builtin, exactly, resolve_axis};
-use crate::kernel::{Call, Prepared};
-use crate::{MemoryDesc, Operator, Result};
-use oxidnn_primitives::{self as primitives, Primitive};
+use super::{exactly, resolve_axis};
+use crate::{MemoryDesc, Result};
+use oxidnn_primitives as primitives;
 
 /// Gives the `count` greatest values along an axis, in order, and their indices as `i64`.
 ///
@@ -42,18 +41,4 @@ impl TopK {
     }
 }
 
-impl Operator for TopK {
-    fn name(&self) -> &'static str {
-        "top k"
-    }
-
-    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
-        self.describe(inputs)?.infer()
-    }
-}
-
-impl Builtin for TopK {
-    fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        call.primitive(&self.describe(call.inputs())?)
-    }
-}
+on_primitive!(forward TopK, "top k");

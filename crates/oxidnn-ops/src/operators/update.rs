@@ -1,8 +1,7 @@
 //! An optimiser's step.
 
 use super::{UpdateRule, check_parameter};
-use crate::kernel::Gradient;
-use crate::{Error, MemoryDesc, Operator, Result};
+use crate::{MemoryDesc, Operator, Result};
 use oxidnn_primitives::{self as primitives, ensure};
 
 /// Moves weights against their gradient. An optimiser runs it in place.
@@ -38,10 +37,6 @@ impl Update {
         }
         Ok(primitives::Update::new(weights, self.rule))
     }
-
-    fn differentiate(&self, _: &[MemoryDesc]) -> Result<Vec<Gradient>> {
-        Err(Error::unsupported(self.name(), "it has no gradient"))
-    }
 }
 
-on_primitive!(Update, "update");
+on_primitive!(forward Update, "update");
