@@ -71,11 +71,11 @@ def conditions(settings: Settings, part: Part) -> tuple[str, str]:
         return importlib.metadata.version(PACKAGES.get(peer, peer))
 
     info = dict(line.split(": ", 1) for line in run([settings.oxidnn, "info"]).output.splitlines())
-    isa = info["instruction set"].split()[0]
+    full_name = info["instruction set"].split()[0]
     versions = [f"{OURS} {info['version']}", *(f"{peer} {version(peer)}" for peer in part.peers)]
-    machine = f"{info['cpu']}, {isa}, {info['threads']} threads"
+    machine = f"{info['cpu']}, {full_name}, {info['threads']} threads"
     rounds = f"best of {settings.rounds} turns of {settings.seconds} s"
-    return isa, f"{machine}; {', '.join(versions)}; {rounds}."
+    return full_name.partition("_")[0], f"{machine}; {', '.join(versions)}; {rounds}."
 
 
 def show(row: Row) -> Row:
