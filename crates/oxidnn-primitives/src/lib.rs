@@ -37,6 +37,8 @@ pub use half::{bf16, f16};
 pub use memory::{AlignedBytes, advise_huge_pages};
 pub use memory::{Buffer, BufferMut, DataType, Element, Layout, Memory, MemoryDesc};
 pub use oxidnn_simd::{Isa, IsaError};
+#[doc(hidden)]
+pub use plan::Scratch;
 pub use plan::{Plan, Primitive, Request};
 pub use scalar::Scalar;
 

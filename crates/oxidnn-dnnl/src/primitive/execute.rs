@@ -39,11 +39,12 @@ fn memory_of<'a>(number: i32, given: &[Given<'a>]) -> Result<&'a Memory> {
 /// As in oneDNN, it is the primitive's descriptor that says how the memory is read, and programs do
 /// pass other views of it. So the memory's own descriptor need only be large enough.
 fn address(&Argument { number, ref desc, .. }: &Argument, given: &[Given<'_>]) -> Result<*mut u8> {
-    if desc.end() == 0 {
+    let needed = desc.end();
+    if needed == 0 {
         return Ok(ptr::null_mut());
     }
     let memory = memory_of(number, given)?;
-    let (handle, needed, held) = (memory.handle(), desc.end(), memory.desc.end());
+    let (handle, held) = (memory.handle(), memory.desc.end());
     ensure!(!handle.is_null(), NAME, "{} has no buffer", role(number));
     ensure!(held >= needed, NAME, "{} needs {needed} bytes but has {held}", role(number));
     Ok(handle.wrapping_add(desc.start()))

@@ -5,31 +5,14 @@
 
 use super::{ALIGNMENT, Home, Operand, Program, StandIn, Step};
 use crate::constants::arg;
-use oxidnn_primitives::{AlignedBytes, Buffer, BufferMut, Cpu, Result, ensure};
+use oxidnn_primitives::{Buffer, BufferMut, Cpu, Result, Scratch, ensure};
 use smallvec::SmallVec;
 use std::cell::Cell;
-use std::thread::LocalKey;
 use std::{ptr, slice};
 
 thread_local! {
-    static TEMPORARIES: Cell<AlignedBytes> = Cell::default();
-    static COPIES: Cell<AlignedBytes> = Cell::default();
-}
-
-/// Lends a buffer of the thread's, which grows to the largest size that it has needed.
-fn lend(
-    key: &'static LocalKey<Cell<AlignedBytes>>,
-    size: usize,
-    work: impl FnOnce(&mut [u8]) -> Result<()>,
-) -> Result<()> {
-    if size == 0 {
-        return work(&mut []);
-    }
-    let bytes = key.try_with(Cell::take).ok().filter(|bytes| bytes.len() >= size);
-    let mut bytes = bytes.map_or_else(|| AlignedBytes::zeroed(size), Ok)?;
-    let outcome = work(&mut bytes);
-    _ = key.try_with(|slot| slot.set(bytes));
-    outcome
+    static TEMPORARIES: Cell<Scratch> = Cell::default();
+    static COPIES: Cell<Scratch> = Cell::default();
 }
 
 #[derive(Clone, Copy)]
@@ -104,7 +87,7 @@ impl Program {
 
         if self.arguments.last().is_none_or(|last| last.number != arg::scratchpad) {
             let size = self.temporary_bytes;
-            return lend(&TEMPORARIES, size, |bytes| run_steps(bytes.as_mut_ptr(), None));
+            return Scratch::lend(&TEMPORARIES, size, |bytes| run_steps(bytes.as_mut_ptr(), None));
         }
         let scratchpad = Region { start: addresses[addresses.len() - 1], len: self.scratch_size() };
         for (argument, &start) in self.arguments.iter().zip(addresses).rev().skip(1) {
@@ -148,7 +131,7 @@ impl Step {
             (region, operand.data_type, copied)
         });
 
-        lend(&COPIES, read.clone().filter_map(|input| input.2).sum(), |mut room| {
+        Scratch::lend(&COPIES, read.clone().filter_map(|input| input.2).sum(), |mut room| {
             let mut inputs: SmallVec<[Buffer<'_>; 16]> = SmallVec::new();
             for (region, data_type, copied) in read {
                 // SAFETY: if an output overlaps it, only its copy is used beyond this loop.

@@ -90,7 +90,10 @@ impl HasBackward for Linear {
         match backward.of_inputs[..] {
             [0] => {
                 // This pass reads the weights as they are stored, so they need no packed copy.
-                let weights = backward.inputs[1].row_major().with_type(DataType::F32);
+                let weights = backward.inputs[1].row_major();
+                let are_bf16 =
+                    [&weights, diff_dst].iter().all(|own| own.data_type() == DataType::Bf16);
+                let weights = if are_bf16 { weights } else { weights.with_type(DataType::F32) };
                 let gradient = forward.backward_data(diff_dst).weights(&weights.permute(&[1, 0])?);
                 call.primitive_outputs(&gradient, &[0])?.transposing_input(1)
             }

@@ -9,7 +9,7 @@ use super::tiled::{Results, finite_or_zero, scale};
 use crate::Isa;
 use crate::copy::Matrix;
 use crate::cpu::{TASK_ELEMENTS, Workers, carve};
-use crate::gemm::{Multiplier, even_part};
+use crate::gemm::{Multiplier, ProductSize, even_part};
 use crate::memory::LINE_VALUES;
 use crate::plan::{Call, Choice, Decline, decline_unless};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
@@ -53,7 +53,8 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         stretches_per_task,
     };
     let partials = batch * key_heads * stretches * split.partial_len;
-    let products = Multiplier::scratch(false, [rows, value_depth, STRETCH_KEYS]);
+    let products =
+        Multiplier::scratch(false, ProductSize { rows, columns: value_depth, steps: STRETCH_KEYS });
     let choice = Results::choice(problem, call, move |inputs, results, mut args| {
         let partials = &mut args.scratch[..partials];
         split.attend(args.isa, &mut args.workers, inputs, partials);

@@ -9,7 +9,7 @@ use super::problem::{BY_POSITION, Inputs, Problem};
 use crate::copy::Matrix;
 use crate::cpu::{Disjoint, carve};
 use crate::elementwise::lanes::BUNDLE;
-use crate::gemm::{MIN_ROUNDED_DEPTH, Multiplier, even_part, panel_width};
+use crate::gemm::{MIN_ROUNDED_DEPTH, Multiplier, ProductSize, even_part, panel_width};
 use crate::memory::{Heads, LINE_VALUES};
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::{DataType, Isa};
@@ -52,7 +52,10 @@ impl Tiling {
             query_blocks: queries.div_ceil(tile_queries),
             keys,
             rounds,
-            scratch: Multiplier::scratch(rounds, [most; 3]),
+            scratch: Multiplier::scratch(
+                rounds,
+                ProductSize { rows: most, columns: most, steps: most },
+            ),
         }
     }
 

@@ -108,7 +108,7 @@ fn plan_for<T: Float>(norm: &BatchNorm, call: &Call) -> Result<Choice, Decline> 
             unsafe { forward.write_tile(isa, tile, &means[first..], &factors[first..]) }
         });
     };
-    let choice = Choice::new(kernel, inputs, outputs);
+    let choice = Choice::new(kernel, inputs, outputs).arithmetic("f32");
     let choice =
         if training { book_scratch(choice) } else { choice.shared_scratch(shape.channels) };
     // A tensor of one axis could also replace a vector, which is left to staging.

@@ -68,7 +68,7 @@ fn plan_for<T: Float>(backward: &BatchNormBackward, call: &Call) -> Result<Choic
         schedule.two_passes(args.isa, &mut args.workers, scratch, &gradient, vector_gradients);
     };
     let honours = |&&index: &&usize| !matches!(call.requests[index], Request::InPlace(1..));
-    let choice = book_scratch(Choice::new(kernel, inputs, outputs));
+    let choice = book_scratch(Choice::new(kernel, inputs, outputs).arithmetic("f32"));
     Ok(tensor_outputs
         .iter()
         .filter(honours)

@@ -1,6 +1,6 @@
 use crate::elementwise::tests::any_float;
 use crate::testing::{self, Check, assert_close, cpus, implementations, plain};
-use crate::{BatchNorm, BatchNormBackward, Eltwise, Plan, Primitive, Request};
+use crate::{BatchNorm, BatchNormBackward, DataType, Eltwise, Plan, Primitive, Request};
 use proptest::{collection::vec, option, prelude::*, sample::select};
 
 const VARIANCES: &[f64] = &[0.5, 1.0, 0.125, 2.0, 0.3];
@@ -49,6 +49,19 @@ fn matches_the_reference_across_groups_and_blocks() {
         let norm = if index % 2 == 0 { norm.residual(src) } else { norm };
         Check::within(1e-6).input(4, VARIANCES).against_reference(&norm);
         check_both_ways(&norm.training());
+    }
+}
+
+#[test]
+fn tensors_in_bf16_match_the_reference_without_being_copied() {
+    for src in [plain(&[3, 5, 49]), plain(&[4, 37, 30]).channels_last()] {
+        let src = src.with_type(DataType::Bf16);
+        for norm in [BatchNorm::new(&src), BatchNorm::new(&src).residual(&src).relu().training()] {
+            check_both_ways(&norm);
+            for cpu in cpus().iter().filter(|cpu| cpu.isa().lanes() == 16) {
+                assert!(norm.plan_forward(cpu).unwrap().scratch_size() < 2 * src.size_in_bytes());
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 use super::gather::{Image, Position, WindowWalk, dense_strides, position_of, source_positions};
 use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
-use super::{Problem, STREAMED_VALUES, channels_last};
+use super::{Problem, channels_last, streamed_values};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, PanelAxes, Panels,
     ROWS, Shape, TileRows, WordLayout, Words, ZeroPoints, multiply_block, panel_width,
@@ -28,7 +28,7 @@ const LEAD: usize = 2048;
 struct Direct {
     /// Its source channels count words.
     problem: Problem,
-    product: Pairing,
+    pairing: Pairing,
     phases: Vec<Phase>,
     blocking: Blocking,
     patches: Option<Patches>,
@@ -94,7 +94,7 @@ pub(super) fn plan_row(problem: &Problem, call: &Call) -> Result<Choice, Decline
 }
 
 impl Direct {
-    fn plan(problem: &Problem, call: &Call, product: Pairing) -> Result<Choice, Decline> {
+    fn plan(problem: &Problem, call: &Call, pairing: Pairing) -> Result<Choice, Decline> {
         phase::check_size(problem)?;
         let problem = &problem.with_long_lines();
         let (given, factors) = (&call.inputs[0], problem.epilogue.factors);
@@ -105,7 +105,7 @@ impl Direct {
 
         let short_runs = line.kernel > 1 && problem.src_channels < FEW_CHANNELS;
         let patched = (lines_merge && (plain_src || short_runs))
-            .then(|| Direct::new(problem, call, product, true))
+            .then(|| Direct::new(problem, call, pairing, true))
             .and_then(|mut direct| {
                 // Each block of columns would copy the patch again.
                 let pays = direct.blocking.column_blocks == 1 || short_runs;
@@ -122,7 +122,7 @@ impl Direct {
                 Some(direct)
             });
         let direct = patched.unwrap_or_else(|| {
-            Direct::new(problem, call, product, lines_merge && line.pad_begin + line.pad_end == 0)
+            Direct::new(problem, call, pairing, lines_merge && line.pad_begin + line.pad_end == 0)
         });
 
         let src = if plain_src && direct.patches.is_some() {
@@ -145,7 +145,7 @@ impl Direct {
             .shared_scratch(shared_scratch))
     }
 
-    fn new(problem: &Problem, call: &Call, product: Pairing, whole_lines: bool) -> Direct {
+    fn new(problem: &Problem, call: &Call, pairing: Pairing, whole_lines: bool) -> Direct {
         let phases = Phase::all(problem, whole_lines);
         let (groups, columns) = (problem.groups, problem.dst_channels);
         let values = call.inputs[0].element_count() + call.outputs[0].element_count();
@@ -174,15 +174,15 @@ impl Direct {
                 .map(|runs| steps(runs))
                 .fold(0, usize::max),
         };
-        let blocking = Blocking::for_pairing(call.isa, call.threads, shape, product);
+        let blocking = Blocking::for_pairing(call.isa, call.threads, shape, pairing);
         let layout = WordLayout { terms: call.inputs[0].dims()[1], ..WordLayout::default() };
-        let streamed = values > STREAMED_VALUES
+        let streamed = values > streamed_values(call.isa)
             && !problem.epilogue.factors.are_bytes()
             && groups * blocking.column_blocks == interleaved
             && shape.stretch == shape.depth;
         Direct {
             problem: problem.clone(),
-            product,
+            pairing,
             phases,
             blocking,
             patches: None,
@@ -239,7 +239,7 @@ impl Direct {
     }
 
     fn step_stride(&self) -> usize {
-        self.blocking.panel_width / if self.product == Pairing::Rounded { 2 } else { 1 }
+        self.blocking.panel_width / if self.pairing == Pairing::Rounded { 2 } else { 1 }
     }
 
     fn panel_stride(&self) -> usize {
@@ -342,7 +342,7 @@ impl Direct {
                 },
             };
             let block = Block {
-                product: self.product,
+                pairing: self.pairing,
                 rows: rows.len(),
                 columns: channels,
                 panel_width: self.blocking.panel_width,
@@ -384,7 +384,7 @@ impl Kernel for Direct {
         // A word of `bf16`s has two exponents.
         let exponents = [
             0x7F80_0000,
-            if matches!(self.product, Pairing::Bf16 | Pairing::Rounded) {
+            if matches!(self.pairing, Pairing::Bf16 | Pairing::Rounded) {
                 0x7F80
             } else {
                 0x7F80_0000

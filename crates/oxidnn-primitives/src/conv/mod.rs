@@ -20,11 +20,13 @@ use crate::gemm::{Epilogue, Finish, finish_builders, flops, integer_builder};
 use crate::memory::Dims;
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature};
 use crate::window::{AXES, PerAxis, Window, WindowAxis, widen, window_builders};
-use crate::{DataType, Layout, MemoryDesc, Result, ensure};
+use crate::{DataType, Isa, Layout, MemoryDesc, Result, ensure};
 
 /// Activations with more values than this are far beyond the second caches, and the hardware does
-/// not prefetch well in the order that tiles take.
-const STREAMED_VALUES: usize = 1 << 19;
+/// not prefetch well in the order that tiles take. Zen 5 does, until they outgrow the third cache.
+fn streamed_values(isa: Isa) -> usize {
+    if isa.has_bf16() { 1 << 22 } else { 1 << 19 }
+}
 
 /// A convolution, or its transpose, over one to three spatial axes.
 ///

@@ -141,7 +141,7 @@ impl Kernel for Unfolded {
                     row: 0,
                 };
                 let block = Block {
-                    product: self.problem.epilogue.factors.pairing(),
+                    pairing: self.problem.epilogue.factors.pairing(),
                     rows: rows.len(),
                     columns,
                     panel_width: blocking.panel_width,

@@ -5,7 +5,7 @@
 
 use super::convert::{Conversion, add, convert};
 use super::rectangle::{Rectangle, TileShape, suits_vectors};
-use super::tile::{flush_tile, move_floats, move_pairs, move_tile};
+use super::tile::{flush_tile, move_floats, move_tile, move_words};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, Workers};
 use crate::{DataType, Isa, MemoryDesc};
 use half::bf16;
@@ -46,8 +46,8 @@ struct Piece {
     tiles: Region,
     rows: CopyAxis,
     columns: CopyAxis,
-    /// If each of its elements is a pair that fills a word of the destination: their distance in the source.
-    pair_gap: Option<isize>,
+    /// If each of its elements stands for some that fill a word of the destination: their distance in the source.
+    word_gap: Option<isize>,
     tile_shape: TileShape,
     tile_count: usize,
     tiles_per_task: usize,
@@ -141,10 +141,12 @@ impl Piece {
     fn new(mut region: Region, copy: &StridedCopy) -> Piece {
         region.simplify();
         let (loops, first_task) = (&mut region.loops, copy.tasks);
-        let may_pair =
-            copy.only_moves() && copy.to.size() == 2 && !region.filler && loops.len() > 1;
-        let is_pair = may_pair && loops.last().is_some_and(|own| (own.count, own.dst) == (2, 1));
-        let pair_gap = is_pair.then(|| loops.pop()).flatten().map(|pair| pair.src);
+        let may_fill_words = copy.only_moves() && copy.to.size() < 4 && !region.filler;
+        let word = loops
+            .last()
+            .filter(|own| may_fill_words && (own.count * copy.to.size(), own.dst) == (4, 1));
+        let word_gap = word.map(|own| own.src);
+        loops.truncate(loops.len() - usize::from(word_gap.is_some()));
         let columns = loops.pop().unwrap_or(ONCE);
         let needs_no_buffer = copy.only_moves()
             || (copy.float_move().is_some() && (columns.src, columns.dst) == (1, 1));
@@ -174,7 +176,7 @@ impl Piece {
             tiles: region,
             rows,
             columns,
-            pair_gap,
+            word_gap,
             tile_shape,
             tile_count,
             tiles_per_task,
@@ -340,8 +342,11 @@ impl StridedCopy {
                         dst,
                         shape,
                     );
-                } else if let Some(gap) = piece.pair_gap {
-                    move_pairs(isa, (src, gap), dst, shape);
+                } else if let Some(gap) = piece.word_gap {
+                    match self.to.size() {
+                        1 => move_words::<u8, 4>(isa, (src, gap), dst, shape),
+                        _ => move_words::<u16, 2>(isa, (src, gap), dst, shape),
+                    }
                 } else if self.only_moves() {
                     move_tile(isa, self.to.size(), src, dst, shape);
                 } else if let Some(float_move) = self.float_move()

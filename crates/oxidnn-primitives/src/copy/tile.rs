@@ -24,21 +24,15 @@ pub(crate) unsafe fn move_tile(
     unsafe {
         match size {
             4 if are_vectors => move_floats::<f32, f32>(isa, src, dst, shape),
-            2 if are_vectors && shape.columns > 2 => {
-                move_floats::<bf16, bf16>(isa, src, dst, shape)
-            }
+            2 if are_vectors => move_floats::<bf16, bf16>(isa, src, dst, shape),
             4 if src.strides[0] == 1
                 && dst.strides == [shape.columns as isize, 1]
                 && shape.columns == 3 =>
             {
-                dispatch!(isa, |_simd| interleave::<u32, 3>(src, dst, shape.rows));
+                dispatch!(isa, |_simd| interleave::<u32, 3>(src, dst.start, shape.rows));
             }
             1 if src.strides[0] == 1 && dst.strides == [3, 1] && shape.columns == 3 => {
-                dispatch!(isa, |_simd| interleave::<u8, 3>(src, dst, shape.rows));
-            }
-            // Packing puts four rows of bytes into one of words.
-            1 if src.strides[0] == 1 && dst.strides == [4, 1] && shape.columns == 4 => {
-                dispatch!(isa, |_simd| interleave::<u8, 4>(src, dst, shape.rows));
+                dispatch!(isa, |_simd| interleave::<u8, 3>(src, dst.start, shape.rows));
             }
             1 => move_elements::<u8>(src, dst, shape),
             2 => move_elements::<u16>(src, dst, shape),
@@ -107,10 +101,7 @@ unsafe fn move_elements<T: Copy>(
         unsafe {
             let from = src.start.cast::<T>().offset(src.offset(row, 0));
             let to = dst.start.cast::<T>().offset(dst.offset(row, 0));
-            if contiguous && shape.columns * size_of::<T>() == 4 {
-                // Packing narrow weights moves single words, for which a call of `memcpy` is slow.
-                to.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned());
-            } else if contiguous {
+            if contiguous {
                 to.copy_from_nonoverlapping(from, shape.columns);
             } else if src.strides[1] == 0 && dst.strides[1] == 1 {
                 slice::from_raw_parts_mut(to, shape.columns).fill(*from);
@@ -156,54 +147,84 @@ pub(super) unsafe fn move_floats<A: Float, B: Float>(
     ));
 }
 
-/// Copies a rectangle of pairs of two-byte elements. The second of each lies `gap` further on in `src`, and is
-/// the next in `dst`.
+/// Copies a rectangle of words, each of `N` elements. Those lie `gap` apart in `src`, and follow each other in `dst`.
 ///
 /// # Safety
-/// As for [`move_tile`], for both elements of each pair.
-pub(super) unsafe fn move_pairs(
+/// As for [`move_tile`], for all elements of each word.
+pub(super) unsafe fn move_words<T: Copy, const N: usize>(
     isa: Isa,
     (src, gap): (Rectangle<*const u8>, isize),
     dst: Rectangle<*mut u8>,
     shape: TileShape,
 ) {
     let in_words = |start: usize, strides: [isize; 2]| {
-        (start.is_multiple_of(4) && (strides[0] | strides[1]) % 2 == 0)
-            .then(|| strides.map(|own| own / 2))
+        let is_aligned = start.is_multiple_of(4) && (strides[0] | strides[1]) % N as isize == 0;
+        is_aligned.then(|| strides.map(|own| own / N as isize))
     };
     let words = in_words(dst.start.addr(), dst.strides).map(|strides| Rectangle { strides, ..dst });
-    // SAFETY: each way accesses just the pairs, as words only where those are aligned.
+    // SAFETY: each way accesses just those elements, and as words only where they are aligned.
     unsafe {
         match (in_words(src.start.addr(), src.strides), words) {
             (Some(strides), Some(dst)) if gap == 1 => {
                 move_tile(isa, 4, Rectangle { strides, ..src }, dst, shape)
             }
-            (_, Some(dst)) if suits_vectors(src.strides, dst.strides, shape) => {
-                dispatch!(isa, |simd| move_vectors(
-                    simd,
-                    (
-                        src.cast::<bf16>(),
-                        #[inline(always)]
-                        |from: *const bf16, count| {
-                            let low = bf16::read(simd, from, count).shifted_down(16);
-                            low.wrapping_add(bf16::read(simd, from.offset(gap), count))
-                        },
-                    ),
-                    (
-                        dst.cast(),
-                        #[inline(always)]
-                        |words, to, count| f32::write(words, to, count),
-                    ),
-                    shape,
-                ))
+            (_, Some(dst)) if N == 2 && suits_vectors(src.strides, dst.strides, shape) => {
+                dispatch!(isa, |simd| move_pairs(simd, (src.cast(), gap), dst.cast(), shape))
+            }
+            _ if (src.strides[1], dst.strides[1]) == (1, N as isize) => {
+                dispatch!(isa, |_simd| for row in 0..shape.rows {
+                    let from = src.cast::<T>().start.offset(src.offset(row, 0)).cast();
+                    let to = dst.cast::<T>().start.offset(dst.offset(row, 0)).cast();
+                    interleave::<T, N>(
+                        Rectangle { start: from, strides: [1, gap] },
+                        to,
+                        shape.columns,
+                    );
+                })
             }
             _ => {
-                let second = Rectangle { start: src.start.offset(2 * gap), ..src };
-                move_elements::<u16>(src, dst, shape);
-                move_elements::<u16>(second, Rectangle { start: dst.start.add(2), ..dst }, shape);
+                for index in 0..N {
+                    let from = src.cast::<T>().start.offset(index as isize * gap).cast();
+                    let to = dst.cast::<T>().start.add(index).cast();
+                    move_elements::<T>(
+                        Rectangle { start: from, ..src },
+                        Rectangle { start: to, ..dst },
+                        shape,
+                    );
+                }
             }
         }
     }
+}
+
+/// # Safety
+/// As for [`move_words`], with strides that [suit vectors](suits_vectors).
+#[inline(always)]
+unsafe fn move_pairs<S: Simd>(
+    simd: S,
+    (src, gap): (Rectangle<*const bf16>, isize),
+    dst: Rectangle<*mut f32>,
+    shape: TileShape,
+) {
+    move_vectors(
+        simd,
+        (
+            src,
+            #[inline(always)]
+            // SAFETY: they are elements of the rectangle.
+            |from: *const bf16, count| unsafe {
+                let low = bf16::read(simd, from, count).shifted_down(16);
+                low.wrapping_add(bf16::read(simd, from.offset(gap), count))
+            },
+        ),
+        (
+            dst,
+            #[inline(always)]
+            // SAFETY: as above.
+            |words, to, count| unsafe { f32::write(words, to, count) },
+        ),
+        shape,
+    );
 }
 
 /// Turns planes into pixels, as those of a photo. The compiler finds each set's shuffles for this.
@@ -213,12 +234,12 @@ pub(super) unsafe fn move_pairs(
 #[inline(always)]
 unsafe fn interleave<T: Copy, const N: usize>(
     src: Rectangle<*const u8>,
-    dst: Rectangle<*mut u8>,
+    dst: *mut u8,
     rows: usize,
 ) {
     const RUN: usize = 16;
     let plane = |column| src.start.cast::<T>().wrapping_offset(src.offset(0, column));
-    let (planes, pixels): ([_; N], _) = (array::from_fn(plane), dst.start.cast::<[T; N]>());
+    let (planes, pixels): ([_; N], _) = (array::from_fn(plane), dst.cast::<[T; N]>());
     // SAFETY: all these rows and columns are within the rectangles.
     unsafe {
         for first in (0..rows / RUN).map(|run| run * RUN) {

@@ -39,7 +39,8 @@ impl fmt::Debug for OpenMp {
 
 struct Region<'a> {
     work: &'a (dyn Fn() + Sync),
-    helpers: usize,
+    /// The most threads that may help, unless the team has no more.
+    helpers: Option<usize>,
     arrivals: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -49,7 +50,7 @@ struct Region<'a> {
 unsafe extern "C" fn enter(region: *mut c_void) {
     // SAFETY: the caller promises it.
     let region = unsafe { &*region.cast::<Region<'_>>() };
-    if region.arrivals.fetch_add(1, Ordering::Relaxed) <= region.helpers
+    if region.helpers.is_none_or(|most| region.arrivals.fetch_add(1, Ordering::Relaxed) <= most)
         && let Err(payload) = panic::catch_unwind(AssertUnwindSafe(region.work))
         && let Ok(mut slot) = region.panic.lock()
     {
@@ -64,11 +65,13 @@ impl ThreadPool for OpenMp {
 
     /// The team is always whole, because GNU's runtime ends the threads that a smaller one leaves out.
     fn broadcast(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        let team = (self.threads)();
+        let helpers = Some(helpers).filter(|&most| most + 1 < team.into());
         let region =
             Region { work, helpers, arrivals: AtomicUsize::new(0), panic: Mutex::new(None) };
         let data = ptr::from_ref(&region).cast_mut().cast();
         // SAFETY: a parallel region ends only when every thread has returned from `enter`.
-        unsafe { (self.parallel)(enter, data, (self.threads)().into(), 0) };
+        unsafe { (self.parallel)(enter, data, team.into(), 0) };
         if let Ok(Some(payload)) = region.panic.into_inner() {
             panic::resume_unwind(payload);
         }

@@ -1,6 +1,6 @@
 //! Several small products whose factors are already in cache, as Winograd's algorithm has them.
 
-use super::microkernel::{self, Pairing, Piece, Tiles, ZEROS};
+use super::microkernel::{self, Pairing, Piece, Tiles};
 use super::panels::{Loops, Prefetch};
 use super::{Activation, Ahead, Panels};
 use crate::Isa;
@@ -28,7 +28,7 @@ impl Batch<'_> {
     /// Writes the products to `sums`, whose rows are `row_stride` apart, or with `add` adds them.
     pub(crate) fn multiply(&self, isa: Isa, sums: &mut [f32], row_stride: usize, add: bool) {
         let Batch { count, rows, steps, columns, left_stride, right_stride, .. } = *self;
-        assert!(columns.is_multiple_of(isa.lanes()) && count * columns <= ZEROS.len());
+        assert!(columns.is_multiple_of(isa.lanes()));
         let left = self.left[..(rows * count - 1) * left_stride + steps].as_ptr();
         let sums = sums[..(rows - 1) * row_stride + count * columns].as_mut_ptr();
         let panels = Panels {
@@ -54,7 +54,7 @@ impl Batch<'_> {
             let first_row = alike.start * (least_rows + 1);
             let dst = sums.wrapping_add(first_row * row_stride);
             let tiles = Tiles {
-                product: Pairing::Matrix,
+                pairing: Pairing::Matrix,
                 count: alike.len(),
                 rows: height,
                 pieces,
@@ -67,7 +67,8 @@ impl Batch<'_> {
                 whole_panels: count,
                 last_columns: 0,
                 ahead: ahead.map(|ahead| Prefetch { start: ahead.at(alike.start, 0), ..ahead }),
-                start: ZEROS.as_ptr(),
+                start: ptr::null(),
+                bias: ptr::null(),
                 start_stride: 0,
                 // Adding afterwards rounds less than one long chain would.
                 residual: if add { dst } else { ptr::null() },

@@ -2,11 +2,11 @@
 
 use super::blocking::{DELIVERED_SUMS, sums_len};
 use super::destination::end_of;
-use super::microkernel::{self, Pairing, ROWS, Tiles, ZEROS};
+use super::microkernel::{self, Pairing, ROWS, Tiles};
 use super::panels::{Loops, Prefetch};
 use super::rounding::{ROUNDED_WORDS, RoundedRows};
 use super::splitting::{self, SplitPanels};
-use super::{Activation, Block, Destination, InRegisters, Operands, TileRows, ZeroPoints};
+use super::{Activation, Block, Destination, InRegisters, Operands, TileRows, Widths, ZeroPoints};
 use crate::Isa;
 use std::{array, ptr};
 
@@ -28,26 +28,26 @@ pub(crate) unsafe fn multiply_block(
 ) {
     let columns = block.columns.len();
     let width = columns.next_multiple_of(isa.lanes());
-    let is_rounded = block.product == Pairing::Rounded;
+    let is_rounded = block.pairing == Pairing::Rounded;
     let (rounded, scratch) = scratch.split_at_mut(if is_rounded { ROUNDED_WORDS } else { 0 });
     let mut rounded = RoundedRows::new(rounded);
-    let (own_start, scratch) = scratch.split_at_mut(width);
-    let is_split = splitting::splits(isa, block.product, block.rows) && !operands.is_light();
+    let (own_bias, scratch) = scratch.split_at_mut(width);
+    let is_split = splitting::splits(isa, block.pairing, block.rows) && !operands.is_light();
     let (sums, copy) = scratch.split_at_mut(match is_split {
         true => sums_len(block.stretches > 1, block.rows, width),
         false => scratch.len(),
     });
     let mut split = SplitPanels::new(copy);
-    let first_values = first_values(isa, block, operands, destination.bias(), own_start);
+    let bias = whole_bias(isa, block, operands, destination.bias(), own_bias);
     let can_finish = operands.zero_points().is_none_or(ZeroPoints::are_symmetric);
-    let are_bytes = block.product == Pairing::Bytes;
+    let are_bytes = block.pairing == Pairing::Bytes;
     let keeps_sums = are_bytes && destination.takes_integers();
     let in_registers =
         keeps_sums.then(InRegisters::default).or(destination.in_registers()).filter(|_| can_finish);
     let requantises = can_finish && destination.requantiser(&block.columns, 0).is_some();
     let scaling = (are_bytes && !keeps_sums).then(|| destination.scaling(&block.columns));
     let before_bf16 =
-        destination.before_bf16().filter(|_| is_rounded || block.product == Pairing::Bf16);
+        destination.before_bf16().filter(|_| is_rounded || block.pairing == Pairing::Bf16);
     let is_delivered = in_registers.is_none() && !requantises && before_bf16.is_none();
     let sum_offsets = array::from_fn(|row| row * width);
 
@@ -65,12 +65,18 @@ pub(crate) unsafe fn multiply_block(
         let last = stretch + 1 == block.stretches;
         let loops = Loops { tiles, panel_count: width.div_ceil(block.panel_width), steps };
         let ahead = panels.ahead.map(|ahead| ahead.schedule(&panels, loops));
-        let mut product = block.product;
+        let mut pairing = block.pairing;
         if is_split {
             // SAFETY: they are this stretch's.
-            panels =
-                unsafe { split.split(isa, operands, (&panels, steps), [width, block.panel_width]) };
-            product = Pairing::SplitBytes { steps };
+            panels = unsafe {
+                split.split(
+                    isa,
+                    operands,
+                    (&panels, steps),
+                    Widths { columns: width, panel_width: block.panel_width },
+                )
+            };
+            pairing = Pairing::SplitBytes { steps };
         }
         let (mut done, mut first_row) = (0, 0);
         while done < tiles {
@@ -99,7 +105,7 @@ pub(crate) unsafe fn multiply_block(
                 };
                 let waiting_start = waiting.as_mut_ptr();
                 let mut tiles = Tiles {
-                    product,
+                    pairing,
                     count: at_once,
                     rows: count,
                     pieces: &rows.pieces,
@@ -112,8 +118,9 @@ pub(crate) unsafe fn multiply_block(
                     whole_panels: width / block.panel_width,
                     last_columns: width % block.panel_width,
                     ahead: ahead.map(|ahead| Prefetch { start: ahead.at(done, 0), ..ahead }),
-                    start: if stretch == 0 { first_values.as_ptr() } else { waiting_start },
-                    start_stride: if stretch == 0 { 0 } else { width },
+                    start: if stretch == 0 { ptr::null() } else { waiting_start },
+                    start_stride: width,
+                    bias: bias.filter(|_| last).map_or(ptr::null(), <[f32]>::as_ptr),
                     residual: ptr::null(),
                     activation: Activation::None,
                     scaling: None,
@@ -183,25 +190,25 @@ pub(crate) unsafe fn multiply_block(
     }
 }
 
-/// What the sums of each row start from, in whole vectors: `own`, or zeros.
-fn first_values<'a>(
+/// What is added to the sums of each row, in whole vectors: the bias, or minus the zero point's products.
+fn whole_bias<'a>(
     isa: Isa,
     block: &Block,
     operands: &mut impl Operands,
     bias: Option<&[f32]>,
     own: &'a mut [f32],
-) -> &'a [f32] {
+) -> Option<&'a [f32]> {
     if let Some(bias) = bias {
         own[..block.columns.len()].copy_from_slice(&bias[block.columns.clone()]);
         own[block.columns.len()..].fill(0.0);
-        return own;
+        return Some(own);
     }
     if operands.zero_points().is_none_or(|own| own.row().is_none()) {
-        return &ZEROS[..own.len()];
+        return None;
     }
     own.fill(0.0);
     for stretch in 0..block.stretches {
-        let ((panels, _), kind) = (operands.begin(stretch), (block.product, block.panel_width));
+        let ((panels, _), kind) = (operands.begin(stretch), (block.pairing, block.panel_width));
         let zero_points = operands.zero_points().expect("it has a row of them");
         for steps in operands.runs() {
             // SAFETY: `Operands` vouches for the panels.
@@ -211,5 +218,5 @@ fn first_values<'a>(
     for value in &mut *own {
         *value = f32::from_bits(value.to_bits().wrapping_neg());
     }
-    own
+    Some(own)
 }

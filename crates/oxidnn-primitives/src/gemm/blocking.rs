@@ -16,7 +16,7 @@ use std::ops::Range;
 pub(super) const DELIVERED_SUMS: usize = 2048;
 /// The most weights that a block holds at a time: half of the second cache.
 const BLOCK_WEIGHTS: usize = 64 * 1024;
-/// Skylake's cores slow each other when they pass over many of the same weights again and again.
+/// Skylake's cores slow each other when they pass over many of the same weights again and again. Those with `bf16` do not.
 const WIDE_BLOCK_WEIGHTS: usize = 32 * 1024;
 /// A block that copies its factors needs room for the originals too.
 const COPYING_BLOCK_WEIGHTS: usize = 40 * 1024;
@@ -30,6 +30,8 @@ const BLOCK_SUMS: usize = 24 * 1024;
 const COPYING_BLOCK_SUMS: usize = 5 * BLOCK_SUMS;
 /// More tasks than threads let the others make up for one that is delayed.
 const TASKS_PER_THREAD: usize = 8;
+/// A block of fewer tiles would wait for its weights.
+const MIN_SHARED_TILES: usize = 4;
 /// Multiplications below which a task is not worth claiming: about 4 µs.
 const MIN_TASK_WORK: usize = 200_000;
 /// Beyond one for each thread, tasks are at least this large, since beginning one takes a third of a microsecond.
@@ -89,6 +91,8 @@ pub(crate) struct Blocking {
     pub(crate) panel_width: usize,
     pub(crate) row_blocks: usize,
     pub(crate) column_blocks: usize,
+    /// Whether neighbouring tasks share their rows, and not their columns.
+    by_rows: bool,
     isa: Isa,
     pairing: Pairing,
 }
@@ -108,7 +112,9 @@ impl Blocking {
             false if pairing == Pairing::Rounded => {
                 (fitted(ROUNDING_BLOCK_WEIGHTS), fitted(2 * BLOCK_SUMS))
             }
-            false if is_wide(isa) => (fitted(WIDE_BLOCK_WEIGHTS), fitted(BLOCK_SUMS)),
+            false if is_wide(isa) && !isa.has_bf16() => {
+                (fitted(WIDE_BLOCK_WEIGHTS), fitted(BLOCK_SUMS))
+            }
             false => (fitted(BLOCK_WEIGHTS), fitted(BLOCK_SUMS)),
         };
         let panels_per_block = ((weights / stretch.max(1)).min(MAX_DEPTH) / panel_width).max(1);
@@ -116,6 +122,7 @@ impl Blocking {
             shape,
             panel_width,
             row_blocks: 1,
+            by_rows: rows > columns,
             isa,
             pairing,
             column_blocks: panels.div_ceil(panels_per_block),
@@ -157,7 +164,22 @@ impl Blocking {
                 break;
             }
         }
+        // Few blocks of unequal columns would leave threads idle. So each thread takes some rows of them all.
+        let row_blocks = blocking.row_blocks.next_multiple_of(threads);
+        if count == 1
+            && threads > 1
+            && blocking.is_lopsided()
+            && row_blocks * MIN_SHARED_TILES <= tiles
+        {
+            (blocking.row_blocks, blocking.by_rows) = (row_blocks, true);
+        }
         blocking
+    }
+
+    /// Whether there are few blocks of columns, and the first has a good deal more than its share.
+    fn is_lopsided(&self) -> bool {
+        let surplus = self.columns(0).len() * self.column_blocks - self.shape.columns;
+        self.column_blocks <= 4 && surplus * 8 > self.shape.columns
     }
 
     /// The longest stretch at which this many columns fit one block that copies them.
@@ -210,7 +232,7 @@ impl Blocking {
         let (blocks, count) = (self.row_blocks * self.column_blocks, self.shape.count);
         debug_assert!(task < blocks * count);
         let (product, block) = (task / blocks, task % blocks);
-        let (row_block, column_block) = if self.shape.rows > self.shape.columns {
+        let (row_block, column_block) = if self.by_rows {
             (block / self.column_blocks, block % self.column_blocks)
         } else {
             (block % self.row_blocks, block / self.row_blocks)

@@ -97,6 +97,13 @@ impl<'a> Destination<'a> {
         self.epilogue.bias.map(|input| self.inputs.get(input))
     }
 
+    /// For one row, whose sums are then as a register tile leaves them.
+    pub(crate) fn add_bias(&self, sums: &mut [f32], channels: Range<usize>) {
+        if let Some(bias) = self.bias() {
+            sums.iter_mut().zip(&bias[channels]).for_each(|(sum, bias)| *sum += bias);
+        }
+    }
+
     /// As [`Destination::full_operand`], for one of bytes.
     fn byte_operand(&self, input: usize) -> *const u8 {
         if self.request == Request::InPlace(input) {

@@ -48,9 +48,9 @@ pub(crate) use finish::Finish;
 pub(crate) use microkernel::{
     MAX_DEPTH, MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece, ROWS, ZEROS, are_finite, is_wide,
 };
-pub(crate) use multiplier::{Multiplier, PackedColumns};
+pub(crate) use multiplier::{Multiplier, PackedColumns, ProductSize};
 pub(crate) use operands::{Block, MatrixTiles, Operands, TileRows};
-pub(crate) use panels::{Ahead, Panels};
+pub(crate) use panels::{Ahead, Panels, Widths};
 pub use post_op::{Fused, PostOp};
 pub(crate) use registers::{Activation, InRegisters};
 pub(crate) use rescale::{Requantiser, Scaling};

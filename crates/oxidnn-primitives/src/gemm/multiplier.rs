@@ -5,7 +5,7 @@ use super::blocking::sums_len;
 use super::rounding::ROUNDED_WORDS;
 use super::{
     Ahead, Block, Destination, Factors, MAX_DEPTH, MAX_PANEL_WIDTH, MatrixTiles, Operands, Pairing,
-    Panels, RowProduct, STREAMS, TileRows, even_part, multiply_block, panel_width,
+    Panels, RowProduct, STREAMS, TileRows, Widths, even_part, multiply_block, panel_width,
 };
 use crate::Isa;
 use crate::copy::Matrix;
@@ -23,13 +23,22 @@ pub(crate) struct PackedColumns<'a> {
     pub(crate) panels: usize,
     /// As many other panels, which are fetched meanwhile.
     pub(crate) next: Option<&'a [f32]>,
+    /// And so is this.
+    pub(crate) ahead: Ahead,
 }
 
 #[derive(Clone, Copy)]
 enum Right<'a> {
     Plain(Matrix<'a>),
     /// The words, how many each panel has, and what is fetched meanwhile.
-    Packed(&'a [f32], usize, Option<&'a [f32]>),
+    Packed(&'a [f32], usize, Option<&'a [f32]>, Ahead),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ProductSize {
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    pub(crate) steps: usize,
 }
 
 /// A task's means to multiply. Each sum is one chain, in order, so its bits depend on its terms alone.
@@ -41,7 +50,7 @@ pub(crate) struct Multiplier<'a> {
 }
 
 /// The scratch of the nest, of a transposed left factor and of a rounded right one.
-fn scratch_parts(rounds: bool, [rows, columns, steps]: [usize; 3]) -> [usize; 3] {
+fn scratch_parts(rounds: bool, ProductSize { rows, columns, steps }: ProductSize) -> [usize; 3] {
     let columns = columns.min(MAX_DEPTH) + MAX_PANEL_WIDTH;
     let (nest, stretch) =
         (columns + sums_len(steps > MAX_DEPTH, rows, columns), steps.min(MAX_DEPTH));
@@ -53,8 +62,8 @@ fn scratch_parts(rounds: bool, [rows, columns, steps]: [usize; 3]) -> [usize; 3]
 }
 
 impl Multiplier<'_> {
-    /// The scratch for products of up to so many rows, columns and steps.
-    pub(crate) fn scratch(rounds: bool, most: [usize; 3]) -> usize {
+    /// The scratch for products of up to this size.
+    pub(crate) fn scratch(rounds: bool, most: ProductSize) -> usize {
         scratch_parts(rounds, most).iter().sum()
     }
 
@@ -73,8 +82,14 @@ impl Multiplier<'_> {
         for first in (0..columns).step_by(MAX_DEPTH) {
             let part = right.columns(first..columns.min(first + MAX_DEPTH));
             let (count, sums) = (part.dims()[1], &mut sums[first..]);
-            let shape = [count, panel_width(self.isa, count), columns];
-            self.run(left, Right::Plain(part), shape, &Destination::plain_adding(sums, adds));
+            let widths = Widths { columns: count, panel_width: panel_width(self.isa, count) };
+            self.run(
+                left,
+                Right::Plain(part),
+                widths,
+                columns,
+                &Destination::plain_adding(sums, adds),
+            );
         }
     }
 
@@ -82,16 +97,16 @@ impl Multiplier<'_> {
     pub(crate) fn multiply_packed(
         &mut self,
         left: Matrix<'_>,
-        PackedColumns { words, panel_width, panels, next }: PackedColumns<'_>,
+        PackedColumns { words, panel_width, panels, next, ahead }: PackedColumns<'_>,
         sums: &mut [f32],
     ) {
         let ([rows, steps], columns) = (left.dims(), panels * panel_width);
         let panel_len = if self.rounds { steps.div_ceil(2) } else { steps } * panel_width;
         let (words, sums) = (&words[..panels * panel_len], &mut sums[..rows * columns]);
         if rows > 1 || self.rounds {
-            let (right, shape) =
-                (Right::Packed(words, panel_len, next), [columns, panel_width, columns]);
-            return self.run(left, right, shape, &Destination::plain(sums));
+            let (right, widths) =
+                (Right::Packed(words, panel_len, next, ahead), Widths { columns, panel_width });
+            return self.run(left, right, widths, columns, &Destination::plain(sums));
         }
         sums.fill(0.0);
         let streams = words.chunks(STREAMS * panel_len).zip(sums.chunks_mut(STREAMS * panel_width));
@@ -106,19 +121,20 @@ impl Multiplier<'_> {
         &mut self,
         left: Matrix<'_>,
         right: Right<'_>,
-        [columns, panel_width, dst_stride]: [usize; 3],
+        Widths { columns, panel_width }: Widths,
+        dst_stride: usize,
         destination: &Destination<'_>,
     ) {
         let (isa, rounds, [rows, steps]) = (self.isa, self.rounds, left.dims());
-        let parts = scratch_parts(rounds, [rows, columns, steps]);
+        let parts = scratch_parts(rounds, ProductSize { rows, columns, steps });
         let [nest, transposed, rounded] = carve(&mut &mut *self.scratch, parts);
-        let product = match left.strides()[1] {
+        let pairing = match left.strides()[1] {
             _ if rounds => Pairing::Rounded,
             0 | 1 => Pairing::Matrix,
             stride => Pairing::Strided(stride),
         };
         let stretches = steps.div_ceil(MAX_DEPTH);
-        let block = &Block { product, rows, columns: 0..columns, panel_width, stretches };
+        let block = &Block { pairing, rows, columns: 0..columns, panel_width, stretches };
         let (steps, row) = (0..0, 0);
         let operands =
             &mut Matrices { isa, block, left, right, dst_stride, transposed, rounded, steps, row };
@@ -142,7 +158,7 @@ struct Matrices<'a> {
 impl Matrices<'_> {
     /// Rows that are not contiguous are copied first, unless the microkernel can stride along them.
     fn transposes(&self) -> bool {
-        !matches!(self.block.product, Pairing::Strided(_)) && self.left.strides()[1] != 1
+        !matches!(self.block.pairing, Pairing::Strided(_)) && self.left.strides()[1] != 1
     }
 }
 
@@ -150,28 +166,30 @@ impl Matrices<'_> {
 // weights were cut to whole panels.
 unsafe impl Operands for Matrices<'_> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
-        let &Block { product, panel_width, stretches, .. } = self.block;
+        let &Block { pairing, panel_width, stretches, .. } = self.block;
         (self.steps, self.row) = (even_part(self.left.dims()[1], MAX_LANES, stretches, stretch), 0);
-        let (steps, rounds) = (self.steps.len(), product == Pairing::Rounded);
+        let (steps, rounds) = (self.steps.len(), pairing == Pairing::Rounded);
         if self.transposes() {
             self.left.columns(self.steps.clone()).copy_to(self.isa, self.transposed, steps);
         }
         let (values, step_stride, panel_stride) = match self.right {
             Right::Plain(matrix) => (matrix.values(), matrix.strides()[0], panel_width),
-            Right::Packed(words, len, _) => (words, panel_width >> u8::from(rounds), len),
+            Right::Packed(words, len, ..) => (words, panel_width >> u8::from(rounds), len),
         };
         let start = values[self.steps.start * step_stride..].as_ptr();
         let ahead = match self.right {
-            Right::Packed(.., Some(next)) => {
-                Ahead::Panels(next[self.steps.start * step_stride..].as_ptr())
+            Right::Packed(.., next, other) => {
+                let next =
+                    next.map(|own| Ahead::Panels(own[self.steps.start * step_stride..].as_ptr()));
+                [next.unwrap_or_default(), other.part(stretches, stretch)]
             }
-            _ => Ahead::Nothing,
+            Right::Plain(_) => [Ahead::Nothing; 2],
         };
-        let panels = Panels { start, step_stride, panel_stride, ahead: [ahead, Ahead::Nothing] };
+        let panels = Panels { start, step_stride, panel_stride, ahead };
         if !rounds || matches!(self.right, Right::Packed(..)) {
             return (panels, steps);
         }
-        let widths = [self.block.columns.len(), panel_width];
+        let widths = Widths { columns: self.block.columns.len(), panel_width };
         // SAFETY: these panels are readable, as said above.
         (unsafe { panels.rounded(self.isa, steps, widths, self.rounded) }, steps)
     }

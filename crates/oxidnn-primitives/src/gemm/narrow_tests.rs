@@ -16,10 +16,9 @@ fn typed(dims: &[usize], data_type: DataType) -> MemoryDesc {
 macro_rules! check_all_directions {
     ($product:expr) => {{
         let product = $product.precision(Precision::Bf16);
-        let dst = product.infer().unwrap()[0].row_major().f32();
+        let dst = product.infer().unwrap()[0].row_major();
         let plan = product.dst(&dst).plan_forward(&cpus()[0]).unwrap();
-        let [src, weights] =
-            [plan.src_desc(), plan.weights_desc()].map(|own| own.row_major().f32());
+        let [src, weights] = [plan.src_desc(), plan.weights_desc()].map(|own| own.row_major());
         Check::exact().against_reference(plan.descriptor());
         Check::exact().against_reference(&plan.backward_data(&dst).diff_src(&src));
         Check::exact().against_reference(&plan.backward_weights(&dst).diff_weights(&weights));
@@ -76,6 +75,41 @@ fn convolution_in_bf16_matches_the_reference() {
             );
         },
     );
+}
+
+/// Channels-last, as PyTorch's autocast gives them.
+#[test]
+fn tensors_in_bf16_match_the_reference() {
+    // Groups, a group's channels in the source and in the result, and the kernel.
+    let layers = select(&[
+        [48, 1, 1, 3],
+        [32, 1, 1, 5],
+        [20, 1, 1, 3],
+        [3, 8, 8, 3],
+        [2, 16, 16, 3],
+        [1, 3, 32, 3],
+        [1, 3, 21, 7],
+        [1, 33, 70, 1],
+        [1, 32, 16, 1],
+        [1, 17, 40, 3],
+    ]);
+    let cases = (layers, 1..3usize, select(&[13, 14, 30]), 0..1000usize);
+    testing::for_all(40, cases, |([groups, from, to, kernel], stride, width, seed)| {
+        let src = typed(&[2, groups * from, 19, width], Bf16).channels_last();
+        let weights = typed(&[groups, to, from, kernel, kernel], Bf16);
+        let conv = Conv::new(&src, &weights.any()).algorithm(ConvAlgorithm::Direct);
+        let conv = conv.stride([stride; 2]).padding([kernel / 2; 2]);
+        let plan = conv.plan_forward(&cpus()[0]).unwrap();
+        let (check, dst) = (Check::exact(), plan.dst_desc());
+        check.against_reference(&conv.clone().bias().then(Eltwise::Relu));
+        check.against_reference(&conv.clone().then(PostOp::sum(dst)));
+        check.against_reference(&conv.clone().dst(&dst.f32()));
+        check.against_reference(&plan.backward_data(dst));
+        check.against_reference(&plan.backward_weights(dst));
+        let mut values = testing::random(seed, weights.element_count(), true);
+        values[seed % weights.element_count()] = f64::INFINITY;
+        check.input(1, &values).against_reference(&conv);
+    });
 }
 
 #[test]

@@ -44,7 +44,7 @@ impl TileRows {
     }
 
     /// The same for steps that may lie apart, whose bounds the caller has checked.
-    pub(super) fn set_strided(&mut self, values: *const f32, matrix: MatrixTiles) {
+    pub(crate) fn set_strided(&mut self, values: *const f32, matrix: MatrixTiles) {
         let MatrixTiles { tiles, rows, steps, dst_start, src_stride, dst_stride } = matrix;
         self.pieces.clear();
         self.pieces.push(Piece {
@@ -100,7 +100,7 @@ pub(crate) unsafe trait Operands {
 
 /// The part of a result that one task computes.
 pub(crate) struct Block {
-    pub(crate) product: Pairing,
+    pub(crate) pairing: Pairing,
     pub(crate) rows: usize,
     /// Counted as the bias counts them.
     pub(crate) columns: Range<usize>,

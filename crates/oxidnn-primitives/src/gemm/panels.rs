@@ -30,6 +30,13 @@ pub(crate) struct Panels {
     pub(crate) ahead: [Ahead; 2],
 }
 
+/// The columns of some panels: of them all, and of each but the last.
+#[derive(Clone, Copy)]
+pub(crate) struct Widths {
+    pub(crate) columns: usize,
+    pub(crate) panel_width: usize,
+}
+
 /// What is worth prefetching while a stretch is multiplied.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Ahead {

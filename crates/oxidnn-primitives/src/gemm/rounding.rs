@@ -4,7 +4,7 @@
 //! half a row of words: they only have to begin each piece at an even one.
 
 use super::microkernel::{MAX_DEPTH, MAX_PIECES, Piece, ROWS, Tiles, ZEROS};
-use super::{Ahead, Panels, TileRows};
+use super::{Ahead, Panels, TileRows, Widths};
 use crate::Isa;
 use crate::copy::Matrix;
 use oxidnn_simd::{Dot, MAX_LANES, Simd, dispatch_bf16};
@@ -112,7 +112,7 @@ unsafe fn round_rows<D: Dot>(dot: D, tiles: &Tiles<'_>, mut to: *mut f32) {
 }
 
 impl Panels {
-    /// The same panels of `f32`, rounded into `words`. They are `panel_width` wide, and `columns` in all.
+    /// The same panels of `f32`, rounded into `words`.
     ///
     /// # Safety
     /// `steps` steps must be readable, and so must what lies between them.
@@ -120,7 +120,7 @@ impl Panels {
         &self,
         isa: Isa,
         steps: usize,
-        [columns, panel_width]: [usize; 2],
+        Widths { columns, panel_width }: Widths,
         words: &mut [f32],
     ) -> Panels {
         let panel_stride = steps.div_ceil(2) * panel_width;

@@ -57,12 +57,10 @@ impl Epilogue {
                 let block = even_part(columns, width, tasks, task);
                 let sums =
                     &mut [0.0; STREAMS * MAX_PANEL_WIDTH][..block.len().next_multiple_of(width)];
-                if let Some(bias) = destination.bias() {
-                    sums[..block.len()].copy_from_slice(&bias[block.clone()]);
-                }
                 let panels = &weights[block.start / width * panel_bytes..]
                     [..sums.len() / width * panel_bytes];
                 RowProduct { row, panels, width, zero_point }.add_to(isa, factors, sums);
+                destination.add_bias(sums, block.clone());
                 if let Some(zero_points) = zero_points {
                     zero_points.correct_row(isa, [cast_slice(row)].into_iter(), &block, sums);
                 }

@@ -8,7 +8,7 @@
 
 use super::microkernel::extra_steps::{END, list_len};
 use super::microkernel::{MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece};
-use super::{Operands, Panels};
+use super::{Operands, Panels, Widths};
 use crate::Isa;
 use oxidnn_simd::{Simd, dispatch, most_of_pairs};
 use smallvec::SmallVec;
@@ -85,7 +85,7 @@ impl<'a> SplitPanels<'a> {
         isa: Isa,
         operands: &impl Operands,
         (panels, steps): (&Panels, usize),
-        [columns, panel_width]: [usize; 2],
+        Widths { columns, panel_width }: Widths,
     ) -> Panels {
         self.runs.clear();
         self.runs.extend(operands.runs());
@@ -99,9 +99,9 @@ impl<'a> SplitPanels<'a> {
             };
             let words = &mut self.words[index * panel_stride..][..panel_stride];
             let (light, lists) = words.split_at_mut(steps * panel_width);
-            let vectors = panel_width.min(columns - column) / isa.lanes();
+            let widths = Widths { columns: panel_width.min(columns - column), panel_width };
             // SAFETY: `Operands` vouches for the runs.
-            unsafe { panel.split(isa, [vectors, panel_width], light, lists) };
+            unsafe { panel.split(isa, widths, light, lists) };
         }
         Panels { start: self.words.as_ptr(), step_stride: panel_width, panel_stride, ..*panels }
     }
@@ -127,19 +127,19 @@ struct Original<'a> {
 
 impl Original<'_> {
     /// # Safety
-    /// The runs must be readable over so many vectors. `light` and `lists` are as long as [`panel_len`] has them.
-    unsafe fn split(&self, isa: Isa, widths: [usize; 2], light: &mut [f32], lists: &mut [f32]) {
+    /// The runs must be readable over these columns. `light` and `lists` are as long as [`panel_len`] has them.
+    unsafe fn split(&self, isa: Isa, widths: Widths, light: &mut [f32], lists: &mut [f32]) {
         #[inline(always)]
         unsafe fn select_width<S: Simd>(
             simd: S,
             panel: &Original<'_>,
-            [vectors, width]: [usize; 2],
+            Widths { columns, panel_width: width }: Widths,
             light: &mut [f32],
             lists: &mut [f32],
         ) {
             // SAFETY: the caller's promise is passed on.
             unsafe {
-                match vectors {
+                match columns / S::LANES {
                     _ if const { !S::HAS_LIGHT_BYTES } => {
                         unreachable!("it was planned for another set")
                     }

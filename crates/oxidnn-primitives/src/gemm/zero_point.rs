@@ -108,7 +108,7 @@ impl<'a> ZeroPoints<'a> {
     pub(super) unsafe fn add_products(
         &self,
         isa: Isa,
-        (product, panel_width): (Pairing, usize),
+        (pairing, panel_width): (Pairing, usize),
         panels: &Panels,
         steps: Range<usize>,
         values: &mut [f32],
@@ -124,7 +124,7 @@ impl<'a> ZeroPoints<'a> {
                 steps: MAX_DEPTH.min(steps.end - first_step),
             };
             let tiles = Tiles {
-                product,
+                pairing,
                 count: 1,
                 rows: 1,
                 pieces: &[piece],
@@ -138,6 +138,7 @@ impl<'a> ZeroPoints<'a> {
                 last_columns: width % panel_width,
                 ahead: [Ahead::Nothing.schedule(panels, nothing); 2],
                 start: dst,
+                bias: ptr::null(),
                 start_stride: 0,
                 residual: ptr::null(),
                 activation: Activation::None,

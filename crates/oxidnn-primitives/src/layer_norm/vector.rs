@@ -1,8 +1,8 @@
-//! Layer normalisation on panels.
+//! Layer normalisation on strips.
 
 use super::{LayerNorm, LayerNormBackward};
 use crate::cpu::Disjoint;
-use crate::lines::{Panel, PanelRun, Sweep};
+use crate::lines::{Strip, StripRun, Sweep};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice, Decline};
 use crate::reduction::Reducer;
@@ -21,11 +21,11 @@ struct Moments<S: Simd> {
 
 impl<S: Simd> Moments<S> {
     #[inline(always)]
-    fn new(panel: &Panel<S>, src: &[f32], len: f32, epsilon: f32, centred: bool) -> Self {
-        let (simd, zero) = (panel.simd, panel.simd.splat(0.0));
+    fn new(strip: &Strip<S>, src: &[f32], len: f32, epsilon: f32, centred: bool) -> Self {
+        let (simd, zero) = (strip.simd, strip.simd.splat(0.0));
         let mut rough_mean = zero;
         // Division is slow enough to count in a short line, and only the second pass needs it exact.
-        let [sum, squares] = sums_about(panel, src, rough_mean);
+        let [sum, squares] = sums_about(strip, src, rough_mean);
         let mut correction = if centred { sum * len.recip() } else { zero };
         let mut variance = squares * len.recip() - correction * correction;
         // Most lines lie within a deviation of zero, where the variance loses a bit at most. The
@@ -34,30 +34,30 @@ impl<S: Simd> Moments<S> {
             !((correction * correction).le(variance) & variance.lt(simd.splat(f32::INFINITY)));
         if centred && is_off_centre.any() {
             rough_mean = is_off_centre.select(correction, zero);
-            let [sum, squares] = sums_about(panel, src, rough_mean);
+            let [sum, squares] = sums_about(strip, src, rough_mean);
             correction = is_off_centre.select(sum / len, correction);
             variance = is_off_centre.select(squares / len - correction * correction, variance);
         }
-        Moments::of(panel, [rough_mean, correction], variance.at_least(zero), epsilon)
+        Moments::of(strip, [rough_mean, correction], variance.at_least(zero), epsilon)
     }
 
     /// From the means and the variances of all lines.
     #[inline(always)]
     fn given(
-        panel: &Panel<S>,
+        strip: &Strip<S>,
         [means, variances]: [&[f32]; 2],
         epsilon: f32,
         centred: bool,
     ) -> Self {
-        let (simd, lines) = (panel.simd, panel.lines.clone());
+        let (simd, lines) = (strip.simd, strip.lines.clone());
         let [mean, variance] = match lines.len() {
             1 => [simd.splat(means[lines.start]), simd.splat(variances[lines.start])],
             _ => [simd.load_partial(&means[lines.clone()]), simd.load_partial(&variances[lines])],
         };
         let zero = simd.splat(0.0);
         Moments::of(
-            panel,
-            [if centred { panel.only_lines(mean) } else { zero }, zero],
+            strip,
+            [if centred { strip.only_lines(mean) } else { zero }, zero],
             variance,
             epsilon,
         )
@@ -65,13 +65,13 @@ impl<S: Simd> Moments<S> {
 
     #[inline(always)]
     fn of(
-        panel: &Panel<S>,
+        strip: &Strip<S>,
         [rough_mean, correction]: [F32<S>; 2],
         variance: F32<S>,
         epsilon: f32,
     ) -> Self {
         let inverse_deviation =
-            panel.only_lines(panel.simd.splat(1.0) / (variance + epsilon).sqrt());
+            strip.only_lines(strip.simd.splat(1.0) / (variance + epsilon).sqrt());
         Moments { rough_mean, correction, variance, inverse_deviation }
     }
 
@@ -83,8 +83,8 @@ impl<S: Simd> Moments<S> {
 
 /// The sums of each line's distances from `centre`, and of their squares.
 #[inline(always)]
-fn sums_about<S: Simd>(panel: &Panel<S>, src: &[f32], centre: F32<S>) -> [F32<S>; 2] {
-    panel.sums::<4, 2>(
+fn sums_about<S: Simd>(strip: &Strip<S>, src: &[f32], centre: F32<S>) -> [F32<S>; 2] {
+    strip.sums::<4, 2>(
         #[inline(always)]
         |spot| {
             spot.prefetch(src);
@@ -100,8 +100,8 @@ fn parameter_order(norm: &LayerNorm, sweep: &Sweep) -> Dims {
     normalised.map(|axis| axis - norm.axes.start).collect()
 }
 
-/// A parameter in the form of a panel, built in `scratch` if need be. A missing one is `default`.
-fn as_panel<'a>(
+/// A parameter in the form of a strip, built in `scratch` if need be. A missing one is `default`.
+fn as_strip<'a>(
     sweep: &Sweep,
     parameter: Option<&'a [f32]>,
     default: f32,
@@ -124,17 +124,17 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
     let &LayerNorm { epsilon, scale, shift, centred, .. } = norm;
     let (tensors, has_residual) = (norm.tensors(), norm.residual.is_some());
     let sweep = Sweep::new(call, tensors, norm.axes.clone()).with_second_output(has_residual);
-    let panel_len = sweep.panel_len();
+    let strip_len = sweep.strip_len();
     let (parameters, order) = (vec![parameter_order(norm, &sweep); 2], sweep.order.clone());
-    let spare = if has_residual { panel_len } else { 0 };
+    let spare = if has_residual { strip_len } else { 0 };
     let choice = sweep.choice(call, spare, (&parameters, &order), move |sweep, mut args| {
-        let (scales, shifts) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
+        let (scales, shifts) = std::mem::take(&mut args.scratch).split_at_mut(strip_len);
         let kernel = Forward {
             epsilon: epsilon.0,
             centred,
             has_residual,
-            scale: as_panel(sweep, scale.then(|| args.input(tensors)), 1.0, scales),
-            shift: as_panel(
+            scale: as_strip(sweep, scale.then(|| args.input(tensors)), 1.0, scales),
+            shift: as_strip(
                 sweep,
                 shift.then(|| args.input(tensors + usize::from(scale))),
                 0.0,
@@ -147,7 +147,7 @@ pub(super) fn forward(norm: &LayerNorm, call: &Call) -> Result<Choice, Decline> 
         let isa = args.isa;
         sweep.run(&mut args, &|batch| dispatch!(isa, |simd| kernel.run(simd, sweep, batch)));
     });
-    Ok(choice.skips_unwanted(call, 1).shared_scratch(2 * panel_len))
+    Ok(choice.skips_unwanted(call, 1).shared_scratch(2 * strip_len))
 }
 
 struct Forward<'a> {
@@ -161,27 +161,27 @@ struct Forward<'a> {
 
 impl Forward<'_> {
     #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
+    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: StripRun<'_>) {
         let &Forward { epsilon, scale, shift, .. } = self;
-        for panel in sweep.panels(simd, &batch.lines) {
-            let mut src = panel.of(batch.inputs[0]);
+        for strip in sweep.strips(simd, &batch.lines) {
+            let mut src = strip.of(batch.inputs[0]);
             if self.has_residual {
-                let residual = panel.of(batch.inputs[1]);
+                let residual = strip.of(batch.inputs[1]);
                 let sum = match batch.second_output.is_empty() {
                     true => &mut batch.spare[..src.len()],
-                    false => panel.of_mut(batch.second_output),
+                    false => strip.of_mut(batch.second_output),
                 };
-                panel.write::<4>(
+                strip.write::<4>(
                     sum,
                     #[inline(always)]
                     |spot, _| spot.load(src) + spot.load(residual),
                 );
                 src = sum;
             }
-            let moments = Moments::new(&panel, src, sweep.lines.len as f32, epsilon, self.centred);
+            let moments = Moments::new(&strip, src, sweep.lines.len as f32, epsilon, self.centred);
             if !batch.output.is_empty() {
-                panel.write::<4>(
-                    panel.of_mut(batch.output),
+                strip.write::<4>(
+                    strip.of_mut(batch.output),
                     #[inline(always)]
                     |spot, dst| {
                         spot.prefetch(dst);
@@ -194,8 +194,8 @@ impl Forward<'_> {
             let values = [moments.rough_mean + moments.correction, moments.variance];
             for (statistic, value) in self.statistics.iter().zip(values) {
                 if let Some(statistic) = statistic {
-                    // SAFETY: each line is in one panel.
-                    value.store_partial(unsafe { statistic.slice(panel.lines.clone()) });
+                    // SAFETY: each line is in one strip.
+                    value.store_partial(unsafe { statistic.slice(strip.lines.clone()) });
                 }
             }
         }
@@ -204,7 +204,7 @@ impl Forward<'_> {
 
 pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choice, Decline> {
     let &LayerNorm { epsilon, scale, shift, centred, .. } = &gradient.forward;
-    // Each task sums the parameters' gradients into panels of its own, which must cost it little.
+    // Each task sums the parameters' gradients into strips of its own, which must cost it little.
     let (tensors, has_residual) = (gradient.forward.tensors(), gradient.forward.residual.is_some());
     let sweep = Sweep::new(call, tensors + 1, gradient.forward.axes.clone());
     let sweep = sweep.with_second_output(has_residual).with_longer_tasks(32, 16);
@@ -217,8 +217,8 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
     let reducer = Reducer::new(&parts, ReduceOp::Sum, &[0, 2]);
     let outputs = [scale.then_some(tensors), shift.then_some(tensors + usize::from(scale))]
         .map(|output| output.filter(|&output| call.requests[output] != Request::Null));
-    let (panel_len, parts_len) = (sweep.panel_len(), parts.element_count());
-    let scratch = panel_len + outputs.iter().flatten().count() * parts_len + reducer.scratch_len();
+    let (strip_len, parts_len) = (sweep.strip_len(), parts.element_count());
+    let scratch = strip_len + outputs.iter().flatten().count() * parts_len + reducer.scratch_len();
 
     let order = parameter_order(&gradient.forward, &sweep);
     let statistics = gradient.reads_statistics.then(|| call.inputs.len() - 2);
@@ -229,14 +229,14 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
     let input_orders = Vec::from_iter((tensors + 1..call.inputs.len()).map(wanted));
     let mut choice =
         sweep.choice(call, 0, (&input_orders, &order), move |sweep, mut args: Args<'_>| {
-            let (scales, mut scratch) = std::mem::take(&mut args.scratch).split_at_mut(panel_len);
+            let (scales, mut scratch) = std::mem::take(&mut args.scratch).split_at_mut(strip_len);
             let mut parts =
                 outputs.map(|output| output.and_then(|_| scratch.split_off_mut(..parts_len)));
             let kernel = Backward {
                 epsilon: epsilon.0,
                 centred,
                 has_residual,
-                scale: as_panel(sweep, scale.then(|| args.input(tensors + 1)), 1.0, scales),
+                scale: as_strip(sweep, scale.then(|| args.input(tensors + 1)), 1.0, scales),
                 statistics: statistics.map(|first| [args.input(first), args.input(first + 1)]),
                 parts: parts.each_mut().map(|parts| parts.as_deref_mut().map(Disjoint::new)),
             };
@@ -259,15 +259,15 @@ struct Backward<'a> {
     has_residual: bool,
     scale: &'a [f32],
     statistics: Option<[&'a [f32]; 2]>,
-    /// One panel for each task of the gradient of the scale, and of that of the shift.
+    /// One strip for each task of the gradient of the scale, and of that of the shift.
     parts: [Option<Disjoint<'a, f32>>; 2],
 }
 
 impl Backward<'_> {
     #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
+    fn run<S: Simd>(&self, simd: S, sweep: &Sweep, batch: StripRun<'_>) {
         let (scale, len) = (self.scale, sweep.lines.len as f32);
-        let own = batch.task * sweep.panel_len()..(batch.task + 1) * sweep.panel_len();
+        let own = batch.task * sweep.strip_len()..(batch.task + 1) * sweep.strip_len();
         let [mut diff_scale, mut diff_shift] = self.parts.each_ref().map(|parts| {
             // SAFETY: the range belongs to this task, whose batches come one after another.
             let part = unsafe { parts.as_ref()?.slice(own.clone()) };
@@ -283,11 +283,11 @@ impl Backward<'_> {
             false => (batch.output, batch.second_output),
         };
 
-        for panel in sweep.panels(simd, &batch.lines) {
-            let diff_dst = panel.of(batch.inputs[0]);
-            let src = panel.of(batch.inputs[1 + usize::from(self.has_residual)]);
+        for strip in sweep.strips(simd, &batch.lines) {
+            let diff_dst = strip.of(batch.inputs[0]);
+            let src = strip.of(batch.inputs[1 + usize::from(self.has_residual)]);
             if let Some(diff_shift) = &mut diff_shift {
-                panel.write::<4>(
+                strip.write::<4>(
                     diff_shift,
                     #[inline(always)]
                     |spot, sum| spot.load(sum) + spot.load(diff_dst),
@@ -297,11 +297,11 @@ impl Backward<'_> {
                 continue;
             }
             let moments = match self.statistics {
-                Some(given) => Moments::given(&panel, given, self.epsilon, self.centred),
-                None => Moments::new(&panel, src, len, self.epsilon, self.centred),
+                Some(given) => Moments::given(&strip, given, self.epsilon, self.centred),
+                None => Moments::new(&strip, src, len, self.epsilon, self.centred),
             };
             if let Some(diff_scale) = &mut diff_scale {
-                panel.write::<4>(
+                strip.write::<4>(
                     diff_scale,
                     #[inline(always)]
                     |spot, sum| {
@@ -314,7 +314,7 @@ impl Backward<'_> {
             if diff_src.is_empty() {
                 continue;
             }
-            let [plain, weighted] = panel.sums::<2, 2>(
+            let [plain, weighted] = strip.sums::<2, 2>(
                 #[inline(always)]
                 |spot| {
                     spot.prefetch(diff_dst);
@@ -324,8 +324,8 @@ impl Backward<'_> {
             );
             let plain = if self.centred { -plain / len } else { simd.splat(0.0) };
             let weighted = -weighted / len;
-            panel.write::<4>(
-                panel.of_mut(diff_src),
+            strip.write::<4>(
+                strip.of_mut(diff_src),
                 #[inline(always)]
                 |spot, _| {
                     let centred = spot.load(diff_dst).mul_add(spot.load(scale), plain);
@@ -334,9 +334,9 @@ impl Backward<'_> {
                 },
             );
             if self.has_residual {
-                let diff_sum = panel.of(batch.inputs[1]);
-                panel.write::<4>(
-                    panel.of_mut(diff_src),
+                let diff_sum = strip.of(batch.inputs[1]);
+                strip.write::<4>(
+                    strip.of_mut(diff_src),
                     #[inline(always)]
                     |spot, own| spot.load(own) + spot.load(diff_sum),
                 );

@@ -1,12 +1,12 @@
-//! Copying lines between a tensor and panels that hold one line in each lane.
+//! Copying lines between a tensor and strips that hold one line in each lane.
 
 use super::Lines;
 use oxidnn_simd::{MAX_LANES, Simd};
 
-/// Transposes contiguous `lines` of `len` values into `panels`.
+/// Transposes contiguous `lines` of `len` values into `strips`.
 #[inline(always)]
-pub(super) fn transpose_in<S: Simd>(simd: S, len: usize, lines: &[f32], panels: &mut [f32]) {
-    for (index, panel) in panels.chunks_exact_mut(len * S::LANES).enumerate() {
+pub(super) fn transpose_in<S: Simd>(simd: S, len: usize, lines: &[f32], strips: &mut [f32]) {
+    for (index, strip) in strips.chunks_exact_mut(len * S::LANES).enumerate() {
         let lines = &lines[index * len * S::LANES..];
         for position in (0..len).step_by(S::LANES) {
             let mut square = [simd.splat(0.0); MAX_LANES];
@@ -23,23 +23,23 @@ pub(super) fn transpose_in<S: Simd>(simd: S, len: usize, lines: &[f32], panels: 
             simd.transpose(&mut square);
             for (step, vector) in square[..S::LANES].iter().enumerate() {
                 if position + step < len {
-                    vector.store(&mut panel[(position + step) * S::LANES..]);
+                    vector.store(&mut strip[(position + step) * S::LANES..]);
                 }
             }
         }
     }
 }
 
-/// Transposes `panels` into contiguous `lines` of `len` values.
+/// Transposes `strips` into contiguous `lines` of `len` values.
 #[inline(always)]
-pub(super) fn transpose_out<S: Simd>(simd: S, len: usize, panels: &[f32], lines: &mut [f32]) {
-    for (index, panel) in panels.chunks_exact(len * S::LANES).enumerate() {
+pub(super) fn transpose_out<S: Simd>(simd: S, len: usize, strips: &[f32], lines: &mut [f32]) {
+    for (index, strip) in strips.chunks_exact(len * S::LANES).enumerate() {
         let lines = &mut lines[index * len * S::LANES..];
         // In this order, what a store spills into later lines is overwritten afterwards.
         for position in (0..len.div_ceil(S::LANES)).rev().map(|square| square * S::LANES) {
             let mut square = [simd.splat(0.0); MAX_LANES];
             for (step, vector) in square[..S::LANES].iter_mut().enumerate() {
-                *vector = simd.load(&panel[(position + step).min(len - 1) * S::LANES..]);
+                *vector = simd.load(&strip[(position + step).min(len - 1) * S::LANES..]);
             }
             simd.transpose(&mut square);
             if let Some(lines) = lines.get_mut(position..position + (S::LANES - 1) * len + S::LANES)
@@ -56,7 +56,7 @@ pub(super) fn transpose_out<S: Simd>(simd: S, len: usize, panels: &[f32], lines:
     }
 }
 
-/// Copies `count` strided lines that lie side by side into `panels` or, with `OUT`, back. It goes
+/// Copies `count` strided lines that lie side by side into `strips` or, with `OUT`, back. It goes
 /// a row at a time, so that the tensor is met in long runs.
 ///
 /// # Safety
@@ -68,15 +68,15 @@ pub(super) unsafe fn copy_rows<S: Simd, const OUT: bool>(
     Lines { len, inner, .. }: Lines,
     first: *mut f32,
     count: usize,
-    panels: &mut [f32],
+    strips: &mut [f32],
 ) {
-    let panels = panels[..count.next_multiple_of(S::LANES) * len].as_mut_ptr();
+    let strips = strips[..count.next_multiple_of(S::LANES) * len].as_mut_ptr();
     let whole = count - count % S::LANES;
     for position in 0..len {
-        // SAFETY: each row has `count` values, and each panel a whole vector for each position.
+        // SAFETY: each row has `count` values, and each strip a whole vector for each position.
         unsafe {
-            let (row, vectors) = (first.add(position * inner), panels.add(position * S::LANES));
-            for line in (0..count / S::LANES).map(|panel| panel * S::LANES) {
+            let (row, vectors) = (first.add(position * inner), strips.add(position * S::LANES));
+            for line in (0..count / S::LANES).map(|strip| strip * S::LANES) {
                 let (values, vector) = (row.add(line), vectors.add(line * len));
                 // The next batch lies there, in more streams than the hardware follows.
                 simd.prefetch(values.wrapping_add(count));

@@ -1,16 +1,16 @@
 //! A dense tensor seen as lines along one axis, for the primitives that treat each line alone.
 //!
-//! A [`Sweep`] shares the lines out to threads and hands them to a kernel as [`Panel`]s, which look
+//! A [`Sweep`] shares the lines out to threads and hands them to a kernel as [`Strip`]s, which look
 //! the same whether vectors run along one line or across several.
 
 mod copy;
-mod panel;
+mod strip;
 mod sweep;
 #[cfg(test)]
 pub(crate) mod testing;
 
-pub(crate) use panel::Panel;
-pub(crate) use sweep::{PanelRun, Sweep};
+pub(crate) use strip::Strip;
+pub(crate) use sweep::{StripRun, Sweep};
 
 use std::ops::Range;
 

@@ -1,10 +1,10 @@
-//! Sharing lines out to threads, and bringing them into panels.
+//! Sharing lines out to threads, and bringing them into strips.
 //!
-//! Long contiguous lines are panels where they lie. Others are copied, a batch at a time, into
+//! Long contiguous lines are strips where they lie. Others are copied, a batch at a time, into
 //! the thread's scratch memory. That also keeps strides of a power of two from thrashing the cache.
 
 use super::copy::{copy_rows, transpose_in, transpose_out};
-use super::{BATCH_VALUES, Lines, Panel};
+use super::{BATCH_VALUES, Lines, Strip};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, carve};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
@@ -22,7 +22,7 @@ const SHORT_LINE_VECTORS: usize = 3;
 /// A planned pass over the lines of up to three inputs and two outputs, the first of each of a call.
 pub(crate) struct Sweep {
     pub(crate) lines: Lines,
-    /// The lines of a full panel, which is also the distance between a line's values in it.
+    /// The lines of a full strip, which is also the distance between a line's values in it.
     pub(crate) width: usize,
     /// The order of the axes that the kernel wants, outermost first.
     pub(crate) order: Dims,
@@ -34,8 +34,8 @@ pub(crate) struct Sweep {
     copies: bool,
 }
 
-/// Some panels, one after another in each operand.
-pub(crate) struct PanelRun<'a> {
+/// Some strips, one after another in each operand.
+pub(crate) struct StripRun<'a> {
     pub(crate) inputs: [&'a [f32]; 3],
     /// Empty if the request is `Null`. The kernel overwrites it, whatever the request.
     pub(crate) output: &'a mut [f32],
@@ -71,18 +71,18 @@ impl Sweep {
         Sweep { results: 1 + usize::from(is_swept), ..self }
     }
 
-    /// Gives each task at least `panels`, unless that leaves fewer than `tasks`.
-    pub(crate) fn with_longer_tasks(self, panels: usize, tasks: usize) -> Self {
-        let batches = panels.div_ceil(self.batch_panels()).min(self.batches() / tasks);
+    /// Gives each task at least `strips`, unless that leaves fewer than `tasks`.
+    pub(crate) fn with_longer_tasks(self, strips: usize, tasks: usize) -> Self {
+        let batches = strips.div_ceil(self.batch_strips()).min(self.batches() / tasks);
         Sweep { batches_per_task: self.batches_per_task.max(batches), ..self }
     }
 
-    pub(crate) fn panel_len(&self) -> usize {
+    pub(crate) fn strip_len(&self) -> usize {
         self.lines.len * self.width
     }
 
-    /// The most panels of a batch.
-    pub(crate) fn batch_panels(&self) -> usize {
+    /// The most strips of a batch.
+    pub(crate) fn batch_strips(&self) -> usize {
         self.batch_lines / self.width
     }
 
@@ -138,15 +138,15 @@ impl Sweep {
         if honoured { choice.honours_request(0) } else { choice }
     }
 
-    /// The panels of a batch with these `lines`.
+    /// The strips of a batch with these `lines`.
     #[inline(always)]
-    pub(crate) fn panels<S: Simd>(
+    pub(crate) fn strips<S: Simd>(
         &self,
         simd: S,
         lines: &Range<usize>,
-    ) -> impl Iterator<Item = Panel<S>> + use<S> {
-        let (width, len, Range { start, end }) = (self.width, self.panel_len(), lines.clone());
-        (start..end).step_by(width).enumerate().map(move |(index, first)| Panel {
+    ) -> impl Iterator<Item = Strip<S>> + use<S> {
+        let (width, len, Range { start, end }) = (self.width, self.strip_len(), lines.clone());
+        (start..end).step_by(width).enumerate().map(move |(index, first)| Strip {
             simd,
             values: index * len..(index + 1) * len,
             lines: first..end.min(first + width),
@@ -155,7 +155,7 @@ impl Sweep {
     }
 
     /// Calls `kernel` with each batch, and carries out the request for the output.
-    pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(PanelRun<'_>) + Sync)) {
+    pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(StripRun<'_>) + Sync)) {
         let (isa, inputs, request) = (args.isa, args.inputs, args.request(0));
         let (output, batches) = (Disjoint::new(args.output::<f32>(0)), self.batches());
         let second = if self.results > 1 { args.output::<f32>(1) } else { &mut [] };
@@ -199,7 +199,7 @@ impl Sweep {
                     Some(_) => &mut second_result[..len],
                 };
                 let run = |output: &mut [f32]| {
-                    kernel(PanelRun {
+                    kernel(StripRun {
                         inputs,
                         output,
                         second_output,
@@ -237,41 +237,41 @@ impl Sweep {
         start..start + if inner == 1 { lines.len() * len } else { (len - 1) * inner + lines.len() }
     }
 
-    /// Fills `panels` with `count` lines of a batch.
+    /// Fills `strips` with `count` lines of a batch.
     ///
     /// # Safety
     /// The lines begin at `first` and must be readable. Nothing may write to them meanwhile.
-    unsafe fn copy_in(&self, isa: Isa, first: *const f32, count: usize, panels: &mut [f32]) {
+    unsafe fn copy_in(&self, isa: Isa, first: *const f32, count: usize, strips: &mut [f32]) {
         if self.lines.inner > 1 {
             // SAFETY: the caller's promise is passed on.
             return dispatch!(isa, |simd| unsafe {
-                copy_rows::<_, false>(simd, self.lines, first.cast_mut(), count, panels)
+                copy_rows::<_, false>(simd, self.lines, first.cast_mut(), count, strips)
             });
         }
         // SAFETY: these lines are contiguous.
         let lines = unsafe { slice::from_raw_parts(first, count * self.lines.len) };
         match self.width {
-            1 => panels.copy_from_slice(lines),
-            _ => dispatch!(isa, |simd| transpose_in(simd, self.lines.len, lines, panels)),
+            1 => strips.copy_from_slice(lines),
+            _ => dispatch!(isa, |simd| transpose_in(simd, self.lines.len, lines, strips)),
         }
     }
 
-    /// Writes `panels` to `count` lines of a batch. Panels of one line come here only to be added.
+    /// Writes `strips` to `count` lines of a batch. Strips of one line come here only to be added.
     ///
     /// # Safety
     /// The lines begin at `first` and must be writable. Nothing else may access them meanwhile.
-    unsafe fn deliver(&self, isa: Isa, panels: &mut [f32], count: usize, first: *mut f32) {
+    unsafe fn deliver(&self, isa: Isa, strips: &mut [f32], count: usize, first: *mut f32) {
         if self.lines.inner > 1 {
             // SAFETY: the caller's promise is passed on.
             return dispatch!(isa, |simd| unsafe {
-                copy_rows::<_, true>(simd, self.lines, first, count, panels)
+                copy_rows::<_, true>(simd, self.lines, first, count, strips)
             });
         }
         // SAFETY: these lines are contiguous.
         let lines = unsafe { slice::from_raw_parts_mut(first, count * self.lines.len) };
         match self.width {
-            1 => lines.iter_mut().zip(panels).for_each(|(old, new)| *old += *new),
-            _ => dispatch!(isa, |simd| transpose_out(simd, self.lines.len, panels, lines)),
+            1 => lines.iter_mut().zip(strips).for_each(|(old, new)| *old += *new),
+            _ => dispatch!(isa, |simd| transpose_out(simd, self.lines.len, strips, lines)),
         }
     }
 }

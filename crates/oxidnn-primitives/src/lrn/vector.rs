@@ -1,15 +1,15 @@
-//! Local response normalisation on panels.
+//! Local response normalisation on strips.
 
 use super::{Lrn, LrnBackward};
 use crate::Isa;
-use crate::lines::{PanelRun, Sweep};
+use crate::lines::{StripRun, Sweep};
 use crate::plan::{Call, Choice, Decline, decline_unless};
 use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
 
 /// The vectors whose windows are summed together.
 const UNROLL: usize = 4;
 
-/// The terms of the windows' sums are laid out with zeros between the panels, so that no window
+/// The terms of the windows' sums are laid out with zeros between the strips, so that no window
 /// needs cutting and one loop sums those of a whole batch.
 #[derive(Clone, Copy)]
 struct Definition {
@@ -17,11 +17,11 @@ struct Definition {
     weight: f32,
     beta: f32,
     bias: f32,
-    /// The values from one channel to the next in a panel.
+    /// The values from one channel to the next in a strip.
     step: usize,
-    /// The zeros before each panel's terms, and after the last.
+    /// The zeros before each strip's terms, and after the last.
     margin: usize,
-    /// The values from one panel's terms to the next.
+    /// The values from one strip's terms to the next.
     pitch: usize,
     /// The values that the terms of a batch take.
     terms_len: usize,
@@ -56,16 +56,16 @@ impl Definition {
             "the power cannot be taken through a logarithm",
         )?;
         let margin = (reach[0].max(reach[1]) * sweep.width).next_multiple_of(isa.lanes());
-        let pitch = margin + sweep.panel_len();
+        let pitch = margin + sweep.strip_len();
         let (weight, terms_len) =
-            (alpha / lrn.size as f32, sweep.batch_panels() * pitch + margin + UNROLL * MAX_LANES);
+            (alpha / lrn.size as f32, sweep.batch_strips() * pitch + margin + UNROLL * MAX_LANES);
         Ok(Definition { reach, weight, beta, bias, step: sweep.width, margin, pitch, terms_len })
     }
 
-    /// Where the terms of a panel go, after zeroing the margins around them.
+    /// Where the terms of a strip go, after zeroing the margins around them.
     #[inline(always)]
-    fn room<S: Simd>(self, simd: S, terms: &mut [f32], panel: usize) -> &mut [f32] {
-        let terms = &mut terms[panel * self.pitch..];
+    fn room<S: Simd>(self, simd: S, terms: &mut [f32], strip: usize) -> &mut [f32] {
+        let terms = &mut terms[strip * self.pitch..];
         for start in (0..self.margin).step_by(S::LANES) {
             simd.splat(0.0).store(&mut terms[start..]);
             simd.splat(0.0).store(&mut terms[self.pitch + start..]);
@@ -73,20 +73,20 @@ impl Definition {
         &mut terms[self.margin..self.pitch]
     }
 
-    /// Replaces the terms of `panels` with the sums from `down` channels below each to `up` above.
+    /// Replaces the terms of `strips` with the sums from `down` channels below each to `up` above.
     /// The sums lie one margin earlier, and so never overwrite a term that is still needed.
     #[inline(always)]
     fn sum_windows<S: Simd>(
         self,
         simd: S,
         terms: &mut [f32],
-        panels: usize,
+        strips: usize,
         [down, up]: [usize; 2],
     ) {
         let block = UNROLL * S::LANES;
         // The last block reads this far. What lay there could be subnormal, and so slow.
-        terms[panels * self.pitch + self.margin..][..block].fill(0.0);
-        for start in (0..panels * self.pitch - self.margin).step_by(block) {
+        terms[strips * self.pitch + self.margin..][..block].fill(0.0);
+        for start in (0..strips * self.pitch - self.margin).step_by(block) {
             let mut rest =
                 &terms[start + self.margin - down * self.step..][..(down + up) * self.step + block];
             let mut sums = [simd.splat(0.0); UNROLL];
@@ -106,10 +106,10 @@ impl Definition {
 
     /// Leaves the windows' sums of the squares of an input at the start of the batch's scratch.
     #[inline(always)]
-    fn sum_squares<S: Simd>(self, simd: S, sweep: &Sweep, batch: &mut PanelRun<'_>, input: usize) {
-        for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
-            let src = panel.of(batch.inputs[input]);
-            panel.write::<4>(
+    fn sum_squares<S: Simd>(self, simd: S, sweep: &Sweep, batch: &mut StripRun<'_>, input: usize) {
+        for (index, strip) in sweep.strips(simd, &batch.lines).enumerate() {
+            let src = strip.of(batch.inputs[input]);
+            strip.write::<4>(
                 self.room(simd, batch.spare, index),
                 #[inline(always)]
                 |spot, _| spot.load(src) * spot.load(src),
@@ -119,8 +119,8 @@ impl Definition {
     }
 
     #[inline(always)]
-    fn sums(self, terms: &[f32], panel: usize) -> &[f32] {
-        &terms[panel * self.pitch..][..self.pitch - self.margin]
+    fn sums(self, terms: &[f32], strip: usize) -> &[f32] {
+        &terms[strip * self.pitch..][..self.pitch - self.margin]
     }
 
     /// `base^−beta` and `1 / base`, for a window's sum of squares.
@@ -138,12 +138,12 @@ impl Definition {
     }
 
     #[inline(always)]
-    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: PanelRun<'_>) {
+    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: StripRun<'_>) {
         self.sum_squares(simd, sweep, &mut batch, 0);
-        for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
-            let (src, squares) = (panel.of(batch.inputs[0]), self.sums(batch.spare, index));
-            panel.write::<1>(
-                panel.of_mut(batch.output),
+        for (index, strip) in sweep.strips(simd, &batch.lines).enumerate() {
+            let (src, squares) = (strip.of(batch.inputs[0]), self.sums(batch.spare, index));
+            strip.write::<1>(
+                strip.of_mut(batch.output),
                 #[inline(always)]
                 |spot, dst| {
                     spot.prefetch(src);
@@ -156,13 +156,13 @@ impl Definition {
 
     /// A value gets its own result's gradient, and a share from each window that holds it.
     #[inline(always)]
-    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: PanelRun<'_>) {
+    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, mut batch: StripRun<'_>) {
         self.sum_squares(simd, sweep, &mut batch, 1);
         let (squares, shares) = batch.spare.split_at_mut(self.terms_len);
-        for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
-            let (diff_dst, src) = (panel.of(batch.inputs[0]), panel.of(batch.inputs[1]));
-            let (squares, diff_src) = (self.sums(squares, index), panel.of_mut(batch.output));
-            panel.write::<1>(
+        for (index, strip) in sweep.strips(simd, &batch.lines).enumerate() {
+            let (diff_dst, src) = (strip.of(batch.inputs[0]), strip.of(batch.inputs[1]));
+            let (squares, diff_src) = (self.sums(squares, index), strip.of_mut(batch.output));
+            strip.write::<1>(
                 self.room(simd, shares, index),
                 #[inline(always)]
                 |spot, _| {
@@ -178,10 +178,10 @@ impl Definition {
         }
         let ([down, up], factor) = (self.reach, -2.0 * self.beta * self.weight);
         self.sum_windows(simd, shares, batch.lines.len().div_ceil(sweep.width), [up, down]);
-        for (index, panel) in sweep.panels(simd, &batch.lines).enumerate() {
-            let (src, shares) = (panel.of(batch.inputs[1]), self.sums(shares, index));
-            panel.write::<4>(
-                panel.of_mut(batch.output),
+        for (index, strip) in sweep.strips(simd, &batch.lines).enumerate() {
+            let (src, shares) = (strip.of(batch.inputs[1]), self.sums(shares, index));
+            strip.write::<4>(
+                strip.of_mut(batch.output),
                 #[inline(always)]
                 |spot, own| spot.load(shares).mul_add(spot.load(src) * factor, spot.load(own)),
             );

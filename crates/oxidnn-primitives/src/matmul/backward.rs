@@ -18,7 +18,8 @@ pub struct GradientProblem {
     pub(super) of_weights: bool,
 }
 
-/// With fewer terms, adding up the slices would cost more than the cache saves.
+/// With fewer terms, adding up the slices would cost more than the cache saves. So it would if the
+/// result were nearly as large as a slice's copy.
 const LEAST_TERMS: usize = 512;
 
 const IMPLEMENTATIONS: &[Implementation<GradientProblem>] = &[
@@ -74,7 +75,7 @@ impl GradientProblem {
         let slices = Slices::new(
             rows * batch.iter().product::<usize>(),
             columns.max(depth),
-            LEAST_TERMS,
+            LEAST_TERMS.max(2 * columns.min(depth)),
             true,
         )?;
         let mut call = call.clone();

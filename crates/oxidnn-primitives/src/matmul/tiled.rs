@@ -5,7 +5,7 @@ use crate::copy::{Conversion, Matrix, convert};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, MAX_DEPTH, MIN_ROUNDED_DEPTH,
     MIN_ROUNDED_ROWS, MatrixTiles, Operands, PanelAxes, Panels, ROWS, Shape, TileRows, WORD,
-    WordLayout, Words, ZeroPoints, even_part, multiply_block, panel_width,
+    Widths, WordLayout, Words, ZeroPoints, even_part, multiply_block, panel_width,
 };
 use crate::memory::AxisList;
 use crate::plan::{Args, Call, Choice, Decline, Kernel};
@@ -205,7 +205,7 @@ impl Tiled {
             row: 0,
         };
         let block = Block {
-            product: problem.epilogue.factors.pairing(),
+            pairing: problem.epilogue.factors.pairing(),
             rows: rows.len(),
             columns,
             panel_width: blocking.panel_width,
@@ -321,7 +321,7 @@ unsafe impl Operands for BlockOperands<'_> {
         if !rounds {
             return (panels, self.steps.len());
         }
-        let widths = [self.columns, blocking.panel_width];
+        let widths = Widths { columns: self.columns, panel_width: blocking.panel_width };
         // SAFETY: these panels are readable, as said above.
         (
             unsafe { panels.rounded(self.isa, self.steps.len(), widths, self.rounded) },

@@ -17,6 +17,7 @@ pub(crate) use implementation::{
     decline_unless,
 };
 pub(crate) use methods::{backward_methods, forward_methods, list_methods};
+pub use scratch::Scratch;
 pub(crate) use slices::Slices;
 pub(crate) use staging::Inputs;
 

@@ -2,14 +2,16 @@
 
 use crate::{AlignedBytes, Result};
 use std::cell::Cell;
+use std::thread::LocalKey;
 
 /// It is given back if this many runs in a row have needed less than a quarter of it.
 const PATIENCE: usize = 1024;
 /// A smaller one is not worth it.
 const MIN_RELEASED_BYTES: usize = 4 << 20;
 
-#[derive(Default)]
-struct Scratch {
+/// What a thread keeps between runs.
+#[derive(Debug, Default)]
+pub struct Scratch {
     bytes: AlignedBytes,
     small_runs: usize,
 }
@@ -18,19 +20,33 @@ thread_local! {
     static SCRATCH: Cell<Scratch> = Cell::default();
 }
 
-/// Runs `work` on `size` bytes or more, with arbitrary contents.
+/// Runs `work` on `size` bytes or more of the plans' own scratch.
 pub(super) fn lend(size: usize, work: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
-    // Taken out while in use, because a host's pool may run another primitive on this thread.
-    let Scratch { mut bytes, small_runs } = SCRATCH.try_with(Cell::take).unwrap_or_default();
-    let is_small = bytes.len() > MIN_RELEASED_BYTES && size < bytes.len() / 4;
-    let mut small_runs = if is_small { small_runs + 1 } else { 0 };
-    if bytes.len() < size || small_runs == PATIENCE {
-        drop(bytes);
-        (bytes, small_runs) = (AlignedBytes::zeroed(size)?, 0);
+    Scratch::lend(&SCRATCH, size, work)
+}
+
+impl Scratch {
+    /// Runs `work` on `size` bytes or more, with arbitrary contents. Calls that nest need keys of their own.
+    pub fn lend(
+        key: &'static LocalKey<Cell<Scratch>>,
+        size: usize,
+        work: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        if size == 0 {
+            return work(&mut []);
+        }
+        // Taken out while in use, because a host's pool may run another primitive on this thread.
+        let Scratch { mut bytes, small_runs } = key.try_with(Cell::take).unwrap_or_default();
+        let is_small = bytes.len() > MIN_RELEASED_BYTES && size < bytes.len() / 4;
+        let mut small_runs = if is_small { small_runs + 1 } else { 0 };
+        if bytes.len() < size || small_runs == PATIENCE {
+            drop(bytes);
+            (bytes, small_runs) = (AlignedBytes::zeroed(size)?, 0);
+        }
+        let outcome = work(&mut bytes);
+        _ = key.try_with(|slot| slot.set(Scratch { bytes, small_runs }));
+        outcome
     }
-    let outcome = work(&mut bytes);
-    _ = SCRATCH.try_with(|slot| slot.set(Scratch { bytes, small_runs }));
-    outcome
 }
 
 #[cfg(test)]

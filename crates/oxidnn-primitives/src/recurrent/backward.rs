@@ -2,7 +2,7 @@
 
 use super::{BACKWARD_IMPLEMENTATIONS, Problem, Recurrence, Recurrent, RecurrentInput};
 use crate::plan::{Describe, Implementation, Signature, list_methods};
-use crate::{Error, Plan, Result};
+use crate::{Error, MemoryDesc, Plan, Result};
 
 /// The gradients of a [`Recurrent`]. The forward pass must have no clip, and only activations whose
 /// derivative follows from their result, as that of the sigmoid, the hyperbolic tangent and ReLU does.
@@ -10,12 +10,23 @@ use crate::{Error, Plan, Result};
 /// The inputs are the gradients of `dst`, of `last_state` and of any `last_cell_state`, then `record`, and
 /// then the forward pass's inputs from `weights` on. The outputs are the gradients of all its float inputs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct RecurrentBackward(Recurrent);
+pub struct RecurrentBackward {
+    layer: Recurrent,
+    diff_weights: MemoryDesc,
+}
+
+impl RecurrentBackward {
+    /// Gives the layout of `diff_weights`, which is open by default.
+    pub fn diff_weights(self, diff_weights: &MemoryDesc) -> Self {
+        RecurrentBackward { diff_weights: diff_weights.clone(), ..self }
+    }
+}
 
 impl Plan<Recurrent> {
     /// Describes the gradients. Those of the results are row-major, and the weights lie as they were described.
     pub fn backward(&self) -> RecurrentBackward {
-        RecurrentBackward(self.descriptor().clone())
+        let layer = self.descriptor().clone();
+        RecurrentBackward { diff_weights: layer.weights.any(), layer }
     }
 }
 
@@ -42,7 +53,7 @@ impl Describe for RecurrentBackward {
     type Problem = Problem;
 
     fn describe(&self) -> Result<(Problem, Signature)> {
-        let (layer, mut signature) = (&self.0, Signature::default());
+        let (layer, mut signature) = (&self.layer, Signature::default());
         layer.recurrence.check_gradient()?;
         let results = Problem::new(layer, 1)?.results(layer.src.data_type())?;
         let problem = Problem::new(layer, results.len() + 1)?;
@@ -54,7 +65,8 @@ impl Describe for RecurrentBackward {
         signature = signature
             .input("record", &problem.record_desc()?)
             .output("diff_src", &layer.src.any())
-            .output("diff_weights", &layer.weights.any());
+            .output("diff_weights", &self.diff_weights)
+            .expect_dims(Self::NAME, "diff_weights", layer.weights.dims())?;
         for (input, desc) in layer.given().filter(|own| own.0 != RecurrentInput::Lengths) {
             signature = signature.output(input.roles()[1], &desc.any());
         }

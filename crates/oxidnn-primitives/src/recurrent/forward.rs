@@ -1,7 +1,7 @@
 //! The forward pass: each step's gates, a run of one sequence's units at a time.
 
 use super::problem::{Problem, SmallInputs, initialise};
-use super::steps::{Part, Schedule, Table, Weights, prefetch_units, update};
+use super::steps::{Fetched, Part, Schedule, Table, Weights, prefetch_units, update};
 use super::{Cell, RecurrentInput};
 use crate::cpu::carve;
 use crate::elementwise::lanes::Operand;
@@ -97,36 +97,54 @@ impl Forward<'_> {
             if phase == 0 { self.states.rows(old, rows) } else { self.middle.rows(first, rows) }
         };
         let gates = if is_any_within { gates } else { 0..0 };
-        self.matrices[phase].multiply(part, gates, &left, scratch, &mut |sequence, units, sums| {
-            let (row, state_rows) =
-                (problem.row(time, sequence, direction), [old + sequence, new + sequence]);
-            let units = Units {
-                pass: self,
-                direction,
-                row,
-                state_rows,
-                sequence_row: first + sequence,
+        let next = problem.time(direction, (step + 1).min(problem.steps - 1));
+        let upcoming = [
+            part.rows_ahead(problem, next, self.src.as_ptr(), problem.gates * problem.hidden),
+            self.records.as_ref().unwrap_or(&self.dst).ahead(problem, part, next),
+        ];
+        let units = &|sequence, units: &Range<usize>| {
+            let (row, hidden) = (problem.row(time, sequence, direction), problem.hidden);
+            prefetch_units(
+                self.isa,
+                self.src.as_ptr(),
+                [row, problem.gates * hidden, hidden],
                 units,
-            };
-            if !self.small.is_within(sequence, time) {
-                return units.skip(phase);
-            }
-            dispatch!(self.isa, |simd| {
-                let (next, hidden) = (row + problem.directions, problem.hidden);
-                prefetch_units(
-                    simd,
-                    self.src,
-                    [next, problem.gates * hidden, hidden],
-                    &units.units,
-                );
-                match (problem.recurrence.cell, phase) {
-                    (Cell::Simple, _) => units.simple(simd, sums),
-                    (Cell::Lstm, 0) => units.lstm(simd, sums),
-                    (Cell::Lstm, _) => units.give(sums[0]),
-                    (_, _) => units.gru(simd, phase, sums),
+            );
+            self.records
+                .iter()
+                .chain([&self.dst])
+                .for_each(|own| own.prefetch(self.isa, [row, hidden], units));
+        };
+        self.matrices[phase].multiply(
+            part,
+            gates,
+            &left,
+            Fetched { upcoming, units },
+            scratch,
+            &mut |sequence, units, sums| {
+                let (row, state_rows) =
+                    (problem.row(time, sequence, direction), [old + sequence, new + sequence]);
+                let units = Units {
+                    pass: self,
+                    direction,
+                    row,
+                    state_rows,
+                    sequence_row: first + sequence,
+                    units,
+                };
+                if !self.small.is_within(sequence, time) {
+                    return units.skip(phase);
                 }
-            });
-        });
+                dispatch!(self.isa, |simd| {
+                    match (problem.recurrence.cell, phase) {
+                        (Cell::Simple, _) => units.simple(simd, sums),
+                        (Cell::Lstm, 0) => units.lstm(simd, sums),
+                        (Cell::Lstm, _) => units.give(sums[0]),
+                        (_, _) => units.gru(simd, phase, sums),
+                    }
+                });
+            },
+        );
     }
 }
 
@@ -201,13 +219,13 @@ impl<'a> Units<'a> {
     }
 
     #[inline(always)]
-    fn simple<S: Simd>(&self, simd: S, [sums, ..]: [&mut [f32]; 5]) {
+    fn simple<S: Simd>(&self, simd: S, [sums, ..]: &mut [&mut [f32]; 5]) {
         self.activate(simd, 0, 0, sums);
         self.give(sums);
     }
 
     #[inline(always)]
-    fn lstm<S: Simd>(&self, simd: S, mut sums: [&mut [f32]; 5]) {
+    fn lstm<S: Simd>(&self, simd: S, sums: &mut [&mut [f32]; 5]) {
         let Forward { problem, isa, .. } = self.pass;
         let (recurrence, hidden) = (&problem.recurrence, problem.hidden);
         let (at, cell) = (recurrence.positions(), self.of(&self.pass.kept, self.sequence_row, 0));
@@ -253,7 +271,7 @@ impl<'a> Units<'a> {
     }
 
     #[inline(always)]
-    fn gru<S: Simd>(&self, simd: S, phase: usize, mut sums: [&mut [f32]; 5]) {
+    fn gru<S: Simd>(&self, simd: S, phase: usize, sums: &mut [&mut [f32]; 5]) {
         let (Forward { problem, small, .. }, old) = (self.pass, self.old_state());
         let (at, extra) = (problem.recurrence.positions(), 3 * problem.hidden);
         let [reset, update, candidate, _] = at.map(|position| std::mem::take(&mut sums[position]));

@@ -4,7 +4,7 @@
 //! result, and takes that through its gates. One more step gives the gradient of the first state.
 
 use super::problem::{Problem, SmallInputs, initialise};
-use super::steps::{Part, Schedule, Table, Weights, prefetch_units, update};
+use super::steps::{Fetched, Part, Schedule, Table, Weights, prefetch_units, update};
 use super::weight_gradient::WeightGradients;
 use super::{Cell, RecurrentInput};
 use crate::Isa;
@@ -18,7 +18,8 @@ use std::ops::Range;
 
 pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let Problem { steps, batch, directions, gates, hidden, width, .. } = problem;
-    let [mut inputs, outputs] = problem.plain_arguments(call);
+    let [mut inputs, mut outputs] = problem.plain_arguments(call);
+    outputs[1] = WeightGradients::layout(&call.outputs[1]);
     let schedule = Schedule::new(&problem, call, &mut inputs, true)?;
     let weight_gradients =
         WeightGradients::new(&problem, call).map_err(|_| "the record is too large")?;
@@ -151,12 +152,30 @@ impl Backward<'_> {
                 self.middle.rows(direction * batch, rows)
             }
         };
+        let next = problem.time(direction, steps.saturating_sub(turn + 2));
+        let upcoming = [
+            part.rows_ahead(problem, next, self.records.as_ptr(), problem.record_len()),
+            self.diff_src.ahead(problem, part, next),
+        ];
+        let units = &|sequence, units: &Range<usize>| {
+            let (row, Problem { hidden, width, .. }) =
+                (problem.row(time.unwrap_or(0), sequence, direction), *problem);
+            prefetch_units(
+                self.isa,
+                self.records.as_ptr(),
+                [row, problem.record_len(), hidden],
+                units,
+            );
+            prefetch_units(self.isa, self.diff_dst.as_ptr(), [row, width, width], units);
+            self.diff_src.prefetch(self.isa, [row, hidden], units);
+        };
         self.matrices[phase].multiply(
             part,
             products.clone(),
             &left,
+            Fetched { upcoming, units },
             scratch,
-            &mut |sequence, units, mut sums| {
+            &mut |sequence, units, sums| {
                 let (row, sequence_row) = (
                     problem.row(time.unwrap_or(0), sequence, direction),
                     direction * batch + sequence,
@@ -170,14 +189,6 @@ impl Backward<'_> {
                     units,
                 };
                 dispatch!(self.isa, |simd| {
-                    let (next, Problem { hidden, width, .. }) = (row + directions, *problem);
-                    prefetch_units(
-                        simd,
-                        self.records,
-                        [next, problem.record_len(), hidden],
-                        &units.units,
-                    );
-                    prefetch_units(simd, self.diff_dst, [next, width, width], &units.units);
                     if phase == 0 {
                         let diff_state = units.of(&self.diff_state, sequence_row, 0);
                         for sums in &sums[products.clone()] {
@@ -279,7 +290,11 @@ impl<'a> Units<'a> {
     }
 
     #[inline(always)]
-    fn lstm<S: Simd>(&self, simd: S, [diff, after, bent, of_gate, of_forget]: [&mut [f32]; 5]) {
+    fn lstm<S: Simd>(
+        &self,
+        simd: S,
+        [diff, after, bent, of_gate, of_forget]: &mut [&mut [f32]; 5],
+    ) {
         let Backward { problem, isa, .. } = self.pass;
         let ([input, forget, candidate, output], before) =
             ([0, 1, 2, 3].map(|at| self.gate(at)), self.recorded(4 * problem.hidden));
@@ -329,7 +344,7 @@ impl<'a> Units<'a> {
     }
 
     #[inline(always)]
-    fn gru<S: Simd>(&self, simd: S, [diff, of_gate, of_candidate, ..]: [&mut [f32]; 5]) {
+    fn gru<S: Simd>(&self, simd: S, [diff, of_gate, of_candidate, ..]: &mut [&mut [f32]; 5]) {
         let problem = &self.pass.problem;
         let ([reset, update, candidate], old) =
             ([0, 1, 2].map(|at| self.gate(at)), self.recorded(problem.old_state_start()));

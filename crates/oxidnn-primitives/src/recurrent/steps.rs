@@ -8,17 +8,25 @@ use super::{Cell, Problem, Recurrent, RecurrentInput};
 use crate::copy::Matrix;
 use crate::cpu::{Disjoint, Workers, carve};
 use crate::gemm::{
-    Factors, MAX_PANEL_WIDTH, MIN_ROUNDED_DEPTH, Multiplier, PackedColumns, PanelAxes, ROWS,
-    even_part, panel_width,
+    Ahead, Factors, MAX_PANEL_WIDTH, MIN_ROUNDED_DEPTH, Multiplier, PackedColumns, PanelAxes,
+    ProductSize, ROWS, even_part, panel_width,
 };
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Decline, Describe};
 use crate::{Error, Isa, MemoryDesc, Result};
-use oxidnn_simd::Simd;
+use oxidnn_simd::{Simd, dispatch};
 use std::ops::Range;
 
 /// Gets a sequence, a run of its columns, and each gate's sums for those.
-type Finish<'a> = dyn FnMut(usize, Range<usize>, [&mut [f32]; 5]) + 'a;
+type Finish<'a> = dyn FnMut(usize, Range<usize>, &mut [&mut [f32]; 5]) + 'a;
+
+/// What is fetched during a part's products.
+pub(super) struct Fetched<'a> {
+    /// What the next step will use. The part takes its share.
+    pub(super) upcoming: [Ahead; 2],
+    /// It gets each sequence and run of columns, a little before they are finished.
+    pub(super) units: &'a dyn Fn(usize, &Range<usize>),
+}
 
 /// The most sequences whose sums wait at a time.
 const BLOCK_ROWS: usize = 8 * ROWS;
@@ -30,6 +38,8 @@ const SUMS_LEN: usize = BLOCK_ROWS * BLOCK_COLUMNS * 3 / 2;
 const MIN_SHARED_STEP: usize = 1 << 17;
 /// Up to so many weights stay in each core's second cache, so that threads may as well all read them.
 const CACHED_WEIGHTS: usize = 1 << 16;
+/// A table of up to so many values is near enough without being fetched.
+const CACHED_TABLE: usize = 1 << 18;
 
 /// Sets each value of a slice to an expression of itself and of its counterparts in other slices.
 macro_rules! update {
@@ -40,20 +50,19 @@ macro_rules! update {
 }
 pub(super) use update;
 
-/// Asks for some units' values in each `hidden` of a row of `len`, which may lie past the table's end. A step
-/// reads rows so short and so far apart that the hardware does not foresee them.
-#[inline(always)]
-pub(super) fn prefetch_units<S: Simd>(
-    simd: S,
-    table: &[f32],
+/// Asks for some units' values in each `hidden` of a row of `len`. A step uses runs so short and so far apart that
+/// the hardware does not foresee them.
+pub(super) fn prefetch_units(
+    isa: Isa,
+    table: *const f32,
     [row, len, hidden]: [usize; 3],
     units: &Range<usize>,
 ) {
-    for start in (row * len..(row + 1) * len).step_by(hidden) {
+    dispatch!(isa, |simd| for start in (row * len..(row + 1) * len).step_by(hidden) {
         for unit in (units.start..units.end).step_by(LINE_VALUES) {
-            simd.prefetch(table.as_ptr().wrapping_add(start + unit));
+            simd.prefetch(table.wrapping_add(start + unit));
         }
-    }
+    });
 }
 
 /// A matrix for each direction and perhaps each gate, in panels.
@@ -76,6 +85,25 @@ pub(super) struct Part {
     share: [usize; 2],
 }
 
+impl Part {
+    /// Its sequences' rows at some time, in a table for all times. Only one that the caches cannot hold is fetched.
+    pub(super) fn rows_ahead(
+        &self,
+        problem: &Problem,
+        time: usize,
+        table: *const f32,
+        row_len: usize,
+    ) -> Ahead {
+        let rows = problem.steps * problem.batch * problem.directions;
+        if self.phase > 0 || rows * row_len <= CACHED_TABLE {
+            return Ahead::Nothing;
+        }
+        let [first, end] =
+            [self.sequences.start, self.sequences.end].map(|own| problem.row(time, own, 0));
+        Ahead::range(table, first * row_len..end * row_len)
+    }
+}
+
 /// Values for each sequence, in rows that different tasks use.
 pub(super) struct Table<'a> {
     values: Disjoint<'a, f32>,
@@ -85,6 +113,16 @@ pub(super) struct Table<'a> {
 impl<'a> Table<'a> {
     pub(super) fn new(values: &'a mut [f32], row_len: usize) -> Self {
         Table { values: Disjoint::new(values), row_len }
+    }
+
+    /// As [`prefetch_units`].
+    pub(super) fn prefetch(&self, isa: Isa, [row, hidden]: [usize; 2], units: &Range<usize>) {
+        prefetch_units(isa, self.values.pointer(0..0), [row, self.row_len, hidden], units);
+    }
+
+    /// As [`Part::rows_ahead`].
+    pub(super) fn ahead(&self, problem: &Problem, part: &Part, time: usize) -> Ahead {
+        part.rows_ahead(problem, time, self.values.pointer(0..0), self.row_len)
     }
 
     /// Some values of a row, from `start` on.
@@ -139,13 +177,14 @@ impl Schedule {
     ) -> Result<Schedule, Decline> {
         let Problem { batch, directions, gates, hidden, width, .. } = *problem;
         let rounds = call.allows_bf16() && hidden.min(width) >= MIN_ROUNDED_DEPTH;
+        let tasks = call.threads.div_ceil(directions);
         let mut pack = |input: usize, per_direction: usize| {
             let (given, rank) = (&inputs[input], inputs[input].rank());
             let [outer, inner] =
                 if transposes { [rank - 1, rank - 2] } else { [rank - 2, rank - 1] };
             let (columns, steps) = (given.dims()[outer], given.dims()[inner]);
             let (panel_width, order) = (
-                panel_width(call.isa, columns),
+                shared_panel_width(call.isa, columns, tasks),
                 Vec::from_iter((0..rank - 2).chain([outer, inner])),
             );
             let factors = if rounds { Factors::Rounded } else { Factors::Floats };
@@ -161,7 +200,7 @@ impl Schedule {
         let projection =
             problem.number(RecurrentInput::Projection).map(|input| pack(input, 1)).transpose()?;
 
-        let (tasks, count) = (call.threads.div_ceil(directions), gates * hidden * width);
+        let count = gates * hidden * width;
         let has_rows_to_share = count <= CACHED_WEIGHTS && batch >= tasks * ROWS;
         let in_step = !has_rows_to_share && batch.saturating_mul(count) >= MIN_SHARED_STEP;
         let column_blocks =
@@ -177,7 +216,11 @@ impl Schedule {
             rounds,
             multiplier_scratch: Multiplier::scratch(
                 rounds,
-                [BLOCK_ROWS, 2 * BLOCK_COLUMNS, hidden.max(width)],
+                ProductSize {
+                    rows: BLOCK_ROWS,
+                    columns: 2 * BLOCK_COLUMNS,
+                    steps: hidden.max(width),
+                },
             ),
             weights,
             projection,
@@ -232,6 +275,13 @@ impl Schedule {
     }
 }
 
+/// Tasks share whole panels. Those of three vectors are taken where they leave the busiest task much less to do.
+fn shared_panel_width(isa: Isa, columns: usize, tasks: usize) -> usize {
+    let (usual, three) = (panel_width(isa, columns), 3 * isa.lanes());
+    let most = |width: usize| columns.div_ceil(width).div_ceil(tasks) * width;
+    if usual > three && most(three) * 20 < most(usual) * 19 { three } else { usual }
+}
+
 /// Packed weights in one execution.
 #[derive(Clone, Copy)]
 pub(super) struct Weights<'a> {
@@ -249,6 +299,7 @@ impl Weights<'_> {
         part: &Part,
         gates: Range<usize>,
         left: &dyn Fn(usize, &Range<usize>) -> Matrix<'l>,
+        Fetched { upcoming, units }: Fetched<'_>,
         mut scratch: &mut [f32],
         finish: &mut Finish<'_>,
     ) {
@@ -270,26 +321,34 @@ impl Weights<'_> {
                 * panel_len..]
         };
         let fetches = gates.len() * own.len() * panel_len / panel_width > CACHED_WEIGHTS;
+        let calls = blocks * row_blocks * gates.len();
+        let mut upcoming = upcoming.iter().flat_map(|own| {
+            let (own, parts) =
+                (own.part(part.share[1], part.share[0]), (calls / upcoming.len()).max(1));
+            (0..parts).map(move |index| own.part(parts, index))
+        });
         for index in 0..blocks {
             let block = start(index)..own.end.min(start(index) + block_len);
             let panels = block.len().div_ceil(panel_width);
             for row_block in 0..row_blocks {
                 let rows = even_part(part.sequences.len(), ROWS, row_blocks, row_block);
                 let rows = part.sequences.start + rows.start..part.sequences.start + rows.end;
+                rows.clone().for_each(|sequence| units(sequence, &block));
                 for gate in gates.clone() {
                     let next = match gate + 1 < gates.end {
                         true => (row_block == 0).then(|| words(index, gate + 1)),
                         false => (index + 1 < blocks).then(|| words(index + 1, gates.start)),
                     };
                     let (words, next) = (words(index, gate), next.filter(|_| fetches));
-                    let right = PackedColumns { words, panel_width, panels, next };
+                    let ahead = upcoming.next().unwrap_or_default();
+                    let right = PackedColumns { words, panel_width, panels, next, ahead };
                     multiplier.multiply_packed(left(gate, &rows), right, sums[gate]);
                 }
                 for (row, sequence) in rows.enumerate() {
                     let sums = sums
                         .each_mut()
                         .map(|sums| &mut sums[row * panels * panel_width..][..block.len()]);
-                    finish(sequence, block.clone(), sums);
+                    finish(sequence, block.clone(), &mut { sums });
                 }
             }
         }

@@ -23,7 +23,14 @@ struct Term {
 pub(super) struct WeightGradients(Vec<Term>);
 
 impl WeightGradients {
+    /// The weights' gradient may also lie as `[direction][state][gate][unit]`. Its products then need no transposing.
+    pub(super) fn layout(given: &MemoryDesc) -> MemoryDesc {
+        let by_state = given.in_order(&[0, 3, 1, 2]);
+        if *given == by_state { by_state } else { given.row_major() }.f32()
+    }
+
     pub(super) fn new(problem: &Problem, call: &Call) -> Result<Self> {
+        let is_by_state = !WeightGradients::layout(&call.outputs[1]).is_row_major();
         let Problem { directions, gates, hidden, width, .. } = *problem;
         let (terms, record_len) = (problem.steps * problem.batch, problem.record_len());
         let view = |[rows, columns]: [usize; 2], strides: [usize; 3]| {
@@ -39,13 +46,15 @@ impl WeightGradients {
                 let row_len = [gates * hidden, width][gradients.buffer];
                 let left = view([len, terms], [record_len, 1, directions * record_len])?;
                 let right = view([terms, columns], [row_len, directions * row_len, 1])?;
-                let product =
-                    Matmul::new(&left, &right).dst(&view([len, columns], [total * len, 1, len])?);
+                let [down, across] =
+                    if is_by_state && dst.buffer == 0 { [total, 1] } else { [1, len] };
+                let product = Matmul::new(&left, &right)
+                    .dst(&view([len, columns], [total * len, down, across])?);
                 Ok(Term { plan: product.plan_forward(&call.cpu)?, record_start, gradients, dst })
             };
         let (old_state, all) = ((problem.old_state_start(), width), gates * hidden);
         let [first, second] = [0, 1].map(|buffer| Start { buffer, offset: 0 });
-        let candidate = Start { offset: 2 * hidden * width, ..first };
+        let candidate = Start { offset: 2 * hidden * if is_by_state { 1 } else { width }, ..first };
         let of_gates = |count: usize| term(old_state, first, first, [count * hidden, all]);
         let terms = match problem.recurrence.cell {
             Cell::Gru => vec![of_gates(2), term(old_state, second, candidate, [hidden, all])],

@@ -50,6 +50,21 @@ fn every_pair_of_types_matches_the_reference_on_extreme_values() {
     }
 }
 
+/// As weights are packed.
+#[test]
+fn narrow_elements_are_gathered_into_words() {
+    let sizes = (select(&[1, 5, 64, 70]), select(&[2, 7, 36]), select(&[1, 9]));
+    let types = select(&[DataType::Bf16, DataType::I16, DataType::I8]);
+    let orders = select(&[[0, 1, 2], [0, 2, 1], [1, 2, 0], [2, 1, 0]]);
+    testing::for_all(80, (sizes, types, orders), |((columns, terms, taps), own, order)| {
+        let dims = [columns, terms, taps];
+        let src = MemoryDesc::blocked(&dims, own, &order, &[]).unwrap();
+        let dst =
+            MemoryDesc::blocked(&dims, own, &[0, 2, 1], &[(0, 32), (1, 4 / own.size())]).unwrap();
+        Check::exact().against_reference(&Reorder::new(&src, &dst));
+    });
+}
+
 #[test]
 fn blocks_are_placed_and_their_filler_is_zeroed() {
     let cpu = Cpu::new().unwrap();

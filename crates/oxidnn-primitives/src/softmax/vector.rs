@@ -1,7 +1,7 @@
-//! Softmax on panels.
+//! Softmax on strips.
 
 use super::{Softmax, SoftmaxBackward};
-use crate::lines::{PanelRun, Sweep};
+use crate::lines::{StripRun, Sweep};
 use crate::plan::{Call, Choice, Decline};
 use oxidnn_simd::{Simd, dispatch};
 
@@ -42,14 +42,14 @@ fn prepare(softmax: &Softmax, call: &Call, operands: usize) -> (Definition, Swee
 impl Definition {
     /// Where the maximum is not finite, or a value is NaN, some `z` is NaN and so is the sum.
     #[inline(always)]
-    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
-        for panel in sweep.panels(simd, &batch.lines) {
-            let (src, dst) = (panel.of(batch.inputs[0]), panel.of_mut(batch.output));
-            let max = panel.max(src);
+    fn forward<S: Simd>(self, simd: S, sweep: &Sweep, batch: StripRun<'_>) {
+        for strip in sweep.strips(simd, &batch.lines) {
+            let (src, dst) = (strip.of(batch.inputs[0]), strip.of_mut(batch.output));
+            let max = strip.max(src);
             let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
             let (factor, addend) = if self.log {
                 // The greatest values are counted apart, or their 1 would swallow a small rest.
-                let [rest, ones] = panel.sums::<2, 2>(
+                let [rest, ones] = strip.sums::<2, 2>(
                     #[inline(always)]
                     |spot| {
                         spot.prefetch(src);
@@ -62,7 +62,7 @@ impl Definition {
                 );
                 (one, -(rest + (ones - one)).ln_1p())
             } else {
-                let [sum] = panel.sums::<2, 1>(
+                let [sum] = strip.sums::<2, 1>(
                     #[inline(always)]
                     |spot| {
                         spot.prefetch(src);
@@ -74,7 +74,7 @@ impl Definition {
                 );
                 (one / sum, zero)
             };
-            panel.write::<4>(
+            strip.write::<4>(
                 dst,
                 #[inline(always)]
                 |spot, dst| spot.load(dst).mul_add(factor, addend),
@@ -83,16 +83,16 @@ impl Definition {
     }
 
     #[inline(always)]
-    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, batch: PanelRun<'_>) {
-        for panel in sweep.panels(simd, &batch.lines) {
-            let (diff_dst, dst) = (panel.of(batch.inputs[0]), panel.of(batch.inputs[1]));
-            let diff_src = panel.of_mut(batch.output);
+    fn backward<S: Simd>(self, simd: S, sweep: &Sweep, batch: StripRun<'_>) {
+        for strip in sweep.strips(simd, &batch.lines) {
+            let (diff_dst, dst) = (strip.of(batch.inputs[0]), strip.of(batch.inputs[1]));
+            let diff_src = strip.of_mut(batch.output);
             if self.log {
-                let [sum] = panel.sums::<4, 1>(
+                let [sum] = strip.sums::<4, 1>(
                     #[inline(always)]
                     |spot| [spot.load(diff_dst)],
                 );
-                panel.write::<1>(
+                strip.write::<1>(
                     diff_src,
                     #[inline(always)]
                     |spot, _| {
@@ -100,11 +100,11 @@ impl Definition {
                     },
                 );
             } else {
-                let [sum] = panel.sums::<4, 1>(
+                let [sum] = strip.sums::<4, 1>(
                     #[inline(always)]
                     |spot| [spot.load(diff_dst) * spot.load(dst)],
                 );
-                panel.write::<4>(
+                strip.write::<4>(
                     diff_src,
                     #[inline(always)]
                     |spot, _| (spot.load(diff_dst) - sum) * spot.load(dst) * self.sharpness,

@@ -93,8 +93,12 @@ impl LayerPass<'_> {
         }
         inputs.extend([self.kept(program)?[0]].into_iter().chain(parameters));
         let backward = recurrent.plan_forward(&program.cpu)?.backward();
+        // As oneDNN's weights lie.
+        let by_state = backward.infer()?[1].row_major().permute(&[0, 3, 1, 2])?.row_major();
+        let backward = backward.diff_weights(&by_state.permute(&[0, 2, 3, 1])?);
+        let settled = |desc: MemoryDesc| if desc.is_any() { desc.row_major() } else { desc };
         let outputs = Vec::from_iter(
-            backward.infer()?.iter().map(|desc| program.temporary(desc.row_major())),
+            backward.infer()?.into_iter().map(|desc| program.temporary(settled(desc))),
         );
         program.main(&backward, &inputs, &outputs)?;
 

@@ -12,6 +12,8 @@ const MAX_GROUP: usize = 32;
 /// Wider groups repay Winograd's transforms.
 const MAX_GROUP_BESIDE_WINOGRAD: usize = 16;
 
+const MANY_PLANES: usize = 8;
+
 /// What differs from lane to lane.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lanes {
@@ -38,9 +40,13 @@ impl Channels {
     pub(super) fn new(problem: &Problem, call: &Call) -> Result<Self, Decline> {
         let (&Problem { groups, src_channels: src, dst_channels: dst, .. }, lanes) =
             (problem, call.isa.lanes());
-        let form = if groups > 1 && src <= dst && dst < lanes && lanes.is_multiple_of(dst) {
+        // Each plane is a whole copy of the source. With a stride, too few products repay eight of them.
+        let is_strided = !problem.transposed && problem.window.iter().any(|axis| axis.stride > 1);
+        let repays = src < MANY_PLANES || !is_strided;
+        let form = if groups > 1 && src <= dst && dst < lanes && lanes.is_multiple_of(dst) && repays
+        {
             Lanes::Groups
-        } else if 2 * dst < lanes && src >= lanes {
+        } else if 2 * dst < lanes && src >= lanes && problem.src_size != [1; _] {
             Lanes::Sources
         } else {
             Lanes::Results

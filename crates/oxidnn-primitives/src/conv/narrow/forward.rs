@@ -11,7 +11,7 @@ use crate::gemm::{Activation, Destination, WordLayout, Words, even_part};
 use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use bytemuck::cast_slice;
-use oxidnn_simd::{Simd, dispatch};
+use oxidnn_simd::{MAX_LANES, Simd, dispatch};
 use std::ops::Range;
 
 /// Multiplications below which a task is not worth claiming.
@@ -154,9 +154,10 @@ impl Forward {
             Some(bias) => simd.load_partial(&bias[results.clone()]),
             None => simd.splat(0.0),
         };
-        let is_whole = results.len() == S::LANES && !problem.epilogue.factors.are_bytes();
+        let fits = results.len() == S::LANES || (S::LANES == MAX_LANES && form != Lanes::Sources);
+        let is_direct = fits && !problem.epilogue.factors.are_bytes();
         let in_registers =
-            destination.in_registers().filter(|own| is_whole && own.residual.is_none());
+            destination.in_registers().filter(|own| is_direct && own.residual.is_none());
         let is_finite = are_all_finite(simd, filter);
 
         for LinePhase { first, steps, runs } in &layout.phases {
@@ -170,7 +171,7 @@ impl Forward {
             let waiting = &mut task.waiting[..region.lines.len() * steps * S::LANES];
             let (place, activation) = match in_registers {
                 Some(finish) => {
-                    let start = destination.start_for(&[last], S::LANES).wrapping_add(start);
+                    let start = destination.start_for(&[last], results.len()).wrapping_add(start);
                     (
                         ResultRows { start, line_stride: strides[0], step_stride: strides[1] },
                         finish.activation,
@@ -194,7 +195,7 @@ impl Forward {
                 place,
                 bias,
                 activation,
-                gradients: 0,
+                channels: if in_registers.is_some() { results.len() } else { S::LANES },
             };
             // SAFETY: both places were checked to hold these steps, and the caller vouches for the result's.
             unsafe {

@@ -3,11 +3,12 @@
 //! The hardware does not follow that order.
 
 use super::layout::{Layout, Region};
-use crate::conv::STREAMED_VALUES;
 use crate::memory::CACHE_LINE;
 use oxidnn_simd::Simd;
 use std::ops::Range;
 
+/// A tensor of up to this size is in the caches.
+const NEAR_BYTES: usize = 1 << 20;
 /// What one step costs in credit. It allows for paces that are fractions.
 const STEP: usize = 256;
 
@@ -57,7 +58,7 @@ impl Streams {
                 * [problem.src_size, problem.dst_size][side].iter().product::<usize>()
                 * position_len;
             // The positions of a region that is narrower than its image are not one run.
-            if len <= STREAMED_VALUES / 2 * size_of::<f32>() || (lines > 1 && layout.spans > 1) {
+            if len <= NEAR_BYTES || (lines > 1 && layout.spans > 1) {
                 return Stream::default();
             }
             let own =

@@ -7,7 +7,7 @@ use super::channels::Lanes;
 use super::layout::{Layout, MAX_RUN, MAX_TILE, Region, Row, Run};
 use super::stream::Streams;
 use crate::gemm::Activation;
-use oxidnn_simd::{F32, Simd};
+use oxidnn_simd::{F32, MAX_LANES, Simd};
 use std::ops::Range;
 
 /// Where one vector of the result, or of its gradient, lies for a region's first step.
@@ -31,15 +31,15 @@ pub(super) struct Sweep<'a, S: Simd> {
     /// Forward: what the sums start from, and what is done to them at the end.
     pub(super) bias: F32<S>,
     pub(super) activation: Activation,
-    /// For the weight gradient: the channels that are read at each place.
-    pub(super) gradients: usize,
+    /// Those that are written or read at each place. Forward, fewer than 16 lanes are written whole.
+    pub(super) channels: usize,
 }
 
 impl<S: Simd> Sweep<'_, S> {
     /// Computes these steps of each line, counted from the region's first, in near-equal tiles.
     ///
     /// # Safety
-    /// The runs must be the layout's, or parts of them, and the patch the region's. Forward, a whole vector must be
+    /// The runs must be the layout's, or parts of them, and the patch the region's. Forward, the channels must be
     /// writable at the place of each step. With `BACKWARD`, the gradients must be readable there, and the filter writable.
     #[inline(always)]
     pub(super) unsafe fn run<const BACKWARD: bool>(
@@ -112,7 +112,12 @@ impl<S: Simd> Sweep<'_, S> {
                                 self.activation.apply(simd, &mut tile);
                                 let mut at = at;
                                 for sum in tile {
-                                    sum.write(at);
+                                    // Only with 16 lanes does a partial vector cost no more than a whole one.
+                                    if S::LANES == MAX_LANES {
+                                        sum.write_partial(at, self.channels)
+                                    } else {
+                                        sum.write(at)
+                                    }
                                     at = at.wrapping_add(place.step_stride);
                                 }
                             }
@@ -137,13 +142,13 @@ impl<S: Simd> Sweep<'_, S> {
                 }
             };
         }
-        if self.gradients == S::LANES {
+        if self.channels == S::LANES {
             each!(simd.read(at))
-        } else if self.gradients == 1 {
+        } else if self.channels == 1 {
             // That serves all lanes of `Lanes::Sources`, and elsewhere the others are filler.
             each!(simd.splat(*at))
         } else {
-            each!(simd.read_partial(at, self.gradients))
+            each!(simd.read_partial(at, self.channels))
         }
     }
 

@@ -95,7 +95,7 @@ fn add_region<S: Simd>(
                 place: ResultRows { start, line_stride: width * channels, step_stride: channels },
                 bias: simd.splat(0.0),
                 activation: Activation::None,
-                gradients: results.len(),
+                channels: results.len(),
             };
             // SAFETY: the gradients were cut above to hold the region, and the sums are one whole filter.
             unsafe { sweep.run::<true>(0..region.steps.len(), &mut streams) };

@@ -1,6 +1,6 @@
 //! What the sliding kernels know of a problem.
 
-use crate::conv::{Problem, STREAMED_VALUES};
+use crate::conv::{Problem, streamed_values};
 use crate::memory::{CACHE_LINE, LINE_VALUES};
 use crate::plan::{Call, Decline, decline_unless};
 use oxidnn_simd::Simd;
@@ -48,7 +48,7 @@ impl Geometry {
             src,
             dst,
             corner,
-            streamed: values > STREAMED_VALUES,
+            streamed: values > streamed_values(call.isa),
         };
         let middles =
             [0, dst[1] - 1].map(|at| geometry.window_start(1, at).wrapping_add(window[1] / 2));

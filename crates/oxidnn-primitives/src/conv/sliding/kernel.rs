@@ -76,7 +76,7 @@ impl Sliding {
         &self,
         simd: S,
         block: &Block,
-        (src, weights): (&[T], &[f32]),
+        [src, weights]: [&[T]; 2],
         target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
@@ -118,7 +118,7 @@ impl Sliding {
             let mut filter = [zero; 9];
             for (tap, weight) in (0..).zip(&mut filter) {
                 // SAFETY: the panels were cut above to hold every tap of the block's channels.
-                *weight = unsafe { simd.read(taps.offset(tap * tap_stride)) };
+                *weight = unsafe { T::read(simd, taps.offset(tap * tap_stride), S::LANES) };
             }
             let first_value =
                 if let Some(bias) = target.bias { simd.load(&bias[channel..]) } else { zero };
@@ -126,14 +126,14 @@ impl Sliding {
             let (mut x, mut from) = (first_x, lines);
             // Adds the next column of the source to the sums, each with the given column of the filter.
             macro_rules! take_column {
-                ($($sums:ident = $old:ident + $column:literal),*) => {
+                ($is_inside:expr; $($sums:ident = $old:ident + $column:literal),*) => {
                     $($sums = $old;)*
-                    if x < width {
+                    if $is_inside || x < width {
                         for row in 0..SPAN {
                             if inside[row] {
                                 // SAFETY: the position is within the line, and the channels are whole vectors.
                                 let value = unsafe { T::read(simd, from[row], S::LANES) };
-                                $(add_value::<S, LINES>(&mut $sums, value, row, &filter, $column);)*
+                                $(add_value::<S, STRIDE, LINES>(&mut $sums, value, row, &filter, $column);)*
                             }
                         }
                     }
@@ -147,24 +147,38 @@ impl Sliding {
             // Of the windows that have begun, `older` lacks one column and `newer` two.
             let mut older = fresh;
             let mut newer;
-            take_column!(newer = fresh + 0);
+            take_column!(false; newer = fresh + 0);
             if STRIDE == 1 {
-                take_column!(older = newer + 1, newer = fresh + 0);
+                take_column!(false; older = newer + 1, newer = fresh + 0);
             }
             let mut to = start.wrapping_add((channel - block.channels.start) * target.size::<T>());
-            for _ in block.positions.clone() {
-                if STREAMED {
-                    src_ahead.fetch(simd, STRIDE * STRIDE * LINES, size_of::<T>());
-                    dst_ahead.fetch(simd, LINES, target.size::<T>());
+            macro_rules! next_position {
+                ($is_inside:expr) => {
+                    if STREAMED {
+                        src_ahead.fetch(simd, STRIDE * STRIDE * LINES, size_of::<T>());
+                        dst_ahead.fetch(simd, LINES, target.size::<T>());
+                    }
+                    if STRIDE == 2 {
+                        take_column!($is_inside; older = newer + 1);
+                    }
+                    let mut whole;
+                    take_column!($is_inside; whole = older + 2, older = newer + 1, newer = fresh + 0);
+                    // SAFETY: the caller vouches for this place.
+                    unsafe { target.write::<S, T>(&mut whole, to, target.line_stride) };
+                    to = to.wrapping_add(position_stride);
+                };
+            }
+            let end = x.wrapping_add(block.positions.len() * STRIDE);
+            let inner_end =
+                end.cast_signed().clamp(0, (width + 1 - STRIDE).cast_signed()).cast_unsigned();
+            loop {
+                while x < inner_end {
+                    next_position!(true);
                 }
-                if STRIDE == 2 {
-                    take_column!(older = newer + 1);
+                if x == end {
+                    break;
                 }
-                let mut whole;
-                take_column!(whole = older + 2, older = newer + 1, newer = fresh + 0);
-                // SAFETY: the caller vouches for this place.
-                unsafe { target.write::<S, T>(&mut whole, to, target.line_stride) };
-                to = to.wrapping_add(position_stride);
+                next_position!(false);
             }
 
             for line in &mut lines {
@@ -182,7 +196,7 @@ impl Sliding {
 /// Adds a value from line `row` of the source, times its tap in one column of the filter, to the sum
 /// of each line whose window holds it.
 #[inline(always)]
-fn add_value<S: Simd, const LINES: usize>(
+fn add_value<S: Simd, const STRIDE: usize, const LINES: usize>(
     sums: &mut [F32<S>; LINES],
     value: F32<S>,
     row: usize,
@@ -190,8 +204,8 @@ fn add_value<S: Simd, const LINES: usize>(
     column: usize,
 ) {
     for (line, sum) in sums.iter_mut().enumerate() {
-        if (line..line + 3).contains(&row) {
-            *sum = value.mul_add(filter[3 * (row - line) + column], *sum);
+        if (STRIDE * line..STRIDE * line + 3).contains(&row) {
+            *sum = value.mul_add(filter[3 * (row - STRIDE * line) + column], *sum);
         }
     }
 }

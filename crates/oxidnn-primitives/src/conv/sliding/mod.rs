@@ -16,8 +16,10 @@ pub(super) use weight_gradient::plan as plan_weight_gradient;
 
 use super::Problem;
 use crate::cpu::TASK_ELEMENTS;
-use crate::gemm::{Activation, Destination, InRegisters, PanelAxes, even_part, panel_width};
-use crate::memory::{Float, LINE_VALUES};
+use crate::gemm::{
+    Activation, Destination, InRegisters, PanelAxes, even_part, is_wide, panel_width,
+};
+use crate::memory::{CACHE_LINE, Float};
 use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use crate::{DataType, Isa};
 use geometry::{Geometry, Stream, memory_of};
@@ -31,6 +33,8 @@ use std::array;
 const MAX_SLIDE: usize = 56;
 /// Neighbouring lines share much of their source, so a block has up to so many.
 const MAX_LINES: usize = 2;
+/// For each thread.
+const FEW_LINES: usize = 8;
 
 struct Sliding {
     problem: Problem,
@@ -40,6 +44,8 @@ struct Sliding {
     /// The tasks that share the lines, and those that share the channels of the same lines.
     line_blocks: usize,
     channel_blocks: usize,
+    /// Lines are shared out in multiples of this.
+    line_unit: usize,
     /// The slides in a line, and the most positions of each.
     slides: usize,
     slide: usize,
@@ -54,16 +60,32 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let Geometry { images, channels, strides: [_, stride], dst: [height, width], .. } = geometry;
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
     let wanted =
-        values.div_ceil(2 * TASK_ELEMENTS).next_multiple_of(call.threads).min(8 * call.threads);
-    let line_blocks = wanted.min(images * height.div_ceil(MAX_LINES));
+        values.div_ceil(4 * TASK_ELEMENTS).next_multiple_of(call.threads).min(8 * call.threads);
+    // Few lines would not share out evenly, in pairs or at all.
+    let (lines, reads_bf16) = (images * height, call.has_bf16_kernels(&call.inputs[..2]));
+    let factor_type = if reads_bf16 { DataType::Bf16 } else { DataType::F32 };
+    let most_channel_blocks = (channels * factor_type.size()).div_ceil(CACHE_LINE);
+    let has_few_lines = lines < FEW_LINES * call.threads;
+    let by_channels = has_few_lines
+        && !lines.is_multiple_of(call.threads)
+        && most_channel_blocks >= FEW_LINES * call.threads;
+    let line_blocks = if by_channels {
+        1
+    } else if has_few_lines {
+        call.threads
+    } else {
+        wanted
+    }
+    .min(lines.div_ceil(MAX_LINES));
     let slides = (if geometry.spreads { width } else { width * stride }).div_ceil(MAX_SLIDE);
     let sliding = Sliding {
         problem: problem.clone(),
-        reads_bf16: call.has_bf16_kernels([&call.inputs[0]]),
+        reads_bf16,
+        line_unit: if has_few_lines { 1 } else { MAX_LINES },
         geometry,
         panel_width: panel_width(call.isa, channels),
         line_blocks,
-        channel_blocks: (wanted / line_blocks).min(channels.div_ceil(LINE_VALUES)),
+        channel_blocks: (wanted / line_blocks).clamp(1, most_channel_blocks),
         slides,
         slide: width.div_ceil(slides),
     };
@@ -71,12 +93,8 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let order = problem.order_of_taps(weights.rank(), call.inputs[0].rank());
     let packing = PanelAxes { column_axis: 0, panel_width: sliding.panel_width, term_axis: 0 };
     let descs = [
-        call.inputs[0].channels_last().with_type(if sliding.reads_bf16 {
-            DataType::Bf16
-        } else {
-            DataType::F32
-        }),
-        problem.epilogue.factors.packed(weights, &order, packing)?,
+        call.inputs[0].channels_last().with_type(factor_type),
+        problem.epilogue.factors.packed(weights, &order, packing)?.with_type(factor_type),
         call.outputs[0].channels_last().f32(),
     ];
     let scratch = MAX_LINES * sliding.slide * channels;
@@ -91,51 +109,45 @@ impl Kernel for Sliding {
 
 impl Sliding {
     fn run_on<T: Float>(&self, mut args: Args<'_>) {
-        let (isa, factors) = (args.isa, (args.input::<T>(0), args.input(1)));
+        let (isa, factors) = (args.isa, [args.input::<T>(0), args.input(1)]);
         let destination = self.problem.epilogue.destination(&mut args);
         let Geometry { images, channels, strides, dst: [height, width], .. } = self.geometry;
-        // With a stride, two lines share little of their source.
-        let together = if strides[0] > 1 { 1 } else { MAX_LINES };
+        // With a stride, two lines share little of their source. But their sums hide each other's latency.
+        let is_alone = self.geometry.spreads || (strides[0] > 1 && !is_wide(isa));
+        let together = if is_alone { 1 } else { MAX_LINES };
         args.workers.for_each(self.line_blocks * self.channel_blocks, |task, waiting| {
-            let channels =
-                even_part(channels, LINE_VALUES, self.channel_blocks, task % self.channel_blocks);
-            let pairs = even_part(
-                images * height.div_ceil(MAX_LINES),
-                1,
+            let channels = even_part(
+                channels,
+                CACHE_LINE / size_of::<T>(),
+                self.channel_blocks,
+                task % self.channel_blocks,
+            );
+            let mut own = even_part(
+                images * height,
+                self.line_unit,
                 self.line_blocks,
                 task / self.channel_blocks,
             );
-            for pair in pairs {
-                let (image, first) = (
-                    pair / height.div_ceil(MAX_LINES),
-                    pair % height.div_ceil(MAX_LINES) * MAX_LINES,
+            while !own.is_empty() {
+                let (image, line) = (own.start / height, own.start % height);
+                let lines = line..height.min(line + together.min(own.len()));
+                own.start += lines.len();
+                let mut streams = self.geometry.streams(
+                    [memory_of(factors[0]), destination.memory()],
+                    image,
+                    lines.end,
                 );
-                for line in (first..height.min(first + MAX_LINES)).step_by(together) {
-                    let lines = line..height.min(line + together);
-                    let mut streams = self.geometry.streams(
-                        [memory_of(factors.0), destination.memory()],
+                for slide in 0..self.slides {
+                    let block = Block {
                         image,
-                        lines.end,
-                    );
-                    for slide in 0..self.slides {
-                        let block = Block {
-                            image,
-                            lines: lines.clone(),
-                            positions: even_part(width, 1, self.slides, slide),
-                            channels: channels.clone(),
-                        };
-                        // SAFETY: tasks differ in their lines or channels, and each runs once.
-                        unsafe {
-                            self.run_block(
-                                isa,
-                                &block,
-                                factors,
-                                &destination,
-                                &mut streams,
-                                waiting,
-                            )
-                        };
-                    }
+                        lines: lines.clone(),
+                        positions: even_part(width, 1, self.slides, slide),
+                        channels: channels.clone(),
+                    };
+                    // SAFETY: tasks differ in their lines or channels, and each runs once.
+                    unsafe {
+                        self.run_block(isa, &block, factors, &destination, &mut streams, waiting)
+                    };
                 }
             }
         });
@@ -147,7 +159,7 @@ impl Sliding {
         &self,
         isa: Isa,
         block: &Block,
-        factors: (&[T], &[f32]),
+        factors: [&[T]; 2],
         destination: &Destination<'_>,
         streams: &mut [Stream; 2],
         waiting: &mut [f32],
@@ -157,8 +169,8 @@ impl Sliding {
             ((block.image * height + line) * width + position) * channels + block.channels.start
         };
         let top = self.geometry.window_start(0, block.lines.start);
-        let padded =
-            top >= self.geometry.src[0] || top + block.lines.len() + 2 > self.geometry.src[0];
+        let padded = top >= self.geometry.src[0]
+            || top + (block.lines.len() - 1) * stride + 3 > self.geometry.src[0];
         let first = offset(block.lines.start, block.positions.start);
         let last = offset(block.lines.end - 1, block.positions.end - 1);
         macro_rules! slide {
@@ -166,6 +178,7 @@ impl Sliding {
                 match (stride, block.lines.len()) {
                     (1, 2) => slide!($target, $streamed, 1, 2, 4),
                     (1, _) => slide!($target, $streamed, 1, 1, 3),
+                    (_, 2) => slide!($target, $streamed, 2, 2, 5),
                     _ => slide!($target, $streamed, 2, 1, 3),
                 }
             };

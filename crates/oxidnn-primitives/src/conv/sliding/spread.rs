@@ -19,7 +19,7 @@ impl Sliding {
         &self,
         simd: S,
         block: &Block,
-        (src, weights): (&[T], &[f32]),
+        [src, weights]: [&[T]; 2],
         target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
@@ -54,9 +54,9 @@ impl Sliding {
                         (row, _) => {
                             let taps = &taps[3 * row * panel_width..];
                             [
-                                simd.load(taps),
-                                simd.load(&taps[panel_width..]),
-                                simd.load(&taps[2 * panel_width..]),
+                                T::load(simd, &taps[..S::LANES]),
+                                T::load(simd, &taps[panel_width..][..S::LANES]),
+                                T::load(simd, &taps[2 * panel_width..][..S::LANES]),
                             ]
                         }
                     }

@@ -1,4 +1,4 @@
-//! The weight gradient: one vector of channels slides along a line with its nine sums in
+//! The weight gradient: one vector of channels slides along the lines of a band with its nine sums in
 //! registers. In memory they lie as `[vector][tap][lane]`.
 
 use super::MAX_SLIDE;
@@ -6,16 +6,21 @@ use super::geometry::{Geometry, Stream, memory_of};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::weight_gradient::{Parts, Tensors};
 use crate::gemm::even_part;
-use crate::memory::{Dims, Float};
+use crate::memory::{Dims, Float, is_compiled};
 use crate::plan::{Call, Choice, Decline, decline_unless};
 use crate::{DataType, MemoryDesc};
 use half::bf16;
-use oxidnn_simd::{Simd, dispatch};
+use oxidnn_simd::{F32, Simd, dispatch};
+use smallvec::SmallVec;
 use std::array;
 use std::ops::Range;
 
 /// A part of fewer positions would not repay the adding of its sums.
 const MIN_PART: usize = 192;
+/// The most lines of a band, and about the most positions and values of its source. They repay loading and storing the sums.
+const MAX_BAND: usize = 8;
+const BAND_POSITIONS: usize = 4 * MAX_SLIDE;
+const BAND_VALUES: usize = 256 * 1024;
 
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     match call.has_bf16_kernels(&call.inputs) {
@@ -30,31 +35,81 @@ fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, De
     decline_unless(geometry.is_3x3(), "the window is not 3 x 3")?;
     decline_unless(width > 1, "there is nothing to slide along")?;
     let (lines, slides) = (images * height, width.div_ceil(MAX_SLIDE));
+    let by_positions = BAND_POSITIONS / (width * stride);
+    let band =
+        (BAND_VALUES / geometry.line_lens()[0] / stride).min(by_positions).clamp(1, MAX_BAND);
     let parts = Parts::new(call, (lines * width / MIN_PART).min(lines));
     let (weights, len) = (&call.outputs[0], call.outputs[0].element_count());
     let order = Dims::from_iter(0..weights.rank());
     let sums = MemoryDesc::blocked(weights.dims(), DataType::F32, &order, &[(0, call.isa.lanes())])
         .map_err(|_| "the weights are too large")?;
-    parts.choice::<T>(problem, call, sums, move |tensors, workers, sums| {
+    let choice = parts.choice::<T>(problem, call, sums, move |tensors, workers, sums| {
         workers.for_each_chunk(sums, len, |part, sums, _| {
             sums.fill(0.0);
-            for line in even_part(lines, 1, parts.count, part) {
-                let line = Line::new(&geometry, tensors, line / height, line % height);
-                let Some(mut line) = line else { continue };
+            let own = even_part(lines, 1, parts.count, part);
+            for first in own.clone().step_by(band) {
+                let lines = first..own.end.min(first + band);
+                let last = lines.end - 1;
+                let memory = [tensors.src, tensors.diff_dst].map(memory_of);
+                let streams = &mut geometry.streams(memory, last / height, last % height + 1);
+                let line =
+                    |line: usize| Line::new(&geometry, tensors, line / height, line % height);
+                let lines: SmallVec<[_; MAX_BAND]> = lines.filter_map(line).collect();
                 for slide in 0..slides {
                     let positions = even_part(width, 1, slides, slide);
                     match stride {
-                        1 => {
-                            dispatch!(tensors.isa, |simd| line.slide::<_, 1>(simd, positions, sums))
-                        }
-                        _ => {
-                            dispatch!(tensors.isa, |simd| line.slide::<_, 2>(simd, positions, sums))
-                        }
+                        1 => dispatch!(tensors.isa, |simd| add_band::<_, T, 1>(
+                            simd, &lines, positions, sums, streams
+                        )),
+                        _ => dispatch!(tensors.isa, |simd| add_band::<_, T, 2>(
+                            simd, &lines, positions, sums, streams
+                        )),
                     }
                 }
             }
         });
-    })
+    });
+    Ok(choice?.arithmetic("f32"))
+}
+
+/// Adds the products of two or more positions of each line to the sums.
+#[inline(always)]
+fn add_band<S: Simd, T: Float, const STRIDE: usize>(
+    simd: S,
+    lines: &[Line<'_, T>],
+    positions: Range<usize>,
+    sums: &mut [f32],
+    streams: &mut [Stream; 2],
+) {
+    if const { !is_compiled::<S, T>() } {
+        unreachable!("it was planned for another set");
+    }
+    let mut ahead = *streams;
+    for (vector, sums) in sums.chunks_exact_mut(9 * S::LANES).enumerate() {
+        let mut totals = [simd.splat(0.0); 9];
+        macro_rules! for_taps {
+            (|$tap:ident, $sum:ident| $body:expr) => {
+                for ($tap, $sum) in sums.chunks_exact_mut(S::LANES).take(9).enumerate() {
+                    $body
+                }
+            };
+        }
+        for_taps!(|tap, sum| totals[tap] = simd.load(sum));
+        for line in lines {
+            let is_padded = line.inside != [true; 3];
+            if is_padded {
+                for_taps!(|tap, sum| totals[tap].store(sum));
+            }
+            line.slide::<S, STRIDE>(vector * S::LANES, &positions, &mut totals, &mut ahead);
+            if is_padded {
+                for_taps!(|tap, sum| if !line.inside[tap / 3] {
+                    totals[tap] = simd.load(sum);
+                });
+            }
+        }
+        for_taps!(|tap, sum| totals[tap].store(sum));
+    }
+    *streams = ahead;
 }
 
 /// A line of the result's gradient, and the lines of the source under its windows.
@@ -64,7 +119,6 @@ struct Line<'a, T> {
     /// Another line stands in for padding, and its sums are not kept.
     rows: [&'a [T]; 3],
     inside: [bool; 3],
-    streams: [Stream; 2],
 }
 
 impl<'a, T: Float> Line<'a, T> {
@@ -87,92 +141,80 @@ impl<'a, T: Float> Line<'a, T> {
             gradients: &diff_dst[(image * geometry.dst[0] + line) * dst_len..][..dst_len],
             rows: rows.map(|row| row.unwrap_or(stand_in)),
             inside: rows.map(|row| row.is_some()),
-            streams: geometry.streams([src, diff_dst].map(memory_of), image, line + 1),
         })
     }
 
-    /// Adds the products of two or more positions to the sums.
+    /// Adds the products of one vector of channels.
     #[inline(always)]
     fn slide<S: Simd, const STRIDE: usize>(
-        &mut self,
-        simd: S,
-        positions: Range<usize>,
-        sums: &mut [f32],
+        &self,
+        channel: usize,
+        positions: &Range<usize>,
+        totals: &mut [F32<S>; 9],
+        [src_ahead, dst_ahead]: &mut [Stream; 2],
     ) {
-        let Line { geometry, rows, inside, streams: [mut src_ahead, mut dst_ahead], .. } = *self;
-        let (channels, line_len) = (geometry.channels, rows[0].len());
+        let (&Line { geometry, rows, .. }, simd) = (self, totals[0].simd());
+        let (channels, line_len, streamed) = (geometry.channels, rows[0].len(), geometry.streamed);
         let gradients = &self.gradients[positions.start * channels..positions.end * channels];
-        assert!(positions.len() >= 2 && sums.len() == 9 * channels);
+        assert!(positions.len() >= 2 && channel + S::LANES <= channels);
         let first = geometry.window_start(1, positions.start).wrapping_mul(channels);
-
-        for (vector, sums) in sums.chunks_exact_mut(9 * S::LANES).enumerate() {
-            let mut totals = [simd.splat(0.0); 9];
-            for (tap, total) in totals.iter_mut().enumerate() {
-                *total = simd.load(&sums[tap * S::LANES..]);
-            }
-            let (mut column, mut next) = (first.wrapping_add(vector * S::LANES), vector * S::LANES);
-            macro_rules! next_gradient {
-                () => {{
-                    next += channels;
-                    // SAFETY: one is taken for each position, and the channels are whole vectors.
-                    unsafe { T::read(simd, gradients.as_ptr().add(next - channels), S::LANES) }
-                }};
-            }
-            // Multiplies the next column of the source by the gradient that meets it in each given
-            // column of the filter.
-            macro_rules! take_column {
-                ($($tap:literal: $gradient:ident),*) => {
-                    if column < line_len {
-                        for row in 0..3 {
-                            // SAFETY: the lines are equally long, and the channels are whole vectors.
-                            let value = unsafe { T::read(simd, rows[row].as_ptr().add(column), S::LANES) };
-                            $(totals[3 * row + $tap] = value.mul_add($gradient, totals[3 * row + $tap]);)*
-                        }
+        let (mut column, mut next) = (first.wrapping_add(channel), channel);
+        macro_rules! next_gradient {
+            () => {{
+                next += channels;
+                // SAFETY: one is taken for each position, and the channels are whole vectors.
+                unsafe { T::read(simd, gradients.as_ptr().add(next - channels), S::LANES) }
+            }};
+        }
+        // Multiplies the next column of the source by the gradient that meets it in each given
+        // column of the filter.
+        macro_rules! take_column {
+            ($($tap:literal: $gradient:ident),*) => {
+                if column < line_len {
+                    for row in 0..3 {
+                        // SAFETY: the lines are equally long, and the channels are whole vectors.
+                        let value = unsafe { T::read(simd, rows[row].as_ptr().add(column), S::LANES) };
+                        $(totals[3 * row + $tap] = value.mul_add($gradient, totals[3 * row + $tap]);)*
                     }
-                    column = column.wrapping_add(channels);
-                };
-            }
-            macro_rules! fetch {
-                () => {
+                }
+                column = column.wrapping_add(channels);
+            };
+        }
+        macro_rules! fetch {
+            () => {
+                if streamed {
                     src_ahead.fetch(simd, STRIDE * STRIDE, size_of::<T>());
                     dst_ahead.fetch(simd, 1, size_of::<T>());
-                };
-            }
+                }
+            };
+        }
 
-            let mut older = next_gradient!();
+        let mut older = next_gradient!();
+        fetch!();
+        take_column!(0: older);
+        if STRIDE == 1 {
+            let mut newer = next_gradient!();
             fetch!();
-            take_column!(0: older);
-            if STRIDE == 1 {
-                let mut newer = next_gradient!();
+            take_column!(0: newer, 1: older);
+            while next < gradients.len() {
+                let fresh = next_gradient!();
                 fetch!();
-                take_column!(0: newer, 1: older);
-                while next < gradients.len() {
-                    let fresh = next_gradient!();
-                    fetch!();
-                    take_column!(0: fresh, 1: newer, 2: older);
-                    (older, newer) = (newer, fresh);
-                }
-                take_column!(1: newer, 2: older);
-                older = newer;
-            } else {
-                take_column!(1: older);
-                while next < gradients.len() {
-                    let fresh = next_gradient!();
-                    fetch!();
-                    take_column!(0: fresh, 2: older);
-                    take_column!(1: fresh);
-                    older = fresh;
-                }
+                take_column!(0: fresh, 1: newer, 2: older);
+                (older, newer) = (newer, fresh);
             }
-            take_column!(2: older);
-            _ = column;
-
-            for (tap, total) in totals.into_iter().enumerate() {
-                if inside[tap / 3] {
-                    total.store(&mut sums[tap * S::LANES..]);
-                }
+            take_column!(1: newer, 2: older);
+            older = newer;
+        } else {
+            take_column!(1: older);
+            while next < gradients.len() {
+                let fresh = next_gradient!();
+                fetch!();
+                take_column!(0: fresh, 2: older);
+                take_column!(1: fresh);
+                older = fresh;
             }
         }
-        self.streams = [src_ahead, dst_ahead];
+        take_column!(2: older);
+        _ = column;
     }
 }

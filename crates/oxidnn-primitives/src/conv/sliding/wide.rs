@@ -32,7 +32,7 @@ struct Tiles<'a, T> {
     /// The columns of the windows that are not padding, as a first and an end.
     inside: [usize; 2],
     /// From the block's first panel on.
-    weights: &'a [f32],
+    weights: &'a [T],
     target: Target<'a>,
 }
 
@@ -44,7 +44,7 @@ impl Sliding {
         &self,
         simd: S,
         block: &Block,
-        (src, weights): (&[T], &[f32]),
+        [src, weights]: [&[T]; 2],
         target: Target<'_>,
         streams: &mut [Stream; 2],
     ) {
@@ -186,12 +186,12 @@ unsafe fn add_row<S: Simd, T: Float, const TAPS: usize, const STRIDE: usize, con
     sums: &mut [F32<S>; M],
     (mut values, value_stride): (*const T, usize),
     [first, end]: [usize; 2],
-    (weights, tap_stride): (*const f32, isize),
+    (weights, tap_stride): (*const T, isize),
 ) {
     let (simd, mut taps) = (sums[0].simd(), [sums[0]; TAPS]);
     for (index, tap) in (0..).zip(&mut taps) {
         // SAFETY: the caller vouches for the weights.
-        *tap = unsafe { simd.read(weights.offset(index * tap_stride)) };
+        *tap = unsafe { T::read(simd, weights.offset(index * tap_stride), S::LANES) };
     }
     // A loop this long would not be unrolled, and would put the tile in memory.
     macro_rules! for_columns {

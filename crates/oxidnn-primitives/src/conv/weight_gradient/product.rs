@@ -8,7 +8,7 @@ use crate::copy::Matrix;
 use crate::cpu::carve;
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, MIN_ROUNDED_ROWS, MatrixTiles,
-    Operands, Panels, Shape, TileRows, even_part, is_wide, multiply_block,
+    Operands, Pairing, Panels, Shape, TileRows, even_part, is_wide, multiply_block,
 };
 use crate::memory::{CACHE_LINE, Dims, Float, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
@@ -68,6 +68,10 @@ fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, De
         block_rows: rows,
         copies: true,
     };
+    let channels = conv.groups * rows;
+    // Gradients of few channels are near enough to be read where they lie.
+    let is_near = !rounds && is_wide(call.isa) && channels <= NEAR_ROWS;
+    let pairing = if is_near { Pairing::Strided(channels) } else { factors.pairing() };
     let blocking = Blocking::for_pairing(call.isa, call.threads, shape, factors.pairing());
     let scratch = [
         blocking.scratch(blocking.max_rows()).next_multiple_of(LINE_VALUES),
@@ -91,10 +95,10 @@ fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, De
             workers.for_each(blocking.tasks(), |task, mut memory| {
                 let [sums, copies @ ..] = carve(&mut memory, scratch);
                 let mut operands =
-                    BlockOperands::new(&shared, &blocking, task, (tensors, per_step), copies);
+                    BlockOperands::new(&shared, &blocking, task, (tensors, pairing), copies);
                 let (rows, columns) = (operands.channels.len(), operands.columns.clone());
                 let block = Block {
-                    product: factors.pairing(),
+                    pairing,
                     rows,
                     columns,
                     panel_width: blocking.panel_width,
@@ -125,6 +129,9 @@ struct BlockOperands<'a, T> {
     tensors: Tensors<'a, T>,
     /// The positions of a step.
     per_step: usize,
+    /// Whether the gradients are read where they lie, and the position at which the present stretch begins.
+    is_strided: bool,
+    first: usize,
     part: Range<usize>,
     group: usize,
     /// The block's rows, counted over all groups.
@@ -146,13 +153,14 @@ impl<'a, T: Float> BlockOperands<'a, T> {
         positions: &'a Positions,
         blocking: &'a Blocking,
         task: usize,
-        (tensors, per_step): (Tensors<'a, T>, usize),
+        (tensors, pairing): (Tensors<'a, T>, Pairing),
         [gradients, panels, windows]: [&'a mut [f32]; 3],
     ) -> Self {
         let (BlockIndex { product, row_block, column_block }, shape, groups) =
             (blocking.task(task), blocking.shape, positions.problem.conv.groups);
         let (rows, columns) =
             (blocking.rows(shape.rows, row_block), blocking.columns(column_block));
+        let per_step = if pairing == Pairing::Bf16 { 2 } else { 1 };
         let (part, group) = (positions.part(product / groups), product % groups);
         let channels = group * shape.rows + rows.start..group * shape.rows + rows.end;
         let dst_start = (product * shape.rows + rows.start) * shape.columns + columns.start;
@@ -176,6 +184,8 @@ impl<'a, T: Float> BlockOperands<'a, T> {
             panels,
             windows,
             per_step,
+            is_strided: matches!(pairing, Pairing::Strided(_)),
+            first: 0,
             stretch_positions: 0,
             row: 0,
         }
@@ -257,11 +267,15 @@ impl<'a, T: Float> BlockOperands<'a, T> {
         (self.panels.as_ptr(), width, panel_stride)
     }
 
-    fn transpose_gradients(&mut self, first: usize) {
-        let (conv, isa) = (&self.positions.problem.conv, self.tensors.isa);
-        let stride = conv.groups * conv.dst_channels;
+    /// The present stretch of the result's gradient.
+    fn diff_dst(&self, first: usize) -> Matrix<'a, T> {
+        let stride = self.positions.problem.conv.groups * self.positions.problem.conv.dst_channels;
         let values = &self.tensors.diff_dst[first * stride + self.channels.start..];
-        let all = Matrix::by_rows(values, [self.stretch_positions, self.channels.len()], stride);
+        Matrix::by_rows(values, [self.stretch_positions, self.channels.len()], stride)
+    }
+
+    fn transpose_gradients(&mut self, first: usize) {
+        let (isa, all) = (self.tensors.isa, self.diff_dst(first));
         let band = LINE_VALUES * self.per_step;
         for done in (0..self.stretch_positions).step_by(band) {
             let end = self.stretch_positions.min(done + band);
@@ -297,7 +311,10 @@ unsafe impl<T: Float> Operands for BlockOperands<'_, T> {
         (self.stretch_positions, self.row) = (steps.len(), 0);
         let (first, conv, src) =
             (self.part.start + steps.start, &self.positions.problem.conv, self.tensors.src);
-        self.transpose_gradients(first);
+        self.first = first;
+        if !self.is_strided {
+            self.transpose_gradients(first);
+        }
         let (start, step_stride, panel_stride) =
             if self.per_step == 2 { self.paired_panels(first) } else { self.plain_panels(first) };
         // A block that has all columns reads whole positions, so its next stretch is consecutive.
@@ -330,7 +347,13 @@ unsafe impl<T: Float> Operands for BlockOperands<'_, T> {
         );
         let matrix =
             MatrixTiles { tiles: most, rows: count, steps, dst_start, src_stride, dst_stride };
-        tile.set_matrix(&self.gradients[self.row * src_stride..], matrix);
+        if self.is_strided {
+            let rows =
+                as_floats(self.diff_dst(self.first)).columns(self.row..self.row + count * most);
+            tile.set_strided(rows.values().as_ptr(), MatrixTiles { src_stride: 1, ..matrix });
+        } else {
+            tile.set_matrix(&self.gradients[self.row * src_stride..], matrix);
+        }
         self.row += count * most;
     }
 }

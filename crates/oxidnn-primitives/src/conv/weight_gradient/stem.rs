@@ -67,7 +67,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
             let (sums, patch) = scratch.split_at_mut(sums_len);
             let part = even_part(patches.count, 1, parts.count, part);
             let block = Block {
-                product: Pairing::Strided(stem.conv.window[2].stride * stem.conv.src_channels),
+                pairing: Pairing::Strided(stem.conv.window[2].stride * stem.conv.src_channels),
                 rows: stem.window.len(),
                 columns: 0..columns,
                 panel_width: stem.panel_width,

@@ -39,7 +39,7 @@ impl<const SIDE: usize, const N: usize> DirectTile<'_, SIDE, N> {
     ) {
         let inside = self.dst_pixels[..SIDE * SIDE].iter().filter(|&&pixel| pixel != OUTSIDE);
         let block = Block {
-            product: Pairing::Matrix,
+            pairing: Pairing::Matrix,
             rows: inside.count(),
             columns: self.dst_channels.clone(),
             panel_width: self.panel_width,

@@ -32,7 +32,7 @@ struct Forward<const SIDE: usize, const N: usize> {
 }
 
 /// A task's tiles in one panel, whose sums are ready to be turned into results.
-struct Panel<'a, const N: usize> {
+struct PanelSums<'a, const N: usize> {
     planes: &'a Planes<'a, N>,
     tiles: Range<usize>,
     /// One for each tile.
@@ -140,7 +140,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
                     [Ahead::range(weights.as_ptr(), next), activations.next().unwrap_or_default()];
                 planes.multiply::<3>(chunk, filters, columns, upcoming);
             }
-            let panel = Panel {
+            let panel = PanelSums {
                 planes: &planes,
                 tiles: tiles.clone(),
                 methods,
@@ -204,7 +204,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
     unsafe fn deliver(
         &self,
         isa: Isa,
-        panel: &Panel<'_, N>,
+        panel: &PanelSums<'_, N>,
         destination: &Destination<'_>,
         waiting: &mut [f32],
     ) {
@@ -293,7 +293,7 @@ impl<const SIDE: usize, const N: usize> Forward<SIDE, N> {
     #[cold]
     fn direct_tile<'a>(
         &self,
-        panel: &Panel<'a, N>,
+        panel: &PanelSums<'a, N>,
         tile: usize,
         columns: Range<usize>,
     ) -> DirectTile<'a, SIDE, N> {

@@ -1,6 +1,6 @@
 //! What a register tile does with its sums: the steps that fit the registers, and the one store.
 
-use super::{BF16, BYTES, Tiles};
+use super::{BF16, BYTES, Tiles, read_vectors};
 use crate::gemm::Scaling;
 use oxidnn_simd::{Dot, F32, Lanes, MAX_LANES, Simd};
 
@@ -16,7 +16,7 @@ pub(super) struct TileResult<const M: usize> {
 }
 
 /// # Safety
-/// That part of the result must be writable, and readable in any residual.
+/// That part of the result must be writable, and readable in any residual. So must its whole vectors of any bias.
 #[inline(always)]
 pub(super) unsafe fn finish<D: Dot, const M: usize, const V: usize, const FORM: u8>(
     dot: D,
@@ -27,6 +27,14 @@ pub(super) unsafe fn finish<D: Dot, const M: usize, const V: usize, const FORM: 
     let simd = dot.simd();
     // SAFETY: the caller's promise is passed on.
     unsafe {
+        if !tiles.bias.is_null() {
+            let bias: [_; V] = read_vectors(simd, tiles.bias.add(result.column));
+            for row in &mut sums {
+                for (sum, bias) in row.iter_mut().zip(bias) {
+                    *sum = if FORM == BYTES { sum.wrapping_add(bias) } else { *sum + bias };
+                }
+            }
+        }
         if const { FORM == BYTES } {
             let Some(scaling) = tiles.scaling else { return store(tiles, result, sums) };
             let count = (V - 1) * D::Simd::LANES + result.last_lanes;

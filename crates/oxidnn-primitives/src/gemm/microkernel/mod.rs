@@ -1,8 +1,8 @@
 //! The register tile.
 
+mod even_rows;
 pub(super) mod extra_steps;
 mod finishing;
-mod short_sums;
 
 use super::panels::{MAX_ROUND_LINES, Panels, Prefetch, UNROLL};
 use super::{Activation, Requantiser, Scaling};
@@ -37,7 +37,7 @@ pub(crate) const MAX_DEPTH: usize = 768;
 /// A stretch with more pieces would allocate.
 pub(crate) const MAX_PIECES: usize = 64;
 
-/// What a row reads where it falls into padding, and what a sum without a bias starts from.
+/// What a row reads where it falls into padding.
 pub(crate) static ZEROS: [f32; MAX_DEPTH] = [0.0; _];
 
 /// What a tile multiplies.
@@ -80,7 +80,7 @@ pub(crate) struct Piece {
 /// the first row and to the block's first column.
 #[derive(Clone, Copy)]
 pub(super) struct Tiles<'a> {
-    pub(super) product: Pairing,
+    pub(super) pairing: Pairing,
     pub(super) count: usize,
     pub(super) rows: usize,
     /// Of the first tile. Each further tile reads `src_stride` values further on.
@@ -98,9 +98,11 @@ pub(super) struct Tiles<'a> {
     /// The columns of a narrower panel after the whole ones. They may end within a vector.
     pub(super) last_columns: usize,
     pub(super) ahead: [Prefetch; 2],
-    /// What the sums start from, and the distance between its rows.
+    /// The sums so far, unless null, and the distance between their rows.
     pub(super) start: *const f32,
     pub(super) start_stride: usize,
+    /// Added to each row at the end, unless null. To start from anything but zero costs Zen 5 some 20 cycles a tile.
+    pub(super) bias: *const f32,
     /// Added to the sums, unless null. Its rows lie as those of `dst`.
     pub(super) residual: *const f32,
     pub(super) activation: Activation,
@@ -149,7 +151,7 @@ pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
     for (panels, width) in [(0..whole, tiles.panel_width), (whole..whole + rest.min(1), rest)] {
         // SAFETY: the caller's promise is passed on.
         unsafe {
-            match tiles.product {
+            match tiles.pairing {
                 _ if panels.is_empty() => {}
                 Pairing::Bytes | Pairing::SplitBytes { .. } => {
                     dispatch_dot!(isa, |dot| select_shape::<_, BYTES>(dot, tiles, width, panels))
@@ -172,7 +174,7 @@ pub(super) unsafe fn multiply(isa: Isa, tiles: &Tiles<'_>) {
 unsafe fn select_pairing<S: Simd>(simd: S, tiles: &Tiles<'_>, width: usize, panels: Range<usize>) {
     // SAFETY: the caller's promise is passed on.
     unsafe {
-        match tiles.product {
+        match tiles.pairing {
             Pairing::Matrix => select_shape::<S, MATRIX>(simd, tiles, width, panels),
             Pairing::Strided(_) => select_shape::<S, STRIDED>(simd, tiles, width, panels),
             _ => unreachable!("it has instructions of its own"),
@@ -200,7 +202,7 @@ unsafe fn select_shape<D: Dot, const FORM: u8>(
     }
     if const { matches!(FORM, MATRIX | BYTES) || (FORM == BF16 && D::HAS_BF16) }
         // SAFETY: the caller's promise is passed on.
-        && unsafe { short_sums::try_multiply::<D, FORM>(dot, tiles, width, panels.clone()) }
+        && unsafe { even_rows::try_multiply::<D, FORM>(dot, tiles, width, panels.clone()) }
     {
         return;
     }
@@ -249,12 +251,16 @@ unsafe fn register_tile<D: Dot, const M: usize, const V: usize, const FORM: u8>(
                     }
                     // SAFETY: the caller vouches for `M` rows and `V` vectors of each tile and panel.
                     unsafe {
-                        let mut sums: [[_; V]; M] =
-                            first_values(simd, at.start, tiles.start_stride);
+                        let mut sums = [[simd.splat(0.0); V]; M];
+                        if !tiles.start.is_null() {
+                            for (row, sums) in sums.iter_mut().enumerate() {
+                                *sums = read_vectors(simd, at.start.add(row * tiles.start_stride));
+                            }
+                        }
                         if const { FORM == SHORTS } {
                             accumulate_blocks(dot, tiles, &at, &mut sums);
                         } else {
-                            let advance = match tiles.product {
+                            let advance = match tiles.pairing {
                                 Pairing::Strided(stride) if FORM == STRIDED => stride,
                                 _ => 1,
                             };
@@ -313,7 +319,11 @@ unsafe fn skip_padding<D: Dot, const FORM: u8>(
             rows: 1,
             pieces: &pieces,
             padded: false,
-            start: tile.start.wrapping_add(row * tile.start_stride),
+            start: if tile.start.is_null() {
+                tile.start
+            } else {
+                tile.start.wrapping_add(row * tile.start_stride)
+            },
             dst_offsets: &[tile.dst_offsets[row]; ROWS],
             ..*tile
         };
@@ -365,23 +375,6 @@ unsafe fn read_vectors<S: Simd, const V: usize>(simd: S, from: *const f32) -> [F
         *vector = unsafe { simd.read(from.add(index * S::LANES)) };
     }
     vectors
-}
-
-#[inline(always)]
-unsafe fn first_values<S: Simd, const M: usize, const V: usize>(
-    simd: S,
-    start: *const f32,
-    row_stride: usize,
-) -> [[F32<S>; V]; M] {
-    // SAFETY: the caller vouches for `M` rows.
-    let mut sums = [unsafe { read_vectors(simd, start) }; M];
-    if row_stride != 0 {
-        for (row, sums) in sums.iter_mut().enumerate().skip(1) {
-            // SAFETY: as above.
-            *sums = unsafe { read_vectors(simd, start.add(row * row_stride)) };
-        }
-    }
-    sums
 }
 
 /// Whether the tile multiplies light bytes. Either the source is light, or the panels were split.
@@ -474,7 +467,7 @@ unsafe fn accumulate<D: Dot, const M: usize, const V: usize, const FORM: u8>(
             one_step!();
         }
     }
-    if is_light && let Pairing::SplitBytes { steps } = tiles.product {
+    if is_light && let Pairing::SplitBytes { steps } = tiles.pairing {
         let lists = at.panel.wrapping_add(steps * step_stride);
         // SAFETY: the caller vouches for the rows and the panel.
         unsafe {
@@ -490,7 +483,7 @@ unsafe fn accumulate_blocks<D: Dot, const M: usize, const V: usize>(
     at: &Cursor,
     totals: &mut [[F32<D::Simd>; V]; M],
 ) {
-    let (Pairing::Shorts { steps, offsets }, &[piece]) = (tiles.product, tiles.pieces) else {
+    let (Pairing::Shorts { steps, offsets }, &[piece]) = (tiles.pairing, tiles.pieces) else {
         unreachable!("a matrix has one piece")
     };
     // The registers are for the block's own sums, so the totals must live in memory.

@@ -43,9 +43,6 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             let own = even_part(columns, width, tasks, task);
             let sums = &mut scratch[..own.len().next_multiple_of(width)];
             sums.fill(0.0);
-            if let Some(bias) = destination.bias() {
-                sums[..own.len()].copy_from_slice(&bias[own.clone()]);
-            }
             for (column, sums) in own.clone().step_by(width).zip(sums.chunks_exact_mut(width)) {
                 let panel = CodePanel::new(isa, problem, inputs, codes, column);
                 with_bits!(problem.bits, BITS => match in_shorts {
@@ -53,6 +50,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
                     false => dispatch!(isa, |simd| with_constant!(vectors, V in [1, 2, 3, 4] => add_products::<_, BITS, V>(simd, problem, row, &panel, sums))),
                 });
             }
+            destination.add_bias(sums, own.clone());
             // SAFETY: tasks differ in their columns, and each runs once.
             unsafe { destination.deliver(isa, sums, &[own.start], own) };
         });

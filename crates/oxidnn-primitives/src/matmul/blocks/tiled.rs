@@ -29,7 +29,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             Err(error) => return args.fail(error),
         };
         let shorts = suits_shorts.then(|| as_shorts(problem, src, &mut args)).flatten();
-        let (src, product) =
+        let (src, pairing) =
             shorts.map_or((src, Pairing::Matrix), |words| (words, problem.short_pairing()));
         let destination = problem.epilogue.destination(&mut args);
         args.workers.for_each(blocking.tasks(), |task, scratch| {
@@ -37,7 +37,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
             let rows = even_part(rows, ROWS, blocking.row_blocks, row_block);
             let (sums, unpacked) = scratch.split_at_mut(sums_len);
             let block = Block {
-                product,
+                pairing,
                 rows: rows.len(),
                 columns: blocking.columns(column_block),
                 panel_width: blocking.panel_width,
@@ -99,7 +99,7 @@ unsafe impl Operands for Unpacking<'_> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
         let (problem, width) = (self.problem, self.block.panel_width);
         let blocks = even_part(problem.blocks, 1, self.block.stretches, stretch);
-        let in_floats = self.block.product == Pairing::Matrix;
+        let in_floats = self.block.pairing == Pairing::Matrix;
         let block_steps = if in_floats { problem.block_len } else { problem.short_words() };
         let panel_stride = blocks.len() * block_steps * width;
         for (index, column) in self.block.columns.clone().step_by(width).enumerate() {

@@ -1,4 +1,4 @@
-//! Loops over the vectors of a panel.
+//! Loops over the vectors of a strip.
 
 use super::BATCH_VALUES;
 use oxidnn_simd::{F32, MAX_LANES, Simd};
@@ -13,7 +13,7 @@ const BLOCK: usize = 128;
 /// Either way a quantity that belongs to a line is one vector, so a kernel is written once. Its
 /// closures must be `#[inline(always)]`. `UNROLL` vectors share each bounds check, and each of them
 /// has accumulators of its own: 4 suits a light body and 1 a heavy one.
-pub(crate) struct Panel<S> {
+pub(crate) struct Strip<S> {
     pub(crate) simd: S,
     /// Where it lies in each operand of its batch.
     pub(crate) values: Range<usize>,
@@ -22,7 +22,7 @@ pub(crate) struct Panel<S> {
     pub(super) across: bool,
 }
 
-/// Where one vector lies in a panel.
+/// Where one vector lies in a strip.
 #[derive(Clone, Copy)]
 pub(crate) struct Spot<S> {
     simd: S,
@@ -34,29 +34,29 @@ pub(crate) struct Spot<S> {
 
 impl<S: Simd> Spot<S> {
     #[inline(always)]
-    pub(crate) fn load(self, panel: &[f32]) -> F32<S> {
+    pub(crate) fn load(self, strip: &[f32]) -> F32<S> {
         let [start, len] = self.checked;
-        let lanes = &panel[start..start + len][self.offset..];
+        let lanes = &strip[start..start + len][self.offset..];
         if self.partial { self.simd.load_partial(lanes) } else { self.simd.load(lanes) }
     }
 
     #[inline(always)]
-    pub(crate) fn store(self, panel: &mut [f32], vector: F32<S>) {
+    pub(crate) fn store(self, strip: &mut [f32], vector: F32<S>) {
         let [start, len] = self.checked;
-        let lanes = &mut panel[start..start + len][self.offset..];
+        let lanes = &mut strip[start..start + len][self.offset..];
         if self.partial { vector.store_partial(lanes) } else { vector.store(lanes) }
     }
 
     /// Asks for this spot of the next batch, so that memory works while the kernel computes.
     #[inline(always)]
-    pub(crate) fn prefetch(self, panel: &[f32]) {
+    pub(crate) fn prefetch(self, strip: &[f32]) {
         if self.offset.is_multiple_of(MAX_LANES) {
-            let ahead = self.checked[0] + self.offset + panel.len().max(BATCH_VALUES);
-            self.simd.prefetch(panel.as_ptr().wrapping_add(ahead));
+            let ahead = self.checked[0] + self.offset + strip.len().max(BATCH_VALUES);
+            self.simd.prefetch(strip.as_ptr().wrapping_add(ahead));
         }
     }
 
-    /// `vector`, with `filler` in the lanes past the panel's end.
+    /// `vector`, with `filler` in the lanes past the strip's end.
     #[inline(always)]
     fn or(self, vector: F32<S>, filler: f32) -> F32<S> {
         match self.partial {
@@ -66,14 +66,14 @@ impl<S: Simd> Spot<S> {
     }
 }
 
-impl<S: Simd> Panel<S> {
-    /// The panel's part of an input of its batch.
+impl<S: Simd> Strip<S> {
+    /// The strip's part of an input of its batch.
     #[inline(always)]
     pub(crate) fn of<'a>(&self, operand: &'a [f32]) -> &'a [f32] {
         &operand[self.values.clone()]
     }
 
-    /// The panel's part of the output of its batch.
+    /// The strip's part of the output of its batch.
     #[inline(always)]
     pub(crate) fn of_mut<'a>(&self, operand: &'a mut [f32]) -> &'a mut [f32] {
         &mut operand[self.values.clone()]
