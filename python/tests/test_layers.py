@@ -242,6 +242,12 @@ def test_sequence_layer(name: str) -> None:
         assert_same(second_derivative(ours), second_derivative(layer))
 
 
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_a_long_sequence_is_taken_in_stretches(name: str) -> None:
+    layer = recurrent({"lstm": nn.LSTM, "gru": nn.GRU}[name](6, 32, 2))
+    assert_matches(Function(lambda x, own: own(x) / 100, layer), torch.randn(101, 120, 6))
+
+
 def test_attention_within_a_checkpoint_is_left_to_pytorch() -> None:
     layer, input = Attention(is_checkpointed=True), torch.randn(3, 5, 6)
     ours = converted_copy(layer)

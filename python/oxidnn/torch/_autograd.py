@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from oxidnn._native import Array, Device, Gradient, Operator
 from oxidnn.torch import _threads
 from oxidnn.torch._report import Outcome
-from oxidnn.torch._strides import Order, dense_strides
+from oxidnn.torch._strides import Order, contiguous, dense_strides
 from oxidnn.torch._support import obstacle
 
 _TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -26,6 +26,13 @@ _SPARE_BYTES, _LARGE_BYTES = 128, 1 << 18
 # up, if only one of them ran on oxidnn.
 with torch.inference_mode(False):
     _MARK = torch.empty(0, 7, 0, 11, device="cpu")
+
+
+class Origin(NamedTuple):
+    """How PyTorch computes a call's first input from smaller tensors, which are then saved in its place."""
+
+    function: Callable[..., Tensor]
+    inputs: Sequence[Tensor | None]
 
 
 @dataclass(slots=True)
@@ -42,6 +49,9 @@ class Call:
     is_bfloat16: bool
     # Whether `reference` also takes the first result, in place of an input that is not saved.
     reads_result: bool = False
+    origin: Origin | None = None
+    # Whether the outputs after the results are on PyTorch's storage, which any tensor can reuse.
+    places_others: bool = False
     # The outputs after the results, until `run` hands them over.
     others: list[Tensor] = field(default_factory=list)
 
@@ -62,7 +72,8 @@ class Call:
         placed: dict[int, Tensor] = {}
 
         def place(index: int, shape: list[int], data_type: str) -> Any:
-            if index >= len(self.results) or (order := self.results[index]) is None:
+            other = contiguous(len(shape)) if self.places_others else None
+            if (order := self.results[index] if index < len(self.results) else other) is None:
                 return None
             placed[index] = _result(shape, order, _TYPES[data_type])
             return to_dlpack(placed[index])
@@ -106,12 +117,13 @@ class _Node(torch.autograd.Function):
         # Saving more would cost memory, and forbid writes in place that PyTorch allows. But
         # PyTorch's own function can only remake a saved output from the data.
         saved = {index for step in ctx.steps for index in step.saved}
-        if saved and max(saved) >= len(inputs):
+        ctx.remake, sources = call.origin or (None, ())
+        call.origin = None
+        if saved and max(saved) >= len(inputs) and not ctx.remake:
             saved.add(0)
-        tensors = enumerate([*inputs, *outputs])
-        ctx.save_for_backward(
-            _MARK, *(tensor if index in saved else None for index, tensor in tensors)
-        )
+        tensors = [own if at in saved else None for at, own in enumerate([*inputs, *outputs])]
+        ctx.tensor_count = len(tensors)
+        ctx.save_for_backward(_MARK, *tensors, *sources)
         ctx.set_materialize_grads(len(results) > 1)
         return tuple(results)
 
@@ -150,7 +162,10 @@ def _in_pytorch(
     ctx: Any, saved: Sequence[Tensor | None], needed: Sequence[bool], given: Sequence[Tensor]
 ) -> dict[int, Tensor]:
     def stand_in(index: int) -> Tensor:
-        if (tensor := saved[index]) is not None:
+        tensor = saved[index]
+        if index == 0 and ctx.remake:
+            tensor = ctx.remake(*saved[ctx.tensor_count :])
+        if tensor is not None:
             # Through a view, the gradient leaves out any path from one input to another.
             return tensor.view_as(tensor)
         # The gradients do not depend on the values of an input that was not saved.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from oxidnn._arguments import Sizes, per_axis
 from oxidnn._native import Operator
-from oxidnn.torch._autograd import Call
+from oxidnn.torch._autograd import Call, Origin
 from oxidnn.torch._report import Outcome
 from oxidnn.torch._strides import Order, contiguous, format_of, order_of
 
@@ -61,6 +61,8 @@ class Context:
         reference: Callable[..., Any],
         layouts: Layouts,
         reads_result: bool = False,
+        origin: Origin | None = None,
+        places_others: bool = False,
     ) -> list[Tensor]:
         """The outputs for the inputs that are present."""
         given = [input for input in inputs if input is not None]
@@ -78,6 +80,6 @@ class Context:
             results = [self.freedom.result]
         is_bfloat16 = given[0].dtype is torch.bfloat16
         call = Call(
-            operator, reference, self.outcome, results, gradients, is_bfloat16, reads_result
+            operator, reference, self.outcome, results, gradients, is_bfloat16, reads_result, origin, places_others
         )
         return call.run(*given)

@@ -13,7 +13,7 @@ from oxidnn.torch._context import Context
 from oxidnn.torch._strides import Order, contiguous, of_convolution
 from oxidnn.torch._support import decline_if_small, decline_unless, first_factor
 
-_LINEAR = Operator.linear()
+LINEAR = Operator.linear()
 
 
 def in_one_type(function: Callable[..., Tensor], *settings: Any) -> Callable[..., Tensor]:
@@ -49,7 +49,7 @@ def linear(context: Context, input: Tensor, weight: Tensor, bias: Tensor | None 
         return [contiguous(data.dim())], [(1, 0) if is_transposed else contiguous(data.dim())]
 
     return context.run(
-        _LINEAR, [data, weight.to(data.dtype), bias], in_one_type(F.linear), layouts
+        LINEAR, [data, weight.to(data.dtype), bias], in_one_type(F.linear), layouts
     )[0]
 
 

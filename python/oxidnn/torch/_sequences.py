@@ -1,5 +1,6 @@
 """Attention and recurrent layers, under PyTorch's own signatures."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,8 +10,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from oxidnn._native import Operator
+from oxidnn.torch._autograd import Origin
 from oxidnn.torch._context import Context
-from oxidnn.torch._products import in_one_type
+from oxidnn.torch._products import LINEAR, in_one_type
 from oxidnn.torch._strides import Order, contiguous, dense_strides, order_of
 from oxidnn.torch._support import (
     check_floats,
@@ -22,6 +24,8 @@ from oxidnn.torch._support import (
 
 # The heads of one position lie together.
 _BY_POSITION = (0, 2, 1, 3)
+# A recurrent layer takes a few steps at a time, so that their gates take little memory and stay in the cache.
+_STRETCH_GATES = 1 << 19
 
 
 def attention(
@@ -124,15 +128,30 @@ def _layer(
         biases[1] = F.pad(biases[1][:, : 2 * hidden], (0, hidden))
     if biases:
         bias = (biases[0] + biases[1]).flatten()
-    order, factors = contiguous(3), [input, of_input.flatten(0, 1), bias]
-    (gates,) = context.run(
-        Operator.linear(), factors, in_one_type(F.linear), lambda: ([None], [order])
-    )
+    order, count = contiguous(3), 1 + (cell == "lstm")
     operator = Operator.recurrent(cell, "both" if len(directions) == 2 else "forward", names)
-    inputs = [gates, of_state.unflatten(1, (-1, hidden)), *states]
-    results = [order] * (2 + (cell == "lstm"))
-    outputs = context.run(operator, inputs, partial(_recurrence, cell), lambda: (results, []))
-    return outputs[: len(results)]
+    input_weights, state_weights = of_input.flatten(0, 1), of_state.unflatten(1, (-1, hidden))
+    gate_count = input.shape[0] * input.shape[1] * len(input_weights)
+    # Each stretch goes over the weights and their gradients. Two directions need all steps at once.
+    stretch = max(_STRETCH_GATES, of_input.numel() + of_state.numel())
+    stretches = math.ceil(gate_count / stretch) if len(directions) == 1 else 1
+    outputs = []
+    for steps in input.chunk(stretches):
+        factors = [steps, input_weights, bias]
+        origin = Origin(in_one_type(F.linear), factors)
+        (gates,) = context.run(LINEAR, factors, origin.function, lambda: ([None], [order]))
+        output, *others = context.run(
+            operator,
+            [gates, state_weights, *states],
+            partial(_recurrence, cell),
+            lambda: ([order] * (1 + count), []),
+            origin=origin,
+            places_others=True,
+        )
+        del gates
+        states[:count] = others[:count]
+        outputs.append(output)
+    return [torch.cat(outputs) if outputs[1:] else outputs[0], *states[:count]]
 
 
 def recurrent(
