@@ -63,7 +63,7 @@ impl Describe for RecurrentBackward {
             signature = signature.input(role, &desc.row_major());
         }
         signature = signature
-            .input("record", &problem.record_desc()?)
+            .input("record", &problem.record_desc(layer.src.data_type())?)
             .output("diff_src", &layer.src.any())
             .output("diff_weights", &self.diff_weights)
             .expect_dims(Self::NAME, "diff_weights", layer.weights.dims())?;

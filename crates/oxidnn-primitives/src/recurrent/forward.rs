@@ -1,7 +1,9 @@
 //! The forward pass: each step's gates, a run of one sequence's units at a time.
 
 use super::problem::{Problem, SmallInputs, initialise};
-use super::steps::{Fetched, Part, Schedule, Table, Weights, prefetch_units, update};
+use super::steps::{
+    Fetched, Part, Schedule, Table, Weights, for_each_vector, prefetch_units, update,
+};
 use super::{Cell, RecurrentInput};
 use crate::cpu::carve;
 use crate::elementwise::lanes::Operand;
@@ -27,6 +29,7 @@ pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         let records = Some(args.output(problem.result_count())).filter(|own| !own.is_empty());
         let pass = Forward {
             problem,
+            is_usual_lstm: problem.is_usual_lstm(),
             isa: args.isa,
             src: args.input(0),
             small,
@@ -51,6 +54,7 @@ pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
 
 struct Forward<'a> {
     problem: Problem,
+    is_usual_lstm: bool,
     isa: Isa,
     src: &'a [f32],
     small: SmallInputs<'a>,
@@ -138,6 +142,7 @@ impl Forward<'_> {
                 dispatch!(self.isa, |simd| {
                     match (problem.recurrence.cell, phase) {
                         (Cell::Simple, _) => units.simple(simd, sums),
+                        _ if self.is_usual_lstm => units.usual_lstm(simd, sums),
                         (Cell::Lstm, 0) => units.lstm(simd, sums),
                         (Cell::Lstm, _) => units.give(sums[0]),
                         (_, _) => units.gru(simd, phase, sums),
@@ -222,6 +227,53 @@ impl<'a> Units<'a> {
     fn simple<S: Simd>(&self, simd: S, [sums, ..]: &mut [&mut [f32]; 5]) {
         self.activate(simd, 0, 0, sums);
         self.give(sums);
+    }
+
+    #[inline(always)]
+    fn usual_lstm<S: Simd>(&self, simd: S, sums: &[&mut [f32]; 5]) {
+        let Forward { problem, src, kept, states, dst, records, .. } = self.pass;
+        let (len, order) = (self.units.len(), problem.recurrence.positions());
+        let terms = order
+            .map(|position| [&sums[position][..len], self.within(src, 4 * self.row + position)]);
+        let (cells, old) = (self.of(kept, self.sequence_row, 0), self.old_state());
+        let mut results = [self.of(states, self.state_rows[1], 0), self.of(dst, self.row, 0)];
+        let mut records = records.as_ref().map(|records| {
+            [order[0], order[1], order[2], order[3], 4, 5]
+                .map(|position| self.of(records, self.row, position * problem.hidden))
+        });
+        for_each_vector::<S>(
+            len,
+            #[inline(always)]
+            |at| {
+                let mut sums = [simd.splat(0.0); 4];
+                for (sum, [product, own]) in sums.iter_mut().zip(terms) {
+                    *sum = simd.load_partial(&product[at.clone()])
+                        + simd.load_partial(&own[at.clone()]);
+                }
+                let [input, forget, candidate, output] =
+                    [sums[0].sigmoid(), sums[1].sigmoid(), sums[2].tanh(), sums[3].sigmoid()];
+                let before = simd.load_partial(&cells[at.clone()]);
+                let cell = forget.mul_add(before, input * candidate);
+                cell.store_partial(&mut cells[at.clone()]);
+                if let Some(records) = &mut records {
+                    let values = [
+                        input,
+                        forget,
+                        candidate,
+                        output,
+                        before,
+                        simd.load_partial(&old[at.clone()]),
+                    ];
+                    for (values, record) in values.into_iter().zip(records) {
+                        values.store_partial(&mut record[at.clone()]);
+                    }
+                }
+                let state = cell.tanh() * output;
+                for result in &mut results {
+                    state.store_partial(&mut result[at.clone()]);
+                }
+            },
+        );
     }
 
     #[inline(always)]

@@ -4,7 +4,9 @@
 //! result, and takes that through its gates. One more step gives the gradient of the first state.
 
 use super::problem::{Problem, SmallInputs, initialise};
-use super::steps::{Fetched, Part, Schedule, Table, Weights, prefetch_units, update};
+use super::steps::{
+    Fetched, Part, Schedule, Table, Weights, for_each_vector, prefetch_units, update,
+};
 use super::weight_gradient::WeightGradients;
 use super::{Cell, RecurrentInput};
 use crate::Isa;
@@ -50,6 +52,7 @@ pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         diff_scales.fill(0.0);
         let pass = Backward {
             problem,
+            is_usual_lstm: problem.is_usual_lstm(),
             isa: args.isa,
             diff_dst: args.input(0),
             records,
@@ -95,6 +98,7 @@ pub(super) fn plan(&problem: &Problem, call: &Call) -> Result<Choice, Decline> {
 
 struct Backward<'a> {
     problem: Problem,
+    is_usual_lstm: bool,
     isa: Isa,
     diff_dst: &'a [f32],
     records: &'a [f32],
@@ -189,6 +193,11 @@ impl Backward<'_> {
                     units,
                 };
                 dispatch!(self.isa, |simd| {
+                    if self.is_usual_lstm
+                        && time.is_some_and(|time| self.small.is_within(sequence, time))
+                    {
+                        return units.usual_lstm(simd, &sums[products.clone()]);
+                    }
                     if phase == 0 {
                         let diff_state = units.of(&self.diff_state, sequence_row, 0);
                         for sums in &sums[products.clone()] {
@@ -287,6 +296,54 @@ impl<'a> Units<'a> {
     fn before_projection(&self, diff: &[f32]) {
         self.of(&self.pass.middle, self.sequence_row, 0).copy_from_slice(diff);
         self.of(&self.pass.diff_products, self.row, 0).copy_from_slice(diff);
+    }
+
+    /// `sums` are what the later step's gates pass back through the weights.
+    #[inline(always)]
+    fn usual_lstm<S: Simd>(&self, simd: S, sums: &[&mut [f32]]) {
+        let (Backward { problem, diff_dst, diff_state, diff_cell, .. }, len) =
+            (self.pass, self.units.len());
+        let (gates, cells) =
+            ([0, 1, 2, 3].map(|at| self.gate(at)), self.recorded(4 * problem.hidden));
+        let direct = &diff_dst[self.row * problem.width..][self.units.clone()];
+        let [carried, diff_cells] =
+            [diff_state, diff_cell].map(|own| self.of(own, self.sequence_row, 0));
+        let (mut results, one) = ([0, 1, 2, 3].map(|gate| self.diffs_of(gate)), simd.splat(1.0));
+        for_each_vector::<S>(
+            len,
+            #[inline(always)]
+            |at| {
+                let mut diff = simd.load_partial(&carried[at.clone()]);
+                for sums in sums {
+                    diff = diff + simd.load_partial(&sums[at.clone()]);
+                }
+                diff = diff + simd.load_partial(&direct[at.clone()]);
+                simd.splat(0.0).store_partial(&mut carried[at.clone()]);
+                let mut values = [one; 4];
+                for (values, gate) in values.iter_mut().zip(gates) {
+                    *values = simd.load_partial(&gate[at.clone()]);
+                }
+                let ([input, forget, candidate, output], before) =
+                    (values, simd.load_partial(&cells[at.clone()]));
+                let bent = forget.mul_add(before, input * candidate).tanh();
+                let diff_cell = (diff * output).mul_add(
+                    (-bent).mul_add(bent, one),
+                    simd.load_partial(&diff_cells[at.clone()]),
+                );
+                (diff_cell * forget).store_partial(&mut diff_cells[at.clone()]);
+                let diffs = [
+                    diff_cell * candidate * input * (one - input),
+                    diff_cell * before * forget * (one - forget),
+                    diff_cell * input * (-candidate).mul_add(candidate, one),
+                    diff * bent * output * (one - output),
+                ];
+                for (diff, both) in diffs.into_iter().zip(&mut results) {
+                    for result in both {
+                        diff.store_partial(&mut result[at.clone()]);
+                    }
+                }
+            },
+        );
     }
 
     #[inline(always)]

@@ -32,7 +32,7 @@ use problem::Problem;
 /// | The output `dst` | `[steps, batch, directions × width]` | The state after each step |
 /// | The output `last_state` | `[directions, batch, width]` | |
 /// | An LSTM's output `last_cell_state` | `[directions, batch, hidden]` | |
-/// | The output `record`, if asked for | | What the backward pass reads |
+/// | The output `record`, if asked for | | What the backward pass reads, in the type of `src` |
 ///
 /// ```
 /// use oxidnn_primitives::{Cell, Cpu, DataType, Eltwise, Layout, MemoryDesc, Recurrence, Recurrent};
@@ -112,7 +112,7 @@ impl Describe for Recurrent {
             signature = signature.output(role, desc);
         }
         if self.record {
-            signature = signature.output("record", &problem.record_desc()?);
+            signature = signature.output("record", &problem.record_desc(self.src.data_type())?);
         }
         Ok((problem, problem.add_inputs(self, signature)?.flops(problem.flops())))
     }

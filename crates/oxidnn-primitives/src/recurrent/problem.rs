@@ -130,13 +130,21 @@ impl Problem {
         2 + usize::from(self.recurrence.cell == Cell::Lstm)
     }
 
-    pub(super) fn record_desc(&self) -> Result<MemoryDesc> {
+    pub(super) fn record_desc(&self, data_type: DataType) -> Result<MemoryDesc> {
         let dims = [self.steps, self.batch, self.directions, self.record_len()];
-        MemoryDesc::new(&dims, DataType::F32, Layout::RowMajor)
+        MemoryDesc::new(&dims, data_type, Layout::RowMajor)
     }
 
     pub(super) fn record_len(&self) -> usize {
         self.old_state_start() + self.width
+    }
+
+    /// An LSTM without any of its variations. Its gates are computed in registers, all at once.
+    pub(super) fn is_usual_lstm(&self) -> bool {
+        let Recurrence { direction, onnx_order, .. } = self.recurrence;
+        self.recurrence == Recurrence::new(Cell::Lstm).direction(direction).onnx_order(onnx_order)
+            && !self.has(Peepholes)
+            && !self.has(Projection)
     }
 
     /// Where the old state begins in a record.

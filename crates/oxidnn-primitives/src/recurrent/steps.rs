@@ -50,6 +50,19 @@ macro_rules! update {
 }
 pub(super) use update;
 
+/// Calls `each` with the positions of each vector of `len` values.
+#[inline(always)]
+pub(super) fn for_each_vector<S: Simd>(len: usize, mut each: impl FnMut(Range<usize>)) {
+    let mut at = 0;
+    while len - at >= S::LANES {
+        each(at..at + S::LANES);
+        at += S::LANES;
+    }
+    if at < len {
+        each(at..len);
+    }
+}
+
 /// Asks for some units' values in each `hidden` of a row of `len`. A step uses runs so short and so far apart that
 /// the hardware does not foresee them.
 pub(super) fn prefetch_units(

@@ -78,6 +78,18 @@ fn matches_the_reference() {
 }
 
 #[test]
+fn the_usual_lstm_matches_the_reference() {
+    for (onnx_order, direction, sizes) in
+        [(false, Direction::Both, [4, 3, 37]), (true, Direction::Reverse, [3, 7, 64])]
+    {
+        let recurrence = Recurrence::new(Cell::Lstm).direction(direction).onnx_order(onnx_order);
+        let mut wanted = [onnx_order; 7];
+        (wanted[Peepholes as usize], wanted[Projection as usize]) = (false, false);
+        check_both_ways(layer(recurrence, sizes, wanted), 3e-6);
+    }
+}
+
+#[test]
 fn threads_share_the_columns_of_large_steps() {
     for cell in [Cell::Lstm, Cell::GruResetFirst] {
         check_both_ways(layer(Recurrence::new(cell), [2, 3, 150], [true; 7]), 3e-6);
