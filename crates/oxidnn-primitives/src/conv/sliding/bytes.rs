@@ -152,7 +152,8 @@ impl ByteSliding {
         factors: Factors<'_>,
         destination: &Destination<'_>,
     ) {
-        let (Geometry { channels, dst: [height, width], .. }, simd) = (self.geometry, dot.simd());
+        let Geometry { channels, dst: [height, width], streamed, .. } = self.geometry;
+        let (simd, lines) = (dot.simd(), band.lines.len());
         let (lanes, end) =
             (D::Simd::LANES, (band.image * height + band.lines.end) * width * channels);
         let requantiser = destination.requantiser(&(0..channels), end);
@@ -178,26 +179,27 @@ impl ByteSliding {
 
         for slide in 0..self.slides {
             let positions = even_part(width, 1, self.slides, slide);
+            let walk = Walk::<STRIDE>::new(&self.geometry, factors, band, &positions);
+            let first =
+                ((band.image * height + band.lines.start) * width + positions.start) * channels;
             for channel in band.channels.clone().step_by(lanes) {
                 let filter = Filter::new(dot, factors, channel, self.problem.transposed);
                 let [scales, shifts] = match takes_integers {
                     true => [filter.start; 2],
                     false => destination.scaling(&(channel..channel + lanes)).factors(simd, 0),
                 };
-                for line in band.lines.clone() {
-                    for (address, bytes) in ahead.iter_mut().filter(|_| self.geometry.streamed) {
+                for line in 0..lines {
+                    for (address, bytes) in ahead.iter_mut().filter(|_| streamed) {
                         let len = positions.len() * lanes * *bytes;
                         for offset in (0..len).step_by(CACHE_LINE) {
                             simd.prefetch(address.wrapping_add(offset).cast());
                         }
                         *address = address.wrapping_add(len);
                     }
-                    let mut at = ((band.image * height + line) * width + positions.start)
-                        * channels
-                        + channel;
+                    let mut at = first + line * width * channels + channel;
                     macro_rules! slide {
                         (|$sum:ident| $store:expr) => {
-                            self.slide::<D, STRIDE>(&filter, factors, [band.image, line, channel], &positions,
+                            walk.slide(&filter, [line, channel],
                                 #[inline(always)]
                                 |$sum| {
                                     // SAFETY: the result was checked to hold the band, for which the caller vouches.
@@ -226,33 +228,81 @@ impl ByteSliding {
             }
         }
     }
+}
 
-    /// Hands the sums of some positions of a line to `store`, in order.
+/// The source of one slide of a band. It is worked out once for all its lines and channels, because lines may be short.
+/// Distances are in bytes, and wrap around in the padding.
+#[derive(Clone, Copy)]
+struct Walk<'a, const STRIDE: usize> {
+    image: &'a [u8],
+    zero_point: u8,
+    channels: usize,
+    line_len: usize,
+    /// The first window's top row, and the distance to that of the next line.
+    top: usize,
+    line_step: usize,
+    /// Within a line: the first column, the end of those that need no test for padding, and the end.
+    start: usize,
+    inner_end: usize,
+    end: usize,
+}
+
+impl<'a, const STRIDE: usize> Walk<'a, STRIDE> {
     #[inline(always)]
-    fn slide<D: Dot, const STRIDE: usize>(
-        &self,
-        filter: &Filter<D>,
-        Factors { src, zero_points, .. }: Factors<'_>,
-        [image, line, channel]: [usize; 3],
+    fn new(
+        geometry: &Geometry,
+        factors: Factors<'a>,
+        band: &Band,
         positions: &Range<usize>,
+    ) -> Self {
+        let Geometry { src: [height, width], channels, strides: [stride, _], .. } = *geometry;
+        let (line_len, start) =
+            (width * channels, geometry.window_start(1, positions.start).wrapping_mul(channels));
+        let end = start.wrapping_add(((positions.len() - 1) * STRIDE + 3) * channels);
+        Walk {
+            image: &factors.src[band.image * height * line_len..][..height * line_len],
+            zero_point: factors.zero_points.of_src,
+            channels,
+            line_len,
+            top: geometry.window_start(0, band.lines.start).wrapping_mul(line_len),
+            line_step: stride * line_len,
+            start,
+            inner_end: end
+                .cast_signed()
+                .clamp(0, (line_len - (STRIDE - 1) * channels).cast_signed())
+                .cast_unsigned(),
+            end,
+        }
+    }
+
+    /// Hands the sums of the band's line with this number to `store`, in order.
+    #[inline(always)]
+    fn slide<D: Dot>(
+        self,
+        filter: &Filter<D>,
+        [line, channel]: [usize; 2],
         mut store: impl FnMut(Lanes<D>),
     ) {
-        let (Geometry { src: [height, width], channels, .. }, simd) =
-            (self.geometry, filter.dot.simd());
-        let (top, line_len) = (self.geometry.window_start(0, line), width * channels);
-        let image = &src[image * height * line_len..][..height * line_len];
-        // A row in the padding reads the first line, with no weights.
-        let (mut rows, mut is_inside) = ([image[channel..].as_ptr(); 3], [false; 3]);
-        for row in 0..3 {
-            if top.wrapping_add(row) < height {
-                (rows[row], is_inside[row]) =
-                    (rows[row].wrapping_add(top.wrapping_add(row) * line_len), true);
+        let (Walk { image, channels, line_len, inner_end, end, .. }, simd) =
+            (self, filter.dot.simd());
+        let top = self.top.wrapping_add(line * self.line_step);
+        let starts = [top, top.wrapping_add(line_len), top.wrapping_add(2 * line_len)];
+        let mut rows = [image[channel..].as_ptr(); 3];
+        let mut filter = *filter;
+        if starts[0] < image.len() && starts[2] < image.len() {
+            for (row, start) in rows.iter_mut().zip(starts) {
+                *row = row.wrapping_add(start);
             }
+        } else {
+            // A row in the padding reads the first line, with no weights.
+            let mut is_inside = [false; 3];
+            for row in 0..3 {
+                is_inside[row] = starts[row] < image.len();
+                rows[row] = rows[row].wrapping_add(if is_inside[row] { starts[row] } else { 0 });
+            }
+            filter = filter.only_rows(is_inside);
         }
-        let filter = if is_inside == [true; 3] { *filter } else { filter.only_rows(is_inside) };
-        let padding = simd.splat(f32::from_bits(zero_points.of_src.into()));
-        // It wraps around in the padding.
-        let mut at = self.geometry.window_start(1, positions.start).wrapping_mul(channels);
+        let (padding, mut at) = (simd.splat(f32::from_bits(self.zero_point.into())), self.start);
         macro_rules! next_column {
             ($is_inside:expr) => {{
                 let mut values = [padding; 3];
@@ -285,11 +335,6 @@ impl ByteSliding {
                     (filter.add(newer, column, 1), filter.add(filter.start, column, 0));
             }};
         }
-        let end = at.wrapping_add(positions.len() * STRIDE * channels);
-        let inner_end = end
-            .cast_signed()
-            .clamp(0, (line_len - (STRIDE - 1) * channels).cast_signed())
-            .cast_unsigned();
         loop {
             while at < inner_end {
                 next_position!(true);

@@ -105,7 +105,7 @@ impl Parts {
             };
             let (sums, scratch) = args.scratch.split_at_mut(sums_len);
             sum_parts(tensors, &mut args.workers, sums);
-            reducer.run(args.isa, &mut args.workers, sums, diff_weights, scratch, add);
+            reducer.run::<f32>(args.isa, &mut args.workers, sums, diff_weights, scratch, add);
         };
         let inputs =
             call.inputs.iter().map(|input| input.channels_last().with_type(T::TYPE)).collect();
