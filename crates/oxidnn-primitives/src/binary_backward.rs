@@ -231,7 +231,7 @@ fn plan_vector(backward: &BinaryBackward, call: &Call) -> Result<Choice, Decline
                 (&*terms, spare)
             };
             let (sums, add) = (cast_slice_mut(target.bytes), target.request == Request::Add);
-            reducer.run(isa, &mut args.workers, terms, sums, spare, add);
+            reducer.run::<f32>(isa, &mut args.workers, terms, sums, spare, add);
         };
         let [first, last] = gradients;
         compute(sequence[0], first, Some(&last));

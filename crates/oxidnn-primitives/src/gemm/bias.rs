@@ -2,7 +2,7 @@
 
 use crate::plan::{Call, Chain, Choice, Decline, Describe, Implementation, Signature};
 use crate::{
-    Buffer, BufferMut, Cpu, Layout, MemoryDesc, Plan, ReduceOp, Reduction, Result, ensure,
+    Buffer, BufferMut, Cpu, DataType, Layout, MemoryDesc, Plan, ReduceOp, Reduction, Result, ensure,
 };
 
 /// The gradient of the bias of a convolution, inner product or matmul: the result's gradient, summed
@@ -25,12 +25,15 @@ impl BiasBackward {
     }
 
     fn plan_sum(&self, call: &Call, reference: bool) -> Result<Choice, Decline> {
-        let diff_dst =
-            if self.diff_dst.is_any() { self.dst.compact() } else { self.diff_dst.compact() }.f32();
-        let axes: Vec<usize> =
-            (0..diff_dst.rank()).filter(|&axis| axis != self.channel_axis).collect();
+        let layout = if self.diff_dst.is_any() { &self.dst } else { &self.diff_dst };
+        let diff_dst = layout.compact().with_type(self.diff_dst.data_type());
+        let (mut axes, mut dims) = (Vec::from_iter(0..diff_dst.rank()), vec![1; diff_dst.rank()]);
+        axes.remove(self.channel_axis);
+        dims[self.channel_axis] = diff_dst.dims()[self.channel_axis];
         let chain = Chain::new(call, call.outputs[0].row_major().f32(), reference);
-        let sum = chain.step(&Reduction::new(&diff_dst, ReduceOp::Sum, &axes), true);
+        let sum = MemoryDesc::new(&dims, DataType::F32, Layout::RowMajor).and_then(|sums| {
+            chain.step(&Reduction::new(&diff_dst, ReduceOp::Sum, &axes).dst(&sums), true)
+        });
         chain.choice(vec![diff_dst], &[0], sum.map(|sum| (sum, None)))
     }
 }

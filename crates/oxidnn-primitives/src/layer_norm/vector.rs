@@ -244,7 +244,7 @@ pub(super) fn backward(gradient: &LayerNormBackward, call: &Call) -> Result<Choi
             sweep.run(&mut args, &|batch| dispatch!(isa, |simd| kernel.run(simd, sweep, batch)));
             for (output, parts) in outputs.into_iter().flatten().zip(parts.into_iter().flatten()) {
                 let (sums, add) = (args.output(output), args.request(output) == Request::Add);
-                reducer.run(isa, &mut args.workers, parts, sums, scratch, add);
+                reducer.run::<f32>(isa, &mut args.workers, parts, sums, scratch, add);
             }
         });
     for output in (tensors..call.requests.len()).filter(|&at| call.requests[at] == Request::Add) {

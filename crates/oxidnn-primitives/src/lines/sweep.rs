@@ -1,18 +1,19 @@
 //! Sharing lines out to threads, and bringing them into strips.
 //!
-//! Long contiguous lines are strips where they lie. Others are copied, a batch at a time, into
+//! Long contiguous lines of `f32` are strips where they lie. Others are copied, a batch at a time, into
 //! the thread's scratch memory. That also keeps strides of a power of two from thrashing the cache.
 
 use super::copy::{copy_rows, transpose_in, transpose_out};
 use super::{BATCH_VALUES, Lines, Strip};
+use crate::copy::{Conversion, convert};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, carve};
 use crate::memory::Dims;
 use crate::plan::{Args, Call, Choice};
-use crate::{Isa, MemoryDesc, Request};
+use crate::{DataType, Isa, MemoryDesc, Request};
+use bytemuck::{cast_slice, cast_slice_mut};
 use oxidnn_simd::{MAX_LANES, Simd, dispatch};
-use std::iter;
 use std::ops::Range;
-use std::slice;
+use std::{array, iter, slice};
 
 /// The neighbouring lines that are worth fetching together from each row.
 const STRIDED_BATCH_LINES: usize = 64;
@@ -32,6 +33,9 @@ pub(crate) struct Sweep {
     batches_per_task: usize,
     /// Whether a copy of each operand is booked.
     copies: bool,
+    /// Those that are not `f32` are converted a batch at a time.
+    input_types: [DataType; 3],
+    output_type: DataType,
 }
 
 /// Some strips, one after another in each operand.
@@ -62,8 +66,27 @@ impl Sweep {
         let batch_lines =
             (BATCH_VALUES / lines.len).max(least).min(stretch(lines)).next_multiple_of(width);
         let batches_per_task = (TASK_ELEMENTS / 2).div_ceil(batch_lines * lines.len);
-        let copies = across || matches!(call.requests[0], Request::Add | Request::InPlace(_));
-        Sweep { lines, width, order, operands, results: 1, batch_lines, batches_per_task, copies }
+        let moves = across || matches!(call.requests[0], Request::Add | Request::InPlace(_));
+        let taken = |desc: &MemoryDesc| match desc.data_type() {
+            own @ (DataType::F16 | DataType::Bf16) if !moves => own,
+            _ => DataType::F32,
+        };
+        let input_types =
+            array::from_fn(|at| call.inputs[..operands].get(at).map_or(DataType::F32, taken));
+        let output_type = taken(&call.outputs[0]);
+        let copies = moves || input_types != [DataType::F32; 3] || output_type != DataType::F32;
+        Sweep {
+            lines,
+            width,
+            order,
+            operands,
+            results: 1,
+            batch_lines,
+            batches_per_task,
+            copies,
+            input_types,
+            output_type,
+        }
     }
 
     /// Sets whether the second output is swept too.
@@ -124,9 +147,11 @@ impl Sweep {
         let swept = |count| iter::repeat_n(&self.order[..], count);
         let wanted = |(desc, order): (&MemoryDesc, &[usize])| desc.in_order(order).f32();
         let input_orders = swept(self.operands).chain(input_orders.iter().map(|order| &order[..]));
-        let inputs = call.inputs.iter().zip(input_orders).map(wanted).collect();
+        let mut inputs: Vec<_> = call.inputs.iter().zip(input_orders).map(wanted).collect();
+        inputs.iter_mut().zip(self.input_types).for_each(|(desc, own)| *desc = desc.with_type(own));
         let output_orders = swept(self.results).chain(iter::repeat(output_order));
-        let outputs = call.outputs.iter().zip(output_orders).map(wanted).collect();
+        let mut outputs: Vec<_> = call.outputs.iter().zip(output_orders).map(wanted).collect();
+        outputs[0] = outputs[0].with_type(self.output_type);
         let honoured = match call.requests[0] {
             Request::InPlace(input) => input < self.operands,
             Request::Add => self.width == 1,
@@ -157,7 +182,12 @@ impl Sweep {
     /// Calls `kernel` with each batch, and carries out the request for the output.
     pub(crate) fn run(&self, args: &mut Args<'_>, kernel: &(dyn Fn(StripRun<'_>) + Sync)) {
         let (isa, inputs, request) = (args.isa, args.inputs, args.request(0));
-        let (output, batches) = (Disjoint::new(args.output::<f32>(0)), self.batches());
+        let (output, narrow_output) = match self.output_type {
+            DataType::F32 => (args.output::<f32>(0), &mut [][..]),
+            _ => (&mut [][..], args.output::<u16>(0)),
+        };
+        let (output, narrow_output) = (Disjoint::new(output), Disjoint::new(narrow_output));
+        let batches = self.batches();
         let second = if self.results > 1 { args.output::<f32>(1) } else { &mut [] };
         let second = (!second.is_empty()).then(|| Disjoint::new(second));
 
@@ -177,6 +207,20 @@ impl Sweep {
                 for (input, source) in sources[..self.operands].iter_mut().enumerate() {
                     let copy;
                     (copy, copies) = copies.split_at_mut(self.copy_len());
+                    if let own @ (DataType::F16 | DataType::Bf16) = self.input_types[input] {
+                        let (from, to) =
+                            (&inputs.get::<u16>(input)[extent.clone()], &mut copy[..len]);
+                        convert(
+                            isa,
+                            own,
+                            cast_slice(from),
+                            DataType::F32,
+                            cast_slice_mut(to),
+                            Conversion::Nearest,
+                        );
+                        *source = to;
+                        continue;
+                    }
                     let from = if request == Request::InPlace(input) {
                         output.pointer(extent.clone())
                     } else {
@@ -211,6 +255,12 @@ impl Sweep {
                 };
                 if request == Request::Null {
                     run(&mut []);
+                } else if self.output_type != DataType::F32 {
+                    run(&mut result[..len]);
+                    // SAFETY: contiguous lines fill their extent, and only this batch accesses them.
+                    let to = cast_slice_mut(unsafe { narrow_output.slice(extent.clone()) });
+                    let from = cast_slice(&result[..len]);
+                    convert(isa, DataType::F32, from, self.output_type, to, Conversion::Nearest);
                 } else if self.width == 1 && request != Request::Add {
                     // SAFETY: contiguous lines fill their extent, and only this batch accesses them.
                     run(unsafe { output.slice(extent.clone()) });

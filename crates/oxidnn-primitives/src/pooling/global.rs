@@ -36,7 +36,7 @@ pub(super) fn forward(geometry: &Geometry, call: &Call) -> Result<Choice, Declin
     let scratch = reducer.scratch_len();
     let kernel = move |mut args: Args<'_>| {
         let (src, dst, add) = (args.input(0), args.output(0), args.request(0) == Request::Add);
-        reducer.run(args.isa, &mut args.workers, src, dst, args.scratch, add);
+        reducer.run::<f32>(args.isa, &mut args.workers, src, dst, args.scratch, add);
     };
     Ok(honouring_add(Choice::new(kernel, vec![src], vec![dst]).shared_scratch(scratch), call))
 }

@@ -1,8 +1,9 @@
-//! The kernels of one stage of a reduction in `f32`.
+//! The kernels of one stage of a reduction that computes in `f32`.
 
 use super::ReduceOp;
 use crate::cpu::TASK_ELEMENTS;
 use crate::lines::Lines;
+use crate::memory::Float;
 use oxidnn_simd::{F32, MAX_LANES, Simd};
 
 /// The longest chunk of a contiguous line. Each lane of four accumulators takes a share,
@@ -75,18 +76,19 @@ impl Fold {
 
     /// Folds `values` into the lanes of one vector.
     #[inline(always)]
-    fn slice<S: Simd>(self, simd: S, values: &[f32]) -> F32<S> {
+    fn slice<S: Simd, T: Float>(self, simd: S, values: &[T]) -> F32<S> {
         let identity = simd.splat(self.identity());
         let mut totals = [identity; 4];
         let mut blocks = values.chunks_exact(totals.len() * S::LANES);
         for block in &mut blocks {
             for (index, total) in totals.iter_mut().enumerate() {
-                *total = self.join(*total, self.term(simd.load(&block[index * S::LANES..])));
+                *total = self
+                    .join(*total, self.term(T::load(simd, &block[index * S::LANES..][..S::LANES])));
             }
         }
         let mut total = self.join(self.join(totals[0], totals[1]), self.join(totals[2], totals[3]));
         for lanes in blocks.remainder().chunks(S::LANES) {
-            let term = self.term(simd.load_partial(lanes));
+            let term = self.term(T::load(simd, lanes));
             total = self.join(total, simd.first_lanes(lanes.len()).select(term, identity));
         }
         total
@@ -94,10 +96,10 @@ impl Fold {
 
     /// Folds `HEIGHT` rows of `width` values, `stride` apart, into `totals`.
     #[inline(always)]
-    fn rows<S: Simd, const HEIGHT: usize>(
+    fn rows<S: Simd, T: Float, const HEIGHT: usize>(
         self,
         simd: S,
-        rows: &[f32],
+        rows: &[T],
         [stride, width]: [usize; 2],
         totals: &mut [f32],
     ) {
@@ -111,7 +113,11 @@ impl Fold {
 
                 // SAFETY: `count` values remain in this row, and slicing checked the end of the last.
                 *term = self.term(unsafe {
-                    if count >= S::LANES { simd.read(from) } else { simd.read_partial(from, count) }
+                    if count >= S::LANES {
+                        T::read(simd, from, S::LANES)
+                    } else {
+                        T::read(simd, from, count)
+                    }
                 });
             }
             for level in (0..HEIGHT.ilog2()).rev() {
@@ -170,10 +176,10 @@ impl Stage {
 
     /// Computes the results from number `first` on.
     #[inline(always)]
-    pub(super) fn run<S: Simd>(
+    pub(super) fn run<S: Simd, T: Float>(
         &self,
         simd: S,
-        src: &[f32],
+        src: &[T],
         first: usize,
         dst: &mut [f32],
         add: bool,
@@ -210,11 +216,11 @@ impl Stage {
 
     /// Leaves `wanted` totals of contiguous chunks, and returns that number.
     #[inline(always)]
-    fn along<S: Simd>(
+    fn along<S: Simd, T: Float>(
         &self,
         simd: S,
         fold: Fold,
-        src: &[f32],
+        src: &[T],
         first: usize,
         wanted: usize,
         totals: &mut [f32; COLUMNS],
@@ -246,11 +252,11 @@ impl Stage {
 
     /// Leaves the totals of up to `wanted` chunks that lie side by side, and returns their number.
     #[inline(always)]
-    fn across<S: Simd>(
+    fn across<S: Simd, T: Float>(
         &self,
         simd: S,
         fold: Fold,
-        src: &[f32],
+        src: &[T],
         first: usize,
         wanted: usize,
         totals: &mut [f32; COLUMNS],
@@ -263,10 +269,10 @@ impl Stage {
         let totals = &mut totals[..width.next_multiple_of(S::LANES)];
         totals.fill(fold.identity());
         for row in (0..height / ROWS).map(|block| block * ROWS) {
-            fold.rows::<S, ROWS>(simd, &src[row * inner..], [inner, width], totals);
+            fold.rows::<S, T, ROWS>(simd, &src[row * inner..], [inner, width], totals);
         }
         for row in height / ROWS * ROWS..height {
-            fold.rows::<S, 1>(simd, &src[row * inner..], [inner, width], totals);
+            fold.rows::<S, T, 1>(simd, &src[row * inner..], [inner, width], totals);
         }
         width
     }

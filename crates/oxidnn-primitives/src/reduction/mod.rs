@@ -13,12 +13,13 @@ pub use backward::ReductionBackward;
 pub(crate) use reducer::Reducer;
 
 use crate::elementwise::typed::Number;
-use crate::memory::Dims;
+use crate::memory::{Dims, Float};
 use crate::plan::{
     Args, Call, Choice, Decline, Describe, Implementation, Signature, forward_methods,
 };
 use crate::{DataType, Layout, MemoryDesc, Request, Result, ensure};
 use bytemuck::cast_slice_mut;
+use half::bf16;
 
 /// How a [`Reduction`] makes one value of many.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -133,16 +134,23 @@ fn plan_tree(reduction: &Reduction, call: &Call) -> Result<Choice, Decline> {
         own if !own.is_float() => return Ok(plan_typed::<i64>(reduction, call)),
         _ => {}
     }
-    let src = call.inputs[0].compact().f32();
+    match call.has_bf16_kernels(&call.inputs) {
+        true => Ok(plan_floats::<bf16>(reduction, call)),
+        false => Ok(plan_floats::<f32>(reduction, call)),
+    }
+}
+
+fn plan_floats<T: Float>(reduction: &Reduction, call: &Call) -> Choice {
+    let src = call.inputs[0].compact().with_type(T::TYPE);
     let dst = call.outputs[0].in_order(&src.axis_order()).f32();
     let reducer = Reducer::new(&src, reduction.op, &reduction.axes);
     let scratch = reducer.scratch_len();
     let kernel = move |mut args: Args<'_>| {
         let (src, dst, add) = (args.input(0), args.output(0), args.request(0) == Request::Add);
-        reducer.run(args.isa, &mut args.workers, src, dst, args.scratch, add);
+        reducer.run::<T>(args.isa, &mut args.workers, src, dst, args.scratch, add);
     };
     let choice = Choice::new(kernel, vec![src], vec![dst]).shared_scratch(scratch);
-    Ok(if call.requests[0] == Request::Add { choice.honours_request(0) } else { choice })
+    if call.requests[0] == Request::Add { choice.honours_request(0) } else { choice }
 }
 
 fn plan_typed<N: Number>(reduction: &Reduction, call: &Call) -> Choice {

@@ -10,6 +10,7 @@ use super::typed;
 use crate::cpu::Workers;
 use crate::elementwise::typed::Number;
 use crate::lines::Lines;
+use crate::memory::Float;
 use crate::{DataType, Isa, MemoryDesc};
 use bytemuck::cast_slice_mut;
 use oxidnn_simd::dispatch;
@@ -39,6 +40,20 @@ fn widened(lines: Lines) -> Lines {
     let wanted = if lines.inner == 1 { 1 } else { (COLUMNS / lines.inner).min(lines.len / 64) };
     let rows = 1 << wanted.max(1).ilog2().min(lines.len.trailing_zeros());
     Lines { len: lines.len / rows, inner: lines.inner * rows, ..lines }
+}
+
+fn run_stage<T: Float>(
+    stage: &Stage,
+    isa: Isa,
+    workers: &mut Workers<'_>,
+    src: &[T],
+    dst: &mut [f32],
+    add: bool,
+) {
+    let per_task = stage.results_per_task();
+    workers.for_each_chunk(&mut dst[..stage.results()], per_task, |task, dst, _| {
+        dispatch!(isa, |simd| stage.run(simd, src, task * per_task, dst, add));
+    });
 }
 
 /// A planned reduction, which other kernels can run as a step of their own.
@@ -82,25 +97,23 @@ impl Reducer {
     }
 
     /// Writes the results to the start of `dst`, or with `add` adds them to it.
-    pub(crate) fn run<'a>(
+    pub(crate) fn run<T: Float>(
         &self,
         isa: Isa,
         workers: &mut Workers<'_>,
-        src: &'a [f32],
+        src: &[T],
         dst: &mut [f32],
-        scratch: &'a mut [f32],
+        scratch: &mut [f32],
         add: bool,
     ) {
-        let mut run_stage = |stage: &Stage, src: &[f32], dst: &mut [f32], add: bool| {
-            let per_task = stage.results_per_task();
-            workers.for_each_chunk(&mut dst[..stage.results()], per_task, |task, dst, _| {
-                dispatch!(isa, |simd| stage.run(simd, src, task * per_task, dst, add));
-            });
-        };
-        let (last, parts) = self.run_earlier(scratch, |stage, before, parts| {
-            run_stage(stage, before.unwrap_or(src), parts, false);
-        });
-        run_stage(last, parts.unwrap_or(src), dst, add);
+        let mut run =
+            |stage: &Stage, before: Option<&[f32]>, dst: &mut [f32], add: bool| match before {
+                Some(parts) => run_stage(stage, isa, workers, parts, dst, add),
+                None => run_stage(stage, isa, workers, src, dst, add),
+            };
+        let (last, parts) =
+            self.run_earlier(scratch, |stage, before, parts| run(stage, before, parts, false));
+        run(last, parts, dst, add);
     }
 
     /// As [`Reducer::run`], for a source and results of the type `stored`, with arithmetic in `N`.
