@@ -58,6 +58,16 @@ pub trait Simd: VectorOps {
         F32 { simd: self, raw: unsafe { self.raw_read(from) } }
     }
 
+    /// The two values at `from`, over and over.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn read_pair(self, from: *const f32) -> F32<Self> {
+        // SAFETY: the caller's promise is passed on.
+        F32 { simd: self, raw: unsafe { self.raw_read_pair(from) } }
+    }
+
     /// The `count` values at `from`, then zeros.
     ///
     /// # Safety

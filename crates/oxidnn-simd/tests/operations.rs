@@ -83,6 +83,9 @@ on_every_set! {
         assert_eq!(lanes(&mixed[0].deinterleave(mixed[1])), counting(0, 2 * n));
         let order = Vec::from_iter((0..n).map(|i| f32::from_bits(3 * i as u32 + 1)));
         assert_eq!(lanes(&[a.pick(simd.load(&order))]), (0..n).map(|i| ((3 * i + 1) % n) as f32).collect::<Vec<_>>());
+        // SAFETY: two values follow the first.
+        let pairs = unsafe { simd.read_pair(counting(4, 3)[1..].as_ptr()) };
+        assert_eq!(lanes(&[pairs]), [5.0, 6.0].repeat(n / 2));
 
         let mut rows: [_; MAX_LANES] = std::array::from_fn(|row| simd.load(&counting(row * n, n)));
         simd.transpose(&mut rows);

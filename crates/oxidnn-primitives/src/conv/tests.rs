@@ -88,7 +88,7 @@ fn dense() -> impl Strategy<Value = (usize, usize, usize)> {
 }
 
 fn grouped() -> impl Strategy<Value = (usize, usize, usize)> {
-    (select(&[2, 3, 5]), select(&[1, 2, 4, 5, 17, 33]), select(&[1, 2, 4, 8, 17]))
+    (select(&[2, 3, 5]), select(&[1, 2, 4, 5, 8, 17, 33]), select(&[1, 2, 4, 8, 17]))
 }
 
 /// Heads, whose lanes hold the source's channels.

@@ -71,6 +71,12 @@ impl VectorOps for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn raw_read_pair(self, from: *const f32) -> __m256 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm256_castpd_ps(_mm256_set1_pd(from.cast::<f64>().read_unaligned())) }
+    }
+
+    #[inline(always)]
     unsafe fn raw_write(self, to: *mut f32, a: __m256) {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm256_storeu_ps(to, a) }

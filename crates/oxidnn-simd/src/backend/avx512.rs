@@ -75,6 +75,12 @@ impl VectorOps for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn raw_read_pair(self, from: *const f32) -> __m512 {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { _mm512_castpd_ps(_mm512_set1_pd(from.cast::<f64>().read_unaligned())) }
+    }
+
+    #[inline(always)]
     unsafe fn raw_write(self, to: *mut f32, a: __m512) {
         // SAFETY: the caller vouches for the memory.
         unsafe { _mm512_storeu_ps(to, a) }

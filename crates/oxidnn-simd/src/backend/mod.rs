@@ -193,6 +193,16 @@ pub trait VectorOps: LaneOps {
     unsafe fn raw_write(self, to: *mut f32, a: Self::Raw);
 
     /// # Safety
+    /// Two values must be readable at `from`.
+    #[inline(always)]
+    unsafe fn raw_read_pair(self, from: *const f32) -> Self::Raw {
+        // SAFETY: the caller vouches for the memory.
+        let pairs = [unsafe { *from.cast::<[f32; 2]>() }; MAX_LANES / 2];
+        // SAFETY: `pairs` holds the widest vector.
+        unsafe { self.raw_read(pairs.as_ptr().cast()) }
+    }
+
+    /// # Safety
     /// `count` is at most `WIDTH`, and that many values must be readable at `from`.
     #[inline(always)]
     unsafe fn raw_read_partial(self, from: *const f32, count: usize) -> Self::Raw {

@@ -64,6 +64,12 @@ impl VectorOps for Neon {
     }
 
     #[inline(always)]
+    unsafe fn raw_read_pair(self, from: *const f32) -> Floats {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { vreinterpretq_f32_f64(vdupq_n_f64(from.cast::<f64>().read_unaligned())) }
+    }
+
+    #[inline(always)]
     unsafe fn raw_write(self, to: *mut f32, a: Floats) {
         // SAFETY: the caller vouches for the memory.
         unsafe { vst1q_f32(to, a) }

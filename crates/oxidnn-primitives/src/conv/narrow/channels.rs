@@ -12,6 +12,7 @@ const MAX_GROUP: usize = 32;
 /// Wider groups repay Winograd's transforms.
 const MAX_GROUP_BESIDE_WINOGRAD: usize = 16;
 
+/// Each plane is a whole copy of the source. With a stride, too few products repay so many.
 const MANY_PLANES: usize = 8;
 
 /// What differs from lane to lane.
@@ -19,10 +20,18 @@ const MANY_PLANES: usize = 8;
 pub(super) enum Lanes {
     /// The results of several whole groups. Plane `p` of a patch gives each lane channel `p` of its group.
     Groups,
+    /// The results of two groups, in turn. Their sources lie so too, and a term repeats one pair of them, which a load does for free.
+    Pairs,
     /// Results of one group, which all meet the same value of the source.
     Results,
     /// Channels of the source, whose products are added up at the end into one result.
     Sources,
+}
+
+/// What [`pick`](oxidnn_simd::F32::pick) takes to give each lane the one with this number.
+#[inline(always)]
+pub(super) fn order(source: impl Fn(usize) -> usize) -> [f32; MAX_LANES] {
+    array::from_fn(|lane| f32::from_bits(source(lane) as u32))
 }
 
 /// A **unit** is the channels of the source that one patch holds, in planes of one vector each.
@@ -40,11 +49,17 @@ impl Channels {
     pub(super) fn new(problem: &Problem, call: &Call) -> Result<Self, Decline> {
         let (&Problem { groups, src_channels: src, dst_channels: dst, .. }, lanes) =
             (problem, call.isa.lanes());
-        // Each plane is a whole copy of the source. With a stride, too few products repay eight of them.
         let is_strided = !problem.transposed && problem.window.iter().any(|axis| axis.stride > 1);
         let repays = src < MANY_PLANES || !is_strided;
-        let form = if groups > 1 && src <= dst && dst < lanes && lanes.is_multiple_of(dst) && repays
+        let shares_vectors = groups > 1 && src <= dst && dst < lanes && lanes.is_multiple_of(dst);
+        // The zero points of bytes need the results in order.
+        let form = if shares_vectors
+            && 2 * dst == lanes
+            && src > 1
+            && !problem.epilogue.factors.are_bytes()
         {
+            Lanes::Pairs
+        } else if shares_vectors && repays {
             Lanes::Groups
         } else if 2 * dst < lanes && src >= lanes && problem.src_size != [1; _] {
             Lanes::Sources
@@ -65,7 +80,7 @@ impl Channels {
 
     pub(super) fn units(&self) -> usize {
         match self.form {
-            Lanes::Groups => (self.groups * self.dst).div_ceil(self.lanes),
+            Lanes::Groups | Lanes::Pairs => (self.groups * self.dst).div_ceil(self.lanes),
             _ => self.groups,
         }
     }
@@ -77,7 +92,7 @@ impl Channels {
     /// The vectors of sums that a unit has at each position.
     pub(super) fn vectors(&self) -> usize {
         match self.form {
-            Lanes::Groups => 1,
+            Lanes::Groups | Lanes::Pairs => 1,
             Lanes::Results => self.dst.div_ceil(self.lanes),
             Lanes::Sources => self.dst,
         }
@@ -91,7 +106,7 @@ impl Channels {
     /// The channels of the source that a plane is made from.
     pub(super) fn sources(&self, unit: usize, plane: usize) -> Range<usize> {
         match self.form {
-            Lanes::Groups => {
+            Lanes::Groups | Lanes::Pairs => {
                 let len = self.lanes / self.dst * self.src;
                 unit * len..(self.groups * self.src).min((unit + 1) * len)
             }
@@ -101,25 +116,28 @@ impl Channels {
 
     /// Which of those each lane of the plane holds, unless they stay in order.
     pub(super) fn shuffle(&self, plane: usize) -> Option<[f32; MAX_LANES]> {
-        (self.form == Lanes::Groups && self.dst > 1).then(|| {
-            array::from_fn(|lane| f32::from_bits((lane / self.dst * self.src + plane) as u32))
-        })
+        match self.form {
+            Lanes::Groups if self.dst > 1 => Some(order(|lane| lane / self.dst * self.src + plane)),
+            Lanes::Pairs => Some(order(|lane| lane % 2 * self.src + lane / 2)),
+            _ => None,
+        }
     }
 
     /// The channels of the result that a vector of sums gives.
     pub(super) fn results(&self, unit: usize, vector: usize) -> Range<usize> {
         match self.form {
-            Lanes::Groups => self.vector_of_group(self.groups * self.dst, 0, unit),
+            Lanes::Groups | Lanes::Pairs => self.vector_of_group(self.groups * self.dst, 0, unit),
             Lanes::Results => self.vector_of_group(self.dst, unit, vector),
             Lanes::Sources => unit * self.dst + vector..unit * self.dst + vector + 1,
         }
     }
 
-    /// The lanes of a vector of weights that are not filler.
-    pub(super) fn filled_lanes(&self, unit: usize, vector: usize, term: usize) -> usize {
+    /// Whether a lane of a vector of weights is filler.
+    pub(super) fn is_filler(&self, [unit, vector, term]: [usize; 3], lane: usize) -> bool {
         match self.form {
-            Lanes::Sources => self.sources(unit, term).len(),
-            _ => self.results(unit, vector).len(),
+            Lanes::Sources => lane >= self.sources(unit, term).len(),
+            Lanes::Pairs => 2 * unit + lane % 2 >= self.groups,
+            _ => lane >= self.results(unit, vector).len(),
         }
     }
 
@@ -138,6 +156,7 @@ impl Channels {
         let blocks = match self.form {
             Lanes::Groups if self.dst == 1 => vec![(0, self.lanes)],
             Lanes::Groups => vec![(0, self.lanes / self.dst), (to, self.dst)],
+            Lanes::Pairs => vec![(to, self.dst), (0, 2)],
             Lanes::Results => vec![(to, self.lanes)],
             Lanes::Sources => vec![(from, self.lanes)],
         };

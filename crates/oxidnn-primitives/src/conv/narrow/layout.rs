@@ -14,6 +14,8 @@ use std::ops::Range;
 
 /// The most positions of a tile, and the most taps of a run. Both fit 16 registers, with one for the source.
 pub(super) const MAX_TILE: usize = 12;
+/// The same with 32 registers. Maps are often multiples of it wide, and half of it would not hide the latency.
+pub(super) const WIDE_TILE: usize = 14;
 pub(super) const MAX_RUN: usize = 3;
 
 /// The values that a patch should have, and the most that it may.

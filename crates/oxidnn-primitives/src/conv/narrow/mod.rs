@@ -2,7 +2,7 @@
 //!
 //! As a matrix product they would fill few lanes, or spend their time on the pieces of each tile. Here a
 //! task copies the source of one vector into a [`patch`], where the positions of a line are neighbours.
-//! A tile is then one vector at up to twelve positions, and neighbouring taps share their loads ([`sweep`]).
+//! A tile is then one vector at up to fourteen positions, and neighbouring taps share their loads ([`sweep`]).
 
 mod channels;
 mod forward;

@@ -3,12 +3,14 @@
 //! Forward, it holds sums, and each run of weights is added into them. For the weight gradient it holds
 //! the result's gradient, and is added into each run of weights.
 
-use super::channels::Lanes;
-use super::layout::{Layout, MAX_RUN, MAX_TILE, Region, Row, Run};
+use super::channels::{Lanes, order};
+use super::layout::{Layout, MAX_RUN, MAX_TILE, Region, Row, Run, WIDE_TILE};
 use super::stream::Streams;
 use crate::gemm::Activation;
 use oxidnn_simd::{F32, MAX_LANES, Simd};
 use std::ops::Range;
+
+const WHOLE: usize = MAX_LANES;
 
 /// Where one vector of the result, or of its gradient, lies for a region's first step.
 #[derive(Clone, Copy)]
@@ -28,7 +30,7 @@ pub(super) struct Sweep<'a, S: Simd> {
     /// One filter, which only the weight gradient writes.
     pub(super) weights: *mut f32,
     pub(super) place: ResultRows,
-    /// Forward: what the sums start from, and what is done to them at the end.
+    /// Forward: what is added to the sums at the end, and what is done to them then.
     pub(super) bias: F32<S>,
     pub(super) activation: Activation,
     /// Those that are written or read at each place. Forward, fewer than 16 lanes are written whole.
@@ -48,35 +50,39 @@ impl<S: Simd> Sweep<'_, S> {
         streams: &mut Streams,
     ) {
         assert!(steps.end <= self.region.steps.len());
-        let tiles = steps.len().div_ceil(MAX_TILE).max(1);
+        let most = if S::REGISTERS >= 32 { WIDE_TILE } else { MAX_TILE };
+        let tiles = steps.len().div_ceil(most).max(1);
         let (least, longer) = (steps.len() / tiles, steps.len() % tiles);
         let middle = steps.start + longer * (least + 1);
         for (size, steps) in [(least + 1, steps.start..middle), (least, middle..steps.end)] {
             macro_rules! by_size {
                 ($($size:literal)*) => {
-                    match (size, self.layout.channels.form == Lanes::Results) {
-                        $(($size, false) => Self::tiles::<$size, false, BACKWARD>,
-                        ($size, true) => Self::tiles::<$size, true, BACKWARD>,)*
+                    match size {
+                        $($size if const { $size <= MAX_TILE || S::REGISTERS >= 32 } => match self.layout.channels.form {
+                            Lanes::Results => Self::tiles::<$size, 1, BACKWARD>,
+                            Lanes::Pairs => Self::tiles::<$size, 2, BACKWARD>,
+                            _ => Self::tiles::<$size, WHOLE, BACKWARD>,
+                        },)*
                         _ => unreachable!("the tile does not fit the registers"),
                     }
                 };
             }
             if !steps.is_empty() {
                 let kernel: unsafe fn(&Self, Range<usize>, &mut Streams) =
-                    by_size!(1 2 3 4 5 6 7 8 9 10 11 12);
+                    by_size!(1 2 3 4 5 6 7 8 9 10 11 12 13 14);
                 // SAFETY: the caller's promise is passed on.
                 unsafe { kernel(self, steps, streams) };
             }
         }
     }
 
-    /// Each size is a function of its own, so that it has all the registers to itself. With `SPLATS`, a
-    /// term is one value of the patch and not a vector.
+    /// Each size is a function of its own, so that it has all the registers to itself. A term is `TERM`
+    /// values of the patch, repeated, or a [`WHOLE`] vector.
     ///
     /// # Safety
     /// As for [`Sweep::run`].
     #[inline(never)]
-    unsafe fn tiles<const M: usize, const SPLATS: bool, const BACKWARD: bool>(
+    unsafe fn tiles<const M: usize, const TERM: usize, const BACKWARD: bool>(
         &self,
         steps: Range<usize>,
         streams: &mut Streams,
@@ -87,7 +93,12 @@ impl<S: Simd> Sweep<'_, S> {
             || {
                 let (Region { rows, row_ends, .. }, mut first_row) = (self.region, 0);
                 let (rows, place) = (&rows[..], self.place);
-                let term_stride = if SPLATS { 1 } else { self.layout.plane_len() };
+                let term_stride = if TERM == WHOLE { self.layout.plane_len() } else { TERM };
+                // From the order of the channels to that of pairs, or back.
+                let order = simd.load(&order(|lane| match BACKWARD {
+                    true => lane % 2 * S::LANES / 2 + lane / 2,
+                    false => lane % (S::LANES / 2) * 2 + lane / (S::LANES / 2),
+                }));
                 for (line, &end) in row_ends.iter().enumerate() {
                     let (rows, mut step) = (&rows[first_row..end], steps.start);
                     while step < steps.end {
@@ -95,20 +106,22 @@ impl<S: Simd> Sweep<'_, S> {
                         let at = place
                             .start
                             .wrapping_add(line * place.line_stride + step * place.step_stride);
-                        let mut tile = [self.bias; M];
+                        let mut tile = [simd.splat(0.0); M];
                         // SAFETY: the caller vouches for the place, the patch and the filter.
                         unsafe {
                             if BACKWARD {
                                 self.read_gradients(at, &mut tile);
+                                for gradient in tile.iter_mut().filter(|_| TERM == 2) {
+                                    *gradient = gradient.pick(order);
+                                }
                             }
                             let patch = self.patch.as_ptr().wrapping_add(step * S::LANES);
-                            self.multiply::<M, SPLATS, BACKWARD>(
-                                &mut tile,
-                                rows,
-                                patch,
-                                term_stride,
-                            );
+                            self.multiply::<M, TERM, BACKWARD>(&mut tile, rows, patch, term_stride);
                             if !BACKWARD {
+                                for sum in &mut tile {
+                                    *sum =
+                                        if TERM == 2 { sum.pick(order) } else { *sum } + self.bias;
+                                }
                                 self.activation.apply(simd, &mut tile);
                                 let mut at = at;
                                 for sum in tile {
@@ -153,13 +166,14 @@ impl<S: Simd> Sweep<'_, S> {
     }
 
     #[inline(always)]
-    unsafe fn multiply<const M: usize, const SPLATS: bool, const BACKWARD: bool>(
+    unsafe fn multiply<const M: usize, const TERM: usize, const BACKWARD: bool>(
         &self,
         tile: &mut [F32<S>; M],
         rows: &[Row],
         patch: *const f32,
         term_stride: usize,
     ) {
+        let mut others = [tile[0].simd().splat(0.0); M];
         for run in self.runs {
             let (values, weights) =
                 (patch.wrapping_add(run.values), self.weights.wrapping_add(run.weights));
@@ -172,8 +186,8 @@ impl<S: Simd> Sweep<'_, S> {
                         loop {
                             // SAFETY: the caller's promise is passed on.
                             unsafe {
-                                multiply_term::<S, M, $taps, SPLATS, BACKWARD>(
-                                    tile,
+                                multiply_term::<S, M, $taps, TERM, BACKWARD>(
+                                    [&mut *tile, &mut others],
                                     values,
                                     weights,
                                     run.tap_stride,
@@ -194,7 +208,17 @@ impl<S: Simd> Sweep<'_, S> {
                 _ => with_taps!(1),
             }
         }
+        if const { !BACKWARD && has_two_sets::<S>(M) } {
+            for (sum, other) in tile.iter_mut().zip(others) {
+                *sum = *sum + other;
+            }
+        }
     }
+}
+
+/// Whether a run's second tap has sums of its own. So few would otherwise wait for their last multiplications.
+const fn has_two_sets<S: Simd>(positions: usize) -> bool {
+    positions < 8 && 2 * positions + MAX_RUN < S::REGISTERS
 }
 
 /// One term of `R` taps, which share `M + R - 1` values.
@@ -206,10 +230,10 @@ unsafe fn multiply_term<
     S: Simd,
     const M: usize,
     const R: usize,
-    const SPLATS: bool,
+    const TERM: usize,
     const BACKWARD: bool,
 >(
-    tile: &mut [F32<S>; M],
+    [tile, others]: [&mut [F32<S>; M]; 2],
     values: *const f32,
     weights: *mut f32,
     tap_stride: isize,
@@ -224,9 +248,10 @@ unsafe fn multiply_term<
         macro_rules! for_indices {
             ($($index:literal)*) => {$(if const { $index < M + R - 1 } {
                 let from = values.add($index * S::LANES);
-                let value = if SPLATS { simd.splat(*from) } else { simd.read(from) };
+                let value = match TERM { 1 => simd.splat(*from), 2 => simd.read_pair(from), _ => simd.read(from) };
                 for tap in 0..R {
-                    if let Some(own) = tile.get_mut(usize::wrapping_sub($index, tap)) {
+                    let set = if tap == 1 && const { !BACKWARD && has_two_sets::<S>(M) } { &mut *others } else { &mut *tile };
+                    if let Some(own) = set.get_mut(usize::wrapping_sub($index, tap)) {
                         if BACKWARD {
                             taps[tap] = value.mul_add(*own, taps[tap]);
                         } else {
@@ -236,7 +261,7 @@ unsafe fn multiply_term<
                 }
             })*};
         }
-        for_indices!(0 1 2 3 4 5 6 7 8 9 10 11 12 13);
+        for_indices!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
         if BACKWARD {
             for (index, tap) in (0..).zip(taps) {
                 tap.write(weights.offset(index * tap_stride));

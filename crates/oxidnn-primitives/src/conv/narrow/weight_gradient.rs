@@ -108,13 +108,14 @@ fn clear_filler(layout: &Layout, sums: &mut [f32]) {
     let (channels, terms) = (layout.channels, layout.channels.terms());
     for unit in 0..channels.units() {
         for vector in 0..channels.vectors() {
-            let filled = channels.filled_lanes(unit, vector, terms - 1);
-            if filled == channels.lanes {
+            if !channels.is_filler([unit, vector, terms - 1], channels.lanes - 1) {
                 continue;
             }
             let steps = sums[layout.filter(unit, vector)].chunks_exact_mut(channels.lanes);
             for (lanes, term) in steps.zip((0..terms).cycle()) {
-                lanes[channels.filled_lanes(unit, vector, term)..].fill(0.0);
+                let filler =
+                    (0..).zip(lanes).filter(|own| channels.is_filler([unit, vector, term], own.0));
+                filler.for_each(|(_, sum)| *sum = 0.0);
             }
         }
     }
