@@ -42,7 +42,7 @@ impl Batch<'_> {
         let tiles = rows.div_ceil(microkernel::tile_rows(isa, columns));
         let ahead = self
             .ahead
-            .map(|ahead| ahead.schedule(&panels, Loops { tiles, panel_count: count, steps }));
+            .map(|ahead| ahead.schedule(isa, &panels, Loops { tiles, panel_count: count, steps }));
         let (least_rows, longer_tiles) = (rows / tiles, rows % tiles);
         let left_rows = array::from_fn(|row| left.wrapping_add(row * count * left_stride));
         let pieces = &[Piece { rows: left_rows, first_step: 0, steps }];

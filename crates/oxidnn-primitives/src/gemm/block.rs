@@ -64,7 +64,7 @@ pub(crate) unsafe fn multiply_block(
         }
         let last = stretch + 1 == block.stretches;
         let loops = Loops { tiles, panel_count: width.div_ceil(block.panel_width), steps };
-        let ahead = panels.ahead.map(|ahead| ahead.schedule(&panels, loops));
+        let ahead = panels.ahead.map(|ahead| ahead.schedule(isa, &panels, loops));
         let mut pairing = block.pairing;
         if is_split {
             // SAFETY: they are this stretch's.

@@ -1,5 +1,7 @@
 //! The right-hand side of a product, and what is prefetched while it is multiplied.
 
+use super::is_wide;
+use crate::Isa;
 use crate::memory::CACHE_LINE;
 use std::ops::Range;
 
@@ -8,6 +10,9 @@ pub(super) const UNROLL: usize = 4;
 /// The most cache lines of other panels that one such round prefetches. With it, two tiles can fetch
 /// all the next weights, which took a sixth off MiniLM at 33 tokens on Zen 5.
 pub(super) const MAX_ROUND_LINES: usize = 8;
+
+/// The same of consecutive values, with 32 registers. Thin layers wait for memory with fewer.
+const WIDE_ROUND_LINES: usize = 4;
 
 /// Memory to fetch meanwhile, with a share for each pair of a tile and a panel. Distances are in bytes.
 #[derive(Clone, Copy)]
@@ -77,6 +82,7 @@ impl Ahead {
     /// Spreads the prefetches evenly over the tiles, the panels and the steps.
     pub(super) fn schedule(
         self,
+        isa: Isa,
         panels: &Panels,
         Loops { tiles, panel_count, steps }: Loops,
     ) -> Prefetch {
@@ -97,12 +103,13 @@ impl Ahead {
                 }
             }
             Ahead::Values(start, len) => {
+                let lines = if is_wide(isa) { WIDE_ROUND_LINES } else { 1 };
                 let share = (len * size_of::<f32>()).div_ceil(tiles * panel_count);
                 Prefetch {
                     start,
                     tile_stride: share * panel_count,
                     panel_stride: share,
-                    stride: share.div_ceil(rounds).min(CACHE_LINE),
+                    stride: share.div_ceil(rounds).min(lines * CACHE_LINE),
                 }
             }
         }

@@ -136,7 +136,7 @@ impl<'a> ZeroPoints<'a> {
                 panel_width,
                 whole_panels: width / panel_width,
                 last_columns: width % panel_width,
-                ahead: [Ahead::Nothing.schedule(panels, nothing); 2],
+                ahead: [Ahead::Nothing.schedule(isa, panels, nothing); 2],
                 start: dst,
                 bias: ptr::null(),
                 start_stride: 0,

@@ -227,6 +227,14 @@ impl VectorOps for Avx512 {
         fn raw_deinterleave(a: __m512, b: __m512) -> [__m512; 2] =
             pick_twice(a, b, _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30), 1);
         fn raw_pick(a: __m512, lanes: __m512) -> __m512 = _mm512_permutexvar_ps(_mm512_castps_si512(lanes), a);
+
+        // The first two rounds need no slow shuffle that crosses quarters.
+        fn raw_fold_pairs(a: __m512, round: u32) -> [__m512; 2] = match round {
+            0 => [a, _mm512_permute_ps::<0xB1>(a)],
+            1 => [a, _mm512_permute_ps::<0x4E>(a)],
+            2 => [a, _mm512_shuffle_f32x4::<0xB1>(a, a)],
+            _ => [a, _mm512_shuffle_f32x4::<0x4E>(a, a)],
+        };
     }
 }
 

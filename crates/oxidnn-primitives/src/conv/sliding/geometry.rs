@@ -1,5 +1,6 @@
 //! What the sliding kernels know of a problem.
 
+use crate::Isa;
 use crate::conv::{Problem, streamed_values};
 use crate::memory::{CACHE_LINE, LINE_VALUES};
 use crate::plan::{Call, Decline, decline_unless};
@@ -33,10 +34,7 @@ impl Geometry {
         let (window, strides) = (axes.map(|axis| axis.kernel), axes.map(|axis| axis.stride));
         let is_plain = problem.is_planar() && axes.iter().all(|axis| axis.dilation == 1);
         decline_unless(problem.is_depthwise() && is_plain, "it is not depthwise, or has gaps")?;
-        decline_unless(
-            problem.groups.is_multiple_of(call.isa.lanes()),
-            "the channels are not whole vectors",
-        )?;
+        decline_unless(problem.groups >= call.isa.lanes(), "the channels fill no vector")?;
         let (images, corner) = (problem.batch * layers, problem.first_window());
         let values = images * problem.groups * (src[0] * src[1] + dst[0] * dst[1]);
         let geometry = Geometry {
@@ -59,6 +57,15 @@ impl Geometry {
             && middles.iter().all(|&middle| middle < src[1]);
         decline_unless(geometry.is_3x3() || is_wide, "its window has no kernel")?;
         Ok(geometry)
+    }
+
+    /// For the kernels that serve nothing else.
+    pub(super) fn check_3x3_in_vectors(&self, isa: Isa) -> Result<(), Decline> {
+        decline_unless(self.is_3x3(), "the window is not 3 x 3")?;
+        decline_unless(
+            self.channels.is_multiple_of(isa.lanes()),
+            "the channels are not whole vectors",
+        )
     }
 
     /// Whether the window is 3 × 3, and has a stride of 1 or 2 on both axes.

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::ptr;
 
 /// A part of the result, of one or two lines.
+#[derive(Clone)]
 pub(super) struct Block {
     pub(super) image: usize,
     pub(super) lines: Range<usize>,

@@ -20,13 +20,14 @@ use crate::gemm::{
     Activation, Destination, InRegisters, PanelAxes, even_part, is_wide, panel_width,
 };
 use crate::memory::{CACHE_LINE, Float};
-use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
+use crate::plan::{Args, Call, Choice, Decline, Kernel};
 use crate::{DataType, Isa};
 use geometry::{Geometry, Stream, memory_of};
 use half::bf16;
 use kernel::{Block, Target};
 use oxidnn_simd::dispatch;
 use std::array;
+use std::ops::Range;
 
 /// The most positions of the source that one slide passes in a line. The other halves of their cache
 /// lines are then still in the first cache when the next vector needs them.
@@ -54,7 +55,7 @@ struct Sliding {
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(problem, call)?;
     if problem.epilogue.factors.are_bytes() {
-        decline_unless(geometry.is_3x3(), "the window is not 3 x 3")?;
+        geometry.check_3x3_in_vectors(call.isa)?;
         return bytes::plan(problem, geometry, call);
     }
     let Geometry { images, channels, strides: [_, stride], dst: [height, width], .. } = geometry;
@@ -64,7 +65,8 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     // Few lines would not share out evenly, in pairs or at all.
     let (lines, reads_bf16) = (images * height, call.has_bf16_kernels(&call.inputs[..2]));
     let factor_type = if reads_bf16 { DataType::Bf16 } else { DataType::F32 };
-    let most_channel_blocks = (channels * factor_type.size()).div_ceil(CACHE_LINE);
+    let (lanes, is_ragged) = (call.isa.lanes(), !channels.is_multiple_of(call.isa.lanes()));
+    let most_channel_blocks = (channels / lanes * lanes * factor_type.size()).div_ceil(CACHE_LINE);
     let has_few_lines = lines < FEW_LINES * call.threads;
     let by_channels = has_few_lines
         && !lines.is_multiple_of(call.threads)
@@ -83,21 +85,28 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         reads_bf16,
         line_unit: if has_few_lines { 1 } else { MAX_LINES },
         geometry,
-        panel_width: panel_width(call.isa, channels),
+        // Then a vector of weights may begin at any channel.
+        panel_width: if is_ragged { channels } else { panel_width(call.isa, channels) },
         line_blocks,
         channel_blocks: (wanted / line_blocks).clamp(1, most_channel_blocks),
         slides,
         slide: width.div_ceil(slides),
     };
     let weights = &call.inputs[1];
-    let order = problem.order_of_taps(weights.rank(), call.inputs[0].rank());
+    let mut order = problem.order_of_taps(weights.rank(), call.inputs[0].rank());
     let packing = PanelAxes { column_axis: 0, panel_width: sliding.panel_width, term_axis: 0 };
+    let weights = if is_ragged {
+        order.rotate_left(1);
+        weights.packed(&order, &[]).ok_or("the weights are too large to pack")?
+    } else {
+        problem.epilogue.factors.packed(weights, &order, packing)?
+    };
     let descs = [
         call.inputs[0].channels_last().with_type(factor_type),
-        problem.epilogue.factors.packed(weights, &order, packing)?.with_type(factor_type),
+        weights.with_type(factor_type),
         call.outputs[0].channels_last().f32(),
     ];
-    let scratch = MAX_LINES * sliding.slide * channels;
+    let scratch = MAX_LINES * sliding.slide * channels.next_multiple_of(lanes);
     Ok(problem.epilogue.choice(sliding, call, descs).thread_scratch(scratch))
 }
 
@@ -116,12 +125,14 @@ impl Sliding {
         let is_alone = self.geometry.spreads || (strides[0] > 1 && !is_wide(isa));
         let together = if is_alone { 1 } else { MAX_LINES };
         args.workers.for_each(self.line_blocks * self.channel_blocks, |task, waiting| {
-            let channels = even_part(
-                channels,
+            let whole = channels / isa.lanes() * isa.lanes();
+            let Range { start, end } = even_part(
+                whole,
                 CACHE_LINE / size_of::<T>(),
                 self.channel_blocks,
                 task % self.channel_blocks,
             );
+            let channels = start..if end == whole { channels } else { end };
             let mut own = even_part(
                 images * height,
                 self.line_unit,
@@ -164,32 +175,14 @@ impl Sliding {
         streams: &mut [Stream; 2],
         waiting: &mut [f32],
     ) {
-        let Geometry { channels, strides: [stride, _], dst: [height, width], .. } = self.geometry;
+        let Geometry { channels, dst: [height, width], .. } = self.geometry;
         let offset = |line: usize, position: usize| {
             ((block.image * height + line) * width + position) * channels + block.channels.start
         };
-        let top = self.geometry.window_start(0, block.lines.start);
-        let padded = top >= self.geometry.src[0]
-            || top + (block.lines.len() - 1) * stride + 3 > self.geometry.src[0];
         let first = offset(block.lines.start, block.positions.start);
         let last = offset(block.lines.end - 1, block.positions.end - 1);
-        macro_rules! slide {
-            ($target:expr, $streamed:literal) => {
-                match (stride, block.lines.len()) {
-                    (1, 2) => slide!($target, $streamed, 1, 2, 4),
-                    (1, _) => slide!($target, $streamed, 1, 1, 3),
-                    (_, 2) => slide!($target, $streamed, 2, 2, 5),
-                    _ => slide!($target, $streamed, 2, 1, 3),
-                }
-            };
-            ($target:expr, $streamed:literal, $($shape:literal),*) => {
-                match padded {
-                    false => dispatch!(isa, |simd| self.slide::<_, T, $($shape),*, false, $streamed>(simd, block, factors, $target, streams)),
-                    true => dispatch!(isa, |simd| self.slide::<_, T, $($shape),*, true, $streamed>(simd, block, factors, $target, streams)),
-                }
-            };
-        }
-        let line_len = block.positions.len() * block.channels.len();
+        let position_len = block.channels.len().next_multiple_of(isa.lanes());
+        let line_len = block.positions.len() * position_len;
         let waiting = &mut waiting[..block.lines.len() * line_len];
         let (bias, count) = (destination.bias(), block.channels.len());
         let in_result = |start: *mut u8, size: usize, activation| Target {
@@ -217,20 +210,29 @@ impl Sliding {
             start: waiting.as_mut_ptr().cast(),
             is_bf16: false,
             line_stride: line_len * size_of::<f32>(),
-            position_stride: count * size_of::<f32>(),
+            position_stride: position_len * size_of::<f32>(),
             activation: Activation::None,
             bias,
         });
         // SAFETY: the target was checked to hold the block, for which the caller vouches.
         unsafe {
-            if self.geometry.spreads {
-                dispatch!(isa, |simd| self.spread(simd, block, factors, target, streams))
-            } else if !self.geometry.is_3x3() {
-                dispatch!(isa, |simd| self.slide_wide(simd, block, factors, target, streams))
-            } else if self.geometry.streamed {
-                slide!(target, true)
-            } else {
-                slide!(target, false)
+            let (Range { start, end }, lanes) = (block.channels.clone(), isa.lanes());
+            // The last vector may overlap the one before.
+            let last = if count.is_multiple_of(lanes) { end } else { end - lanes };
+            for channels in
+                [start..end - count % lanes, last..end].into_iter().filter(|own| !own.is_empty())
+            {
+                let target = Target {
+                    start: target.start.wrapping_add((channels.start - start) * target.size::<T>()),
+                    ..target
+                };
+                self.run_vectors(
+                    isa,
+                    &Block { channels, ..block.clone() },
+                    factors,
+                    target,
+                    streams,
+                );
             }
             if in_registers.is_none() {
                 for (line, sums) in block.lines.clone().zip(waiting.chunks_exact_mut(line_len)) {
@@ -243,6 +245,51 @@ impl Sliding {
                         block.channels.clone(),
                     );
                 }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The block's channels must be whole vectors, and it must be writable in `target`.
+    #[inline]
+    unsafe fn run_vectors<T: Float>(
+        &self,
+        isa: Isa,
+        block: &Block,
+        factors: [&[T]; 2],
+        target: Target<'_>,
+        streams: &mut [Stream; 2],
+    ) {
+        let stride = self.geometry.strides[0];
+        let top = self.geometry.window_start(0, block.lines.start);
+        let padded = top >= self.geometry.src[0]
+            || top + (block.lines.len() - 1) * stride + 3 > self.geometry.src[0];
+        macro_rules! slide {
+            ($target:expr, $streamed:literal) => {
+                match (stride, block.lines.len()) {
+                    (1, 2) => slide!($target, $streamed, 1, 2, 4),
+                    (1, _) => slide!($target, $streamed, 1, 1, 3),
+                    (_, 2) => slide!($target, $streamed, 2, 2, 5),
+                    _ => slide!($target, $streamed, 2, 1, 3),
+                }
+            };
+            ($target:expr, $streamed:literal, $($shape:literal),*) => {
+                match padded {
+                    false => dispatch!(isa, |simd| self.slide::<_, T, $($shape),*, false, $streamed>(simd, block, factors, $target, streams)),
+                    true => dispatch!(isa, |simd| self.slide::<_, T, $($shape),*, true, $streamed>(simd, block, factors, $target, streams)),
+                }
+            };
+        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if self.geometry.spreads {
+                dispatch!(isa, |simd| self.spread(simd, block, factors, target, streams))
+            } else if !self.geometry.is_3x3() {
+                dispatch!(isa, |simd| self.slide_wide(simd, block, factors, target, streams))
+            } else if self.geometry.streamed {
+                slide!(target, true)
+            } else {
+                slide!(target, false)
             }
         }
     }

@@ -19,7 +19,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// The most steps that are copied and multiplied at a time. A step is one position, or two in `bf16`. More would
-/// make the blocks narrower, and so each transposed gradient would be used less often.
+/// make the blocks narrower, and so each transposed gradient would be used less often. Wide panels of `f32` take half.
 const STRETCH: usize = 192;
 /// Fewer steps are taken, down to this many, if then all columns fit one block.
 const SHORT_STRETCH: usize = 64;
@@ -57,7 +57,7 @@ fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, De
     let stretch = Some(Blocking::longest_stretch(call.isa, columns) / LINE_VALUES * LINE_VALUES)
         .filter(|&stretch| stretch >= SHORT_STRETCH)
         .unwrap_or(STRETCH)
-        .min(STRETCH);
+        .min(if is_wide(call.isa) && !rounds { STRETCH / 2 } else { STRETCH });
     let depth = positions.part(0).len().div_ceil(per_step).max(stretch + 1);
     let shape = Shape {
         count: positions.parts.count * conv.groups,

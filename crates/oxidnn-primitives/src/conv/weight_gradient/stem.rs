@@ -6,7 +6,7 @@
 
 use super::{Parts, Repair, Tensors};
 use crate::conv::Problem;
-use crate::conv::gather::{Image, position_of};
+use crate::conv::gather::{Image, position_of, source_positions};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::patch::{FEW_CHANNELS, Patches};
 use crate::conv::phase::{self, Phase};
@@ -130,11 +130,17 @@ unsafe impl Operands for PartOperands<'_> {
 
         let gradients = positions.start * conv.dst_channels..positions.end * conv.dst_channels;
         let next = Ahead::range(diff_dst.as_ptr(), gradients.end..gradients.end + gradients.len());
+        let count = conv.batch * phase.positions();
+        let upcoming = [positions.end, positions.end + positions.len()]
+            .map(|at| position_of(phase, at.min(count - 1)));
+        let Range { start, end } = source_positions(conv, phase, upcoming);
+        let next_src =
+            Ahead::range(src.as_ptr(), start * conv.src_channels..end * conv.src_channels);
         let panels = Panels {
             start: diff_dst[gradients].as_ptr(),
             step_stride: conv.dst_channels,
             panel_stride: *panel_width,
-            ahead: [next, Ahead::Nothing],
+            ahead: [next, next_src],
         };
         (panels, positions.len())
     }
