@@ -5,6 +5,7 @@ mod affinity;
 mod caches;
 pub mod openmp;
 mod pool;
+mod rounds;
 mod tasks;
 #[cfg(test)]
 mod tests;

@@ -50,7 +50,7 @@ fn taken(job: *mut ()) -> *mut () {
 }
 
 /// Spins until `ready` holds or `give_up` does, and says whether it was the former.
-fn spin_until(ready: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
+pub(super) fn spin_until(ready: impl Fn() -> bool, give_up: impl Fn() -> bool) -> bool {
     loop {
         for _ in 0..SPINS_PER_YIELD {
             if ready() {

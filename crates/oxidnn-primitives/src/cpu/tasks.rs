@@ -12,9 +12,10 @@ pub(crate) const TASK_ELEMENTS: usize = 16 * 1024;
 
 const MAX_QUEUES: usize = 16;
 
-/// The next unclaimed task of a run of tasks, alone in its cache line.
+/// It is alone in its cache line.
+#[derive(Default)]
 #[repr(align(64))]
-struct Queue(AtomicUsize);
+pub(super) struct Counter(pub(super) AtomicUsize);
 
 /// A number below a count for each thread that comes to a job. A thread gets the one that it had before, if it
 /// can, and with it the same tasks and scratch, which are still in its cache. In an OpenMP team any may come first.
@@ -81,8 +82,9 @@ impl<'a> Workers<'a> {
         }
         let runs = threads.min(MAX_QUEUES);
         let start = |run: usize| run * (count / runs) + run.min(count % runs);
-        let queues: [Queue; MAX_QUEUES] =
-            array::from_fn(|run| Queue(AtomicUsize::new(start(run.min(runs)))));
+        // The next unclaimed task of each run.
+        let queues: [Counter; MAX_QUEUES] =
+            array::from_fn(|run| Counter(AtomicUsize::new(start(run.min(runs)))));
         let seats = Seats::new(threads);
         let scratch = Disjoint::new(self.scratch);
 

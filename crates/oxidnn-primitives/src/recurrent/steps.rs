@@ -277,8 +277,8 @@ impl Schedule {
         };
         let (tasks, turns) = (self.directions * row_blocks * column_blocks, 0..steps * phases);
         if column_blocks > 1 {
-            turns.for_each(|turn| {
-                workers.for_each(tasks, |index, scratch| task(&part(index, turn), scratch))
+            workers.for_each_in_rounds(turns.len(), tasks, |[turn, index], scratch| {
+                task(&part(index, turn), scratch)
             });
         } else {
             workers.for_each(tasks, |index, scratch| {
