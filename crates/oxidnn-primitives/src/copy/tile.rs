@@ -4,7 +4,7 @@ use super::rectangle::{Rectangle, TileShape, move_vectors, suits_vectors};
 use crate::Isa;
 use crate::memory::Float;
 use half::bf16;
-use oxidnn_simd::{F32, Simd, dispatch};
+use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
 use std::{array, slice};
 
 /// Copies a rectangle of elements, each of `size` bytes.
@@ -29,7 +29,7 @@ pub(crate) unsafe fn move_tile(
                 && dst.strides == [shape.columns as isize, 1]
                 && shape.columns == 3 =>
             {
-                dispatch!(isa, |_simd| interleave::<u32, 3>(src, dst.start, shape.rows));
+                dispatch!(isa, |simd| interleave_words(simd, src, dst.start, shape.rows));
             }
             1 if src.strides[0] == 1 && dst.strides == [3, 1] && shape.columns == 3 => {
                 dispatch!(isa, |_simd| interleave::<u8, 3>(src, dst.start, shape.rows));
@@ -225,6 +225,48 @@ unsafe fn move_pairs<S: Simd>(
         ),
         shape,
     );
+}
+
+/// [`interleave`] for three planes of words, for which the compiler would gather. Three has no factor in common with
+/// the lanes, so one shuffle takes each value of a plane to its lane in one of the three results.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+unsafe fn interleave_words<S: Simd>(simd: S, src: Rectangle<*const u8>, dst: *mut u8, rows: usize) {
+    let (orders, planes) = const {
+        let (mut orders, mut planes, mut value) =
+            ([[0f32; MAX_LANES]; 3], [[0f32; MAX_LANES]; 3], 0);
+        while value < 3 * S::LANES {
+            orders[value % 3][value % S::LANES] = f32::from_bits((value / 3) as u32);
+            planes[value / S::LANES][value % S::LANES] = (value % 3) as f32;
+            value += 1;
+        }
+        (orders, planes)
+    };
+    let (from, to, whole) =
+        (src.start.cast::<f32>(), dst.cast::<f32>(), rows / S::LANES * S::LANES);
+    // SAFETY: all these rows and columns are within the rectangles.
+    unsafe {
+        for first in (0..whole).step_by(S::LANES) {
+            let mut values = [simd.splat(0.0); 3];
+            for (plane, values) in values.iter_mut().enumerate() {
+                *values = simd
+                    .read(from.offset(src.offset(first, plane)))
+                    .pick(simd.load(&orders[plane]));
+            }
+            for (result, planes) in planes.iter().enumerate() {
+                let (planes, one) = (simd.load(planes), simd.splat(1.0));
+                let later = planes.gt(one).select(values[2], values[1]);
+                planes
+                    .lt(one)
+                    .select(values[0], later)
+                    .write(to.add(3 * first + result * S::LANES));
+            }
+        }
+        let rest = Rectangle { start: from.wrapping_add(whole).cast(), ..src };
+        interleave::<u32, 3>(rest, to.add(3 * whole).cast(), (rows - whole) % S::LANES);
+    }
 }
 
 /// Turns planes into pixels, as those of a photo. The compiler finds each set's shuffles for this.
