@@ -57,7 +57,12 @@ pub(super) unsafe fn try_multiply<D: Dot, const FORM: u8>(
         2 if const { FORM == BF16 } => Some((TALL, multiply::<D, TALL, 2, FORM>)),
         _ => None,
     };
-    let is_short = tiles.pieces.iter().map(|piece| piece.steps).sum::<usize>() <= MAX_STEPS;
+    // A plain sum would be compiled to slow gathers.
+    let is_short = tiles
+        .pieces
+        .iter()
+        .try_fold(MAX_STEPS, |left, piece| left.checked_sub(piece.steps))
+        .is_some();
     let Some(strides) = (is_short || taller.is_some()).then(|| row_strides(tiles)).flatten() else {
         return false;
     };
