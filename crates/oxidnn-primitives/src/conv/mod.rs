@@ -65,9 +65,9 @@ pub struct Conv {
 
 /// How a convolution and its gradients are computed.
 ///
-/// Winograd's algorithm serves 3 × 3 filters at stride 1 without dilation, also of several layers, and is up to three times
-/// as fast. Its relative error is below 1e-5, but above the direct algorithm's. With either, an
-/// infinity or a NaN reaches only the results whose windows hold it.
+/// Winograd's algorithm serves 3 × 3 filters of any depth, at stride 1 and without dilation. It is up
+/// to three times as fast. Its relative error is below 1e-5, but above the direct algorithm's. With
+/// either, an infinity or a NaN reaches only the results whose windows hold it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ConvAlgorithm {
