@@ -95,16 +95,10 @@ fn a_pinned_caller_gets_all_the_cpus_of_its_process() {
         let two = cpu.with_threads(2).unwrap();
         assert_eq!(threads_started_by_a_product(&two), 1);
         assert_eq!(allowed_cpus("/proc/thread-self"), pinned);
-        let unpinned = || {
-            let threads = std::fs::read_dir("/proc/self/task").unwrap();
-            threads.filter(|thread| allowed_cpus(thread.as_ref().unwrap().path()) == all).count()
-        };
-        // A worker that leaves its caller's CPU has a narrower mask for a moment.
-        let is_unpinned = (0..1000).any(|_| {
-            std::thread::sleep(std::time::Duration::from_millis(2));
-            unpinned() >= 2
-        });
-        assert!(is_unpinned, "the worker has the caller's pinning");
+        let threads = std::fs::read_dir("/proc/self/task").unwrap();
+        let unpinned =
+            threads.filter(|thread| allowed_cpus(thread.as_ref().unwrap().path()) == all);
+        assert!(unpinned.count() >= 2, "the worker has the caller's pinning");
     };
     std::thread::spawn(caller).join().unwrap();
 }

@@ -35,22 +35,6 @@ pub(super) fn with_process_cpus<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-/// The CPU that this thread is on.
-pub(super) fn current_cpu() -> Option<usize> {
-    // SAFETY: it has no arguments.
-    unsafe { libc::sched_getcpu() }.try_into().ok()
-}
-
-/// Moves this thread to another of its CPUs, if it has one. Its mask stays as it was.
-pub(super) fn leave_cpu(cpu: usize) {
-    let Some(own) = CpuSet::of(0) else { return };
-    let others = own.without(&CpuSet::from_cpus(&[cpu as c_int]));
-    if others != CpuSet::EMPTY {
-        others.apply();
-        own.apply();
-    }
-}
-
 /// An affinity mask, as the kernel takes it.
 #[derive(Clone, Copy, PartialEq)]
 struct CpuSet([usize; CpuSet::CPUS / usize::BITS as usize]);
@@ -80,11 +64,6 @@ impl CpuSet {
 
     fn union(mut self, other: &Self) -> Self {
         self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word |= other);
-        self
-    }
-
-    fn without(mut self, other: &Self) -> Self {
-        self.0.iter_mut().zip(other.0).for_each(|(word, other)| *word &= !other);
         self
     }
 
@@ -155,20 +134,5 @@ fn places_in(library: *mut c_void) -> Vec<CpuSet> {
             CpuSet::from_cpus(&cpus)
         };
         (0..count()).map(place).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn leaving_a_cpu_keeps_the_mask() {
-        let (all, cpu) = (CpuSet::of(0).unwrap(), current_cpu().unwrap());
-        for mask in [CpuSet::from_cpus(&[cpu as c_int]), all] {
-            mask.apply();
-            leave_cpu(cpu);
-            assert!(CpuSet::of(0).unwrap() == mask);
-        }
     }
 }

@@ -1,19 +1,20 @@
 //! The engine: an instruction set and a pool of threads.
 
-#[cfg_attr(not(target_os = "linux"), path = "no_affinity.rs")]
+#[cfg(target_os = "linux")]
 mod affinity;
 mod caches;
 pub mod openmp;
 mod pool;
-mod rounds;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod turns;
 
 pub(crate) use caches::for_second_cache;
 pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers, carve};
 
 use crate::{Error, ForkDelay, Isa, Result, ensure};
+#[cfg(target_os = "linux")]
 use affinity::with_process_cpus;
 use pool::SpinPool;
 use std::str::FromStr;
@@ -22,6 +23,12 @@ use std::{env, fmt, thread};
 
 /// More threads than any machine has: a larger request is a mistake.
 const MAX_THREADS: usize = 4096;
+
+/// Here a new thread does not inherit its creator's pinning.
+#[cfg(not(target_os = "linux"))]
+fn with_process_cpus<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
 
 /// Threads that primitives can borrow. Implement it to run them on a host's own pool.
 pub trait ThreadPool: Send + Sync {

@@ -4,8 +4,7 @@
 //! that were not taken. So it never waits for a worker that is asleep or descheduled, several
 //! callers can share the workers, and handing out work takes no lock that a `fork` could leave held.
 
-use super::ThreadPool;
-use super::affinity::{current_cpu, leave_cpu, with_process_cpus};
+use super::{ThreadPool, with_process_cpus};
 use crate::fork;
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
@@ -19,9 +18,6 @@ use std::{hint, ptr, thread};
 const SPIN_TIME: Duration = Duration::from_millis(3);
 /// How often a spinning thread looks before it lets others have its CPU.
 const SPINS_PER_YIELD: usize = 256;
-/// Linux may start a worker on its caller's CPU, and leave both there for a second while another is idle. So the
-/// worker moves itself, but no more often than this, because the others may all be busy.
-const MOVE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct SpinPool {
     threads: usize,
@@ -46,7 +42,6 @@ struct Mailbox {
 
 struct Job<'a> {
     work: &'a (dyn Fn() + Sync),
-    caller_cpu: Option<usize>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -79,7 +74,7 @@ impl Job<'_> {
         workers: &[(Arc<Mailbox>, Worker)],
         wake: impl Fn(&Arc<Mailbox>, &Worker),
     ) {
-        let job = Job { work, caller_cpu: current_cpu(), panic: Mutex::new(None) };
+        let job = Job { work, panic: Mutex::new(None) };
         let address = ptr::from_ref(&job).cast::<()>().cast_mut();
 
         let offered =
@@ -113,7 +108,6 @@ impl Mailbox {
     }
 
     fn serve(&self) {
-        let mut last_move: Option<Instant> = None;
         while !self.closed.load(Ordering::Acquire) {
             let idle_since = Instant::now();
             if !spin_until(
@@ -123,30 +117,23 @@ impl Mailbox {
                 thread::park();
                 continue;
             }
-            if let Some(cpu) = self.take_offer().filter(|&cpu| current_cpu() == Some(cpu))
-                && last_move.is_none_or(|time| time.elapsed() > MOVE_INTERVAL)
-            {
-                leave_cpu(cpu);
-                last_move = Some(Instant::now());
-            }
+            self.take_offer();
         }
     }
 
-    /// Runs the job that is on offer, if there still is one, and gives its caller's CPU.
-    fn take_offer(&self) -> Option<usize> {
-        let seen = Some(self.job.load(Ordering::Relaxed)).filter(|job| !job.is_null())?;
+    /// Runs the job that is on offer, if there still is one.
+    fn take_offer(&self) {
+        let seen = self.job.load(Ordering::Relaxed);
         // The offer that was seen may have been withdrawn, and another made at the same address.
         // Only the pointer that the exchange gives may be followed.
-        let job = self
-            .job
-            .compare_exchange(seen, taken(seen), Ordering::AcqRel, Ordering::Relaxed)
-            .ok()?;
-        // SAFETY: `Job::share` keeps the job alive until this mailbox no longer shows it as taken.
-        let job = unsafe { &*job.cast::<Job<'_>>() };
-        job.run();
-        let cpu = job.caller_cpu;
-        self.job.store(ptr::null_mut(), Ordering::Release);
-        cpu
+        if !seen.is_null()
+            && let Ok(job) =
+                self.job.compare_exchange(seen, taken(seen), Ordering::AcqRel, Ordering::Relaxed)
+        {
+            // SAFETY: `Job::share` keeps the job alive until this mailbox no longer shows it as taken.
+            unsafe { &*job.cast::<Job<'_>>() }.run();
+            self.job.store(ptr::null_mut(), Ordering::Release);
+        }
     }
 }
 
@@ -221,7 +208,7 @@ impl ThreadPool for rayon_core::ThreadPool {
         let mailboxes: Vec<_> = (0..helpers).map(|_| (Arc::default(), ())).collect();
         Job::share(work, helpers, &mailboxes, |mailbox, ()| {
             let mailbox = mailbox.clone();
-            self.spawn(move || _ = mailbox.take_offer());
+            self.spawn(move || mailbox.take_offer());
         });
     }
 }

@@ -19,25 +19,25 @@ fn assert_each_task_runs_once(cpu: &Cpu, count: usize) {
 }
 
 #[test]
-fn a_round_begins_when_the_last_has_ended() {
+fn a_turn_begins_when_the_last_has_ended() {
     for (threads, count) in [(1, 3), (2, 2), (3, 7), (5, 2)] {
         let (cpu, ended) =
             (Cpu::new().unwrap().with_threads(threads).unwrap(), AtomicUsize::new(0));
         let runs = Vec::from_iter((0..count).map(|_| AtomicUsize::new(0)));
-        Workers::new(&cpu, threads, &mut []).for_each_in_rounds(300, count, |[round, index], _| {
-            assert_eq!(runs[index].fetch_add(1, Ordering::Relaxed), round);
-            assert_eq!(ended.fetch_add(1, Ordering::Relaxed) / count, round);
+        Workers::new(&cpu, threads, &mut []).for_each_in_turns(300, count, |[turn, index], _| {
+            assert_eq!(runs[index].fetch_add(1, Ordering::Relaxed), turn);
+            assert_eq!(ended.fetch_add(1, Ordering::Relaxed) / count, turn);
         });
         assert_eq!(ended.into_inner(), 300 * count);
     }
 }
 
 #[test]
-fn a_panic_ends_all_rounds() {
+fn a_panic_ends_all_turns() {
     let cpu = Cpu::new().unwrap().with_threads(3).unwrap();
     let run = || {
         Workers::new(&cpu, 3, &mut [])
-            .for_each_in_rounds(900, 3, |task, _| assert_ne!(task, [500, 1]))
+            .for_each_in_turns(900, 3, |task, _| assert_ne!(task, [500, 1]))
     };
     assert!(catch_unwind(AssertUnwindSafe(run)).is_err());
     assert_each_task_runs_once(&cpu, 100);

@@ -277,7 +277,7 @@ impl Schedule {
         };
         let (tasks, turns) = (self.directions * row_blocks * column_blocks, 0..steps * phases);
         if column_blocks > 1 {
-            workers.for_each_in_rounds(turns.len(), tasks, |[turn, index], scratch| {
+            workers.for_each_in_turns(turns.len(), tasks, |[turn, index], scratch| {
                 task(&part(index, turn), scratch)
             });
         } else {
