@@ -248,6 +248,34 @@ def test_a_long_sequence_is_taken_in_stretches(name: str) -> None:
     assert_matches(Function(lambda x, own: own(x) / 100, layer), torch.randn(101, 120, 6))
 
 
+def test_stretches_under_autocast_are_as_exact_as_pytorch() -> None:
+    def derivatives(model: nn.Module, is_cast: bool, twice: bool) -> Tensor:
+        x = input.clone().requires_grad_()
+        with torch.autocast("cpu", enabled=is_cast):
+            loss = model(x)[0][-1].float().sin().sum()
+        (slopes,) = torch.autograd.grad(loss, x, create_graph=twice)
+        return torch.autograd.grad(slopes.square().sum(), x)[0] if twice else slopes
+
+    layer, input = nn.LSTM(6, 32), torch.randn(101, 120, 6)
+    # A forget gate near 1 carries rounding errors far.
+    layer.bias_hh_l0.data[32:64] = 3
+    ours = converted_copy(layer)
+    for twice in (False, True):
+        exact = derivatives(layer, False, twice)
+        # PyTorch's own LSTM takes autocast only on some CPUs. There its first derivative is off by 0.04.
+        assert error(derivatives(ours, True, twice), exact) < 0.04
+
+
+def test_a_frozen_gru_lets_its_input_be_overwritten() -> None:
+    def add_in_place(x: Tensor, own: nn.Module) -> Tensor:
+        result = x * 1
+        result += own(result)[0]
+        return result
+
+    layer = nn.GRU(6, 6).requires_grad_(False)
+    assert_matches(Function(add_in_place, layer), torch.randn(5, 3, 6))
+
+
 def test_attention_within_a_checkpoint_is_left_to_pytorch() -> None:
     layer, input = Attention(is_checkpointed=True), torch.randn(3, 5, 6)
     ours = converted_copy(layer)

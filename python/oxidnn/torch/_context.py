@@ -80,6 +80,14 @@ class Context:
             results = [self.freedom.result]
         is_bfloat16 = given[0].dtype is torch.bfloat16
         call = Call(
-            operator, reference, self.outcome, results, gradients, is_bfloat16, reads_result, origin, places_others
+            operator,
+            reference,
+            self.outcome,
+            results,
+            gradients,
+            is_bfloat16,
+            reads_result,
+            origin,
+            places_others,
         )
         return call.run(*given)

@@ -97,6 +97,7 @@ def _step(
 def _recurrence(cell: str, gates: Tensor, weights: Tensor, *others: Tensor) -> list[Tensor]:
     """What the operator computes, in PyTorch's."""
     count, outputs, lasts = 1 + (cell == "lstm"), [], []
+    weights, others = weights.float(), tuple(own.float() for own in others)
     for direction, own in enumerate(gates.chunk(len(weights), -1)):
         states, steps = [state[direction] for state in others[:count]], []
         bias = others[count][direction] if others[count:] else None
@@ -133,8 +134,8 @@ def _layer(
     input_weights, state_weights = of_input.flatten(0, 1), of_state.unflatten(1, (-1, hidden))
     gate_count = input.shape[0] * input.shape[1] * len(input_weights)
     # Each stretch goes over the weights and their gradients. Two directions need all steps at once.
-    stretch = max(_STRETCH_GATES, of_input.numel() + of_state.numel())
-    stretches = math.ceil(gate_count / stretch) if len(directions) == 1 else 1
+    most_gates = max(_STRETCH_GATES, of_input.numel() + of_state.numel())
+    stretches = math.ceil(gate_count / most_gates) if len(directions) == 1 else 1
     outputs = []
     for steps in input.chunk(stretches):
         factors = [steps, input_weights, bias]
@@ -145,7 +146,8 @@ def _layer(
             [gates, state_weights, *states],
             partial(_recurrence, cell),
             lambda: ([order] * (1 + count), []),
-            origin=origin,
+            # PyTorch too saves the input only for its weights' gradient.
+            origin=origin if input_weights.requires_grad else None,
             places_others=True,
         )
         del gates
