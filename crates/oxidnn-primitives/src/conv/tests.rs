@@ -188,8 +188,11 @@ fn padding_adds_nothing_beside_a_non_finite_factor() {
 
 fn depthwise_3x3() -> impl Strategy<Value = Conv> {
     let axis = |sizes: &'static [usize]| (select(sizes), 0..4usize, 0..3usize);
-    let sizes =
-        (1..3usize, select(&[16, 48, 80]), [axis(&[1, 2, 3, 6, 7]), axis(&[1, 2, 5, 8, 61])]);
+    let sizes = (
+        1..3usize,
+        select(&[16, 17, 31, 48, 67, 80]),
+        [axis(&[1, 2, 3, 6, 7]), axis(&[1, 2, 5, 8, 61])],
+    );
     let cases = (sizes, (1..=2usize, any::<bool>())).prop_map(
         |((batch, channels, [rows, columns]), (stride, transposed))| {
             let conv = Conv::new(
@@ -235,7 +238,7 @@ fn depthwise_3x3_matches_the_reference() {
 fn depthwise_wide() -> impl Strategy<Value = Conv> {
     let rows = (select(&[1, 2, 7, 9]), select(&[1, 2, 5, 7]), 1..4usize, [0..4usize, 0..4]);
     let columns = (select(&[13, 14, 17, 23, 70]), select(&[3, 5, 7]), 1..3usize, [0..4usize, 0..4]);
-    let cases = (1..3usize, select(&[16, 48, 80]), rows, columns, any::<bool>());
+    let cases = (1..3usize, select(&[16, 17, 31, 48, 67, 80]), rows, columns, any::<bool>());
     let cases = cases.prop_map(|(batch, channels, rows, columns, transposed)| {
         let conv = Conv::new(
             &plain(&[batch, channels, rows.0, columns.0]).any(),

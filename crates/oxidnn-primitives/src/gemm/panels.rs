@@ -1,8 +1,8 @@
 //! The right-hand side of a product, and what is prefetched while it is multiplied.
 
-use super::is_wide;
 use crate::Isa;
 use crate::memory::CACHE_LINE;
+use oxidnn_simd::MAX_LANES;
 use std::ops::Range;
 
 /// How many steps of the sum share one test of the loop and one prefetch.
@@ -11,7 +11,7 @@ pub(super) const UNROLL: usize = 4;
 /// all the next weights, which took a sixth off MiniLM at 33 tokens on Zen 5.
 pub(super) const MAX_ROUND_LINES: usize = 8;
 
-/// The same of consecutive values, with 32 registers. Thin layers wait for memory with fewer.
+/// The same of consecutive values, with the widest vectors. Thin layers wait for memory with fewer.
 const WIDE_ROUND_LINES: usize = 4;
 
 /// Memory to fetch meanwhile, with a share for each pair of a tile and a panel. Distances are in bytes.
@@ -103,7 +103,7 @@ impl Ahead {
                 }
             }
             Ahead::Values(start, len) => {
-                let lines = if is_wide(isa) { WIDE_ROUND_LINES } else { 1 };
+                let lines = if isa.lanes() == MAX_LANES { WIDE_ROUND_LINES } else { 1 };
                 let share = (len * size_of::<f32>()).div_ceil(tiles * panel_count);
                 Prefetch {
                     start,

@@ -67,8 +67,9 @@ impl Sweep {
             (BATCH_VALUES / lines.len).max(least).min(stretch(lines)).next_multiple_of(width);
         let batches_per_task = (TASK_ELEMENTS / 2).div_ceil(batch_lines * lines.len);
         let moves = across || matches!(call.requests[0], Request::Add | Request::InPlace(_));
+        // Every thread books room for a batch, so very long lines are converted beforehand.
         let taken = |desc: &MemoryDesc| match desc.data_type() {
-            own @ (DataType::F16 | DataType::Bf16) if !moves => own,
+            own @ (DataType::F16 | DataType::Bf16) if !moves && lines.len <= TASK_ELEMENTS => own,
             _ => DataType::F32,
         };
         let input_types =
