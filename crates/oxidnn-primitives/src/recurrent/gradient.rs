@@ -315,9 +315,9 @@ impl<'a> Units<'a> {
             |at| {
                 let mut diff = simd.load_partial(&carried[at.clone()]);
                 for sums in sums {
-                    diff = diff + simd.load_partial(&sums[at.clone()]);
+                    diff += simd.load_partial(&sums[at.clone()]);
                 }
-                diff = diff + simd.load_partial(&direct[at.clone()]);
+                diff += simd.load_partial(&direct[at.clone()]);
                 simd.splat(0.0).store_partial(&mut carried[at.clone()]);
                 let mut values = [one; 4];
                 for (values, gate) in values.iter_mut().zip(gates) {

@@ -210,7 +210,7 @@ impl<S: Simd> Sweep<'_, S> {
         }
         if const { !BACKWARD && has_two_sets::<S>(M) } {
             for (sum, other) in tile.iter_mut().zip(others) {
-                *sum = *sum + other;
+                *sum += other;
             }
         }
     }
