@@ -131,6 +131,8 @@ def layer_norm(
 ) -> Tensor:
     _check(input, weight, bias)
     decline_unless(weight is not None or bias is None, "it has a bias but no weight")
+    # The result and both gradients are contiguous, so one copy spares the kernels three.
+    input = context.as_saved(input, Tensor.contiguous)
     return _last_axes(context, [input, weight, bias], normalized_shape, eps, rms=False)
 
 
