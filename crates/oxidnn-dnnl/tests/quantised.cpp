@@ -25,6 +25,8 @@ TEST(convolutions_of_bytes) {
                     {{2, 24, 7, 6}, type::u8, tag::any},
                     {{groups, 24 / groups, 24 / groups, 3, 3}, type::s8, tag::any}, plain({24}),
                     {{2, 24, 7, 6}, result, tag::any}, {1, 1}, {1, 1}, {1, 1}, attributes);
+            for (int number : {SCALES | WEIGHTS, ZERO_POINTS | SRC})
+                CHECK(pd.query_md(query::exec_arg_md, number).is_zero());
             // The second zero point is no byte, so it needs another program.
             for (float zero_point : {60, -7}) {
                 Args given = bytes(pd);

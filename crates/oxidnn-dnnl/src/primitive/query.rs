@@ -68,6 +68,10 @@ impl Primitive {
             (query::diff_weights_md, 1) => &[arg::diff_bias, arg::diff_shift, arg::diff_scale],
             (query::workspace_md, 0) => &[arg::workspace],
             (query::scratchpad_md, 0) => &[arg::scratchpad],
+            // oneDNN leaves it to the caller to describe scales and zero points.
+            (query::exec_arg_md, _) if index & (arg::attr_scales | arg::attr_zero_points) != 0 => {
+                &[]
+            }
             (query::exec_arg_md, _) => &[index],
             (query::src_md..=query::scratchpad_md, _) => &[],
             _ => return None,

@@ -33,7 +33,7 @@ static WEIGHT_IMPLEMENTATIONS: [Implementation<WeightProblem>; 8] = [
     Implementation { name: "narrow", plan: narrow::plan_weight_gradient },
     Implementation { name: "winograd4x4", plan: winograd::plan_weight_gradient::<4, 6> },
     Implementation { name: "winograd2x2", plan: winograd::plan_weight_gradient::<2, 4> },
-    Implementation { name: "stem", plan: weight_gradient::plan_stem },
+    Implementation { name: "patched", plan: weight_gradient::plan_patched },
     Implementation { name: "direct", plan: weight_gradient::plan },
     Implementation { name: "reference", plan: reference::plan_weight_gradient },
 ];

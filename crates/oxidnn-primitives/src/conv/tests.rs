@@ -350,6 +350,8 @@ fn large() -> Vec<Conv> {
         conv(&[1, 12, 20, 70], &[3, 4, 4, 4, 5]).stride([2, 3]).padding([1, 2]).transposed([1, 2]),
         conv(&[1, 4, 30, 30], &[4, 1, 1, 3, 3]).dilation([12, 12]).padding([12, 12]),
         conv(&[2, 32, 900], &[1, 32, 7]).padding([3]),
+        conv(&[2, 19, 1700], &[32, 19, 5]).dilation([3]).padding([6]),
+        conv(&[2, 17, 21, 30], &[16, 17, 3, 3]).stride([2, 2]).padding([1, 1]),
     ]
 }
 

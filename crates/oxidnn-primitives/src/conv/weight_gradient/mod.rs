@@ -4,14 +4,14 @@
 //! Where the weights are too few to occupy many threads, the positions are cut into parts, whose
 //! sums are added afterwards. The parts depend on the problem alone, and so the result's bits do.
 
+mod patched;
 mod product;
 mod repair;
-mod stem;
 mod windows;
 
+pub(super) use patched::plan as plan_patched;
 pub(super) use product::plan;
 pub(super) use repair::Repair;
-pub(super) use stem::plan as plan_stem;
 
 use super::gradient_problems::WeightProblem;
 use super::phase::{self, Phase};

@@ -1,8 +1,8 @@
-//! The weight gradient of a layer with few source channels, such as a network's first.
+//! The weight gradient of a layer with few weights, such as a network's first.
 //!
 //! Its rows are the values of a window, read in a padded patch of the source, and its columns are
-//! the result's channels, read where they lie. So nothing large is copied, which with so few rows
-//! would cost more than the product.
+//! the result's channels, read where they lie. So the source is copied once, and not once for each
+//! tap, which with so few channels would cost a good part of the product.
 
 use super::{Parts, Repair, Tensors};
 use crate::conv::Problem;
@@ -12,7 +12,7 @@ use crate::conv::patch::{FEW_CHANNELS, Patches};
 use crate::conv::phase::{self, Phase};
 use crate::gemm::{
     Ahead, Block, Destination, MAX_DEPTH, MAX_PIECES, Operands, Pairing, Panels, Piece, TileRows,
-    even_part, multiply_block, panel_width,
+    even_part, is_wide, multiply_block, panel_width,
 };
 use crate::indices::Indices;
 use crate::memory::Dims;
@@ -21,10 +21,10 @@ use std::array;
 use std::ops::Range;
 
 /// All the weights are one block, whose sums stay in the second cache. So do a patch's gradients.
-const MAX_WEIGHTS: usize = 24 * 1024;
+const MAX_WEIGHTS: usize = 48 * 1024;
 const PATCH_GRADIENTS: usize = 24 * 1024;
 
-struct Stem {
+struct Patched {
     conv: Problem,
     phase: Phase,
     patches: Patches,
@@ -36,10 +36,10 @@ struct Stem {
 pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     let (conv, weights) = (&problem.conv, &call.outputs[0]);
     let (len, columns) = (weights.element_count(), conv.dst_channels);
-    decline_unless(
-        conv.groups == 1 && conv.src_channels < FEW_CHANNELS && !conv.is_pointwise(),
-        "it is not a window over few channels",
-    )?;
+    decline_unless(conv.groups == 1 && !conv.is_pointwise(), "it has groups, or no window")?;
+    let strides = conv.window.iter().fold(2, |all: usize, axis| all.saturating_mul(axis.stride));
+    let overlap = conv.taps() >= strides && is_wide(call.isa) && !call.allows_bf16();
+    decline_unless(conv.src_channels < FEW_CHANNELS || overlap, "a patch would save little")?;
     decline_unless(len <= MAX_WEIGHTS && columns <= MAX_DEPTH, "there are many weights")?;
     decline_unless(columns.is_multiple_of(call.isa.lanes()), "the channels are not whole vectors")?;
     phase::check_size(conv)?;
@@ -48,7 +48,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let patches = Patches::new(conv, &phase, positions, true).ok_or("a patch is too large")?;
     let [depth, height, width] = conv.window.map(|axis| axis.kernel);
     let window = Indices::new(&[depth, height, width, conv.src_channels]).collect();
-    let stem = Stem {
+    let patched = Patched {
         conv: conv.clone(),
         phase,
         patches,
@@ -67,14 +67,16 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
             let (sums, patch) = scratch.split_at_mut(sums_len);
             let part = even_part(patches.count, 1, parts.count, part);
             let block = Block {
-                pairing: Pairing::Strided(stem.conv.window[2].stride * stem.conv.src_channels),
-                rows: stem.window.len(),
+                pairing: Pairing::Strided(
+                    patched.conv.window[2].stride * patched.conv.src_channels,
+                ),
+                rows: patched.window.len(),
                 columns: 0..columns,
-                panel_width: stem.panel_width,
+                panel_width: patched.panel_width,
                 stretches: part.len(),
             };
             let mut operands = PartOperands {
-                stem: &stem,
+                patched: &patched,
                 tensors,
                 part,
                 patch,
@@ -104,7 +106,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
 }
 
 struct PartOperands<'a> {
-    stem: &'a Stem,
+    patched: &'a Patched,
     tensors: Tensors<'a>,
     /// The patches, each of which is one stretch of the sum.
     part: Range<usize>,
@@ -119,7 +121,7 @@ struct PartOperands<'a> {
 // gradients of those positions are cut from their tensor with a check, and are whole vectors.
 unsafe impl Operands for PartOperands<'_> {
     fn begin(&mut self, stretch: usize) -> (Panels, usize) {
-        let Stem { conv, phase, patches, panel_width, .. } = self.stem;
+        let Patched { conv, phase, patches, panel_width, .. } = self.patched;
         let (Tensors { isa, src, diff_dst }, positions) =
             (self.tensors, patches.rows(self.part.start + stretch));
         let ends =
@@ -146,7 +148,7 @@ unsafe impl Operands for PartOperands<'_> {
     }
 
     fn next_tiles(&mut self, count: usize, _: usize, tile: &mut TileRows) {
-        let (Stem { conv, window, .. }, strides) = (self.stem, self.strides);
+        let (Patched { conv, window, .. }, strides) = (self.patched, self.strides);
         let offsets = array::from_fn(|row| {
             let index = &window[self.row + row.min(count - 1)];
             index[3]
