@@ -4,18 +4,21 @@
 //! instruction set. NaN gives NaN. The polynomials are weighted minimax fits on the ranges named.
 
 use crate::{F32, Lanewise};
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{LN_2, LOG2_E};
 
 /// ln 2 in two parts. The first has few bits, so that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = -2.121_944_4e-4;
-/// Adding this to a small number rounds it to a whole one, which then lies in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
+/// Adding this to a small number rounds it to a whole one, `n`. The low bits are then the exponent of `2^n`.
+const ROUNDER: f32 = 12_582_912.0 + 127.0;
 /// The least argument whose exponential is a normal number.
 const EXP_UNDERFLOW: f32 = -87.336_54;
 
 /// `(e^r - 1 - r) / r^2` for `|r| <= 0.35`.
 const EXP: [f32; 5] = [0.001_394_758_5, 0.008_367_239_5, 0.041_666_266, 0.166_665_38, 0.5];
+/// `2^r` for `|r| <= 0.5`.
+const EXP2: [f32; 7] =
+    [0.000_154_686_28, 0.001_338_780_9, 0.009_618_036, 0.055_503_68, 0.240_226_5, LN_2, 1.0];
 /// `(ln(1 + f) - f) / f^2` for `|f| <= 1/3`.
 const LN: [f32; 9] = [
     -0.133_117_32,
@@ -52,16 +55,16 @@ const LN_ERFC: [f32; 7] = [
     -1.849_605_6,
 ];
 
-/// `ln(2 Φ(−x)) / x`, for `0 <= x <= 6`. Beyond that it keeps falling.
-const LN_NORMAL_TAIL: [f32; 8] = [
-    -8.621_545_4e-7,
-    1.433_551_6e-5,
-    -6.951_91e-5,
-    -0.000_231_411_93,
-    0.005_061_087,
-    -0.036_489_632,
-    -0.318_270_44,
-    -0.797_887_86,
+/// `log2(2 Φ(−x)) / x`, for `0 <= x <= 6`. Beyond that it keeps falling.
+const LOG2_NORMAL_TAIL: [f32; 8] = [
+    -0.000_001_243_826_1,
+    0.000_020_681_779,
+    -0.000_100_294_86,
+    -0.000_333_856_85,
+    0.007_301_605_3,
+    -0.052_643_41,
+    -0.459_167_18,
+    -1.151_108_9,
 ];
 
 impl<S: Lanewise> F32<S> {
@@ -75,14 +78,38 @@ impl<S: Lanewise> F32<S> {
         sum
     }
 
-    /// For a finite `self`, gives `m` and `n` with `e^self = (1 + m) * 2^n`. `n` comes as the
-    /// bits to add to a float in order to scale it.
+    /// For a finite `self`, gives `r` and `2^n` with `e^self = e^r * 2^n`. The power is infinite if `n` is 128.
     #[inline(always)]
-    fn exp_parts(self) -> (Self, Self) {
+    fn reduce_for_exp(self) -> (Self, Self) {
         let rounded = self.mul_add(self.constant(LOG2_E), self.constant(ROUNDER));
         let n = rounded - ROUNDER;
         let r = n.mul_add(self.constant(-LN_2_LOW), n.mul_add(self.constant(-LN_2_HIGH), self));
-        (r.polynomial(EXP).mul_add(r * r, r), self.with(self.simd.bits_to_exponent(rounded.raw)))
+        (r, rounded.power_of_two())
+    }
+
+    /// `2^n`, of `n + ROUNDER`.
+    #[inline(always)]
+    fn power_of_two(self) -> Self {
+        self.with(self.simd.bits_to_exponent(self.raw))
+    }
+
+    /// Half of a power of two, even of the infinite one.
+    #[inline(always)]
+    fn lower_power(self) -> Self {
+        self.add_bits(self.constant(f32::from_bits((1u32 << 23).wrapping_neg())))
+    }
+
+    /// `e^self - 1` for `|self| <= 0.35`.
+    #[inline(always)]
+    fn small_exp_m1(self) -> Self {
+        self.polynomial(EXP).mul_add(self * self, self)
+    }
+
+    /// `e^self` for `|self| <= 0.35`.
+    #[inline(always)]
+    fn small_exp(self) -> Self {
+        let one = self.constant(1.0);
+        self.polynomial(EXP).mul_add(self, one).mul_add(self, one)
     }
 
     #[inline(always)]
@@ -93,14 +120,13 @@ impl<S: Lanewise> F32<S> {
     /// `e^self`, within 2 ULP. A result that would be subnormal, and so slow to use, is 0.
     #[inline(always)]
     pub fn exp(self) -> Self {
-        let (m, n) = self.at_most(self.constant(89.0)).exp_parts();
+        let (r, power) = self.at_most(self.constant(89.0)).reduce_for_exp();
         // 2^n itself can overflow where the result does not, so a factor 2 moves between the two.
         let large = self.gt(self.constant(1.0));
-        let (one, two) = (self.constant(1.0), self.constant(2.0));
-        let factor = large.select(two, one);
-        let power = large.select(self.constant(0.5), one).add_bits(n);
-        self.lt(self.constant(EXP_UNDERFLOW))
-            .select(self.constant(0.0), m.mul_add(factor, factor) * power)
+        let factor = large.select(self.constant(2.0), self.constant(1.0));
+        let result =
+            r.small_exp_m1().mul_add(factor, factor) * large.select(power.lower_power(), power);
+        self.lt(self.constant(EXP_UNDERFLOW)).select(self.constant(0.0), result)
     }
 
     /// [`F32::exp`] in fewer instructions, for a `self` that is known not to be positive.
@@ -112,9 +138,10 @@ impl<S: Lanewise> F32<S> {
     /// `e^self - 1`, within 3 ULP, and so accurate near 0.
     #[inline(always)]
     pub fn exp_m1(self) -> Self {
-        let (m, n) = self.at_least(self.constant(-20.0)).at_most(self.constant(89.0)).exp_parts();
-        let half_power = self.constant(0.5).add_bits(n);
-        let result = m.mul_add(half_power, half_power - 0.5) * 2.0;
+        let (r, power) =
+            self.at_least(self.constant(-20.0)).at_most(self.constant(89.0)).reduce_for_exp();
+        let half_power = power.lower_power();
+        let result = r.small_exp_m1().mul_add(half_power, half_power - 0.5) * 2.0;
         // Halving would cost a tiny argument its last bit.
         self.abs().lt(self.constant(1e-10)).select(self, result)
     }
@@ -180,7 +207,11 @@ impl<S: Lanewise> F32<S> {
     #[inline(always)]
     pub fn normal_distribution(self) -> Self {
         let size = self.abs();
-        let tail = (size.polynomial(LN_NORMAL_TAIL) * size).exp_non_positive() * 0.5;
+        // Only the absolute error counts, so the exponent needs no second part.
+        let exponent = size.polynomial(LOG2_NORMAL_TAIL).mul_add(size, self.constant(-1.0));
+        let rounded = exponent + ROUNDER;
+        let tail = (exponent - (rounded - ROUNDER)).polynomial(EXP2) * rounded.power_of_two();
+        let tail = exponent.lt(self.constant(-126.0)).select(self.constant(0.0), tail);
         self.lt(self.constant(0.0)).select(tail, self.constant(1.0) - tail)
     }
 
@@ -195,18 +226,16 @@ impl<S: Lanewise> F32<S> {
     /// subnormal, even if `self` is −∞.
     #[inline(always)]
     pub fn times_sigmoid(self, gate: Self) -> Self {
-        // At the upper bound, the power of two is infinite.
-        let (m, n) =
-            (-gate).at_least(self.constant(-87.0)).at_most(self.constant(89.0)).exp_parts();
-        let one = self.constant(1.0);
-        self.at_least(self.constant(f32::MIN)) / (m + one).mul_add(one.add_bits(n), one)
+        // At the lower bound, the power of two is infinite.
+        let bounded = gate.at_most(self.constant(87.0)).at_least(self.constant(-89.0));
+        let (r, power) = (-bounded).reduce_for_exp();
+        self.at_least(self.constant(f32::MIN)) / r.small_exp().mul_add(power, self.constant(1.0))
     }
 
     /// `e^self` for a `self` that is known to lie within ±87.
     #[inline(always)]
     fn moderate_exp(self) -> Self {
-        let (m, n) = self.exp_parts();
-        let power = self.constant(1.0).add_bits(n);
-        (m + 1.0) * power
+        let (r, power) = self.reduce_for_exp();
+        r.small_exp() * power
     }
 }
