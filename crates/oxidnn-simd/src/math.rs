@@ -105,13 +105,6 @@ impl<S: Lanewise> F32<S> {
         self.polynomial(EXP).mul_add(self * self, self)
     }
 
-    /// `e^self` for `|self| <= 0.35`.
-    #[inline(always)]
-    fn small_exp(self) -> Self {
-        let one = self.constant(1.0);
-        self.polynomial(EXP).mul_add(self, one).mul_add(self, one)
-    }
-
     #[inline(always)]
     fn add_bits(self, other: Self) -> Self {
         self.with(self.simd.bits_add(self.raw, other.raw))
@@ -229,13 +222,15 @@ impl<S: Lanewise> F32<S> {
         // At the lower bound, the power of two is infinite.
         let bounded = gate.at_most(self.constant(87.0)).at_least(self.constant(-89.0));
         let (r, power) = (-bounded).reduce_for_exp();
-        self.at_least(self.constant(f32::MIN)) / r.small_exp().mul_add(power, self.constant(1.0))
+        let one = self.constant(1.0);
+        let growth = r.polynomial(EXP).mul_add(r, one).mul_add(r, one);
+        self.at_least(self.constant(f32::MIN)) / growth.mul_add(power, one)
     }
 
     /// `e^self` for a `self` that is known to lie within ±87.
     #[inline(always)]
     fn moderate_exp(self) -> Self {
         let (r, power) = self.reduce_for_exp();
-        r.small_exp() * power
+        r.small_exp_m1().mul_add(power, power)
     }
 }
