@@ -574,6 +574,18 @@ fn a_large_plain_batch_is_taken_by_images() {
 }
 
 #[test]
+fn a_weight_gradient_takes_patches_only_where_windows_overlap() {
+    let cpu = testing::cpus().iter().find(|cpu| cpu.isa().lanes() == 16).unwrap().clone();
+    for (len, dilation, wanted) in [(2000, 2, "patched"), (2000, 700, "direct"), (9, 1, "direct")] {
+        let src = plain(&[2, 32, len]).channels_last();
+        let conv = direct(&src, &plain(&[32, 32, 3])).dilation([dilation]);
+        let forward = conv.plan_forward(&cpu).unwrap();
+        let backward = forward.backward_weights(forward.dst_desc());
+        assert_eq!(backward.plan(&cpu).unwrap().implementation(), wanted);
+    }
+}
+
+#[test]
 fn a_single_position_matches_the_reference() {
     for channels in [5, 48, 200] {
         let conv = direct(&plain(&[1, 37, 1, 1]), &plain(&[channels, 37, 1, 1])).bias();

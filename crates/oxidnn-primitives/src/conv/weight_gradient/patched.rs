@@ -23,6 +23,8 @@ use std::ops::Range;
 /// All the weights are one block, whose sums stay in the second cache. So do a patch's gradients.
 const MAX_WEIGHTS: usize = 48 * 1024;
 const PATCH_GRADIENTS: usize = 24 * 1024;
+/// A patch loads and stores all the sums, which so many positions repay.
+const MIN_POSITIONS: usize = 128;
 
 struct Patched {
     conv: Problem,
@@ -37,15 +39,21 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
     let (conv, weights) = (&problem.conv, &call.outputs[0]);
     let (len, columns) = (weights.element_count(), conv.dst_channels);
     decline_unless(conv.groups == 1 && !conv.is_pointwise(), "it has groups, or no window")?;
-    let strides = conv.window.iter().fold(2, |all: usize, axis| all.saturating_mul(axis.stride));
-    let overlap = conv.taps() >= strides && is_wide(call.isa) && !call.allows_bf16();
-    decline_unless(conv.src_channels < FEW_CHANNELS || overlap, "a patch would save little")?;
+    let has_few_channels = conv.src_channels < FEW_CHANNELS;
+    let is_wide_f32 = is_wide(call.isa) && !call.allows_bf16();
+    decline_unless(has_few_channels || is_wide_f32, "copying its windows is as fast")?;
     decline_unless(len <= MAX_WEIGHTS && columns <= MAX_DEPTH, "there are many weights")?;
     decline_unless(columns.is_multiple_of(call.isa.lanes()), "the channels are not whole vectors")?;
     phase::check_size(conv)?;
     let phase = Phase::all(conv, false).remove(0);
     let positions = (PATCH_GRADIENTS / columns).min(MAX_PIECES * conv.dst_size[2]);
     let patches = Patches::new(conv, &phase, positions, true).ok_or("a patch is too large")?;
+    let windows_len = patches.max_rows * conv.taps() * conv.src_channels;
+    let pays = patches.max_rows >= MIN_POSITIONS && 2 * patches.max_len <= windows_len;
+    decline_unless(
+        has_few_channels || pays,
+        "a patch has few positions, or its windows overlap little",
+    )?;
     let [depth, height, width] = conv.window.map(|axis| axis.kernel);
     let window = Indices::new(&[depth, height, width, conv.src_channels]).collect();
     let patched = Patched {
