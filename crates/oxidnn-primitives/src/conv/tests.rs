@@ -575,13 +575,17 @@ fn a_large_plain_batch_is_taken_by_images() {
 
 #[test]
 fn a_weight_gradient_takes_patches_only_where_windows_overlap() {
-    let cpu = testing::cpus().iter().find(|cpu| cpu.isa().lanes() == 16).unwrap().clone();
     for (len, dilation, wanted) in [(2000, 2, "patched"), (2000, 700, "direct"), (9, 1, "direct")] {
         let src = plain(&[2, 32, len]).channels_last();
         let conv = direct(&src, &plain(&[32, 32, 3])).dilation([dilation]);
-        let forward = conv.plan_forward(&cpu).unwrap();
-        let backward = forward.backward_weights(forward.dst_desc());
-        assert_eq!(backward.plan(&cpu).unwrap().implementation(), wanted);
+        for cpu in testing::cpus() {
+            let forward = conv.plan_forward(cpu).unwrap();
+            let plan = forward.backward_weights(forward.dst_desc()).plan(cpu).unwrap();
+            assert_eq!(
+                plan.implementation(),
+                if cpu.isa().lanes() == 16 { wanted } else { "direct" }
+            );
+        }
     }
 }
 
