@@ -48,9 +48,8 @@ def linear(context: Context, input: Tensor, weight: Tensor, bias: Tensor | None 
         is_transposed = data.dim() == 2 and data.stride() == (1, data.shape[0])
         return [contiguous(data.dim())], [(1, 0) if is_transposed else contiguous(data.dim())]
 
-    return context.run(LINEAR, [data, weight.to(data.dtype), bias], in_one_type(F.linear), layouts)[
-        0
-    ]
+    inputs = [data, weight.to(data.dtype), bias]
+    return context.run(LINEAR, inputs, in_one_type(F.linear), layouts)[0]
 
 
 def _convolve(

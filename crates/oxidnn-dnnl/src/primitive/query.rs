@@ -42,6 +42,10 @@ facts! {
     Floats(Vec<f32>) => |values| Answer::address(&values[..]),
 }
 
+fn is_scale_or_zero_point(number: i32) -> bool {
+    number & (arg::attr_scales | arg::attr_zero_points) != 0
+}
+
 impl Primitive {
     /// The descriptor that a query for one asks for, which is zero if there is no such argument.
     fn desc(&self, what: i32, index: i32) -> Option<&Desc> {
@@ -69,9 +73,7 @@ impl Primitive {
             (query::workspace_md, 0) => &[arg::workspace],
             (query::scratchpad_md, 0) => &[arg::scratchpad],
             // oneDNN leaves it to the caller to describe scales and zero points.
-            (query::exec_arg_md, _) if index & (arg::attr_scales | arg::attr_zero_points) != 0 => {
-                &[]
-            }
+            (query::exec_arg_md, _) if is_scale_or_zero_point(index) => &[],
             (query::exec_arg_md, _) => &[index],
             (query::src_md..=query::scratchpad_md, _) => &[],
             _ => return None,
@@ -105,7 +107,7 @@ impl Primitive {
         let counted = self.program.arguments.iter().filter(|argument| {
             argument.written == written
                 && argument.number != arg::scratchpad
-                && argument.number & (arg::attr_scales | arg::attr_zero_points) == 0
+                && !is_scale_or_zero_point(argument.number)
         });
         Answer::Int(counted.count() as i32)
     }

@@ -13,10 +13,16 @@ static SECOND_CACHE: LazyLock<Option<usize>> = LazyLock::new(|| {
     None
 });
 
+/// Whether it is AVX-512, or the portable set that stands for it in the tests. Its cores' caches
+/// suit other block sizes.
+pub(crate) fn is_wide(isa: Isa) -> bool {
+    isa.lanes() == MAX_LANES
+}
+
 /// Fits a number of values to this CPU's second cache. It was tuned for 1 MiB with 16 lanes, and else for 512 KiB.
 /// It must not change a result, because those are the same on all CPUs of an instruction set.
 pub(crate) fn for_second_cache(isa: Isa, values: usize) -> usize {
-    let tuned = if isa.lanes() == MAX_LANES { 1024 } else { 512 };
+    let tuned = if is_wide(isa) { 1024 } else { 512 };
     // Nothing was measured further from those.
     values * SECOND_CACHE.unwrap_or(tuned).clamp(tuned / 2, 2 * tuned) / tuned
 }

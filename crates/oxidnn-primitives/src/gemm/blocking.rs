@@ -7,9 +7,9 @@
 
 use super::rounding::ROUNDED_WORDS;
 use super::splitting;
-use super::{MAX_DEPTH, Pairing, ROWS, is_wide};
+use super::{MAX_DEPTH, Pairing, ROWS};
 use crate::Isa;
-use crate::cpu::for_second_cache;
+use crate::cpu::{for_second_cache, is_wide};
 use std::ops::Range;
 
 /// The most sums that are finished from scratch memory at a time.

@@ -46,7 +46,7 @@ pub(crate) use epilogue::Epilogue;
 pub(crate) use factors::{ByteFactors, Factors, PanelAxes, WORD};
 pub(crate) use finish::Finish;
 pub(crate) use microkernel::{
-    MAX_DEPTH, MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece, ROWS, ZEROS, are_finite, is_wide,
+    MAX_DEPTH, MAX_PANEL_WIDTH, MAX_PIECES, Pairing, Piece, ROWS, ZEROS, are_finite,
 };
 pub(crate) use multiplier::{Multiplier, PackedColumns, ProductSize};
 pub(crate) use operands::{Block, MatrixTiles, Operands, TileRows};

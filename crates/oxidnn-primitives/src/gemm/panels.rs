@@ -1,8 +1,8 @@
 //! The right-hand side of a product, and what is prefetched while it is multiplied.
 
 use crate::Isa;
+use crate::cpu::is_wide;
 use crate::memory::CACHE_LINE;
-use oxidnn_simd::MAX_LANES;
 use std::ops::Range;
 
 /// How many steps of the sum share one test of the loop and one prefetch.
@@ -103,7 +103,7 @@ impl Ahead {
                 }
             }
             Ahead::Values(start, len) => {
-                let lines = if isa.lanes() == MAX_LANES { WIDE_ROUND_LINES } else { 1 };
+                let lines = if is_wide(isa) { WIDE_ROUND_LINES } else { 1 };
                 let share = (len * size_of::<f32>()).div_ceil(tiles * panel_count);
                 Prefetch {
                     start,

@@ -15,10 +15,8 @@ mod wide;
 pub(super) use weight_gradient::plan as plan_weight_gradient;
 
 use super::Problem;
-use crate::cpu::TASK_ELEMENTS;
-use crate::gemm::{
-    Activation, Destination, InRegisters, PanelAxes, even_part, is_wide, panel_width,
-};
+use crate::cpu::{TASK_ELEMENTS, is_wide};
+use crate::gemm::{Activation, Destination, InRegisters, PanelAxes, even_part, panel_width};
 use crate::memory::{CACHE_LINE, Float};
 use crate::plan::{Args, Call, Choice, Decline, Kernel};
 use crate::{DataType, Isa};

@@ -10,9 +10,10 @@ use crate::conv::gather::{Image, position_of, source_positions};
 use crate::conv::gradient_problems::WeightProblem;
 use crate::conv::patch::{FEW_CHANNELS, Patches};
 use crate::conv::phase::{self, Phase};
+use crate::cpu::is_wide;
 use crate::gemm::{
     Ahead, Block, Destination, MAX_DEPTH, MAX_PIECES, Operands, Pairing, Panels, Piece, TileRows,
-    even_part, is_wide, multiply_block, panel_width,
+    even_part, multiply_block, panel_width,
 };
 use crate::indices::Indices;
 use crate::memory::Dims;

@@ -5,10 +5,10 @@ use super::{Positions, Repair, Tensors};
 use crate::DataType;
 use crate::conv::gradient_problems::WeightProblem;
 use crate::copy::Matrix;
-use crate::cpu::carve;
+use crate::cpu::{carve, is_wide};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, MIN_ROUNDED_ROWS, MatrixTiles,
-    Operands, Pairing, Panels, Shape, TileRows, even_part, is_wide, multiply_block,
+    Operands, Pairing, Panels, Shape, TileRows, even_part, multiply_block,
 };
 use crate::memory::{CACHE_LINE, Dims, Float, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};

@@ -6,7 +6,8 @@ use super::fused;
 use super::planes::Extent;
 use crate::Isa;
 use crate::conv::Problem;
-use crate::gemm::{ROWS, even_part, is_wide, panel_width};
+use crate::cpu::is_wide;
+use crate::gemm::{ROWS, even_part, panel_width};
 use crate::memory::LINE_VALUES;
 use std::ops::Range;
 

@@ -22,12 +22,6 @@ pub(super) fn tile_rows(isa: Isa, panel_width: usize) -> usize {
     (isa.registers() * 3 / 4 * isa.lanes() / panel_width).min(ROWS)
 }
 
-/// Whether it is AVX-512, or the portable set that stands for it in the tests. Its cores' caches
-/// suit other block sizes.
-pub(crate) fn is_wide(isa: Isa) -> bool {
-    isa.lanes() == MAX_LANES
-}
-
 /// No panel is wider.
 pub(crate) const MAX_PANEL_WIDTH: usize = 4 * MAX_LANES;
 
