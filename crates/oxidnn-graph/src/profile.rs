@@ -2,7 +2,7 @@
 
 use crate::binding::Step;
 use crate::passes::Product;
-use oxidnn_ops::internal::QuantisedProduct;
+use oxidnn_ops::internal::{ConvChain, QuantisedProduct};
 use oxidnn_ops::ops::{BatchNorm, Binary, Eltwise, Formula, Fused, Gated, LayerNorm, Unary};
 use oxidnn_ops::{DataType, MemoryDesc, Operator};
 use std::time::Duration;
@@ -97,6 +97,8 @@ fn describe(op: &dyn Operator) -> String {
             );
         }
         (Some(op.name()), product.fused.clone())
+    } else if let Some(chain) = op.downcast_ref::<ConvChain>() {
+        return Vec::from_iter(chain.layers.iter().map(|layer| describe(&layer.0))).join("+");
     } else if let Some(formula) = op.downcast_ref::<Formula>() {
         return format!("{formula:?}").to_lowercase();
     } else if let Some(norm) = op.downcast_ref::<BatchNorm>() {

@@ -101,7 +101,7 @@ fn inconsistent() -> oxidnn_ops::Error {
 
 impl Variant {
     fn new(mut trace: Trace, shared: &Shared) -> Variant {
-        passes::optimise(&mut trace.graph, shared.packer.host());
+        passes::optimise(&mut trace.graph, &shared.packer);
         trace.graph.finish(&mut shared.constants.lock());
         let graph = &trace.graph;
         let producers = graph.outputs.iter().filter_map(|output| graph.position(output.value()?));

@@ -52,7 +52,7 @@ pub mod internal {
     pub use crate::arena::{Address, Arena, Frame, FrameInput};
     pub use crate::axes::{from_either_end, resolve_axis};
     pub use crate::operators::{
-        BitCast, Determinant, DynamicQuantise, KeyPadding, Lookup, Normalisation, Pad,
+        BitCast, ConvChain, Determinant, DynamicQuantise, KeyPadding, Lookup, Normalisation, Pad,
         QuantisedFactors, QuantisedProduct, SoftmaxOutput, Uniform, WideMatmul,
     };
     pub use crate::tensor::{Distinct, OfOneTensor, Recorder, Version, along_axis, check_sizes};

@@ -77,6 +77,8 @@ pub use batch_norm::{BatchNorm, BatchNormBackward};
 pub use binary_backward::BinaryBackward;
 pub use cache_write::CacheWrite;
 pub use concat::Concat;
+#[doc(hidden)]
+pub use conv::ConvChain;
 pub use conv::{Conv, ConvAlgorithm};
 pub use cumulative::{Cumulative, Total};
 pub use dropout::{Dropout, DropoutBackward};

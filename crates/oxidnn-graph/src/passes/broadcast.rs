@@ -3,11 +3,14 @@
 use crate::constant::Constant;
 use crate::graph::{Deferred, Graph, Node, Operand, Work};
 use oxidnn_ops::ops::{
-    Binary, BinaryOp, Coordinates, Interpolation, NearestRounding, Reshape, Resize,
+    Binary, BinaryOp, Conv, Coordinates, Interpolation, NearestRounding, Reshape, Resize,
 };
 use oxidnn_ops::{DataType, MemoryDesc, Operator, Result, Tensor};
 use std::slice;
 use std::sync::Arc;
+
+/// Scaling a weight and packing it again costs as much as scaling so many values.
+const VALUES_PER_WEIGHT: usize = 16;
 
 /// `x + x * gate` is `x * (gate + 1)`, as in a residual squeeze-and-excitation block.
 pub(super) fn gated_residual(graph: &mut Graph, node: &Node) -> Option<Node> {
@@ -26,6 +29,32 @@ pub(super) fn gated_residual(graph: &mut Graph, node: &Node) -> Option<Node> {
     let factor = graph.insert(&node.layer, Binary::new(BinaryOp::Add), vec![gate, one])?;
     let product = then.into_iter().fold(Binary::new(BinaryOp::Mul), Binary::then);
     graph.substitute(node, &node.layer, Arc::new(product), vec![x, factor])
+}
+
+/// A gate on the channels of one image, as in squeeze-and-excitation, scales the weights that read them instead.
+pub(super) fn gate_into_weights(graph: &mut Graph, node: &Node) -> Option<Node> {
+    let conv = node.op::<Conv>().filter(|conv| conv.groups == 1 && conv.transposed.is_none())?;
+    let (weights, product) = (&node.inputs[1], graph.private_producer(&node.inputs[0])?);
+    product.operands_of(BinaryOp::Mul)?;
+    let (filters, mut gate_dims) = (graph.desc(weights), vec![1; graph.desc(weights).rank()]);
+    gate_dims[1] = filters.dims()[1];
+    let [x, gate] = product.operand_orders().find(|[x, gate]| {
+        graph.desc(gate).dims() == gate_dims
+            && graph.desc(x) == graph.desc(&node.inputs[0])
+            && graph.desc(x).element_count() >= VALUES_PER_WEIGHT * filters.element_count()
+    })?;
+    let [x, gate] = [x, gate].map(Operand::clone);
+    [&x, &gate, weights]
+        .iter()
+        .all(|own| graph.desc(own).data_type() == DataType::F32)
+        .then_some(())?;
+    graph.expect_sizes(&node.layer, [x.clone(), gate.clone()], move |descs| {
+        descs[0].dims()[1] == gate_dims[1] && descs[1].dims() == gate_dims
+    })?;
+    let scaled =
+        graph.insert(&node.layer, Binary::new(BinaryOp::Mul), vec![weights.clone(), gate])?;
+    let inputs = [x, scaled].into_iter().chain(node.inputs[2..].iter().cloned());
+    graph.substitute(node, &node.layer, Arc::new(conv.clone()), inputs)
 }
 
 /// Arithmetic with a tensor whose elements are each repeated, as in a feature pyramid, reads the

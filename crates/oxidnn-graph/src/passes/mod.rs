@@ -2,6 +2,7 @@
 
 mod activations;
 mod attention;
+mod bands;
 mod broadcast;
 mod constants;
 mod deconvolution;
@@ -23,8 +24,9 @@ use crate::graph::Graph;
 use oxidnn_ops::Device;
 
 /// Spelled-out functions are recognised before folding and fusing can take their parts.
-/// Constants are computed on `device`.
-pub(crate) fn optimise(graph: &mut Graph, device: &Device) {
+/// The graph will run on `target`, and constants are computed on its host.
+pub(crate) fn optimise(graph: &mut Graph, target: &Device) {
+    let device = target.host();
     graph.fold(|node| constants::of_node(node, device));
     quantised::make_unsigned(graph);
     graph.rewrite(quantised::recognise_product);
@@ -45,6 +47,9 @@ pub(crate) fn optimise(graph: &mut Graph, device: &Device) {
     graph.rewrite(fold::into_weights);
     graph.expand(deconvolution::into_pointwise);
     graph.expand(broadcast::gated_residual);
+    if target.is_host() {
+        graph.expand(broadcast::gate_into_weights);
+    }
     graph.rewrite(fuse::into_producer);
     graph.rewrite(quantised::absorb_quantising);
     graph.expand(|graph, node| quantised::keep_bytes(graph, node, device));
@@ -53,4 +58,7 @@ pub(crate) fn optimise(graph: &mut Graph, device: &Device) {
     graph.join_producers(layer_norm::with_residual);
     graph.rewrite(|_, node| narrow::weights(node, device));
     graph.expand(narrow::table);
+    if target.is_host() {
+        graph.rewrite(|graph, node| bands::join(graph, node, device));
+    }
 }

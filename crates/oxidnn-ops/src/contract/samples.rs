@@ -96,6 +96,9 @@ fn products(table: &mut Table) {
 
     let residual = Conv::new().then(BinaryOp::Add).then(Eltwise::Relu);
     table.call(residual, &[IMAGE, &[3, 3, 1, 1], IMAGE]).slopes(Slopes::Refused);
+    let layers = vec![(Conv::new(), 2), (Conv::new().groups(4).padding([1, 1]), 1)];
+    let chain = ConvChain { layers, band_lines: Some(2) };
+    table.call(chain, &[&[2, 3, 5, 4], &[4, 3, 1, 1], &[4], &[4, 1, 3, 3]]).slopes(Slopes::Refused);
     table.call(Linear::new().then(Eltwise::Tanh), &[&[2, 3], &[3, 3]]).slopes(Slopes::Refused);
     table.call(Matmul::new().then(Eltwise::Relu), &[&[2, 3], &[3, 3]]).slopes(Slopes::Refused);
 }

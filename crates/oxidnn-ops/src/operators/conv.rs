@@ -55,7 +55,7 @@ impl Conv {
         transposed(output_padding: impl Into<Vec<usize>>) = Some(output_padding.into());
     }
 
-    fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Conv> {
+    pub(super) fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::Conv> {
         let inputs = ProductInputs::new(self, inputs, &self.fused)?;
         let (mut conv, filter) =
             (self.of_factors(inputs.src, inputs.weights)?, inputs.weights.dims());

@@ -63,6 +63,7 @@ mod bit_cast;
 mod clip;
 mod concat;
 mod conv;
+mod conv_chain;
 mod convert;
 mod cross_entropy;
 mod determinant;
@@ -102,6 +103,7 @@ pub use bit_cast::BitCast;
 pub use clip::Clip;
 pub use concat::Concat;
 pub use conv::Conv;
+pub use conv_chain::ConvChain;
 pub use convert::{Cast, Convert};
 pub use cross_entropy::CrossEntropy;
 pub use determinant::Determinant;
@@ -178,6 +180,7 @@ pub(crate) fn register(registry: &mut Registry) {
         Clip + Backward,
         Concat,
         Conv + Backward,
+        ConvChain,
         Convert,
         CrossEntropy + Backward,
         Cumulative,

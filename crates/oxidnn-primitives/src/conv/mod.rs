@@ -1,6 +1,7 @@
 //! Convolution and deconvolution.
 
 mod backward;
+mod bands;
 mod by_images;
 mod direct;
 mod gather;
@@ -15,6 +16,8 @@ mod tests;
 mod unfolded;
 mod weight_gradient;
 mod winograd;
+
+pub use bands::ConvChain;
 
 use crate::gemm::{Epilogue, Finish, finish_builders, flops, integer_builder};
 use crate::memory::Dims;

@@ -364,12 +364,16 @@ fn large_problems_match_the_reference() {
 }
 
 #[test]
-fn hard_swish_has_the_same_bits_in_registers_and_out() {
+fn activations_have_the_same_bits_in_registers_and_out() {
     let affine = Eltwise::Linear { scale: 0.7, shift: -0.2 };
-    for weights in [plain(&[32, 32, 1, 1]), plain(&[32, 32, 3, 3]), plain(&[32, 1, 1, 3, 3])] {
-        let conv =
-            Conv::new(&plain(&[1, 32, 9, 14]), &weights.any()).bias().then(Eltwise::HardSwish);
-        for conv in [conv.clone(), conv.then(affine)] {
+    let (dense, depthwise) =
+        ([[32, 32, 1, 1], [32, 32, 3, 3]], [[32, 1, 1, 3, 3], [32, 1, 1, 5, 5]]);
+    for weights in dense.iter().map(|own| plain(own)).chain(depthwise.iter().map(|own| plain(own)))
+    {
+        let conv = Conv::new(&plain(&[1, 32, 9, 14]), &weights.any()).bias();
+        let alone =
+            [Eltwise::HardSwish, Eltwise::Silu, Eltwise::Gelu].map(|own| conv.clone().then(own));
+        for conv in [alone[0].clone().then(affine)].into_iter().chain(alone) {
             Check::within(1e-4).against_reference(&conv);
             // A further step that changes nothing takes them all out of the registers.
             let [inside, outside] =

@@ -19,10 +19,19 @@ pub(crate) fn is_wide(isa: Isa) -> bool {
     isa.lanes() == MAX_LANES
 }
 
+/// The `f32` values that the second cache holds, within the limits of [`for_second_cache`].
+pub(crate) fn second_cache_values(isa: Isa) -> usize {
+    for_second_cache(isa, tuned_kib(isa) * 1024 / size_of::<f32>())
+}
+
+fn tuned_kib(isa: Isa) -> usize {
+    if is_wide(isa) { 1024 } else { 512 }
+}
+
 /// Fits a number of values to this CPU's second cache. It was tuned for 1 MiB with 16 lanes, and else for 512 KiB.
 /// It must not change a result, because those are the same on all CPUs of an instruction set.
 pub(crate) fn for_second_cache(isa: Isa, values: usize) -> usize {
-    let tuned = if is_wide(isa) { 1024 } else { 512 };
+    let tuned = tuned_kib(isa);
     // Nothing was measured further from those.
     values * SECOND_CACHE.unwrap_or(tuned).clamp(tuned / 2, 2 * tuned) / tuned
 }

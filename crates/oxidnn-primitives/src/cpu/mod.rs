@@ -10,7 +10,7 @@ mod tasks;
 mod tests;
 mod turns;
 
-pub(crate) use caches::{for_second_cache, is_wide};
+pub(crate) use caches::{for_second_cache, is_wide, second_cache_values};
 pub(crate) use tasks::{Disjoint, TASK_ELEMENTS, Workers, carve};
 
 use crate::{Error, ForkDelay, Isa, Result, ensure};

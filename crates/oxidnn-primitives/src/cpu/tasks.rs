@@ -71,14 +71,15 @@ impl<'a> Workers<'a> {
     /// Each thread begins with a run of neighbouring tasks, so that it tends to meet the data that
     /// it wrote in the previous layer, and then helps with the other runs.
     pub(crate) fn for_each(&mut self, count: usize, task: impl Fn(usize, &mut [f32]) + Sync) {
-        self.run(count, &task);
+        self.run(count, &|index, _, scratch| task(index, scratch));
     }
 
-    fn run(&mut self, count: usize, task: &(dyn Fn(usize, &mut [f32]) + Sync)) {
+    /// A task is also told whether its thread comes from the one before, whose scratch it then has.
+    fn run(&mut self, count: usize, task: &(dyn Fn(usize, bool, &mut [f32]) + Sync)) {
         let share = self.scratch.len() / self.threads;
         let threads = self.threads.min(count);
         if threads <= 1 {
-            return (0..count).for_each(|index| task(index, &mut self.scratch[..share]));
+            return (0..count).for_each(|index| task(index, index > 0, &mut self.scratch[..share]));
         }
         let runs = threads.min(MAX_QUEUES);
         let start = |run: usize| run * (count / runs) + run.min(count % runs);
@@ -92,12 +93,13 @@ impl<'a> Workers<'a> {
             let Some(seat) = seats.take() else { return };
             // SAFETY: each arrival has a seat of its own.
             let scratch = unsafe { scratch.slice(seat * share..(seat + 1) * share) };
+            let mut next = None;
             for run in (seat..seat + runs).map(|run| run % runs) {
                 let end = start(run + 1);
                 while let index = queues[run].0.fetch_add(1, Ordering::Relaxed)
                     && index < end
                 {
-                    task(index, scratch);
+                    task(index, next.replace(index + 1) == Some(index), scratch);
                 }
             }
         });
@@ -118,6 +120,26 @@ impl<'a> Workers<'a> {
             let chunk =
                 unsafe { output.slice(index * chunk_len..len.min((index + 1) * chunk_len)) };
             task(index, chunk, scratch);
+        });
+    }
+
+    /// Like [`Workers::for_each_chunk`], for chunks that lie between ascending `bounds` in each of
+    /// the equal items of `output`. A task gets the numbers of its item and its chunk, and whether its
+    /// thread comes from the chunk before, whose scratch it then has.
+    pub(crate) fn for_each_between(
+        &mut self,
+        output: &mut [f32],
+        bounds: &[usize],
+        task: impl Fn([usize; 2], bool, &mut [f32], &mut [f32]) + Sync,
+    ) {
+        assert!(bounds.is_sorted());
+        let (chunks, item_len) = (bounds.len() - 1, bounds[bounds.len() - 1]);
+        let (items, output) = (output.len() / item_len, Disjoint::new(output));
+        self.run(items * chunks, &|index, follows, scratch| {
+            let (item, chunk) = (index / chunks, index % chunks);
+            let [start, end] = [chunk, chunk + 1].map(|at| item * item_len + bounds[at]);
+            // SAFETY: each index comes once, and the bounds ascend, so no chunks overlap.
+            task([item, chunk], follows && chunk > 0, unsafe { output.slice(start..end) }, scratch);
         });
     }
 }

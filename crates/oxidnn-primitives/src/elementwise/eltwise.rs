@@ -144,7 +144,7 @@ impl Eltwise {
                 let [above, below] = self.elu_factors().map(|factor| factor as f32);
                 map_lanes!(simd, dst, |x = src| x.gt(zero).select(x * above, x.exp_m1() * below));
             }
-            Gelu => map_bundles!(simd, dst, |x = src| gated(x, x.normal_distribution())),
+            Gelu => map_bundles!(simd, dst, |x = src| gelu(x)),
             GeluTanh => map_bundles!(simd, dst, |x = src| x.times_sigmoid(gelu_argument(x))),
             Sigmoid => map_bundles!(simd, dst, |x = src| x.sigmoid()),
             Tanh => map_bundles!(simd, dst, |x = src| x.tanh()),
@@ -249,6 +249,11 @@ pub(crate) fn clamp<S: Simd>(x: F32<S>, min: f32, max: f32) -> F32<S> {
 #[inline(always)]
 pub(crate) fn hard_swish<S: Simd>(x: F32<S>) -> F32<S> {
     gated(x, clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0))
+}
+
+#[inline(always)]
+pub(crate) fn gelu<S: Lanewise>(x: F32<S>) -> F32<S> {
+    gated(x, x.normal_distribution())
 }
 
 /// `x * gate` for a gate that is 0 at −∞, where the product should be 0 too.

@@ -25,7 +25,7 @@ mod waves;
 pub use binary::Binary;
 pub use binary_op::BinaryOp;
 pub use eltwise::Eltwise;
-pub(crate) use eltwise::{clamp, hard_swish};
+pub(crate) use eltwise::{clamp, gelu, hard_swish};
 pub use evaluate::Evaluate;
 pub use formula::Formula;
 pub use gated::{Gated, GatedBackward};

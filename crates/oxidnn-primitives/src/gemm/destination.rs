@@ -3,7 +3,7 @@
 use super::epilogue::{Epilogue, OperandShape};
 use super::microkernel::ZEROS;
 use super::rescale::{Requantisation, Requantiser, Scaling};
-use super::{Activation, Ahead, Fused, InRegisters};
+use super::{Activation, Ahead, Fused, InRegisters, LongActivation};
 use crate::cpu::Disjoint;
 use crate::elementwise::Operand;
 use crate::memory::Float;
@@ -140,6 +140,12 @@ impl<'a> Destination<'a> {
             steps => (None, steps),
         };
         Some(InRegisters { residual, activation: Activation::of(rest)? })
+    }
+
+    /// The long activation, if that is all that comes between the bias and a result in `f32`.
+    pub(crate) fn long_activation(&self) -> Option<LongActivation> {
+        let is_stored = self.epilogue.result == DataType::F32 && self.request != Request::Add;
+        LongActivation::of(self.epilogue.fused()).filter(|_| is_stored)
     }
 
     /// Whether the result is the sums of bytes themselves.

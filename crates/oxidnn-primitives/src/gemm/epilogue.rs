@@ -100,7 +100,7 @@ impl Epilogue {
         })
     }
 
-    pub(super) fn is_full_operand(&self, input: usize) -> bool {
+    pub(crate) fn is_full_operand(&self, input: usize) -> bool {
         self.shapes[input] == OperandShape::Full
     }
 

@@ -52,7 +52,7 @@ pub(crate) use multiplier::{Multiplier, PackedColumns, ProductSize};
 pub(crate) use operands::{Block, MatrixTiles, Operands, TileRows};
 pub(crate) use panels::{Ahead, Panels, Widths};
 pub use post_op::{Fused, PostOp};
-pub(crate) use registers::{Activation, InRegisters};
+pub(crate) use registers::{Activation, InRegisters, LongActivation};
 pub(crate) use rescale::{Requantiser, Scaling};
 pub(crate) use rounding::{MIN_ROUNDED_DEPTH, MIN_ROUNDED_ROWS};
 use row::{RowProduct, STREAMS};

@@ -2,8 +2,8 @@
 
 use super::Fused;
 use crate::Eltwise;
-use crate::elementwise::{clamp, hard_swish};
-use oxidnn_simd::{F32, Simd};
+use crate::elementwise::{clamp, gelu, hard_swish};
+use oxidnn_simd::{F32, Lanewise, Simd};
 
 /// Adding a residual that lies as the result does, and then an activation.
 #[derive(Clone, Copy, Default)]
@@ -59,6 +59,43 @@ impl Activation {
                     *sum = hard_swish(*sum).mul_add(simd.splat(scale), simd.splat(shift));
                 }
             }
+        }
+    }
+}
+
+/// An activation whose polynomial needs many spare registers. Depthwise kernels have those, if the set has 32.
+/// A register tile has none: the mere presence of this code makes its sums spill.
+#[derive(Clone, Copy)]
+pub(crate) enum LongActivation {
+    Silu,
+    Gelu,
+}
+
+impl LongActivation {
+    pub(crate) const REGISTERS: usize = 32;
+
+    pub(super) fn of(steps: &[Fused]) -> Option<Self> {
+        match steps {
+            [Fused::Unary(Eltwise::Silu)] => Some(LongActivation::Silu),
+            [Fused::Unary(Eltwise::Gelu)] => Some(LongActivation::Gelu),
+            _ => None,
+        }
+    }
+
+    /// The sums go through it together.
+    #[inline(always)]
+    pub(crate) fn apply<S: Simd, const N: usize>(self, sums: &mut [F32<S>; N]) {
+        let results = self.of_lanes(F32::bundle(*sums));
+        for (index, sum) in sums.iter_mut().enumerate() {
+            *sum = results.part(index);
+        }
+    }
+
+    #[inline(always)]
+    fn of_lanes<S: Lanewise>(self, x: F32<S>) -> F32<S> {
+        match self {
+            LongActivation::Silu => x.times_sigmoid(x),
+            LongActivation::Gelu => gelu(x),
         }
     }
 }

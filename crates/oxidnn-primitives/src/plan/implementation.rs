@@ -44,7 +44,7 @@ pub(super) struct Roles {
 pub(super) type Requests = SmallVec<[Request; 2]>;
 
 /// A primitive's arguments by role, in order, as the caller described them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Signature {
     pub(super) inputs: Vec<MemoryDesc>,
     pub(super) outputs: Vec<MemoryDesc>,
@@ -83,6 +83,18 @@ impl Signature {
 
     pub(crate) fn output_desc(&self, index: usize) -> &MemoryDesc {
         &self.outputs[index]
+    }
+
+    /// The inputs and the outputs, to be changed.
+    pub(crate) fn descs_mut(&mut self) -> (&mut [MemoryDesc], &mut [MemoryDesc]) {
+        (&mut self.inputs, &mut self.outputs)
+    }
+
+    /// That of this primitive and then the `next`, whose first input is this one's output.
+    pub(crate) fn then(mut self, next: &Signature) -> Self {
+        self.inputs.extend_from_slice(&next.inputs[1..]);
+        self.roles.inputs.extend_from_slice(&next.roles.inputs[1..]);
+        Signature { outputs: next.outputs.clone(), flops: self.flops + next.flops, ..self }
     }
 
     #[inline]
@@ -285,7 +297,7 @@ impl Call {
         Call { cpu: self.cpu.with_precision(precision), ..self.clone() }
     }
 
-    pub(super) fn has_empty_argument(&self) -> bool {
+    pub(crate) fn has_empty_argument(&self) -> bool {
         self.inputs.iter().chain(&self.outputs).any(MemoryDesc::is_empty)
     }
 }

@@ -148,6 +148,19 @@ impl Plan {
         let executable = Arc::new(Executable::choose(descriptor, &problem, call, 0)?);
         Ok(Plan { descriptor: (), executable })
     }
+
+    /// Plans a part of a call, which one of its tasks will run alone.
+    pub(crate) fn for_one_thread<Problem>(
+        whole: &Call,
+        implementations: &[Implementation<Problem>],
+        problem: &Problem,
+        signature: Signature,
+    ) -> Result<Plan> {
+        let call = Call::new(whole.operation, &whole.cpu, signature, &[])?;
+        let call = Call { threads: 1, settles_types: true, ..call };
+        let executable = Executable::choose_among(implementations, &"a part", problem, call, 0)?;
+        Ok(Plan { descriptor: (), executable: Arc::new(executable) })
+    }
 }
 
 impl<P> Plan<P> {

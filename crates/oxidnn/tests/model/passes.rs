@@ -1,8 +1,9 @@
 //! Each pass fires where it should, and nowhere else.
 
-use crate::{check, noise, scalar};
+use crate::{assert_close, check, floats, noise, scalar};
 use oxidnn::ops::*;
-use oxidnn_ops::{DataType, Result, Tensor};
+use oxidnn::{Model, Port};
+use oxidnn_ops::{Cpu, DataType, Device, Result, Tensor};
 use std::f32::consts::SQRT_2;
 
 const IMAGE: [usize; 4] = [2, 4, 5, 4];
@@ -290,4 +291,55 @@ fn a_narrow_deconvolution_that_tiles_its_result_is_pointwise() {
     }
     assert_eq!(steps(|x| deconv(x, [2, 3])), ["convolution", "sigmoid"]);
     assert_eq!(steps(|x| deconv(x, [2, 2])), ["convolution+sigmoid"]);
+}
+
+fn inverted_residual(x: &Tensor) -> Result<Tensor> {
+    let wide = x.apply(Conv::new(), &[&noise(&[48, 8, 1, 1], 2), &noise(&[48], 3)])?.relu()?;
+    let mixed = wide.apply(Conv::new().groups(48).padding([1, 1]), &[&noise(&[48, 1, 3, 3], 4)])?;
+    mixed.map(Eltwise::Silu)?.apply(Conv::new(), &[&noise(&[8, 48, 1, 1], 5)])?.add(x)
+}
+
+#[test]
+fn a_block_whose_results_outgrow_the_caches_runs_in_bands() {
+    let run = |threads, dims: &[usize]| {
+        let device = Device::new(Cpu::new().unwrap().with_threads(threads).unwrap());
+        let ports = vec![Port::new("x", DataType::F32)];
+        let model = Model::from_fn(&device, ports, |x| Ok(vec![inverted_residual(&x[0])?]));
+        let input = noise(dims, 1);
+        let got = model.run(&[&input]).unwrap().remove(0);
+        assert_close(&got, &inverted_residual(&input).unwrap());
+        let steps = model.profile(&[&input]).unwrap();
+        let products = steps.iter().map(|step| step.operator()).filter(|name| *name != "reorder");
+        (floats(&got), Vec::from_iter(products.map(String::from)))
+    };
+    let apart = ["convolution+relu", "convolution+silu", "convolution+add"];
+    let [on_two, on_many] = [2, 24].map(|threads| run(threads, &[1, 8, 150, 130]));
+    assert_eq!(on_two.1, [apart.join("+")]);
+    assert_eq!(on_many.1, apart);
+    assert!(on_two.0 == on_many.0);
+    assert_eq!(run(2, &[1, 8, 15, 13]).1, apart);
+}
+
+#[test]
+fn a_gate_on_the_channels_of_one_large_image_goes_into_the_weights() {
+    let scaled = |dims: &[usize], gate: &[usize]| {
+        let inputs = [noise(dims, 1), noise(gate, 2)];
+        let function = |x: &[Tensor]| {
+            let weights = noise(&[3, 4, 2, 2], 3);
+            Ok(vec![x[1].mul(&x[0])?.apply(Conv::new().padding([1, 0]), &[&weights])?.relu()?])
+        };
+        assert_eq!(check(&inputs, function), ["mul", "convolution+relu"]);
+        let ports = vec![Port::new("x", DataType::F32); 2];
+        let model = Model::from_fn(&Device::cpu().unwrap(), ports, move |x| Ok(function(x)?));
+        let steps = model.profile(&[&inputs[0], &inputs[1]]).unwrap();
+        steps.iter().find(|step| step.operator() == "mul").unwrap().output().dims().to_vec()
+    };
+    assert_eq!(scaled(&[1, 4, 16, 16], &[1, 4, 1, 1]), [3, 4, 2, 2]);
+    for (dims, gate) in [
+        ([1, 4, 4, 4], [1, 4, 1, 1]),
+        ([3, 4, 16, 16], [3, 4, 1, 1]),
+        ([1, 4, 16, 16], [1, 4, 16, 1]),
+    ] {
+        assert_eq!(scaled(&dims, &gate), dims);
+    }
 }

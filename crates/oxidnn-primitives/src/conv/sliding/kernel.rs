@@ -2,7 +2,7 @@
 
 use super::Sliding;
 use super::geometry::{Geometry, Stream};
-use crate::gemm::Activation;
+use crate::gemm::{Activation, LongActivation};
 use crate::memory::{Float, is_compiled};
 use oxidnn_simd::{F32, Simd};
 use std::ops::Range;
@@ -27,6 +27,7 @@ pub(super) struct Target<'a> {
     pub(super) position_stride: usize,
     pub(super) bias: Option<&'a [f32]>,
     pub(super) activation: Activation,
+    pub(super) long_activation: Option<LongActivation>,
 }
 
 impl Target<'_> {
@@ -41,13 +42,16 @@ impl Target<'_> {
     /// # Safety
     /// A vector must be writable at each of those places.
     #[inline(always)]
-    pub(super) unsafe fn write<S: Simd, T: Float>(
+    pub(super) unsafe fn write<S: Simd, T: Float, const N: usize>(
         &self,
-        sums: &mut [F32<S>],
+        sums: &mut [F32<S>; N],
         mut to: *mut u8,
         stride: usize,
     ) {
-        self.activation.apply(sums[0].simd(), sums);
+        match self.long_activation {
+            Some(own) if const { S::REGISTERS >= LongActivation::REGISTERS } => own.apply(sums),
+            _ => self.activation.apply(sums[0].simd(), sums),
+        }
         for &sum in &*sums {
             // SAFETY: the caller vouches for this place.
             unsafe {
@@ -165,7 +169,7 @@ impl Sliding {
                     let mut whole;
                     take_column!($is_inside; whole = older + 2, older = newer + 1, newer = fresh + 0);
                     // SAFETY: the caller vouches for this place.
-                    unsafe { target.write::<S, T>(&mut whole, to, target.line_stride) };
+                    unsafe { target.write::<S, T, _>(&mut whole, to, target.line_stride) };
                     to = to.wrapping_add(position_stride);
                 };
             }

@@ -16,7 +16,9 @@ pub(super) use weight_gradient::plan as plan_weight_gradient;
 
 use super::Problem;
 use crate::cpu::{TASK_ELEMENTS, is_wide};
-use crate::gemm::{Activation, Destination, InRegisters, PanelAxes, even_part, panel_width};
+use crate::gemm::{
+    Activation, Destination, InRegisters, LongActivation, PanelAxes, even_part, panel_width,
+};
 use crate::memory::{CACHE_LINE, Float};
 use crate::plan::{Args, Call, Choice, Decline, Kernel};
 use crate::{DataType, Isa};
@@ -58,8 +60,8 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     }
     let Geometry { images, channels, strides: [_, stride], dst: [height, width], .. } = geometry;
     let values = call.inputs[0].element_count() + call.outputs[0].element_count();
-    let wanted =
-        values.div_ceil(4 * TASK_ELEMENTS).next_multiple_of(call.threads).min(8 * call.threads);
+    let most = if call.threads == 1 { 1 } else { 8 * call.threads };
+    let wanted = values.div_ceil(4 * TASK_ELEMENTS).next_multiple_of(call.threads).min(most);
     // Few lines would not share out evenly, in pairs or at all.
     let (lines, reads_bf16) = (images * height, call.has_bf16_kernels(&call.inputs[..2]));
     let factor_type = if reads_bf16 { DataType::Bf16 } else { DataType::F32 };
@@ -183,16 +185,23 @@ impl Sliding {
         let line_len = block.positions.len() * position_len;
         let waiting = &mut waiting[..block.lines.len() * line_len];
         let (bias, count) = (destination.bias(), block.channels.len());
+        let long_activation =
+            destination.long_activation().filter(|_| isa.registers() >= LongActivation::REGISTERS);
         let in_result = |start: *mut u8, size: usize, activation| Target {
             start: start.wrapping_add(first * size),
             is_bf16: size == size_of::<bf16>(),
             line_stride: width * channels * size,
             position_stride: channels * size,
             activation,
+            long_activation,
             bias,
         };
-        let in_registers = match (destination.in_registers(), destination.before_bf16()) {
-            (Some(InRegisters { residual: None, activation }), _) => Some(in_result(
+        let in_floats = match destination.in_registers() {
+            Some(InRegisters { residual: None, activation }) => Some(activation),
+            _ => long_activation.map(|_| Activation::None),
+        };
+        let in_registers = match (in_floats, destination.before_bf16()) {
+            (Some(activation), _) => Some(in_result(
                 destination.start_for(&[last], count).cast(),
                 size_of::<f32>(),
                 activation,
@@ -210,6 +219,7 @@ impl Sliding {
             line_stride: line_len * size_of::<f32>(),
             position_stride: position_len * size_of::<f32>(),
             activation: Activation::None,
+            long_activation: None,
             bias,
         });
         // SAFETY: the target was checked to hold the block, for which the caller vouches.

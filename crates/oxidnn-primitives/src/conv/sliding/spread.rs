@@ -103,7 +103,7 @@ impl Sliding {
                         };
                         dst_ahead.fetch(simd, 1, target.size::<T>());
                         // SAFETY: the caller vouches for this place.
-                        unsafe { target.write::<S, T>(&mut sum, to, 0) };
+                        unsafe { target.write::<S, T, _>(&mut sum, to, 0) };
                         to = to.wrapping_add(target.position_stride);
                     }
                 };

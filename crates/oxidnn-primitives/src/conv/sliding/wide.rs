@@ -160,7 +160,7 @@ impl Sliding {
                         }
                         let to = start.wrapping_add(line * target.line_stride);
                         // SAFETY: the caller vouches for these places.
-                        unsafe { target.write::<S, T>(&mut sums, to, target.position_stride) };
+                        unsafe { target.write::<S, T, _>(&mut sums, to, target.position_stride) };
                     }
                     (values, start) = (
                         values.wrapping_add(S::LANES),
