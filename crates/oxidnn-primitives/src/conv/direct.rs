@@ -4,6 +4,7 @@
 use super::gather::{Image, Position, WindowWalk, dense_strides, position_of, source_positions};
 use super::patch::{FEW_CHANNELS, Patches};
 use super::phase::{self, Phase, Run};
+use super::short_sums::{self, Lines, MAX_SPAN, MAX_TERMS, MIN_SPAN};
 use super::{Problem, channels_last, streamed_values};
 use crate::gemm::{
     Ahead, Block, BlockIndex, Blocking, Destination, Factors, Operands, Pairing, PanelAxes, Panels,
@@ -35,6 +36,8 @@ struct Direct {
     /// For patches with padding: the same phase with a run for each tap, so that each can be left
     /// out. It serves infinite and NaN weights, which would make NaN of the patch's zeros.
     tap_by_tap: Option<Phase>,
+    /// Whether the patches go to [`short_sums`].
+    has_short_sums: bool,
     layout: WordLayout,
     /// Whether the source and the result are prefetched.
     streamed: bool,
@@ -119,6 +122,7 @@ impl Direct {
                 (direct.blocking.row_blocks, direct.patches) = (patches.count, Some(patches));
                 direct.tap_by_tap = (problem.is_padded() && !factors.are_bytes())
                     .then(|| Phase::all(problem, false).remove(0));
+                direct.has_short_sums = short_sums::suits(problem, plain_src);
                 Some(direct)
             });
         let direct = patched.unwrap_or_else(|| {
@@ -187,6 +191,7 @@ impl Direct {
             blocking,
             patches: None,
             tap_by_tap: None,
+            has_short_sums: false,
             layout,
             streamed,
             interleaved,
@@ -197,7 +202,8 @@ impl Direct {
         let rows = self.patches.map_or(self.blocking.max_rows(), |patches| patches.max_rows);
         let sums_wait = self.tap_by_tap.as_ref().is_some_and(|phase| phase.stretches.len() > 1);
         let waiting = if sums_wait { (1 + rows) * self.blocking.max_columns() } else { 0 };
-        self.blocking.scratch(rows).max(waiting)
+        let spans = if self.has_short_sums { MAX_SPAN * self.blocking.max_columns() } else { 0 };
+        self.blocking.scratch(rows).max(waiting).max(spans)
     }
 
     /// The phases of a block are consecutive tasks, because their positions interleave.
@@ -274,6 +280,15 @@ impl Direct {
         let (sums, patch) = scratch.split_at_mut(
             scratch.len() - self.patches.map_or(0, |own| own.max_len.next_multiple_of(LINE_VALUES)),
         );
+        if tap_by_tap.is_none()
+            && self.has_short_sums
+            && rows.len().min(problem.dst_size[2]) >= MIN_SPAN
+        {
+            // SAFETY: tasks differ in their rows or channels, and each runs once.
+            return unsafe {
+                self.run_short_sums(isa, (rows, columns), words, destination, [sums, patch])
+            };
+        }
         let first = position_of(phase, rows.start);
         let is_light = words.is_light(isa, || {
             let positions =
@@ -351,6 +366,47 @@ impl Direct {
             // SAFETY: tasks differ in their phase, rows or channels, and each runs once.
             unsafe { multiply_block(isa, &block, &mut operands, destination, sums) };
         }
+    }
+
+    /// # Safety
+    /// Nothing else may access those rows and columns of the result.
+    unsafe fn run_short_sums(
+        &self,
+        isa: Isa,
+        (rows, channels): (Range<usize>, Range<usize>),
+        words: &Words<'_>,
+        destination: &Destination<'_>,
+        [sums, patch]: [&mut [f32]; 2],
+    ) {
+        let (problem, phase) = (&self.problem, &self.phases[0]);
+        let patches = self.patches.expect("short sums have them");
+        let ends = [rows.start, rows.end - 1].map(|row| position_of(phase, row));
+        let (image, channel_stride) =
+            patches.copy_as_it_lies(isa, problem, phase, ends, words.src, patch);
+        let room = &mut [0; MAX_TERMS];
+        let positions = rows.len().min(problem.dst_size[2]);
+        let panels = Panels {
+            start: words.weights[self.weights_offset(0, channels.start)..].as_ptr(),
+            step_stride: self.step_stride(),
+            panel_stride: self.panel_stride(),
+            ahead: [Ahead::Nothing; 2],
+        };
+        let lines = Lines {
+            count: rows.len() / positions,
+            positions,
+            values: image.values,
+            line_stride: problem.window[1].stride * image.strides[2],
+            window_stride: problem.window[2].stride * image.strides[3],
+            offsets: short_sums::offsets(problem, (&image, channel_stride), room),
+            panels,
+            panel_width: self.blocking.panel_width,
+            dst_start: rows.start * problem.dst_channels + channels.start,
+            dst_stride: problem.dst_channels,
+            fetches_dst: self.streamed,
+            channels,
+        };
+        // SAFETY: the packed weights hold every step in whole panels, and the caller's promise is passed on.
+        unsafe { lines.compute(isa, destination, sums) };
     }
 }
 

@@ -29,6 +29,10 @@ impl<'a, T> Image<'a, T> {
         Image { values, corner: [0; _], size: problem.src_size, strides }
     }
 
+    pub(super) fn with_values<'b>(self, values: &'b [T]) -> Image<'b, T> {
+        Image { values, corner: self.corner, size: self.size, strides: self.strides }
+    }
+
     /// The part of a patch that lies within a source of this size.
     pub(super) fn without_padding(mut self, src_size: [usize; AXES]) -> Self {
         for (axis, src_size) in src_size.into_iter().enumerate() {

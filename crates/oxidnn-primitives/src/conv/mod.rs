@@ -10,6 +10,7 @@ mod narrow;
 mod patch;
 mod phase;
 mod reference;
+mod short_sums;
 mod sliding;
 #[cfg(test)]
 mod tests;

@@ -97,6 +97,41 @@ impl Patches {
         isa: Isa,
         problem: &Problem,
         phase: &Phase,
+        ends: [Position; 2],
+        source: (&[f32], f32),
+        patch: &'a mut [f32],
+    ) -> Image<'a> {
+        self.copy_channels(isa, (problem, problem.src_channels), phase, ends, source, patch)
+    }
+
+    /// The same without transposing: the planes of a row-major source stay planes. Also gives the
+    /// distance between channels.
+    pub(super) fn copy_as_it_lies<'a>(
+        &self,
+        isa: Isa,
+        problem: &Problem,
+        phase: &Phase,
+        ends: [Position; 2],
+        src: &[f32],
+        patch: &'a mut [f32],
+    ) -> (Image<'a>, usize) {
+        if self.channel_stride == 1 {
+            return (self.copy(isa, problem, phase, ends, (src, 0.0), patch), 1);
+        }
+        let (mut first, mut len) = (Image::of_source(problem, &[], 1), 0);
+        for channel in 0..problem.src_channels {
+            let (from, to) = (&src[channel * self.channel_stride..], &mut patch[channel * len..]);
+            let plane = self.copy_channels(isa, (problem, 1), phase, ends, (from, 0.0), to);
+            (len, first) = (plane.values.len(), plane.with_values(&[]));
+        }
+        (first.with_values(&patch[..len * problem.src_channels]), len)
+    }
+
+    fn copy_channels<'a>(
+        &self,
+        isa: Isa,
+        (problem, channels): (&Problem, usize),
+        phase: &Phase,
         [first, last]: [Position; 2],
         (src, padding): (&[f32], f32),
         patch: &'a mut [f32],
@@ -105,7 +140,7 @@ impl Patches {
         let corner: [isize; AXES] = array::from_fn(|axis| {
             phase.axes[axis].src_first + (first[1 + axis] * phase.axes[axis].src_step) as isize
         });
-        let (channels, [depth, height, width]) = (problem.src_channels, problem.src_size);
+        let [depth, height, width] = problem.src_size;
         let Patches { image_stride, channel_stride, position_stride, .. } = *self;
         let mut strides = dense_strides(size, channels);
         let patch = &mut patch[..strides[0]];

@@ -18,7 +18,7 @@ use std::ops::Range;
 /// A part of fewer positions would not repay the adding of its sums.
 const MIN_PART: usize = 192;
 /// The most lines of a band, and about the most positions and values of its source. They repay loading and storing the sums.
-const MAX_BAND: usize = 8;
+const MAX_BAND: usize = 16;
 const BAND_POSITIONS: usize = 4 * MAX_SLIDE;
 const BAND_VALUES: usize = 256 * 1024;
 
@@ -84,30 +84,48 @@ fn add_band<S: Simd, T: Float, const STRIDE: usize>(
     if const { !is_compiled::<S, T>() } {
         unreachable!("it was planned for another set");
     }
+    // With registers for it, two vectors share the work of finding their lines.
+    let paired = if const { S::REGISTERS >= 32 } { sums.len() / (18 * S::LANES) * 2 } else { 0 };
+    let (pairs, others) = sums.split_at_mut(paired * 9 * S::LANES);
+    if const { S::REGISTERS >= 32 } {
+        add_vectors::<S, T, STRIDE, 2>(simd, lines, &positions, (0, pairs), streams);
+    }
+    add_vectors::<S, T, STRIDE, 1>(simd, lines, &positions, (paired, others), streams);
+}
+
+/// The same for the sums from vector `first` on, `V` vectors at a time.
+#[inline(always)]
+fn add_vectors<S: Simd, T: Float, const STRIDE: usize, const V: usize>(
+    simd: S,
+    lines: &[Line<'_, T>],
+    positions: &Range<usize>,
+    (first, sums): (usize, &mut [f32]),
+    streams: &mut [Stream; 2],
+) {
     let mut ahead = *streams;
-    for (vector, sums) in sums.chunks_exact_mut(9 * S::LANES).enumerate() {
-        let mut totals = [simd.splat(0.0); 9];
+    for (index, sums) in sums.chunks_exact_mut(V * 9 * S::LANES).enumerate() {
+        let mut totals = [[simd.splat(0.0); V]; 9];
         macro_rules! for_taps {
-            (|$tap:ident, $sum:ident| $body:expr) => {
-                for ($tap, $sum) in sums.chunks_exact_mut(S::LANES).take(9).enumerate() {
-                    $body
+            (|$tap:ident, $total:ident, $sum:ident| $body:expr) => {
+                for $tap in 0..9 {
+                    for vector in 0..V {
+                        let $total = &mut totals[$tap][vector];
+                        let $sum = &mut sums[(9 * vector + $tap) * S::LANES..];
+                        $body
+                    }
                 }
             };
         }
-        for_taps!(|tap, sum| totals[tap] = simd.load(sum));
+        for_taps!(|tap, total, sum| *total = simd.load(sum));
         for line in lines {
-            let is_padded = line.inside != [true; 3];
-            if is_padded {
-                for_taps!(|tap, sum| totals[tap].store(sum));
-            }
-            line.slide::<S, STRIDE>(vector * S::LANES, &positions, &mut totals, &mut ahead);
-            if is_padded {
-                for_taps!(|tap, sum| if !line.inside[tap / 3] {
-                    totals[tap] = simd.load(sum);
-                });
+            let channel = (first + index * V) * S::LANES;
+            if line.inside == [true; 3] {
+                line.slide::<S, STRIDE, V, false>(channel, positions, &mut totals, &mut ahead);
+            } else {
+                line.slide::<S, STRIDE, V, true>(channel, positions, &mut totals, &mut ahead);
             }
         }
-        for_taps!(|tap, sum| totals[tap].store(sum));
+        for_taps!(|tap, total, sum| total.store(sum));
     }
     *streams = ahead;
 }
@@ -116,7 +134,7 @@ fn add_band<S: Simd, T: Float, const STRIDE: usize>(
 struct Line<'a, T> {
     geometry: &'a Geometry,
     gradients: &'a [T],
-    /// Another line stands in for padding, and its sums are not kept.
+    /// Another line stands in for padding, and is not read.
     rows: [&'a [T]; 3],
     inside: [bool; 3],
 }
@@ -144,26 +162,26 @@ impl<'a, T: Float> Line<'a, T> {
         })
     }
 
-    /// Adds the products of one vector of channels.
+    /// Adds the products of `V` vectors of channels. With `PADDED`, some rows may be padding, and are skipped.
     #[inline(always)]
-    fn slide<S: Simd, const STRIDE: usize>(
+    fn slide<S: Simd, const STRIDE: usize, const V: usize, const PADDED: bool>(
         &self,
         channel: usize,
         positions: &Range<usize>,
-        totals: &mut [F32<S>; 9],
+        totals: &mut [[F32<S>; V]; 9],
         [src_ahead, dst_ahead]: &mut [Stream; 2],
     ) {
-        let (&Line { geometry, rows, .. }, simd) = (self, totals[0].simd());
+        let (&Line { geometry, rows, inside, .. }, simd) = (self, totals[0][0].simd());
         let (channels, line_len, streamed) = (geometry.channels, rows[0].len(), geometry.streamed);
         let gradients = &self.gradients[positions.start * channels..positions.end * channels];
-        assert!(positions.len() >= 2 && channel + S::LANES <= channels);
+        assert!(positions.len() >= 2 && channel + V * S::LANES <= channels);
         let first = geometry.window_start(1, positions.start).wrapping_mul(channels);
         let (mut column, mut next) = (first.wrapping_add(channel), channel);
         macro_rules! next_gradient {
             () => {{
                 next += channels;
                 // SAFETY: one is taken for each position, and the channels are whole vectors.
-                unsafe { T::read(simd, gradients.as_ptr().add(next - channels), S::LANES) }
+                unsafe { read::<S, T, V>(simd, gradients.as_ptr().add(next - channels)) }
             }};
         }
         // Multiplies the next column of the source by the gradient that meets it in each given
@@ -172,9 +190,15 @@ impl<'a, T: Float> Line<'a, T> {
             ($($tap:literal: $gradient:ident),*) => {
                 if column < line_len {
                     for row in 0..3 {
+                        if PADDED && !inside[row] {
+                            continue;
+                        }
                         // SAFETY: the lines are equally long, and the channels are whole vectors.
-                        let value = unsafe { T::read(simd, rows[row].as_ptr().add(column), S::LANES) };
-                        $(totals[3 * row + $tap] = value.mul_add($gradient, totals[3 * row + $tap]);)*
+                        let values = unsafe { read::<S, T, V>(simd, rows[row].as_ptr().add(column)) };
+                        for vector in 0..V {
+                            $(let total = &mut totals[3 * row + $tap][vector];
+                            *total = values[vector].mul_add($gradient[vector], *total);)*
+                        }
                     }
                 }
                 column = column.wrapping_add(channels);
@@ -183,8 +207,8 @@ impl<'a, T: Float> Line<'a, T> {
         macro_rules! fetch {
             () => {
                 if streamed {
-                    src_ahead.fetch(simd, STRIDE * STRIDE, size_of::<T>());
-                    dst_ahead.fetch(simd, 1, size_of::<T>());
+                    src_ahead.fetch(simd, STRIDE * STRIDE * V, size_of::<T>());
+                    dst_ahead.fetch(simd, V, size_of::<T>());
                 }
             };
         }
@@ -217,4 +241,16 @@ impl<'a, T: Float> Line<'a, T> {
         take_column!(2: older);
         _ = column;
     }
+}
+
+/// # Safety
+/// So many vectors must be readable.
+#[inline(always)]
+unsafe fn read<S: Simd, T: Float, const V: usize>(simd: S, from: *const T) -> [F32<S>; V] {
+    let mut vectors = [simd.splat(0.0); V];
+    for (index, vector) in vectors.iter_mut().enumerate() {
+        // SAFETY: the caller's promise is passed on.
+        *vector = unsafe { T::read(simd, from.add(index * S::LANES), S::LANES) };
+    }
+    vectors
 }

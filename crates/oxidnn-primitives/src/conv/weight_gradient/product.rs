@@ -2,7 +2,6 @@
 //! taps by the source's channels, and its sums run over positions.
 
 use super::{Positions, Repair, Tensors};
-use crate::DataType;
 use crate::conv::gradient_problems::WeightProblem;
 use crate::copy::Matrix;
 use crate::cpu::{carve, is_wide};
@@ -12,6 +11,7 @@ use crate::gemm::{
 };
 use crate::memory::{CACHE_LINE, Dims, Float, LINE_VALUES};
 use crate::plan::{Call, Choice, Decline};
+use crate::{DataType, Isa};
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::bf16;
 use std::cmp::Reverse;
@@ -27,6 +27,8 @@ const SHORT_STRETCH: usize = 64;
 const FEW_ROWS: usize = 128;
 /// In values.
 const NEAR_ROWS: usize = 64;
+/// Positions a multiple of twice so many values apart fall into too few sets of the first cache.
+const CROWDED_STRIDE: usize = 128;
 /// A part with more values of a tensor would push itself out of the cache.
 const FETCHED_PART: usize = 512 * 1024;
 /// The copies' rows are an odd number of lines apart, so that they spread over the cache.
@@ -45,7 +47,11 @@ fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, De
     // A pointwise problem is symmetric. Rows are transposed, which costs least if they are the side
     // with fewer channels. But that is repeated for each block of columns, which should be few too.
     let conv = &problem.conv;
-    let fewer_rows = conv.src_channels.min(conv.dst_channels) < FEW_ROWS;
+    let fewer = conv.src_channels.min(conv.dst_channels);
+    let fewer_rows = fewer < FEW_ROWS
+        || (T::TYPE == DataType::F32
+            && !call.allows_bf16()
+            && needs_no_transposing(call.isa, conv.groups * fewer));
     let swapped = conv.is_pointwise() && (conv.src_channels < conv.dst_channels) == fewer_rows;
     let problem = &if swapped { problem.swap_sides() } else { problem.clone() };
     let conv = &problem.conv;
@@ -69,9 +75,11 @@ fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, De
         copies: true,
     };
     let channels = conv.groups * rows;
-    // Gradients of few channels are near enough to be read where they lie.
-    let is_near = !rounds && is_wide(call.isa) && channels <= NEAR_ROWS;
-    let pairing = if is_near { Pairing::Strided(channels) } else { factors.pairing() };
+    let pairing = if !rounds && needs_no_transposing(call.isa, channels) {
+        Pairing::Strided(channels)
+    } else {
+        factors.pairing()
+    };
     let blocking = Blocking::for_pairing(call.isa, call.threads, shape, factors.pairing());
     let scratch = [
         blocking.scratch(blocking.max_rows()).next_multiple_of(LINE_VALUES),
@@ -116,6 +124,12 @@ fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, De
         },
     );
     Ok(choice?.arithmetic(factors.name()).thread_scratch(scratch.iter().sum()))
+}
+
+/// Whether the gradients of so many channels can be read where they lie. A tile then takes a cache line
+/// from each position, and those must spread over the first cache.
+fn needs_no_transposing(isa: Isa, channels: usize) -> bool {
+    is_wide(isa) && 1 << channels.trailing_zeros() <= CROWDED_STRIDE
 }
 
 fn window_stride<T>(blocking: &Blocking) -> usize {
