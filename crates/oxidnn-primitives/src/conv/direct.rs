@@ -23,6 +23,8 @@ const PHASE_BLOCK: usize = 32 * 1024;
 const INTERLEAVED_WEIGHTS: usize = 48 * 1024;
 /// The values of the source and of the result that such a block has.
 const GROUP_BLOCK: usize = 32 * 1024;
+/// Products gain by prefetching from this size on, even where the hardware does well for other kernels.
+const STREAMED_VALUES: usize = 1 << 21;
 /// How many values the prefetching runs ahead: a few times what arrives during one miss.
 const LEAD: usize = 2048;
 
@@ -180,7 +182,7 @@ impl Direct {
         };
         let blocking = Blocking::for_pairing(call.isa, call.threads, shape, pairing);
         let layout = WordLayout { terms: call.inputs[0].dims()[1], ..WordLayout::default() };
-        let streamed = values > streamed_values(call.isa)
+        let streamed = values > streamed_values(call.isa).min(STREAMED_VALUES)
             && !problem.epilogue.factors.are_bytes()
             && groups * blocking.column_blocks == interleaved
             && shape.stretch == shape.depth;
