@@ -56,5 +56,5 @@ pub mod internal {
         QuantisedFactors, QuantisedProduct, SoftmaxOutput, Uniform, WideMatmul,
     };
     pub use crate::tensor::{Distinct, OfOneTensor, Recorder, Version, along_axis, check_sizes};
-    pub use oxidnn_primitives::{Lock, f16};
+    pub use oxidnn_primitives::{AlignedBytes, Lock, f16};
 }

@@ -1,10 +1,8 @@
 //! The arenas of a model: one for each call that runs, sized by the recent calls.
 
-use oxidnn_ops::internal::Arena;
+use oxidnn_ops::internal::{AlignedBytes, Arena};
 use oxidnn_ops::{Device, Result};
 
-/// Allocators map a block of this size on its own, so its pages cost nothing until they are touched.
-const SPARE_BYTES: usize = 32 << 20;
 /// An arena is given back if each of this many calls in a row has needed much less.
 const CALLS_PER_REVIEW: usize = 16;
 /// How many times less.
@@ -27,7 +25,7 @@ impl Lease {
     /// shapes too, because a replaced arena may leave a hole in the heap.
     pub(super) fn arena(&mut self, device: &Device, size: usize) -> Result<&mut Arena> {
         if self.arena.size() < size {
-            let spare = size.saturating_mul(64).min(SPARE_BYTES).max(size / 8);
+            let spare = size.saturating_mul(64).min(AlignedBytes::MAPPED).max(size / 8);
             let ample = size.saturating_add(spare).min(device.size_limit());
             (self.arena, self.touched) = (Arena::default(), 0);
             self.arena = Arena::new(device, ample.max(size))?;

@@ -16,6 +16,9 @@ pub struct AlignedBytes {
 }
 
 impl AlignedBytes {
+    /// Allocators map a block of this size on its own, so its pages cost nothing until they are touched.
+    pub const MAPPED: usize = 32 << 20;
+
     /// Allocates `len` zeros. A refusal by the system is an error, not an abort.
     pub fn zeroed(len: usize) -> Result<Self> {
         let allocation = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(CACHE_LINE - 1));

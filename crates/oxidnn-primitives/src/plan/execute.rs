@@ -29,7 +29,7 @@ pub(super) struct Executable {
     kernel: Box<dyn Kernel>,
     /// The caller's requests, with `Write` for each that staging carries out.
     kernel_requests: Requests,
-    /// The bytes for staged inputs, staged outputs, the kernel and its threads.
+    /// The bytes for the kernel's threads, staged inputs, staged outputs and the kernel. It may leave the last untouched.
     scratch_parts: [usize; 4],
     /// The descriptor as text, kept only for the log.
     pub(super) problem: Option<String>,
@@ -124,10 +124,10 @@ impl Executable {
         };
         let thread_scratch = in_lines(choice.thread_scratch).saturating_mul(threads);
         let scratch_parts = [
+            thread_scratch,
             inputs.scratch_size,
             outputs.scratch_size,
             in_lines(choice.shared_scratch),
-            thread_scratch,
         ];
         let bytes = scratch_parts.into_iter().fold(CACHE_LINE, usize::saturating_add);
         if isize::try_from(bytes).is_err() {
@@ -245,7 +245,7 @@ impl Executable {
     ) -> Result<()> {
         let misalignment = (scratch.as_ptr().addr().wrapping_neg() % CACHE_LINE).min(scratch.len());
         let mut rest = &mut scratch[misalignment..];
-        let [staged_inputs, staged_outputs, shared_scratch, thread_scratch] =
+        let [thread_scratch, staged_inputs, staged_outputs, shared_scratch] =
             self.scratch_parts.map(|size| split_off(&mut rest, size));
         let copiers = || Workers::new(cpu, self.threads, &mut []);
 

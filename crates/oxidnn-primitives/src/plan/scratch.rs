@@ -6,13 +6,16 @@ use std::thread::LocalKey;
 
 /// It is given back if this many runs in a row have needed less than a quarter of it.
 const PATIENCE: usize = 1024;
-/// A smaller one is not worth it.
-const MIN_RELEASED_BYTES: usize = 4 << 20;
+/// A smaller one is not worth giving back. A larger one gets [`AlignedBytes::MAPPED`] more: it then
+/// leaves no holes in the heap as it grows, and what a plan books for a rare case costs nothing.
+const LARGE_BYTES: usize = 4 << 20;
 
 /// What a thread keeps between runs.
 #[derive(Debug, Default)]
 pub struct Scratch {
     bytes: AlignedBytes,
+    /// The most of them that a run has asked for.
+    used: usize,
     small_runs: usize,
 }
 
@@ -36,15 +39,17 @@ impl Scratch {
             return work(&mut []);
         }
         // Taken out while in use, because a host's pool may run another primitive on this thread.
-        let Scratch { mut bytes, small_runs } = key.try_with(Cell::take).unwrap_or_default();
-        let is_small = bytes.len() > MIN_RELEASED_BYTES && size < bytes.len() / 4;
-        let mut small_runs = if is_small { small_runs + 1 } else { 0 };
-        if bytes.len() < size || small_runs == PATIENCE {
-            drop(bytes);
-            (bytes, small_runs) = (AlignedBytes::zeroed(size)?, 0);
+        let mut own = key.try_with(Cell::take).unwrap_or_default();
+        let is_small = own.used > LARGE_BYTES && size < own.used / 4;
+        own.small_runs = if is_small { own.small_runs + 1 } else { 0 };
+        if own.bytes.len() < size || own.small_runs == PATIENCE {
+            own = Scratch::default();
+            let spare = if size < LARGE_BYTES { 0 } else { AlignedBytes::MAPPED };
+            own.bytes = AlignedBytes::zeroed(size.saturating_add(spare))?;
         }
-        let outcome = work(&mut bytes);
-        _ = key.try_with(|slot| slot.set(Scratch { bytes, small_runs }));
+        own.used = own.used.max(size);
+        let outcome = work(&mut own.bytes[..own.used]);
+        _ = key.try_with(|slot| slot.set(own));
         outcome
     }
 }
@@ -65,7 +70,7 @@ mod tests {
 
     #[test]
     fn large_scratch_goes_after_a_run_of_small_plans() {
-        let large = 8 * MIN_RELEASED_BYTES;
+        let large = 8 * LARGE_BYTES;
         for _ in 0..3 {
             assert_eq!(lent(large), large);
             assert!((1..PATIENCE).all(|_| lent(64) == large));
