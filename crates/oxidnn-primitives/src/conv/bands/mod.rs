@@ -93,6 +93,8 @@ struct Bands {
 fn plan(chain: &Layers, call: &Call) -> Result<Choice, Decline> {
     let (src, images) = (&call.inputs[0], chain.all[0].0.batch);
     decline_unless(!call.has_empty_argument(), "an argument is empty")?;
+    // How a narrow kernel rounds depends on the length of a line.
+    decline_unless(src.rank() > 3, "it has only one line")?;
     let axis = AXES + 2 - src.rank();
     for (problem, _) in &chain.all {
         problem.epilogue.factors.floats_only()?;

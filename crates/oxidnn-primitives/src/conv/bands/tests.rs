@@ -76,7 +76,7 @@ fn has_the_bits_of_its_layers(chain: &ConvChain, cpu: &Cpu) -> bool {
 
 #[test]
 fn bands_give_the_bits_of_the_layers() {
-    let dims = (1..3usize, select(&[3, 8, 17]), 5..24usize, vec(4..12usize, 0..3));
+    let dims = (1..3usize, select(&[3, 8, 17]), 5..24usize, vec(4..12usize, 1..3));
     let src = dims.prop_flat_map(|(batch, channels, lines, others)| {
         any_layout(&[&[batch, channels, lines], &others[..]].concat(), DataType::F32)
     });
