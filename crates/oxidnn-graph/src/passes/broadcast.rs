@@ -3,7 +3,7 @@
 use crate::constant::Constant;
 use crate::graph::{Deferred, Graph, Node, Operand, Work};
 use oxidnn_ops::ops::{
-    Binary, BinaryOp, Conv, Coordinates, Interpolation, NearestRounding, Reshape, Resize,
+    Binary, BinaryOp, Conv, Coordinates, Eltwise, Interpolation, NearestRounding, Reshape, Resize,
 };
 use oxidnn_ops::{DataType, MemoryDesc, Operator, Result, Tensor};
 use std::slice;
@@ -39,7 +39,10 @@ pub(super) fn gate_into_weights(graph: &mut Graph, node: &Node) -> Option<Node> 
     let (filters, mut gate_dims) = (graph.desc(weights), vec![1; graph.desc(weights).rank()]);
     gate_dims[1] = filters.dims()[1];
     let [x, gate] = product.operand_orders().find(|[x, gate]| {
-        graph.desc(gate).dims() == gate_dims
+        // An unbounded factor could make the weights infinite where the result is not.
+        let function = graph.producer(gate).and_then(Node::as_unary);
+        matches!(function, Some((Eltwise::Sigmoid | Eltwise::HardSigmoid { .. }, _)))
+            && graph.desc(gate).dims() == gate_dims
             && graph.desc(x) == graph.desc(&node.inputs[0])
             && graph.desc(x).element_count() >= VALUES_PER_WEIGHT * filters.element_count()
     })?;

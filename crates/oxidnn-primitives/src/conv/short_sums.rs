@@ -283,6 +283,7 @@ impl Lines<'_> {
                 // SAFETY: the caller vouches for the panels.
                 *vector = unsafe { simd.read(weights.add(index * S::LANES)) };
             }
+            #[expect(clippy::needless_range_loop, reason = "only indices unroll in every build")]
             for row in 0..M {
                 // SAFETY: the furthest offset of the last position was checked.
                 let value = simd.splat(unsafe { *from.add(row * STRIDE) });

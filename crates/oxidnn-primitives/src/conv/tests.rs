@@ -132,6 +132,35 @@ fn dense_matches_the_reference() {
     });
 }
 
+/// Layers of few channels whose lines are long enough for [`short_sums`](super::short_sums).
+fn first_layers() -> impl Strategy<Value = Conv> {
+    let lines = (select(&[8, 9, 16, 23, 28, 57, 130, 600]), 1..4usize, 1..3usize, 0..3usize);
+    let others = vec((1..5usize, 1..4usize, 1..3usize, 1..3usize), 0..3);
+    let channels = (select(&[1, 2, 3, 3, 6]), around_lanes());
+    (1..3usize, channels, others, lines, any::<bool>()).prop_map(
+        |(batch, (from, to), others, (width, taps, stride, padding), is_planar)| {
+            let others = &others[..if width > 100 { others.len().min(1) } else { others.len() }];
+            let column = |pick: fn(&(usize, usize, usize, usize)) -> usize, last: usize| {
+                Vec::from_iter(others.iter().map(pick).chain([last]))
+            };
+            let src = plain(&[vec![batch, from], column(|own| own.0, width * stride)].concat());
+            let weights = plain(&[vec![to, from], column(|own| own.1, taps)].concat());
+            direct(&if is_planar { src.clone() } else { src.channels_last() }, &weights.any())
+                .stride(column(|own| own.2, stride))
+                .dilation(column(|own| own.3, 1))
+                .padding(column(|own| own.1 - 1, padding))
+        },
+    )
+}
+
+#[test]
+fn first_layers_match_the_reference() {
+    testing::for_all(60, first_layers().prop_flat_map(finished), |conv| {
+        Check::exact().against_reference(&conv)
+    });
+    testing::for_all(6, first_layers(), |conv| check_padding(&conv, 1));
+}
+
 #[test]
 fn grouped_matches_the_reference() {
     let channels = prop_oneof![3 => grouped(), 1 => few_results()];

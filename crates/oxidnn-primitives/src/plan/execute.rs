@@ -29,7 +29,8 @@ pub(super) struct Executable {
     kernel: Box<dyn Kernel>,
     /// The caller's requests, with `Write` for each that staging carries out.
     kernel_requests: Requests,
-    /// The bytes for the kernel's threads, staged inputs, staged outputs and the kernel. It may leave the last untouched.
+    /// The bytes for the kernel's threads, staged inputs, staged outputs and the kernel's shared scratch.
+    /// That comes last because kernels book some for rare cases, and untouched pages cost nothing.
     scratch_parts: [usize; 4],
     /// The descriptor as text, kept only for the log.
     pub(super) problem: Option<String>,

@@ -90,11 +90,12 @@ impl Signature {
         (&mut self.inputs, &mut self.outputs)
     }
 
-    /// That of this primitive and then the `next`, whose first input is this one's output.
+    /// That of this primitive and then the `next`, whose first input is this one's output. Each keeps its precision to itself.
     pub(crate) fn then(mut self, next: &Signature) -> Self {
         self.inputs.extend_from_slice(&next.inputs[1..]);
         self.roles.inputs.extend_from_slice(&next.roles.inputs[1..]);
-        Signature { outputs: next.outputs.clone(), flops: self.flops + next.flops, ..self }
+        let (outputs, flops) = (next.outputs.clone(), self.flops + next.flops);
+        Signature { outputs, flops, precision: Precision::F32, ..self }
     }
 
     #[inline]

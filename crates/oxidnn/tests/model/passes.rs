@@ -322,24 +322,25 @@ fn a_block_whose_results_outgrow_the_caches_runs_in_bands() {
 
 #[test]
 fn a_gate_on_the_channels_of_one_large_image_goes_into_the_weights() {
-    let scaled = |dims: &[usize], gate: &[usize]| {
+    let scaled = |dims: &[usize], gate: &[usize], bound: Eltwise| {
         let inputs = [noise(dims, 1), noise(gate, 2)];
-        let function = |x: &[Tensor]| {
-            let weights = noise(&[3, 4, 2, 2], 3);
-            Ok(vec![x[1].mul(&x[0])?.apply(Conv::new().padding([1, 0]), &[&weights])?.relu()?])
+        let function = move |x: &[Tensor]| {
+            let (gated, weights) = (x[1].map(bound)?.mul(&x[0])?, noise(&[3, 4, 2, 2], 3));
+            Ok(vec![gated.apply(Conv::new().padding([1, 0]), &[&weights])?.relu()?])
         };
-        assert_eq!(check(&inputs, function), ["mul", "convolution+relu"]);
+        assert_eq!(check(&inputs, function).last().unwrap(), "convolution+relu");
         let ports = vec![Port::new("x", DataType::F32); 2];
         let model = Model::from_fn(&Device::cpu().unwrap(), ports, move |x| Ok(function(x)?));
         let steps = model.profile(&[&inputs[0], &inputs[1]]).unwrap();
-        steps.iter().find(|step| step.operator() == "mul").unwrap().output().dims().to_vec()
+        steps.iter().any(|step| step.operator() == "mul" && step.output().dims() == [3, 4, 2, 2])
     };
-    assert_eq!(scaled(&[1, 4, 16, 16], &[1, 4, 1, 1]), [3, 4, 2, 2]);
+    assert!(scaled(&[1, 4, 16, 16], &[1, 4, 1, 1], Eltwise::Sigmoid));
+    assert!(!scaled(&[1, 4, 16, 16], &[1, 4, 1, 1], Eltwise::Exp));
     for (dims, gate) in [
         ([1, 4, 4, 4], [1, 4, 1, 1]),
         ([3, 4, 16, 16], [3, 4, 1, 1]),
         ([1, 4, 16, 16], [1, 4, 16, 1]),
     ] {
-        assert_eq!(scaled(&dims, &gate), dims);
+        assert!(!scaled(&dims, &gate, Eltwise::Sigmoid));
     }
 }

@@ -21,8 +21,8 @@ use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-/// Two or three convolutions, each of which reads the result of the one before. In `f32` it gives the same
-/// bits as they do. Planning refuses layers that bands would make slower.
+/// Two or three convolutions, each of which reads the result of the one before. On tensors of `f32` it gives the same
+/// bits as they do, at any precision. Planning refuses layers that bands would make slower.
 ///
 /// The inputs are those of the layers, without the source of any but the first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

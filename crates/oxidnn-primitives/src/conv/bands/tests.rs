@@ -1,6 +1,6 @@
 use super::ConvChain;
 use crate::testing::{self, Check, any_layout, plain};
-use crate::{Conv, Cpu, DataType, Eltwise, MemoryDesc, Plan, PostOp, Primitive};
+use crate::{Conv, Cpu, DataType, Eltwise, MemoryDesc, Plan, PostOp, Precision, Primitive};
 use proptest::{collection::vec, prelude::*, sample::select};
 
 #[derive(Clone, Debug)]
@@ -28,6 +28,7 @@ impl Layer {
             (0, _) => conv.bias().then(Eltwise::Silu),
             (1, _) => conv.then(PostOp::scale_channels()).then(Eltwise::Relu),
             (2, Ok(dst)) => conv.bias().then(PostOp::sum(&dst[0])),
+            (3, _) => conv.precision(Precision::Bf16),
             _ => conv,
         }
     }
@@ -35,7 +36,7 @@ impl Layer {
 
 fn layer(channels: &'static [Option<usize>], kernels: &'static [usize]) -> BoxedStrategy<Layer> {
     let window = (select(kernels), select(&[1, 1, 2]), select(&[1, 1, 1, 2]), [0..4usize, 0..4]);
-    (select(channels), window, 0..4usize)
+    (select(channels), window, 0..5usize)
         .prop_map(|(channels, (kernel, stride, dilation, padding), finish)| Layer {
             channels,
             kernel,
@@ -92,7 +93,7 @@ fn bands_give_the_bits_of_the_layers() {
     let taken = std::cell::Cell::new(0);
     testing::for_all(100, chains, |chain| {
         for cpu in testing::cpus() {
-            for cpu in [cpu, &cpu.with_threads(1).unwrap()] {
+            for cpu in [cpu, &cpu.with_threads(1).unwrap().with_precision(Precision::Bf16)] {
                 taken.update(|count| count + usize::from(has_the_bits_of_its_layers(&chain, cpu)));
             }
         }
@@ -118,4 +119,31 @@ fn only_a_light_block_that_expands_is_worth_bands() {
     };
     assert!(takes([16, 96], 1) && takes([16, 96], 3));
     assert!(!takes([16, 96], 16) && !takes([16, 32], 1) && !takes([128, 512], 1));
+}
+
+/// Whether a chain of these layers is taken on every instruction set.
+fn is_taken(layers: &[Conv]) -> bool {
+    let chain = ConvChain { layers: layers.to_vec(), band_lines: Some(2) };
+    testing::cpus().iter().all(|cpu| has_the_bits_of_its_layers(&chain, cpu))
+}
+
+fn conv(src: [usize; 4], weights: &[usize]) -> Conv {
+    Conv::new(&plain(&src).any(), &plain(weights).any())
+}
+
+#[test]
+fn a_band_that_is_lower_than_the_window_rounds_as_its_image() {
+    for width in [30, 44, 61] {
+        let grouped = conv([1, 32, 9, width], &[8, 4, 4, 5, 5]).padding([2, 2]);
+        assert!(is_taken(&[conv([1, 8, 9, width], &[32, 8, 1, 1]), grouped]));
+    }
+}
+
+#[test]
+fn each_layer_keeps_its_own_precision() {
+    assert!(is_taken(&[
+        conv([1, 16, 8, 9], &[96, 16, 1, 1]).precision(Precision::Bf16),
+        conv([1, 96, 8, 9], &[96, 1, 1, 3, 3]).padding([1, 1]),
+        conv([1, 96, 8, 9], &[24, 96, 1, 1]),
+    ]));
 }

@@ -151,7 +151,8 @@ impl Layout {
         self.span = steps.min(if self.problem.dst_size[1] > 1 { SPAN } else { LONG_SPAN });
         // A shorter span would copy more of its neighbours than of its own.
         let least = self.reach.max(2 * MAX_TILE);
-        while self.patch_len() > PATCH && self.span > least {
+        // The span decides how sums round, so the height may play no part: a band must give the bits of its image.
+        while self.patch_len_within([usize::MAX; AXES]) > PATCH && self.span > least {
             self.span = (self.span / 2).max(least);
         }
         self.spans = steps.div_ceil(self.span);
@@ -212,15 +213,19 @@ impl Layout {
     }
 
     pub(super) fn patch_len(&self) -> usize {
+        self.patch_len_within(self.problem.src_size)
+    }
+
+    fn patch_len_within(&self, src_size: [usize; AXES]) -> usize {
         let under = |axis: usize, positions: usize| {
             let window = self.problem.window[axis];
             let count = match self.problem.transposed {
                 true => (positions + window.extent() - 2) / window.stride + 1,
                 false => (positions - 1) * window.stride + window.extent(),
             };
-            count.min(self.problem.src_size[axis])
+            count.min(src_size[axis])
         };
-        self.line_len().saturating_mul(under(0, 1) * under(1, self.lines))
+        self.line_len().saturating_mul(under(0, 1)).saturating_mul(under(1, self.lines))
     }
 
     /// The weights of one vector of sums.

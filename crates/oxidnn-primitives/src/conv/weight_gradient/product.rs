@@ -44,8 +44,8 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
 }
 
 fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
-    // A pointwise problem is symmetric. Rows are transposed, which costs least if they are the side
-    // with fewer channels. But that is repeated for each block of columns, which should be few too.
+    // A pointwise problem is symmetric. The side with fewer channels makes the better rows, unless they must be
+    // transposed and are many: that is repeated for each block of columns, which should then be few.
     let conv = &problem.conv;
     let fewer = conv.src_channels.min(conv.dst_channels);
     let fewer_rows = fewer < FEW_ROWS
