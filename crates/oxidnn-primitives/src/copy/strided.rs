@@ -5,7 +5,7 @@
 
 use super::convert::{Conversion, add, convert};
 use super::rectangle::{Rectangle, TileShape, suits_vectors};
-use super::tile::{flush_tile, move_floats, move_tile, move_words};
+use super::tile::{flush_tile, move_floats, move_tile, move_words, prefetch_planes};
 use crate::cpu::{Disjoint, TASK_ELEMENTS, Workers};
 use crate::{DataType, Isa, MemoryDesc};
 use half::bf16;
@@ -17,6 +17,9 @@ use std::slice;
 const TILE: usize = 1024;
 /// The side of a transposed tile, which uses whole cache lines on both sides.
 const TILE_SIDE: usize = 32;
+
+/// A larger copy that transposes prefetches its planes, which are too many streams for the hardware.
+const STREAMED_ELEMENTS: usize = 256 * 1024;
 
 type FloatMove = unsafe fn(Isa, Rectangle<*const u8>, Rectangle<*mut u8>, TileShape);
 
@@ -65,6 +68,7 @@ pub(crate) struct StridedCopy {
     conversion: Conversion,
     add: bool,
     flushes: bool,
+    is_streamed: bool,
 }
 
 /// Cuts one axis into regions. Offsets repeat with the common multiple of the two block sizes, so
@@ -257,6 +261,7 @@ impl StridedCopy {
             conversion,
             add,
             flushes: dst.flushes(),
+            is_streamed: dst.element_count() > STREAMED_ELEMENTS,
         };
         for region in regions {
             let piece = Piece::new(region, &copy);
@@ -331,6 +336,9 @@ impl StridedCopy {
                 start: dst.wrapping_offset(dst_offset * self.to.size() as isize),
                 strides: [rows.dst, columns.dst],
             };
+            if self.is_streamed && (rows.src, columns.dst) == (1, 1) && columns.src > 1 {
+                prefetch_planes(isa, (src, dst), [self.from.size(), self.to.size()], shape);
+            }
             // SAFETY: the tiles cover just the descriptors' elements, for which the caller
             // vouches. The destination is writable, so no two tiles share an element of it.
             unsafe {

@@ -2,7 +2,7 @@
 
 use super::rectangle::{Rectangle, TileShape, move_vectors, suits_vectors};
 use crate::Isa;
-use crate::memory::Float;
+use crate::memory::{CACHE_LINE, Float};
 use half::bf16;
 use oxidnn_simd::{F32, MAX_LANES, Simd, dispatch};
 use std::{array, slice};
@@ -40,6 +40,27 @@ pub(crate) unsafe fn move_tile(
             _ => move_elements::<u64>(src, dst, shape),
         }
     }
+}
+
+/// For a tile that is transposed: prefetches what later tiles take from its planes, which are on the side
+/// whose lines lie further apart. Each side has elements of its size.
+pub(super) fn prefetch_planes(
+    isa: Isa,
+    (src, dst): (Rectangle<*const u8>, Rectangle<*mut u8>),
+    [src_size, dst_size]: [usize; 2],
+    TileShape { rows, columns }: TileShape,
+) {
+    // Tiles follow each other along the destination's lines, so there the next would come too soon.
+    let (start, stride, planes, bytes, lead) = match src.strides[1] > dst.strides[0] {
+        true => (src.start, src.strides[1] * src_size as isize, columns, rows * src_size, 1),
+        false => (dst.start.cast_const(), dst.strides[0] * dst_size as isize, rows, columns * dst_size, 2),
+    };
+    dispatch!(isa, |simd| for plane in 0..planes as isize {
+        let ahead = start.wrapping_offset(plane * stride).wrapping_add(lead * bytes);
+        for line in (0..bytes).step_by(CACHE_LINE) {
+            simd.prefetch(ahead.wrapping_add(line).cast());
+        }
+    });
 }
 
 /// Zeroes the subnormal values of a rectangle of `f32`.
