@@ -9,6 +9,7 @@ mod gradient_problems;
 mod narrow;
 mod patch;
 mod phase;
+mod planar;
 mod reference;
 mod short_sums;
 mod sliding;
@@ -224,8 +225,9 @@ fn channels_last(rank: usize) -> Dims {
     [0].into_iter().chain(2..rank).chain([1]).collect()
 }
 
-static IMPLEMENTATIONS: [Implementation<Problem>; 9] = [
+static IMPLEMENTATIONS: [Implementation<Problem>; 10] = [
     Implementation { name: "by images", plan: plan_by_images },
+    Implementation { name: "planar", plan: planar::plan },
     Implementation { name: "depthwise", plan: sliding::plan },
     Implementation { name: "narrow", plan: narrow::plan },
     Implementation { name: "winograd4x4", plan: winograd::plan::<4, 6> },

@@ -607,6 +607,22 @@ fn a_large_plain_batch_is_taken_by_images() {
 }
 
 #[test]
+fn a_pointwise_layer_between_planes_is_a_plain_product() {
+    for (src, to) in [(&[2, 5, 12, 11][..], 19), (&[1, 33, 130], 2), (&[3, 17, 2, 9, 8], 7)] {
+        let filters = plain(&[&[to, src[1]], &vec![1; src.len() - 2][..]].concat());
+        for weights in [filters.any(), filters.channels_last()] {
+            let dst = plain(&[&[src[0], to], &src[2..]].concat());
+            let conv = Conv::new(&plain(src), &weights).dst(&dst);
+            let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+            assert_eq!(forward.implementation(), "planar");
+            Check::exact().against_reference(&conv);
+            Check::exact().against_reference(&conv.clone().bias());
+            check_gradients(&Check::exact(), &conv, &dst);
+        }
+    }
+}
+
+#[test]
 fn a_weight_gradient_takes_patches_only_where_windows_overlap() {
     for (len, dilation, wanted) in [(2000, 2, "patched"), (2000, 700, "direct"), (9, 1, "direct")] {
         let src = plain(&[2, 32, len]).channels_last();

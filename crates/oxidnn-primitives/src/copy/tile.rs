@@ -53,7 +53,13 @@ pub(super) fn prefetch_planes(
     // Tiles follow each other along the destination's lines, so there the next would come too soon.
     let (start, stride, planes, bytes, lead) = match src.strides[1] > dst.strides[0] {
         true => (src.start, src.strides[1] * src_size as isize, columns, rows * src_size, 1),
-        false => (dst.start.cast_const(), dst.strides[0] * dst_size as isize, rows, columns * dst_size, 2),
+        false => (
+            dst.start.cast_const(),
+            dst.strides[0] * dst_size as isize,
+            rows,
+            columns * dst_size,
+            2,
+        ),
     };
     dispatch!(isa, |simd| for plane in 0..planes as isize {
         let ahead = start.wrapping_offset(plane * stride).wrapping_add(lead * bytes);

@@ -86,6 +86,11 @@ impl Epilogue {
         &self.steps[..self.step_count]
     }
 
+    /// Whether the sums of floats are all there is to the result.
+    pub(crate) fn only_stores(&self) -> bool {
+        self.factors == Factors::Floats && self.bias.is_none() && self.step_count == 0
+    }
+
     pub(super) fn first_operand(&self) -> usize {
         self.factors.inputs() + usize::from(self.bias.is_some())
     }
