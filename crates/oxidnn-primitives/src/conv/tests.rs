@@ -596,8 +596,8 @@ fn large_gradients_match_the_reference() {
 
 #[test]
 fn a_large_plain_batch_is_taken_by_images() {
-    let (src, weights) = (plain(&[7, 2, 200, 200]), plain(&[3, 2, 1, 1]));
-    let conv = direct(&src, &weights).dst(&plain(&[7, 3, 200, 200]));
+    let (src, weights) = (plain(&[7, 2, 200, 200]), plain(&[3, 2, 1, 2]));
+    let conv = direct(&src, &weights).dst(&plain(&[7, 3, 200, 199]));
     let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
     assert_eq!(forward.implementation(), "by images");
     assert!(forward.scratch_size() < forward.dst_desc().size_in_bytes());
