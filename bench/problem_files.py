@@ -76,6 +76,11 @@ SOURCES = {
     "resnext50": Source(partial(get_model, "resnext50_32x4d"), training_batch=8),
     "mnasnet": Source(partial(get_model, "mnasnet1_0")),
     "regnetx_002": Source(partial(timm.create_model, "regnetx_002")),
+    "mobilenet_v3": Source(partial(get_model, "mobilenet_v3_large")),
+    "shufflenet_v2": Source(partial(get_model, "shufflenet_v2_x1_0")),
+    "regnet_x_400mf": Source(partial(get_model, "regnet_x_400mf")),
+    "efficientnet_v2_s": Source(partial(get_model, "efficientnet_v2_s"), training_batch=8),
+    "fbnet": Source(partial(timm.create_model, "fbnetc_100")),
 }
 
 

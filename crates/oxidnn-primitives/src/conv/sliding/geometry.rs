@@ -59,7 +59,7 @@ impl Geometry {
         Ok(geometry)
     }
 
-    /// For the kernels that serve nothing else.
+    /// For the kernel of bytes, which serves nothing else.
     pub(super) fn check_3x3_in_vectors(&self, isa: Isa) -> Result<(), Decline> {
         decline_unless(self.is_3x3(), "the window is not 3 x 3")?;
         decline_unless(

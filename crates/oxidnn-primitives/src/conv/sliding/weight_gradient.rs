@@ -32,17 +32,18 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
 fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(&problem.conv, call)?;
     let Geometry { images, strides: [stride, _], dst: [height, width], .. } = geometry;
-    geometry.check_3x3_in_vectors(call.isa)?;
+    decline_unless(geometry.is_3x3(), "the window is not 3 x 3")?;
     decline_unless(width > 1, "there is nothing to slide along")?;
     let (lines, slides) = (images * height, width.div_ceil(MAX_SLIDE));
     let by_positions = BAND_POSITIONS / (width * stride);
     let band =
         (BAND_VALUES / geometry.line_lens()[0] / stride).min(by_positions).clamp(1, MAX_BAND);
     let parts = Parts::new(call, (lines * width / MIN_PART).min(lines));
-    let (weights, len) = (&call.outputs[0], call.outputs[0].element_count());
+    let weights = &call.outputs[0];
     let order = Dims::from_iter(0..weights.rank());
     let sums = MemoryDesc::blocked(weights.dims(), DataType::F32, &order, &[(0, call.isa.lanes())])
         .map_err(|_| "the weights are too large")?;
+    let len = sums.span();
     let choice = parts.choice::<T>(problem, call, sums, move |tensors, workers, sums| {
         workers.for_each_chunk(sums, len, |part, sums, _| {
             sums.fill(0.0);
@@ -84,22 +85,33 @@ fn add_band<S: Simd, T: Float, const STRIDE: usize>(
     if const { !is_compiled::<S, T>() } {
         unreachable!("it was planned for another set");
     }
+    let Some(channels) = lines.first().map(|line| line.geometry.channels) else { return };
+    let whole = channels / S::LANES;
     // With registers for it, two vectors share the work of finding their lines.
-    let paired = if const { S::REGISTERS >= 32 } { sums.len() / (18 * S::LANES) * 2 } else { 0 };
+    let paired = if const { S::REGISTERS >= 32 } { whole / 2 * 2 } else { 0 };
+    let (sums, last) = sums.split_at_mut(whole * 9 * S::LANES);
     let (pairs, others) = sums.split_at_mut(paired * 9 * S::LANES);
     if const { S::REGISTERS >= 32 } {
-        add_vectors::<S, T, STRIDE, 2>(simd, lines, &positions, (0, pairs), streams);
+        add_vectors::<S, T, STRIDE, 2>(simd, lines, &positions, ([0, S::LANES], pairs), streams);
     }
-    add_vectors::<S, T, STRIDE, 1>(simd, lines, &positions, (paired, others), streams);
+    add_vectors::<S, T, STRIDE, 1>(simd, lines, &positions, ([paired, S::LANES], others), streams);
+    // Its other lanes read zeros, and so their sums stay the zeros that filler must be.
+    add_vectors::<S, T, STRIDE, 1>(
+        simd,
+        lines,
+        &positions,
+        ([whole, channels % S::LANES], last),
+        streams,
+    );
 }
 
-/// The same for the sums from vector `first` on, `V` vectors at a time.
+/// The same for the sums from vector `first` on, `V` vectors at a time. Each has so many `lanes` with a channel.
 #[inline(always)]
 fn add_vectors<S: Simd, T: Float, const STRIDE: usize, const V: usize>(
     simd: S,
     lines: &[Line<'_, T>],
     positions: &Range<usize>,
-    (first, sums): (usize, &mut [f32]),
+    ([first, lanes], sums): ([usize; 2], &mut [f32]),
     streams: &mut [Stream; 2],
 ) {
     let mut ahead = *streams;
@@ -120,9 +132,19 @@ fn add_vectors<S: Simd, T: Float, const STRIDE: usize, const V: usize>(
         for line in lines {
             let channel = (first + index * V) * S::LANES;
             if line.inside == [true; 3] {
-                line.slide::<S, STRIDE, V, false>(channel, positions, &mut totals, &mut ahead);
+                line.slide::<S, STRIDE, V, false>(
+                    [channel, lanes],
+                    positions,
+                    &mut totals,
+                    &mut ahead,
+                );
             } else {
-                line.slide::<S, STRIDE, V, true>(channel, positions, &mut totals, &mut ahead);
+                line.slide::<S, STRIDE, V, true>(
+                    [channel, lanes],
+                    positions,
+                    &mut totals,
+                    &mut ahead,
+                );
             }
         }
         for_taps!(|tap, total, sum| total.store(sum));
@@ -166,7 +188,7 @@ impl<'a, T: Float> Line<'a, T> {
     #[inline(always)]
     fn slide<S: Simd, const STRIDE: usize, const V: usize, const PADDED: bool>(
         &self,
-        channel: usize,
+        [channel, lanes]: [usize; 2],
         positions: &Range<usize>,
         totals: &mut [[F32<S>; V]; 9],
         [src_ahead, dst_ahead]: &mut [Stream; 2],
@@ -174,14 +196,18 @@ impl<'a, T: Float> Line<'a, T> {
         let (&Line { geometry, rows, inside, .. }, simd) = (self, totals[0][0].simd());
         let (channels, line_len, streamed) = (geometry.channels, rows[0].len(), geometry.streamed);
         let gradients = &self.gradients[positions.start * channels..positions.end * channels];
-        assert!(positions.len() >= 2 && channel + V * S::LANES <= channels);
+        assert!(
+            positions.len() >= 2
+                && lanes <= S::LANES
+                && channel + (V - 1) * S::LANES + lanes <= channels
+        );
         let first = geometry.window_start(1, positions.start).wrapping_mul(channels);
         let (mut column, mut next) = (first.wrapping_add(channel), channel);
         macro_rules! next_gradient {
             () => {{
                 next += channels;
-                // SAFETY: one is taken for each position, and the channels are whole vectors.
-                unsafe { read::<S, T, V>(simd, gradients.as_ptr().add(next - channels)) }
+                // SAFETY: one is taken for each position, and these channels were checked.
+                unsafe { read::<S, T, V>(simd, gradients.as_ptr().add(next - channels), lanes) }
             }};
         }
         // Multiplies the next column of the source by the gradient that meets it in each given
@@ -193,8 +219,8 @@ impl<'a, T: Float> Line<'a, T> {
                         if PADDED && !inside[row] {
                             continue;
                         }
-                        // SAFETY: the lines are equally long, and the channels are whole vectors.
-                        let values = unsafe { read::<S, T, V>(simd, rows[row].as_ptr().add(column)) };
+                        // SAFETY: the lines are equally long, and these channels were checked.
+                        let values = unsafe { read::<S, T, V>(simd, rows[row].as_ptr().add(column), lanes) };
                         for vector in 0..V {
                             $(let total = &mut totals[3 * row + $tap][vector];
                             *total = values[vector].mul_add($gradient[vector], *total);)*
@@ -244,13 +270,17 @@ impl<'a, T: Float> Line<'a, T> {
 }
 
 /// # Safety
-/// So many vectors must be readable.
+/// So many `lanes` of each vector must be readable.
 #[inline(always)]
-unsafe fn read<S: Simd, T: Float, const V: usize>(simd: S, from: *const T) -> [F32<S>; V] {
+unsafe fn read<S: Simd, T: Float, const V: usize>(
+    simd: S,
+    from: *const T,
+    lanes: usize,
+) -> [F32<S>; V] {
     let mut vectors = [simd.splat(0.0); V];
     for (index, vector) in vectors.iter_mut().enumerate() {
         // SAFETY: the caller's promise is passed on.
-        *vector = unsafe { T::read(simd, from.add(index * S::LANES), S::LANES) };
+        *vector = unsafe { T::read(simd, from.add(index * S::LANES), lanes) };
     }
     vectors
 }
