@@ -99,15 +99,11 @@ impl Cut {
         turns
     }
 
-    /// A layer that `follows` its turn in the band before leaves out the lines that it has made there.
-    pub(super) fn turns(&self, band: usize, follows: bool) -> Turns {
-        let mut turns = self.fresh_turns(band);
-        if follows {
-            let before = self.fresh_turns(band - 1);
-            for ((turn, before), layer) in turns.iter_mut().zip(before).zip(&self.layers) {
-                let lines = before.dst.end.max(turn.dst.start)..turn.dst.end;
-                *turn = if lines.is_empty() { Turn::default() } else { layer.turn(lines) };
-            }
+    /// What is left of a band's fresh `turns` for a thread that holds the lines of those `before`.
+    pub(super) fn remaining(&self, mut turns: Turns, before: &Turns) -> Turns {
+        for ((turn, before), layer) in turns.iter_mut().zip(before).zip(&self.layers) {
+            let lines = before.dst.end.max(turn.dst.start)..turn.dst.end;
+            *turn = if lines.is_empty() { Turn::default() } else { layer.turn(lines) };
         }
         turns
     }

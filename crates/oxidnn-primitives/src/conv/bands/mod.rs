@@ -117,8 +117,9 @@ fn plan(chain: &Layers, call: &Call) -> Result<Choice, Decline> {
 
     let planes = (src.is_row_major() && !src.is_channels_last()).then(|| src.dims()[1]);
     let mut inputs = vec![if planes.is_some() { src.f32() } else { src.channels_last().f32() }];
-    let fresh = (0..cut.bands).map(|band| cut.turns(band, false));
-    let turns = Vec::from_iter(fresh.chain((1..cut.bands).map(|band| cut.turns(band, true))));
+    let fresh = Vec::from_iter((0..cut.bands).map(|band| cut.fresh_turns(band)));
+    let following = fresh.windows(2).map(|pair| cut.remaining(pair[1].clone(), &pair[0]));
+    let turns = Vec::from_iter(fresh.iter().cloned().chain(following));
     let (mut layers, mut held) = (Vec::new(), 0..0);
     for (index, (problem, signature)) in chain.all.iter().enumerate() {
         let is_copied = index > 0 || planes.is_some();
@@ -240,8 +241,12 @@ impl Bands {
         (dst, scratch): (&mut [f32], &mut [f32]),
         run: impl Fn(&Plan, &[Buffer<'_>], &mut [f32], &mut [f32]),
     ) {
-        let (fresh, turns) = (self.cut.fresh_turns(band), self.cut.turns(band, follows));
+        let fresh = self.cut.fresh_turns(band);
         let before = follows.then(|| self.cut.fresh_turns(band - 1));
+        let turns = match &before {
+            Some(before) => self.cut.remaining(fresh.clone(), before),
+            None => fresh.clone(),
+        };
         let (held, scratch) = scratch.split_at_mut(self.layers[self.layers.len() - 1].held.end);
         for (index, (layer, geometry)) in self.layers.iter().zip(&self.cut.layers).enumerate() {
             let (turn, Geometry { lines, line_lens, .. }) = (&turns[index], *geometry);

@@ -1,6 +1,5 @@
 //! What the sliding kernels know of a problem.
 
-use crate::Isa;
 use crate::conv::{Problem, streamed_values};
 use crate::memory::{CACHE_LINE, LINE_VALUES};
 use crate::plan::{Call, Decline, decline_unless};
@@ -59,13 +58,9 @@ impl Geometry {
         Ok(geometry)
     }
 
-    /// For the kernel of bytes, which serves nothing else.
-    pub(super) fn check_3x3_in_vectors(&self, isa: Isa) -> Result<(), Decline> {
-        decline_unless(self.is_3x3(), "the window is not 3 x 3")?;
-        decline_unless(
-            self.channels.is_multiple_of(isa.lanes()),
-            "the channels are not whole vectors",
-        )
+    /// For the kernels that serve nothing else.
+    pub(super) fn check_3x3(&self) -> Result<(), Decline> {
+        decline_unless(self.is_3x3(), "the window is not 3 x 3")
     }
 
     /// Whether the window is 3 × 3, and has a stride of 1 or 2 on both axes.

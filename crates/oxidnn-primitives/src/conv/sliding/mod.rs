@@ -20,7 +20,7 @@ use crate::gemm::{
     Activation, Destination, InRegisters, LongActivation, PanelAxes, even_part, panel_width,
 };
 use crate::memory::{CACHE_LINE, Float};
-use crate::plan::{Args, Call, Choice, Decline, Kernel};
+use crate::plan::{Args, Call, Choice, Decline, Kernel, decline_unless};
 use crate::{DataType, Isa};
 use geometry::{Geometry, Stream, memory_of};
 use half::bf16;
@@ -55,7 +55,9 @@ struct Sliding {
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(problem, call)?;
     if problem.epilogue.factors.are_bytes() {
-        geometry.check_3x3_in_vectors(call.isa)?;
+        geometry.check_3x3()?;
+        let are_whole = geometry.channels.is_multiple_of(call.isa.lanes());
+        decline_unless(are_whole, "the channels are not whole vectors")?;
         return bytes::plan(problem, geometry, call);
     }
     let Geometry { images, channels, strides: [_, stride], dst: [height, width], .. } = geometry;

@@ -32,7 +32,7 @@ pub(in crate::conv) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choi
 fn plan_for<T: Float>(problem: &WeightProblem, call: &Call) -> Result<Choice, Decline> {
     let geometry = Geometry::new(&problem.conv, call)?;
     let Geometry { images, strides: [stride, _], dst: [height, width], .. } = geometry;
-    decline_unless(geometry.is_3x3(), "the window is not 3 x 3")?;
+    geometry.check_3x3()?;
     decline_unless(width > 1, "there is nothing to slide along")?;
     let (lines, slides) = (images * height, width.div_ceil(MAX_SLIDE));
     let by_positions = BAND_POSITIONS / (width * stride);
