@@ -3,7 +3,7 @@
 //! A segment nearly always has one graph. It gets another if a call breaks what the first assumed:
 //! a rank, the branch that a condition takes, or the dimensions that a user's function has seen.
 
-use crate::binding::{Binder, Binding, BindingCache, BindingKey, InputKey, Memo};
+use crate::binding::{Binder, Binding, BindingCache, BindingKey, InputKey, Memo, Owners};
 use crate::constant::SharedConstants;
 use crate::trace::{Input, MAX_KNOWN_ELEMENTS, Tensors, Trace};
 use crate::{Result, Slot, passes};
@@ -157,7 +157,8 @@ impl Variant {
         };
         let key = trace.inputs.iter().zip(inputs).map(key_of).collect::<Result<BindingKey>>()?;
         bindings.add(key, |key| {
-            let mut binder = Binder::new(&trace.graph, memo, shared.device.host(), &shared.packer);
+            let (owners, host) = (Owners::default(), shared.device.host());
+            let mut binder = Binder::new(&trace.graph, memo, &owners, host, &shared.packer);
             for (index, (input, InputKey { desc, bytes, limit })) in
                 trace.inputs.iter().zip(key).enumerate()
             {
@@ -165,7 +166,7 @@ impl Variant {
                     // A copy, because the caller's memory may change after the call.
                     Some(bytes) => {
                         let copy = Tensor::from_bytes(desc.dims(), desc.data_type(), bytes)?;
-                        binder.set_known(input.value, copy.to(shared.device.host())?);
+                        binder.set_known(input.value, copy.to(host)?);
                     }
                     None => binder.set_input(input.value, index, desc),
                 }

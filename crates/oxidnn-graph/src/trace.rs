@@ -2,7 +2,9 @@
 
 use crate::constant::Constant;
 use crate::expansion::{Argument, Expansion, Outcome, Term};
-use crate::graph::{Deferred, Effect, Graph, Node, Operand, Role, ValueId, Work};
+use crate::graph::{
+    Deferred, Effect, Graph, Node, Operand, Role, Signature, SizeList, ValueId, Work,
+};
 use crate::network::{Action, Body, Layer, Network, Slot};
 use crate::{Error, Result, Translation};
 use oxidnn_ops::{DataType, Device, MemoryDesc, Tensor, compute};
@@ -42,8 +44,16 @@ struct Facts {
     is_open: bool,
     /// Its values on this call, if binding will work them out.
     known: Option<Arc<Tensor>>,
+    /// Where those come from, if they are only sizes and constants.
+    sizes: Option<SizeList>,
     /// Its position among the inputs, if it is one.
     input: Option<usize>,
+}
+
+impl Facts {
+    fn open(known: Option<Arc<Tensor>>) -> Facts {
+        Facts { is_open: true, known, ..Facts::default() }
+    }
 }
 
 pub(crate) struct Tracer<'a> {
@@ -143,7 +153,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn input(&mut self, slot: Slot, is_open: bool) -> Operand {
-        let facts = Facts { is_open, known: None, input: Some(self.trace.inputs.len()) };
+        let facts = Facts { is_open, input: Some(self.trace.inputs.len()), ..Facts::default() };
         let value = self.add_value(self.tensors[&slot].desc(), facts);
         self.trace.inputs.push(Input { slot, value, is_open, is_known: false });
         self.operands.insert(slot, Operand::Value(value));
@@ -286,20 +296,53 @@ impl<'a> Tracer<'a> {
                     )
                 }
             };
-            outputs
-                .push(self.add_value(&desc.clone(), Facts { is_open: true, known, input: None }));
+            outputs.push(self.add_value(&desc.clone(), Facts::open(known)));
         }
-        let deferred = Deferred {
-            is_given: inputs.iter().map(Option::is_some).collect(),
-            signature: layer.signature,
-            effect: Effect::of(expansion),
-            views: (0..outputs.len()).map(|output| expansion.view(output).cloned()).collect(),
-            ..Deferred::new(0, translation.clone())
+        let list = (role == Role::Known).then(|| self.size_list(layer, translation, inputs));
+        let (deferred, inputs) = if let Some(list) = list.flatten() {
+            let (own, sources) = list.for_node();
+            self.facts[outputs[0]].sizes = Some(list);
+            (
+                Deferred::listing(sources.len(), own),
+                Vec::from_iter(sources.into_iter().map(Operand::Value)),
+            )
+        } else {
+            let deferred = Deferred {
+                is_given: inputs.iter().map(Option::is_some).collect(),
+                signature: layer.signature.map(Signature::Layer),
+                effect: Effect::of(expansion),
+                views: (0..outputs.len()).map(|output| expansion.view(output).cloned()).collect(),
+                ..Deferred::new(0, translation.clone())
+            };
+            (deferred, inputs.iter().flatten().cloned().collect())
         };
-        let inputs: Vec<_> = inputs.iter().flatten().cloned().collect();
         let node = Node::new(&layer.name, Work::Deferred(deferred.into()), inputs, outputs.clone());
         self.trace.graph.push(Node { role, ..node });
         outputs.into_iter().map(Operand::Value).collect()
+    }
+
+    /// The only output of a layer of shape arithmetic, if it just picks and joins sizes.
+    fn size_list(
+        &self,
+        layer: &Layer,
+        translation: &Translation,
+        inputs: &[Option<Operand>],
+    ) -> Option<SizeList> {
+        if let (true, &[Some(Operand::Value(value))]) = (layer.gives_sizes, inputs) {
+            return SizeList::of_shape(
+                self.device,
+                translation,
+                value,
+                self.trace.graph.example(value),
+            );
+        }
+        // A list is as long at all sizes. Any other value may not be.
+        let list = |input: &Option<Operand>| match input {
+            Some(Operand::Value(value)) => self.facts[*value].sizes.as_ref().map(Some),
+            _ => Some(None),
+        };
+        let lists = inputs.iter().map(list).collect::<Option<Vec<_>>>()?;
+        SizeList::of_moves(self.device, translation, &self.arguments(inputs, false), &lists)
     }
 
     /// Adds the branch that this call takes, if the condition follows from sizes and flags and the
@@ -363,8 +406,7 @@ impl<'a> Tracer<'a> {
             let input = &mut self.trace.inputs[input];
             input.is_known = true;
             let known = self.tensors[&input.slot].to(self.device.host())?;
-            self.facts[input.value] =
-                Facts { is_open: true, known: Some(known.into()), input: None };
+            self.facts[input.value] = Facts::open(Some(known.into()));
         }
         positions.into_iter().try_for_each(|position| self.evaluate(position))?;
         Ok(true)
@@ -395,7 +437,7 @@ impl<'a> Tracer<'a> {
         let node = &mut self.trace.graph.nodes[position];
         (node.work, node.role) = (Work::Deferred(deferred), Role::Known);
         for (&value, output) in node.outputs.iter().zip(outputs) {
-            self.facts[value] = Facts { is_open: true, known: Some(output.into()), input: None };
+            self.facts[value] = Facts::open(Some(output.into()));
         }
         Ok(())
     }

@@ -144,6 +144,7 @@ impl<'a, 's> Translator<'a, 's> {
             signature,
             is_lazy,
             is_identity: name == "Identity",
+            gives_sizes: name == "Shape",
             constant_error: half_type.map_or(0.0, rounding_error),
             ..layer
         })

@@ -2,7 +2,7 @@
 
 use super::lower::{Context, Input, Lowering};
 use super::memo::{Descs, Memo};
-use super::{Binding, Home, Place};
+use super::{Binding, Home, Owners, Place, PlaceRef};
 use crate::expansion::{Argument, Expansion, Outcome, Term};
 use crate::graph::{Deferred, Graph, Node, Operand, Role, ValueId, Work};
 use crate::{Error, Result};
@@ -11,57 +11,47 @@ use smallvec::{SmallVec, smallvec};
 use std::sync::Arc;
 
 /// What a value is at these sizes.
-#[derive(Clone)]
-enum Bound {
+#[derive(Clone, Copy)]
+enum Bound<'a> {
     /// Nothing reads its elements.
-    Sizes(MemoryDesc),
-    Known(Arc<Tensor>),
-    Placed(Place),
-}
-
-impl Bound {
-    fn desc(&self) -> &MemoryDesc {
-        match self {
-            Bound::Sizes(desc) | Bound::Placed(Place { desc, .. }) => desc,
-            Bound::Known(tensor) => tensor.desc(),
-        }
-    }
-
-    fn input(&self) -> Input<'_> {
-        match self {
-            Bound::Known(tensor) => Input::Known(tensor),
-            Bound::Placed(place) => Input::Placed(place),
-            Bound::Sizes(_) => unreachable!("what a step reads comes from a step"),
-        }
-    }
+    Sizes(&'a MemoryDesc),
+    Known(&'a Arc<Tensor>),
+    Placed(PlaceRef<'a>),
 }
 
 /// The values that are bound so far. Most of a graph's numbers were lost to fusion.
-struct Values {
+struct Values<'a> {
     positions: Vec<u32>,
-    bound: Vec<Bound>,
+    bound: Vec<Bound<'a>>,
 }
 
-impl Values {
-    fn get(&self, value: ValueId) -> &Bound {
-        &self.bound[self.positions[value] as usize]
+impl<'a> Values<'a> {
+    fn get(&self, value: ValueId) -> Bound<'a> {
+        self.bound[self.positions[value] as usize]
     }
 
-    fn set(&mut self, value: ValueId, bound: Bound) {
+    fn set(&mut self, value: ValueId, bound: Bound<'a>) {
         self.positions[value] = self.bound.len() as u32;
         self.bound.push(bound);
     }
 
-    fn input<'a>(&'a self, operand: &'a Operand) -> Input<'a> {
+    fn input(&self, operand: &'a Operand) -> Input<'a> {
         match operand {
-            Operand::Value(value) => self.get(*value).input(),
+            Operand::Value(value) => match self.get(*value) {
+                Bound::Known(tensor) => Input::Known(tensor),
+                Bound::Placed(place) => Input::Placed(place),
+                Bound::Sizes(_) => unreachable!("what a step reads comes from a step"),
+            },
             Operand::Constant(constant) => Input::Constant(constant),
         }
     }
 
-    fn desc<'a>(&'a self, operand: &'a Operand) -> &'a MemoryDesc {
+    fn desc(&self, operand: &'a Operand) -> &'a MemoryDesc {
         match operand {
-            Operand::Value(value) => self.get(*value).desc(),
+            Operand::Value(value) => match self.get(*value) {
+                Bound::Sizes(desc) | Bound::Placed(Place { desc, .. }) => desc,
+                Bound::Known(tensor) => tensor.desc(),
+            },
             Operand::Constant(constant) => constant.desc(),
         }
     }
@@ -70,7 +60,7 @@ impl Values {
 pub(crate) struct Binder<'a> {
     graph: &'a Graph,
     device: &'a Device,
-    values: Values,
+    values: Values<'a>,
     lowering: Lowering<'a>,
 }
 
@@ -79,19 +69,19 @@ impl<'a> Binder<'a> {
     pub(crate) fn new(
         graph: &'a Graph,
         memo: &'a mut Memo,
+        owners: &'a Owners,
         device: &'a Device,
         packer: &'a Device,
     ) -> Self {
         memo.begin_binding();
         let (positions, count) = (vec![0; graph.value_count()], graph.nodes.len());
         let values = Values { positions, bound: Vec::with_capacity(count + count / 4) };
-        Binder { graph, device, values, lowering: Lowering::new(packer, memo, count) }
+        Binder { graph, device, values, lowering: Lowering::new(packer, memo, owners, count) }
     }
 
     /// Says that a value is the input with this index, which lies as `desc`.
-    pub(crate) fn set_input(&mut self, value: ValueId, index: usize, desc: &MemoryDesc) {
-        let place = Place { home: Home::Input(index), offset: 0, desc: desc.clone() };
-        self.values.set(value, Bound::Placed(place));
+    pub(crate) fn set_input(&mut self, value: ValueId, index: usize, desc: &'a MemoryDesc) {
+        self.values.set(value, Bound::Placed(Place { home: Home::Input(index), offset: 0, desc }));
     }
 
     /// Lets the input with this index be appended to where it lies, up to a length.
@@ -100,7 +90,7 @@ impl<'a> Binder<'a> {
     }
 
     pub(crate) fn set_known(&mut self, value: ValueId, tensor: Tensor) {
-        self.values.set(value, Bound::Known(Arc::new(tensor)));
+        self.values.set(value, Bound::Known(self.lowering.owners.tensors.alloc(Arc::new(tensor))));
     }
 
     /// Gives `None` if these sizes break what the graph assumes. If `is_last`, outputs that steps
@@ -131,45 +121,44 @@ impl<'a> Binder<'a> {
         Ok(Some(self.lowering.finish(context, outputs, is_last)?))
     }
 
-    fn infer(&mut self, node: &Node, op: &dyn Operator) -> oxidnn_ops::Result<()> {
+    fn infer(&mut self, node: &'a Node, op: &dyn Operator) -> oxidnn_ops::Result<()> {
         let inputs = Vec::from_iter(node.inputs.iter().map(|input| self.values.desc(input).any()));
         for (&value, desc) in node.outputs.iter().zip(op.infer(&inputs)?) {
-            self.values.set(value, Bound::Sizes(desc));
+            self.values.set(value, Bound::Sizes(self.lowering.hold(desc)));
         }
         Ok(())
     }
 
     /// `hidden_reads` are those of its output that fusion has removed from the graph.
-    fn add_operator(&mut self, node: &Node, class: usize, hidden_reads: usize) -> Result<()> {
+    fn add_operator(&mut self, node: &'a Node, class: usize, hidden_reads: usize) -> Result<()> {
         let op = node.operator().expect("only operators are fused");
         let context = Context { layer: node.layer_index, class };
-        let inputs: SmallVec<[_; 8]> =
-            node.inputs.iter().map(|own| self.values.input(own)).collect();
-        let attempt = self.lowering.prepare(context, op, &inputs);
-        if let (Err(_), Some([earlier @ .., last])) = (&attempt.prepared, node.parts.as_deref()) {
-            drop(inputs);
+        let mut inputs = SmallVec::<[_; 8]>::new();
+        node.inputs.iter().for_each(|own| inputs.push(self.values.input(own)));
+        let candidate = self.lowering.choose(context, op, &inputs);
+        if let (Err(_), Some([earlier @ .., last])) = (&candidate, node.parts.as_deref()) {
             earlier.iter().try_for_each(|part| self.add_operator(part, class, 1))?;
             return self.add_operator(last, class, hidden_reads);
         }
-        let places = self.lowering.add(context, op, &inputs, attempt);
-        drop(inputs);
+        let places = candidate.and_then(|candidate| self.lowering.add(candidate, &inputs));
         for (&value, place) in
             node.outputs.iter().zip(places.map_err(Error::in_layer(&node.layer))?)
         {
-            self.lowering.expect_reads(&place, self.graph.readers(value) + hidden_reads);
+            self.lowering.expect_reads(place, self.graph.readers(value) + hidden_reads);
             self.values.set(value, Bound::Placed(place));
         }
         Ok(())
     }
 
     /// Gives whether the function does what the graph assumes.
-    fn add_deferred(&mut self, node: &Node, deferred: &Deferred) -> oxidnn_ops::Result<bool> {
+    fn add_deferred(&mut self, node: &'a Node, deferred: &Deferred) -> oxidnn_ops::Result<bool> {
         let mut given = node.inputs.iter();
         let inputs = deferred.is_given.iter().map(|&is_given| is_given.then(|| given.next())?);
         let inputs: SmallVec<[Option<&Operand>; 8]> = inputs.collect();
         let Some(expansion) = self.expand(node, deferred, &inputs)? else { return Ok(false) };
+        let expansion: &'a Expansion = self.lowering.owners.expansions.alloc(expansion);
 
-        let desc = |term| term_desc(term, &expansion, &inputs, &self.values);
+        let desc = |term| term_desc(term, expansion, &inputs, &self.values);
         let is_like_example = |(&value, term)| {
             let (own, example) = (desc(term), self.graph.example(value));
             (own.rank(), own.data_type()) == (example.rank(), example.data_type())
@@ -177,14 +166,14 @@ impl<'a> Binder<'a> {
         let holds = expansion.outputs.len() == node.outputs.len()
             && node.outputs.iter().zip(&expansion.outputs).all(is_like_example)
             && (node.role != Role::Known || expansion.has_only_known_outputs())
-            && deferred.is_as_assumed(&expansion);
+            && deferred.is_as_assumed(expansion);
         if holds && node.role == Role::Step {
-            self.add_expansion(node, &inputs, &expansion)?;
+            self.add_expansion(node, &inputs, expansion)?;
         } else if holds {
             for (&value, term) in node.outputs.iter().zip(&expansion.outputs) {
                 let bound = match term {
-                    Term::Tensor(tensor) => Bound::Known(tensor.clone()),
-                    _ => Bound::Sizes(term_desc(term, &expansion, &inputs, &self.values).any()),
+                    Term::Tensor(tensor) => Bound::Known(tensor),
+                    _ => Bound::Sizes(term_desc(term, expansion, &inputs, &self.values)),
                 };
                 self.values.set(value, bound);
             }
@@ -195,25 +184,26 @@ impl<'a> Binder<'a> {
     /// Gives `None` if the function now needs values that are not known.
     fn expand(
         &mut self,
-        node: &Node,
+        node: &'a Node,
         deferred: &Deferred,
-        inputs: &[Option<&Operand>],
+        inputs: &[Option<&'a Operand>],
     ) -> oxidnn_ops::Result<Option<Arc<Expansion>>> {
-        let argument = |input: &Option<&Operand>| match input.and_then(Operand::value) {
-            Some(value) => match self.values.get(value) {
+        let argument = |input: &Option<&'a Operand>| match *input {
+            Some(operand @ &Operand::Value(value)) => match self.values.get(value) {
                 Bound::Known(tensor) => Argument::Tensor(tensor.clone()),
-                other => Argument::Placeholder { desc: other.desc(), is_open: false },
+                _ => Argument::Placeholder { desc: self.values.desc(operand), is_open: false },
             },
-            None => Argument::Absent,
+            _ => Argument::Absent,
         };
         let arguments: SmallVec<[_; 8]> = inputs.iter().map(argument).collect();
         let varying = arguments.iter().filter(|own| !matches!(own, Argument::Absent));
         let device = self.device;
         self.lowering.memo.expansion(node.class, &varying.collect::<SmallVec<[_; 8]>>(), || {
-            let with_constant = |input: &Option<&Operand>| match input.and_then(Operand::constant) {
-                Some(constant) => constant.evaluate(device).map(Argument::Tensor),
-                None => Ok(argument(input)),
-            };
+            let with_constant =
+                |input: &Option<&'a Operand>| match input.and_then(Operand::constant) {
+                    Some(constant) => constant.evaluate(device).map(Argument::Tensor),
+                    None => Ok(argument(input)),
+                };
             let arguments = inputs.iter().map(with_constant);
             let arguments = arguments.collect::<oxidnn_ops::Result<SmallVec<[_; 8]>>>()?;
             Ok(match Expansion::record(device, &arguments, &*deferred.translation)? {
@@ -225,9 +215,9 @@ impl<'a> Binder<'a> {
 
     fn add_expansion(
         &mut self,
-        node: &Node,
-        inputs: &[Option<&Operand>],
-        expansion: &Expansion,
+        node: &'a Node,
+        inputs: &[Option<&'a Operand>],
+        expansion: &'a Expansion,
     ) -> oxidnn_ops::Result<()> {
         let steps = expansion.applications.iter().filter(|own| !own.outputs.is_empty());
         let mut reads: SmallVec<[usize; 8]> = smallvec![0; expansion.len()];
@@ -240,7 +230,8 @@ impl<'a> Binder<'a> {
         }
 
         // The graph counted one read of each input, and the expansion may make any number.
-        let mut places: SmallVec<[Option<Place>; 4]> = SmallVec::with_capacity(expansion.len());
+        let mut places: SmallVec<[Option<PlaceRef<'a>>; 8]> =
+            SmallVec::with_capacity(expansion.len());
         for (input, &count) in inputs.iter().zip(&reads) {
             places.push(match input.map(|input| self.values.input(input)) {
                 Some(Input::Placed(place)) => {
@@ -249,7 +240,7 @@ impl<'a> Binder<'a> {
                     if count > 1 {
                         self.lowering.forbid_growth(place);
                     }
-                    Some(place.clone())
+                    Some(place)
                 }
                 _ => None,
             });
@@ -258,26 +249,21 @@ impl<'a> Binder<'a> {
         self.lowering.memo.expect_steps(node.class, expansion.applications.len());
         for step in steps {
             let inputs = step.inputs.iter().map(|term| match term {
-                Term::Number(number) => {
-                    Input::Placed(places[*number].as_ref().expect("it is placed"))
-                }
+                Term::Number(number) => Input::Placed(places[*number].expect("it is placed")),
                 Term::Tensor(tensor) => Input::Known(tensor),
             });
             let inputs: SmallVec<[_; 8]> = inputs.collect();
-            let attempt = self.lowering.prepare(context, &step.op, &inputs);
-            let outputs = self.lowering.add(context, &step.op, &inputs, attempt)?;
-            drop(inputs);
+            let candidate = self.lowering.choose(context, &step.op, &inputs)?;
+            let outputs = self.lowering.add(candidate, &inputs)?;
             for (place, &count) in outputs.into_iter().zip(&reads[step.outputs.clone()]) {
-                self.lowering.expect_reads(&place, count);
+                self.lowering.expect_reads(place, count);
                 places.push(Some(place));
             }
         }
         for (&value, term) in node.outputs.iter().zip(&expansion.outputs) {
             let bound = match term {
-                Term::Number(number) => {
-                    Bound::Placed(places[*number].clone().expect("it is placed"))
-                }
-                Term::Tensor(tensor) => Bound::Known(tensor.clone()),
+                Term::Number(number) => Bound::Placed(places[*number].expect("it is placed")),
+                Term::Tensor(tensor) => Bound::Known(tensor),
             };
             self.values.set(value, bound);
         }
@@ -289,7 +275,7 @@ fn term_desc<'a>(
     term: &'a Term,
     expansion: &'a Expansion,
     inputs: &[Option<&'a Operand>],
-    values: &'a Values,
+    values: &Values<'a>,
 ) -> &'a MemoryDesc {
     match term {
         Term::Tensor(tensor) => tensor.desc(),

@@ -23,12 +23,13 @@ pub(super) struct Destination<'a> {
 }
 
 /// A call, and what preparing it gave.
-pub(super) struct Attempt {
+struct Attempt {
+    fingerprint: usize,
     op: Arc<dyn Operator>,
-    pub(super) inputs: Vec<MemoryDesc>,
+    inputs: Vec<MemoryDesc>,
     layout: Option<Box<MemoryDesc>>,
     in_place: Option<usize>,
-    pub(super) prepared: Result<Arc<Prepared>>,
+    prepared: Result<Arc<Prepared>>,
 }
 
 /// An argument of a deferred function, unless it is the same for the whole class.
@@ -68,8 +69,7 @@ impl<T> Recent<T> {
 }
 
 struct Class {
-    /// Each with its [`fingerprint`].
-    calls: Recent<(usize, Arc<Attempt>)>,
+    calls: Recent<Attempt>,
     most_calls: usize,
     expansions: Recent<(Vec<Seen>, Arc<Expansion>)>,
 }
@@ -108,27 +108,27 @@ impl Memo {
         op: &Arc<dyn Operator>,
         inputs: &[&MemoryDesc],
         Destination { layout, in_place }: Destination<'_>,
-    ) -> Arc<Attempt> {
-        let (Class { calls, most_calls, .. }, print) =
+    ) -> Result<Arc<Prepared>> {
+        let (Class { calls, most_calls, .. }, fingerprint) =
             (&mut self.classes[class], fingerprint(inputs));
-        let known = calls.find(self.binding, |(own, call)| {
-            *own == print
+        let known = calls.find(self.binding, |call| {
+            call.fingerprint == fingerprint
                 && call.in_place == in_place
                 && call.inputs.iter().eq(inputs.iter().copied())
                 && call.layout.as_deref() == layout
                 && (Arc::ptr_eq(&call.op, op) || *call.op == **op)
         });
-        if let Some((_, known)) = known {
-            return known.clone();
+        if let Some(known) = known {
+            return known.prepared.clone();
         }
         calls.make_room(self.binding, *most_calls);
         let inputs = Vec::from_iter(inputs.iter().copied().cloned());
         let (request, output) = (in_place.map(Request::InPlace), layout.cloned().map(Some));
         let prepared = device.prepare_anew(&**op, &inputs, request.as_slice(), output.as_slice());
         let (layout, prepared) = (output.flatten().map(Box::new), prepared.map(Arc::new));
-        let attempt = Arc::new(Attempt { op: op.clone(), inputs, layout, in_place, prepared });
-        calls.push(self.binding, (print, attempt.clone()));
-        attempt
+        let (op, outcome) = (op.clone(), prepared.clone());
+        calls.push(self.binding, Attempt { fingerprint, op, inputs, layout, in_place, prepared });
+        outcome
     }
 
     /// The expansion for `arguments`, of which `varying` are not constants. `expand` makes a new one.
@@ -186,4 +186,4 @@ impl Seen {
 }
 
 /// The descriptors of a call's inputs, without copies.
-pub(super) type Descs<'a> = SmallVec<[&'a MemoryDesc; 8]>;
+pub(super) type Descs<'a> = SmallVec<[&'a MemoryDesc; 6]>;

@@ -4,6 +4,7 @@ mod binder;
 mod cache;
 mod lower;
 mod memo;
+mod owners;
 mod placement;
 #[cfg(test)]
 mod tests;
@@ -11,12 +12,14 @@ mod tests;
 pub(crate) use binder::Binder;
 pub(crate) use cache::{BindingCache, BindingKey, InputKey};
 pub(crate) use memo::Memo;
+pub(crate) use owners::Owners;
 
 use crate::{Error, Result};
 use oxidnn_ops::internal::{Address, Arena, FrameInput};
 use oxidnn_ops::kernel::Prepared;
 use oxidnn_ops::{Device, MemoryDesc, Operator, Tensor};
 use smallvec::SmallVec;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,21 +28,25 @@ use std::time::{Duration, Instant};
 type BufferId = usize;
 
 /// The memory that holds a tensor.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 enum Home {
     Input(usize),
-    Constant(Arc<Tensor>),
+    /// An index into [`Binding::constants`].
+    Constant(usize),
     Buffer(BufferId),
 }
 
 /// Where a tensor lies while a binding runs.
-#[derive(Clone, Debug)]
-struct Place {
+#[derive(Clone, Copy, Debug)]
+struct Place<Desc> {
     home: Home,
     /// In bytes, from the beginning of its home.
     offset: usize,
-    desc: MemoryDesc,
+    desc: Desc,
 }
+
+/// A place in a binding that is being made. [`Owners`] has its descriptor.
+type PlaceRef<'a> = Place<&'a MemoryDesc>;
 
 /// One run of a kernel.
 pub(crate) struct Step {
@@ -47,8 +54,8 @@ pub(crate) struct Step {
     pub(crate) layer: usize,
     pub(crate) op: Arc<dyn Operator>,
     pub(crate) prepared: Arc<Prepared>,
-    /// Each with the offset within its home.
-    inputs: SmallVec<[(Home, usize); 4]>,
+    /// Its part of [`Binding::sources`].
+    inputs: Range<usize>,
     /// The input that the first output replaces.
     in_place: Option<usize>,
     outputs: SmallVec<[(BufferId, usize); 1]>,
@@ -66,13 +73,16 @@ pub(crate) struct Growth {
 #[cfg_attr(test, derive(Default))]
 pub(crate) struct Binding {
     steps: Vec<Step>,
+    /// The inputs of all steps, each with the offset within its home.
+    sources: Vec<(Home, usize)>,
+    constants: Vec<Arc<Tensor>>,
     /// Where each buffer begins: in the arena, or in one of `growths` or `results`.
     addresses: Vec<Address>,
     arena_size: usize,
     growths: Vec<Growth>,
     /// The tensors that each call allocates, and that steps write, because outputs lie in them.
     results: Vec<MemoryDesc>,
-    outputs: Vec<Place>,
+    outputs: Vec<Place<MemoryDesc>>,
 }
 
 impl Binding {
@@ -106,15 +116,13 @@ impl Binding {
         for step in &self.steps {
             go_on()?;
             let start = times.is_some().then(Instant::now);
-            let sources =
-                step.inputs.iter().enumerate().map(|(index, (home, offset))| match home {
-                    _ if step.in_place == Some(index) => FrameInput::InPlace,
-                    Home::Input(input) => FrameInput::Tensor(inputs[*input], *offset),
-                    Home::Constant(tensor) => FrameInput::Tensor(tensor, *offset),
-                    Home::Buffer(buffer) => {
-                        FrameInput::Frame(self.addresses[*buffer].after(*offset))
-                    }
-                });
+            let sources = self.sources[step.inputs.clone()].iter().enumerate();
+            let sources = sources.map(|(index, &(home, offset))| match home {
+                _ if step.in_place == Some(index) => FrameInput::InPlace,
+                Home::Input(input) => FrameInput::Tensor(inputs[input], offset),
+                Home::Constant(constant) => FrameInput::Tensor(&self.constants[constant], offset),
+                Home::Buffer(buffer) => FrameInput::Frame(self.addresses[buffer].after(offset)),
+            });
             let outputs =
                 step.outputs.iter().map(|&(buffer, offset)| self.addresses[buffer].after(offset));
             let (sources, outputs): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) =
@@ -128,10 +136,10 @@ impl Binding {
             }
         }
         drop(frame);
-        let output = |Place { home, offset, desc }: &Place| {
+        let output = |Place { home, offset, desc }: &Place<MemoryDesc>| {
             let whole = match home {
                 Home::Input(input) => inputs[*input],
-                Home::Constant(tensor) => tensor,
+                Home::Constant(constant) => &self.constants[*constant],
                 Home::Buffer(buffer) => {
                     &results[self.addresses[*buffer].result().expect("an output lies in a result")]
                 }

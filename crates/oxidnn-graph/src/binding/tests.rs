@@ -54,10 +54,7 @@ fn a_small_part_of_a_result_is_copied_so_that_it_holds_no_more() {
 #[test]
 fn packed_weights_go_with_their_last_graph() {
     let binding = binding(|x, weights| x.apply(Conv::new(), &[weights]));
-    let (Home::Constant(packed), _) = &binding.steps[0].inputs[1] else {
-        panic!("weights are constant")
-    };
-    let packed = Arc::downgrade(packed);
+    let packed = Arc::downgrade(&binding.constants[0]);
     drop(binding);
     assert!(packed.upgrade().is_none());
 }

@@ -1,7 +1,7 @@
 //! Making an optimised graph ready to be bound.
 
 use super::repeats::Repeats;
-use super::{Effect, Graph, Node, Operand, Role, Work};
+use super::{Effect, Graph, Node, Operand, Role, Signature, Work};
 use crate::constant::{ConstantKey, SharedConstants};
 use oxidnn_ops::{MemoryDesc, Operator};
 use std::collections::HashMap;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 enum Class {
     Operator(Arc<dyn Operator>, Vec<MemoryDesc>),
     Deferred {
-        signature: usize,
+        signature: Signature,
         is_given: Vec<bool>,
         assumed: (Effect, bool),
         origins: Vec<Origin>,
@@ -73,7 +73,7 @@ impl Graph {
                 Class::Operator(op.clone(), descs.collect())
             }
             Work::Deferred(deferred) => {
-                deferred.signature.map_or(Class::Alone(self.nodes.len()), |signature| {
+                deferred.signature.clone().map_or(Class::Alone(self.nodes.len()), |signature| {
                     let origins = node.inputs.iter().map(|input| self.origin(input));
                     Class::Deferred {
                         signature,

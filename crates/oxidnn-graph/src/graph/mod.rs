@@ -8,8 +8,10 @@ mod assumptions;
 mod finish;
 mod node;
 mod repeats;
+mod size_list;
 
-pub(crate) use node::{Deferred, Effect, Node, Operand, Role, ValueId, Work};
+pub(crate) use node::{Deferred, Effect, Node, Operand, Role, Signature, ValueId, Work};
+pub(crate) use size_list::SizeList;
 
 use crate::constant::Constant;
 use oxidnn_ops::{DataType, MemoryDesc, Operator};

@@ -1,5 +1,6 @@
 //! The nodes of a graph.
 
+use super::SizeList;
 use crate::Translation;
 use crate::constant::Constant;
 use crate::expansion::{Expansion, Term};
@@ -48,14 +49,21 @@ pub(crate) enum Work {
 
 pub(crate) type SizeRule = dyn Fn(&[&MemoryDesc]) -> bool + Send + Sync;
 
+/// Deferred functions that have the same one compute the same.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Signature {
+    /// As [`Layer::signature`](crate::Layer::signature).
+    Layer(usize),
+    Sizes(SizeList),
+}
+
 /// A function that needs open sizes to choose its operators, and so runs again for each binding.
 #[derive(Clone)]
 pub(crate) struct Deferred {
     pub(crate) translation: Translation,
     /// For each of the function's inputs, whether it is given. Those that are are the node's.
     pub(crate) is_given: Vec<bool>,
-    /// As [`Layer::signature`](crate::Layer::signature).
-    pub(crate) signature: Option<usize>,
+    pub(crate) signature: Option<Signature>,
     /// What it did when it was traced.
     pub(crate) effect: Effect,
     /// What a pass relies on. The graph holds only while the function does no more.
@@ -79,6 +87,13 @@ impl Deferred {
             views: Vec::new(),
             keeps_views: false,
         }
+    }
+
+    /// The function that gives a list from the sizes of this many inputs.
+    pub(crate) fn listing(inputs: usize, list: SizeList) -> Deferred {
+        let signature = Some(Signature::Sizes(list.clone()));
+        let translation = move |inputs: &[Option<&Tensor>]| Ok(vec![list.evaluate(inputs)?]);
+        Deferred { signature, ..Deferred::new(inputs, Arc::new(translation)) }
     }
 
     /// Whether an expansion for other sizes does all that the passes rely on.

@@ -41,6 +41,8 @@ pub struct Layer {
     pub is_lazy: bool,
     /// It gives its one input, and so takes a value of any kind.
     pub is_identity: bool,
+    /// It gives the sizes of some axes of its one input. Which axes those are depends on the rank alone.
+    pub gives_sizes: bool,
 }
 
 /// What a [`Layer`] does.
@@ -152,6 +154,7 @@ impl Layer {
             constant_error: 0.0,
             is_lazy: false,
             is_identity: false,
+            gives_sizes: false,
         }
     }
 

@@ -1,30 +1,28 @@
 //! Letting the steps before a concatenation write their parts of it.
 
-use super::{Context, Lowering, Places, Target, is_as_good};
-use crate::binding::memo::{Descs, Destination};
-use crate::binding::{BufferId, Home, Place};
+use super::{Candidate, Lowering, Target, is_as_good};
+use crate::binding::memo::Destination;
+use crate::binding::{BufferId, Home, Place, PlaceRef};
 use oxidnn_ops::kernel::Prepared;
 use oxidnn_ops::ops::Concat;
-use oxidnn_ops::{MemoryDesc, Operator, Result};
+use oxidnn_ops::{MemoryDesc, Result};
 use smallvec::SmallVec;
 use std::slice;
 use std::sync::Arc;
 
-impl Lowering<'_> {
-    /// Gives the place of the result, if `op` is a concatenation of which some step can write its
+impl<'a> Lowering<'a> {
+    /// Gives the place of the result, if the operator is a concatenation of which some step can write its
     /// part at no cost. The other parts are copied.
     pub(super) fn join_in_place(
         &mut self,
-        context: Context,
-        op: &dyn Operator,
-        inputs: &Places<'_>,
-        apart: &Prepared,
-    ) -> Result<Option<Place>> {
+        &Candidate { context, op, prepared: apart, .. }: &Candidate<'a>,
+        inputs: &[PlaceRef<'a>],
+    ) -> Result<Option<PlaceRef<'a>>> {
         let Some(concat) = op.downcast_ref::<Concat>() else { return Ok(None) };
         let whole = &apart.outputs()[0];
         let axis = concat.axis.rem_euclid(whole.rank() as isize) as usize;
         let (mut parts, mut start) = (SmallVec::<[_; 2]>::new(), 0);
-        for input in inputs {
+        for &input in inputs {
             let len = input.desc.dims()[axis];
             let Some((part, skip)) = whole.slice(axis, start, len, 1)? else { return Ok(None) };
             let writer = self.redirected(input, &part);
@@ -41,7 +39,7 @@ impl Lowering<'_> {
                 let own = &mut self.buffers[buffer];
                 (own.lifetime.bytes, own.made_by) = (0, None);
                 let step = &mut self.steps[own.lifetime.first_step];
-                (step.prepared, step.outputs[0]) = (prepared, (host, offset));
+                (step.prepared, step.outputs[0]) = (prepared.clone(), (host, offset));
             } else {
                 let target = Target { buffer: host, offset, replaces: None };
                 self.copy_to(context, input, &part, Some(target))?;
@@ -49,28 +47,26 @@ impl Lowering<'_> {
         }
         let lifetime = &mut self.buffers[host].lifetime;
         (lifetime.bytes, lifetime.last_step) = (whole.size_in_bytes(), self.steps.len() - 1);
-        Ok(Some(Place { home: Home::Buffer(host), offset: 0, desc: whole.clone() }))
+        Ok(Some(Place { home: Home::Buffer(host), offset: 0, desc: whole }))
     }
 
     /// The buffer of an input that nothing else reads, and its step prepared to write as `part`.
     fn redirected(
         &mut self,
-        input: &Place,
+        input: PlaceRef<'a>,
         part: &MemoryDesc,
-    ) -> Option<(BufferId, Arc<Prepared>)> {
+    ) -> Option<(BufferId, &'a Arc<Prepared>)> {
         let Home::Buffer(id) = input.home else { return None };
         let buffer = &self.buffers[id];
         let step = self.steps.get(buffer.lifetime.first_step)?;
         let is_private = buffer.pending_reads == 1
             && buffer.lifetime.last_step == buffer.lifetime.first_step
             && input.offset == 0
-            && step.prepared.outputs() == slice::from_ref(&input.desc);
-        let (class, attempt) = buffer.made_by.as_ref().filter(|_| is_private)?;
-        let given: Descs<'_> = attempt.inputs.iter().collect();
+            && step.prepared.outputs() == slice::from_ref(input.desc);
+        let &Candidate { context, op, ref given, prepared: apart } =
+            buffer.made_by.as_ref().filter(|_| is_private)?;
         let destination = Destination { layout: Some(part), in_place: None };
-        let moved = self.memo.prepare(self.device, *class, &step.op, &given, destination);
-        let moved =
-            moved.prepared.as_ref().ok().filter(|moved| is_as_good(moved, &step.prepared))?;
-        Some((id, moved.clone()))
+        let moved = self.prepare(context, op, &given.clone(), destination).ok()?;
+        is_as_good(moved, apart).then_some((id, moved))
     }
 }
