@@ -1,6 +1,6 @@
 //! What can go wrong.
 
-use std::io;
+use std::{fmt, io};
 
 /// The result of a call into oxidnn.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -49,8 +49,18 @@ pub enum Error {
 
 impl Error {
     /// An [`Error::Invalid`].
+    #[cold]
     pub fn invalid(operation: &'static str, reason: impl Into<String>) -> Self {
         Error::Invalid { operation, reason: reason.into() }
+    }
+
+    /// The same for [`ensure`](crate::ensure). Planning is mostly checks, and runs from cold memory, so their
+    /// failures should take no room among them.
+    #[doc(hidden)]
+    #[cold]
+    #[inline(never)]
+    pub fn failed_check(operation: &'static str, reason: fmt::Arguments<'_>) -> Self {
+        Error::invalid(operation, fmt::format(reason))
     }
 
     /// An [`Error::Io`].
@@ -59,6 +69,7 @@ impl Error {
     }
 
     /// An [`Error::Unsupported`].
+    #[cold]
     pub fn unsupported(operation: &'static str, reason: impl Into<String>) -> Self {
         Error::Unsupported { operation, reason: reason.into() }
     }
@@ -71,7 +82,7 @@ macro_rules! ensure {
     ($condition:expr, $operation:expr, $($reason:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::invalid($operation, format!($($reason)+)).into());
+            return Err($crate::Error::failed_check($operation, format_args!($($reason)+)).into());
         }
     }};
 }

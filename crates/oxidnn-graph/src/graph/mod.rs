@@ -24,14 +24,14 @@ struct Value {
     desc: MemoryDesc,
     /// The position of its node, unless it is an input.
     producer: Option<usize>,
-    /// How many inputs of steps, and outputs of the graph, it is.
-    readers: usize,
 }
 
 /// Nodes in an order in which they can run.
 #[derive(Default)]
 pub(crate) struct Graph {
     values: Vec<Value>,
+    /// By value: how many inputs of steps, and outputs of the graph, it is. Binding reads only this of most values.
+    readers: Vec<usize>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<Operand>,
     /// The names of the nodes' layers. A step has an index, which is cheaper to copy than a name.
@@ -47,7 +47,7 @@ impl Graph {
     }
 
     pub(crate) fn readers(&self, value: ValueId) -> usize {
-        self.values[value].readers
+        self.readers[value]
     }
 
     /// The type, and the dimensions when the graph was traced.
@@ -82,7 +82,8 @@ impl Graph {
     }
 
     pub(crate) fn add_value(&mut self, desc: &MemoryDesc) -> ValueId {
-        self.values.push(Value { desc: desc.any(), producer: None, readers: 0 });
+        self.values.push(Value { desc: desc.any(), producer: None });
+        self.readers.push(0);
         self.values.len() - 1
     }
 
@@ -93,13 +94,13 @@ impl Graph {
 
     /// Ends the tracing. Steps on which no output depends are left with [`Role::Sizes`].
     pub(crate) fn set_outputs(&mut self, outputs: Vec<Operand>) {
-        outputs.iter().filter_map(Operand::value).for_each(|value| self.values[value].readers += 1);
+        outputs.iter().filter_map(Operand::value).for_each(|value| self.readers[value] += 1);
         self.outputs = outputs;
         for node in self.nodes.iter_mut().rev() {
-            if node.role == Role::Step && is_unread(node, &self.values) {
+            if node.role == Role::Step && is_unread(node, &self.readers) {
                 node.role = Role::Sizes;
             }
-            node.reads().for_each(|value| self.values[value].readers += 1);
+            node.reads().for_each(|value| self.readers[value] += 1);
         }
     }
 
@@ -147,7 +148,7 @@ impl Graph {
             if let (Role::Step, &[value]) = (node.role, &node.outputs[..])
                 && let Some(constant) = rule(node)
             {
-                (node.role, self.values[value].readers) = (Role::Sizes, 0);
+                (node.role, self.readers[value]) = (Role::Sizes, 0);
                 folded.insert(value, constant);
             }
         }
@@ -176,7 +177,7 @@ impl Graph {
                 self.release(&old);
             } else {
                 for unused in self.nodes.split_off(before) {
-                    unused.reads().for_each(|value| self.values[value].readers -= 1);
+                    unused.reads().for_each(|value| self.readers[value] -= 1);
                 }
                 self.push(old);
             }
@@ -213,7 +214,7 @@ impl Graph {
             };
             let position = self.position(between).expect("it has a producer");
             node.outputs.iter().for_each(|&value| self.values[value].producer = Some(position));
-            self.values[between].readers -= 1;
+            self.readers[between] -= 1;
             self.nodes[position] = joined;
         }
     }
@@ -244,7 +245,7 @@ impl Graph {
     }
 
     fn push_step(&mut self, node: Node) {
-        node.reads().for_each(|value| self.values[value].readers += 1);
+        node.reads().for_each(|value| self.readers[value] += 1);
         self.push(node);
     }
 
@@ -252,9 +253,9 @@ impl Graph {
     fn release(&mut self, removed: &Node) {
         let mut reads = Vec::from_iter(removed.reads());
         while let Some(value) = reads.pop() {
-            self.values[value].readers -= 1;
+            self.readers[value] -= 1;
             if let Some(position) = self.position(value)
-                && is_unread(&self.nodes[position], &self.values)
+                && is_unread(&self.nodes[position], &self.readers)
                 && self.nodes[position].role == Role::Step
             {
                 reads.extend(self.nodes[position].reads());
@@ -264,6 +265,6 @@ impl Graph {
     }
 }
 
-fn is_unread(node: &Node, values: &[Value]) -> bool {
-    node.outputs.iter().all(|&value| values[value].readers == 0)
+fn is_unread(node: &Node, readers: &[usize]) -> bool {
+    node.outputs.iter().all(|&value| readers[value] == 0)
 }

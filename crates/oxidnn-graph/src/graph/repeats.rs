@@ -56,10 +56,10 @@ impl Repeats {
                 return false;
             }
         };
-        node.reads().for_each(|value| graph.values[value].readers -= 1);
+        node.reads().for_each(|value| graph.readers[value] -= 1);
         for (&own, &original) in node.outputs.iter().zip(&graph.nodes[position].outputs) {
             self.originals[own] = Some(original);
-            graph.values[original].readers += graph.values[own].readers;
+            graph.readers[original] += graph.readers[own];
         }
         true
     }

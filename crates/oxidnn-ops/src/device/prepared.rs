@@ -104,19 +104,9 @@ impl<'a> Call<'a> {
                 })?,
             ),
         };
-        let (data_type, offset) = (output.data_type(), offset * output.data_type().size());
         let copy = match self.requests[0] {
             Request::Write if self.outputs[0].is_any() => {
-                let work = Work::View(offset);
-                return Ok(Prepared {
-                    implementation: "view",
-                    arithmetic: data_type.name(),
-                    inputs: vec![input],
-                    outputs: vec![output],
-                    scratch_size: 0,
-                    flops: 0,
-                    work,
-                });
+                return Ok(Prepared::view(input, output, offset));
             }
             Request::InPlace(_) => {
                 return Err(crate::Error::unsupported(
@@ -130,6 +120,7 @@ impl<'a> Call<'a> {
                 self.requests,
             )?,
         };
+        let (data_type, offset) = (output.data_type(), offset * output.data_type().size());
         Ok(Prepared::new(
             copy.implementation(),
             vec![input],
@@ -219,6 +210,12 @@ impl Prepared {
     /// Says how much arithmetic a run does, for profiles.
     pub fn with_flops(self, flops: u64) -> Self {
         Prepared { flops, ..self }
+    }
+
+    /// An output that begins so many elements into its input's buffer.
+    pub(super) fn view(input: MemoryDesc, output: MemoryDesc, offset: usize) -> Self {
+        let work = Work::View(offset * output.data_type().size());
+        Prepared::doing(work, "view", vec![input], vec![output])
     }
 
     fn doing(

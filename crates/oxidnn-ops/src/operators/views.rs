@@ -2,10 +2,12 @@
 //! with blocked storage, the input is copied to row-major order first.
 
 use super::backward::HasBackward;
-use super::{Backward, Builtin, ReduceOp, exactly, resolve_axis};
+use super::{Backward, ReduceOp, Registered, exactly, resolve_axis};
+use crate::device::Query;
 use crate::kernel::{Call, Gradient, Prepared};
 use crate::{MemoryDesc, Operator, Result};
 use oxidnn_primitives::{Reduction, ensure};
+use smallvec::SmallVec;
 
 /// A descriptor, and the elements by which its buffer begins after the input's.
 type View = Option<(MemoryDesc, usize)>;
@@ -30,9 +32,9 @@ macro_rules! as_view {
             }
         }
 
-        impl Builtin for $op {
-            fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-                call.view(|input| self.view(input))
+        impl Registered for $op {
+            fn answer(&self, query: &Query<'_>) -> Result<Prepared> {
+                query.view(&|input| self.view(input))
             }
         }
     };
@@ -78,12 +80,12 @@ impl Reshape {
             .iter()
             .filter(|&&size| size >= 0)
             .fold(1, |count: usize, size| count.saturating_mul(size.unsigned_abs()));
-        let open: Vec<isize> = self.dims.iter().copied().filter(|&size| size < 0).collect();
+        let open = self.dims.iter().copied().filter(|&size| size < 0);
         let count: usize = replaced.iter().product();
-        let fits = if open.is_empty() {
+        let fits = if open.clone().next().is_none() {
             known == count
         } else {
-            open == [-1] && known > 0 && count.is_multiple_of(known)
+            open.eq([-1]) && known > 0 && count.is_multiple_of(known)
         };
         ensure!(
             fits,
@@ -94,7 +96,8 @@ impl Reshape {
         );
         let own =
             self.dims.iter().map(|&size| usize::try_from(size).unwrap_or_else(|_| count / known));
-        let dims = Vec::from_iter(before.iter().copied().chain(own).chain(after.iter().copied()));
+        let mut dims = SmallVec::<[_; 6]>::from_slice(before);
+        own.chain(after.iter().copied()).for_each(|size| dims.push(size));
         Ok(input.reshape(&dims)?.map(|desc| (desc, 0)))
     }
 

@@ -1,5 +1,10 @@
 //! How the window of a convolution or a pooling moves.
 
+use smallvec::SmallVec;
+
+/// An amount for each spatial axis.
+type Pads = SmallVec<[usize; 3]>;
+
 /// What is added around each spatial axis.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -50,7 +55,7 @@ impl Window {
     /// The padding before and after axes of these sizes. Empty stands for none, and the
     /// values are checked only when an operator is applied.
     #[doc(hidden)]
-    pub fn pads(&self, sizes: &[usize], kernel: &[usize]) -> (Vec<usize>, Vec<usize>) {
+    pub fn pads(&self, sizes: &[usize], kernel: &[usize]) -> (Pads, Pads) {
         let total = |(axis, (&size, &kernel)): (usize, (&usize, &usize))| {
             let [stride, dilation] = [&self.stride, &self.dilation]
                 .map(|values| values.get(axis).map_or(1, |&value| value.max(1)));
@@ -60,7 +65,7 @@ impl Window {
         let totals = sizes.iter().zip(kernel).enumerate().map(total);
         match &self.padding {
             Padding::Valid => Default::default(),
-            Padding::Explicit(begin, end) => (begin.clone(), end.clone()),
+            Padding::Explicit(begin, end) => (Pads::from_slice(begin), Pads::from_slice(end)),
             Padding::SameUpper => totals.map(|total| (total / 2, total.div_ceil(2))).unzip(),
             Padding::SameLower => totals.map(|total| (total.div_ceil(2), total / 2)).unzip(),
         }

@@ -24,6 +24,7 @@ use crate::kernel::{Buffer, BufferMut, DeviceBuffer};
 use crate::{DataType, Device, Element, Error, Layout, MemoryDesc, Operator, Result};
 use history::History;
 use oxidnn_primitives::ensure;
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -223,7 +224,10 @@ impl Tensor {
         if !self.device.is_host() && self.placeholder_number().is_none() {
             return self.to(self.device.host())?.with_row_major(read);
         }
-        let plain = self.converted(&self.device, &self.desc.row_major())?;
+        let plain = match self.desc.is_row_major() {
+            true => Cow::Borrowed(self),
+            false => self.converted(&self.device, &self.desc.row_major())?,
+        };
         read(Buffer::from_bytes(
             self.data_type(),
             &plain.buffer_from(0)?.as_bytes()[..plain.desc.size_in_bytes()],

@@ -60,7 +60,7 @@ pub(super) fn tap_positions(
 ) -> Result<TapPositions> {
     let ((before, after), axes) = (window.pads(sizes, kernel), sizes.len());
     let misfit = || op.invalid(format!("{kernel:?} with {window:?} does not fit {sizes:?}"));
-    let lists = [&window.stride, &window.dilation, &before];
+    let lists = [&window.stride[..], &window.dilation, &before];
     if kernel.len() != axes || lists.iter().any(|own| ![0, axes].contains(&own.len())) {
         return Err(misfit());
     }
