@@ -30,6 +30,11 @@ impl Device {
         Ok(Device(self.0.with_precision(precision.parse()?)))
     }
 
+    /// The same threads, for a host whose tensors come and go on the C library's heap.
+    fn sharing_heap(&self) -> Self {
+        Device(oxidnn::Device::new(self.0.engine().sharing_heap()))
+    }
+
     /// A device on an OpenMP team. `address` must be that of a loaded runtime's `GOMP_parallel`.
     #[staticmethod]
     fn on_openmp(threads: u16, address: NonZeroUsize) -> Result<Self> {

@@ -8,6 +8,8 @@ mod device;
 mod dlpack;
 mod error;
 mod gradient;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod heap;
 mod model;
 mod names;
 mod operator;
@@ -23,6 +25,8 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        crate::heap::guard_against_fork();
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -30,7 +30,7 @@ def _device(threads: int, is_forked: bool, is_bfloat16: bool) -> Device:
         return _device(threads, is_forked, False).with_precision("bf16")
     # In a forked child, GNU's runtime waits for ever for threads that only the parent has.
     address = None if is_forked else _parallel_address()
-    return Device.on_openmp(threads, address) if address else Device(threads)
+    return (Device.on_openmp(threads, address) if address else Device(threads)).sharing_heap()
 
 
 def device(is_bfloat16: bool) -> Device:

@@ -106,7 +106,7 @@ impl Device {
         accelerator: Arc<dyn Accelerator>,
         fallback: Fallback,
     ) -> Device {
-        let recycler = Recycler::new(Some(accelerator.clone())).into();
+        let recycler = Recycler::on_accelerator(accelerator.clone()).into();
         let attached = Attached { accelerator, recycler, fallback, fallbacks: Lock::default() };
         Device::build(Settings { attached: Some(attached.into()), ..self.settings() })
     }
@@ -121,7 +121,10 @@ impl Device {
         Device(Arc::new(Inner {
             host: attached.map(|_| Device::build(Settings { attached: None, ..settings.clone() })),
             cache: Cache::new(settings.cache_bytes),
-            recycler: attached.map_or_else(Arc::default, |own| own.recycler.clone()),
+            recycler: attached.map_or_else(
+                || Recycler::on_host(&settings.cpu).into(),
+                |own| own.recycler.clone(),
+            ),
             settings,
         }))
     }

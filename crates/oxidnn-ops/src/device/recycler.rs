@@ -1,7 +1,7 @@
 //! Reusing the buffers of results, because a freshly mapped page is slow to touch, and a GPU slow to allocate.
 
 use super::{Accelerator, DeviceBuffer, DeviceMemory};
-use crate::Result;
+use crate::{Cpu, Result};
 use oxidnn_primitives::{AlignedBytes, Lock};
 use std::sync::Arc;
 
@@ -42,10 +42,11 @@ impl Allocation {
 /// Keeps returned buffers, as long as they and those in use stay within twice the most that was
 /// ever in use. Sizes peak at different times, so a training step of ResNet-18 needs 1.6 times that
 /// to touch no fresh page.
-#[derive(Default)]
 pub(crate) struct Recycler {
     /// Whose memory it is, if not the host's.
     accelerator: Option<Arc<dyn Accelerator>>,
+    /// Smaller blocks are left to the system's allocator.
+    least_kept: usize,
     state: Lock<State>,
 }
 
@@ -60,12 +61,13 @@ struct State {
 }
 
 impl Recycler {
-    pub(super) fn new(accelerator: Option<Arc<dyn Accelerator>>) -> Self {
-        Recycler { accelerator, state: Lock::default() }
+    pub(super) fn on_host(cpu: &Cpu) -> Self {
+        let least_kept = if cpu.shares_heap() { AlignedBytes::MAPPED } else { MIN_BYTES };
+        Recycler { accelerator: None, least_kept, state: Lock::default() }
     }
 
-    fn keeps(&self, len: usize) -> bool {
-        len >= MIN_BYTES || self.accelerator.is_some()
+    pub(super) fn on_accelerator(accelerator: Arc<dyn Accelerator>) -> Self {
+        Recycler { accelerator: Some(accelerator), least_kept: 0, state: Lock::default() }
     }
 
     /// A block that is not to be given back. The host's is zeros.
@@ -82,8 +84,8 @@ impl Recycler {
 
     /// At least `len` bytes with arbitrary contents.
     pub(crate) fn take(&self, len: usize) -> Result<Allocation> {
-        if !self.keeps(len) {
-            return self.allocate(len);
+        if len < self.least_kept {
+            return AlignedBytes::arbitrary(len).map(Allocation::Host);
         }
         let len = if self.accelerator.is_some() { len.max(1).next_multiple_of(GRAIN) } else { len };
         let mut state = self.state.lock();
@@ -116,7 +118,7 @@ impl Recycler {
 
     /// Takes back what [`Recycler::take`] gave.
     pub(crate) fn give_back(&self, block: Allocation) {
-        if self.keeps(block.len()) {
+        if block.len() >= self.least_kept {
             let mut state = self.state.lock();
             state.in_use -= block.len();
             state.idle.push(block);
@@ -147,7 +149,7 @@ mod tests {
 
     #[test]
     fn buffers_are_reused_within_a_bound() {
-        let recycler = Recycler::default();
+        let recycler = Recycler::on_host(&Cpu::new().unwrap());
         let mut first = recycler.take(MIN_BYTES).unwrap();
         let address = bytes(&mut first).as_ptr();
         recycler.give_back(first);
@@ -166,7 +168,7 @@ mod tests {
 
     #[test]
     fn one_block_is_the_scratch_of_all_calls() {
-        let recycler = Recycler::default();
+        let recycler = Recycler::on_host(&Cpu::new().unwrap());
         for times in [27, 1, 9, 3, 18] {
             recycler.give_back(recycler.take_scratch(times * MIN_BYTES).unwrap());
             assert_eq!(recycler.state.lock().idle.len(), 1);
@@ -175,7 +177,7 @@ mod tests {
 
     #[test]
     fn sizes_that_take_turns_are_all_kept() {
-        let recycler = Recycler::default();
+        let recycler = Recycler::on_host(&Cpu::new().unwrap());
         for (round, len) in [4 * MIN_BYTES, 2 * MIN_BYTES].repeat(2).into_iter().enumerate() {
             let mut block = recycler.take(len).unwrap();
             let was_used = std::mem::replace(&mut bytes(&mut block)[0], 1) == 1;

@@ -70,6 +70,7 @@ impl FromStr for Precision {
 pub struct Cpu {
     isa: Isa,
     precision: Precision,
+    shares_heap: bool,
     pool: Arc<dyn ThreadPool>,
 }
 
@@ -109,7 +110,8 @@ impl Cpu {
                 )?
             }
         };
-        Ok(Cpu { isa, precision: Precision::F32, pool: Arc::new(SpinPool::new(threads)) })
+        let pool = Arc::new(SpinPool::new(threads));
+        Ok(Cpu { isa, precision: Precision::F32, shares_heap: false, pool })
     }
 
     /// The same instruction set, on a new pool of `threads` threads, the caller among them.
@@ -135,6 +137,20 @@ impl Cpu {
     /// The same threads, with another precision for the plans that are made for it.
     pub fn with_precision(&self, precision: Precision) -> Cpu {
         Cpu { precision, ..self.clone() }
+    }
+
+    /// The same threads, in a host whose own tensors come and go on the C library's heap. That always has
+    /// free blocks whose pages are mapped, so temporary memory is taken there and not kept, unless the library would
+    /// map it anew each time.
+    #[doc(hidden)]
+    pub fn sharing_heap(&self) -> Cpu {
+        Cpu { shares_heap: true, ..self.clone() }
+    }
+
+    /// Whether it was made by [`Cpu::sharing_heap`].
+    #[doc(hidden)]
+    pub fn shares_heap(&self) -> bool {
+        self.shares_heap
     }
 
     /// The precision that plans are made for.

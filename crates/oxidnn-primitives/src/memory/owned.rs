@@ -24,8 +24,32 @@ impl AlignedBytes {
         let allocation = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(CACHE_LINE - 1));
         let allocation = allocation.map_err(|()| Error::OutOfMemory { bytes: len })?;
         advise_huge_pages(&allocation);
+        Ok(AlignedBytes::within(allocation, len))
+    }
+
+    /// The same with arbitrary contents, for a block so short-lived that clearing it would show.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    pub fn arbitrary(len: usize) -> Result<Self> {
+        let (mut bytes, size) = (Vec::<u8>::new(), len.saturating_add(CACHE_LINE - 1));
+        bytes.try_reserve_exact(size).map_err(|_| Error::OutOfMemory { bytes: len })?;
+        // SAFETY: the capacity is `size` bytes. To the compiler the assembly has written them all, so they count
+        // as initialised, and any value is a valid byte.
+        unsafe {
+            std::arch::asm!("/* {0} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
+            bytes.set_len(size);
+        }
+        Ok(AlignedBytes::within(bytes.into(), len))
+    }
+
+    /// On other processors they are zeros.
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    pub fn arbitrary(len: usize) -> Result<Self> {
+        AlignedBytes::zeroed(len)
+    }
+
+    fn within(allocation: Box<[u8]>, len: usize) -> Self {
         let start = allocation.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        Ok(AlignedBytes { allocation, range: start..start + len })
+        AlignedBytes { allocation, range: start..start + len }
     }
 }
 

@@ -189,7 +189,7 @@ impl Executable {
             );
             self.execute(cpu, inputs, outputs, scratch)?;
         } else {
-            scratch::lend(size, |lent| self.execute(cpu, inputs, outputs, lent))?;
+            scratch::lend(cpu, size, |lent| self.execute(cpu, inputs, outputs, lent))?;
         }
         if let Some((problem, started)) = started {
             let ms = started.elapsed().as_secs_f64() * 1e3;

@@ -1,6 +1,6 @@
 //! The scratch memory that a thread lends to the plans that it runs.
 
-use crate::{AlignedBytes, Result};
+use crate::{AlignedBytes, Cpu, Result};
 use std::cell::Cell;
 use std::thread::LocalKey;
 
@@ -9,6 +9,8 @@ const PATIENCE: usize = 1024;
 /// A smaller one is not worth giving back. A larger one gets [`AlignedBytes::MAPPED`] more: it then
 /// leaves no holes in the heap as it grows, and what a plan books for a rare case costs nothing.
 const LARGE_BYTES: usize = 4 << 20;
+/// So much may still be in a cache when the next run needs it, and so is always kept.
+const CACHED_BYTES: usize = 1 << 20;
 
 /// What a thread keeps between runs.
 #[derive(Debug, Default)]
@@ -24,7 +26,14 @@ thread_local! {
 }
 
 /// Runs `work` on `size` bytes or more of the plans' own scratch.
-pub(super) fn lend(size: usize, work: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+pub(super) fn lend(
+    cpu: &Cpu,
+    size: usize,
+    work: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<()> {
+    if cpu.shares_heap() && (CACHED_BYTES..AlignedBytes::MAPPED).contains(&size) {
+        return work(&mut AlignedBytes::arbitrary(size)?);
+    }
     Scratch::lend(&SCRATCH, size, work)
 }
 
@@ -60,7 +69,7 @@ mod tests {
 
     fn lent(size: usize) -> usize {
         let mut len = 0;
-        lend(size, |bytes| {
+        lend(&Cpu::new().unwrap(), size, |bytes| {
             len = bytes.len();
             Ok(())
         })
