@@ -120,6 +120,7 @@ class Operator:
         soft_cap: float | None,
         window: Sequence[int | None],
         first_position: int | None,
+        dropout: float | None,
     ) -> Operator: ...
     @staticmethod
     def rotary(span: int, interleaved: bool) -> Operator: ...

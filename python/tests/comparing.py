@@ -41,7 +41,9 @@ def compiled(model: Any) -> Any:
 def passes(model: nn.Module, input: Tensor, **keywords: Any) -> dict[str, Tensor]:
     """The output, every gradient and every buffer, after one pass in each direction."""
     input = input.detach().requires_grad_()
-    output = model(input, **keywords)
+    # So that the next model draws the same numbers.
+    with torch.random.fork_rng(devices=[]):
+        output = model(input, **keywords)
     slopes = torch.randn(output.shape, generator=torch.Generator().manual_seed(1))
     output.backward(slopes.to(output.dtype))
     named = [("input", input), *model.named_parameters()]

@@ -154,15 +154,28 @@ def test_a_recurrent_layer_breaks_the_graph_and_needs_convert():
 
 def test_the_first_reason_of_a_call_stands():
     def attend(x, weight):
-        return F.linear(F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), weight.weight)
+        return F.linear(F.scaled_dot_product_attention(x, x, x, dropout_p=1.0), weight.weight)
 
     model = nn.Sequential(Function(attend, nn.Linear(6, 6)))
     compiled(model)(torch.randn(IMAGE))
     assert "dropout" in fallbacks(model)["0"]
 
 
-def test_multi_head_attention_runs_on_oxidnn():
-    layer, input = nn.TransformerEncoderLayer(6, 2, 8, 0.0), torch.randn(5, 3, 6)
+def test_attention_with_dropout_draws_pytorchs_numbers_within_a_stretch():
+    def attend(x, layer):
+        heads = layer(x)
+        return layer(F.scaled_dot_product_attention(heads, x, heads * heads, dropout_p=0.3))
+
+    model, input = Function(attend, nn.Linear(6, 6)), torch.randn(IMAGE)
+    wanted = passes(copy.deepcopy(model), input)
+    model.forward = compiled(model.forward)
+    assert_same(passes(model, input), wanted)
+    assert fallbacks(model) == {}
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_multi_head_attention_runs_on_oxidnn(dropout):
+    layer, input = nn.TransformerEncoderLayer(6, 2, 8, dropout), torch.randn(5, 3, 6)
     run = compiled(layer)
     run(input)
     with torch.profiler.profile() as profile:

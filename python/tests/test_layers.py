@@ -218,7 +218,12 @@ SEQUENCE_LAYERS: dict[str, Callable[[], nn.Module]] = {
     "causal grouped attention": partial(Attention, is_causal=True, enable_gqa=True, scale=0.7),
     "masked attention": lambda: Attention(attn_mask=torch.rand(5, 5) > 0.6),
     "biased attention": lambda: Attention(attn_mask=torch.randn(3, 1, 1, 5)),
+    "attention with dropout": partial(Attention, dropout_p=0.3, is_causal=True),
+    "masked attention with dropout": lambda: Attention(
+        attn_mask=torch.rand(5, 5) > 0.6, dropout_p=0.3
+    ),
     "multi-head attention": self_attention,
+    "multi-head attention with dropout": partial(self_attention, dropout=0.3),
     "lstm": lambda: recurrent(nn.LSTM(6, 7)),
     "deep lstm": lambda: recurrent(
         nn.LSTM(6, 7, 2, batch_first=True, dropout=0.3, bidirectional=True)
@@ -232,13 +237,15 @@ SEQUENCE_LAYERS: dict[str, Callable[[], nn.Module]] = {
 def test_sequence_layer(name: str) -> None:
     def second_derivative(model: nn.Module) -> dict[str, Tensor]:
         x = input.clone().requires_grad_()
+        torch.manual_seed(0)
         (slopes,) = torch.autograd.grad(model(x).sin().sum(), x, create_graph=True)
         return {"second": torch.autograd.grad(slopes.square().sum(), x)[0]}
 
     layer, input = SEQUENCE_LAYERS[name](), torch.randn(3, 5, 6)
     ours = assert_matches(layer, input)
     assert ours(input).stride() == layer(input).stride()
-    if "attention" not in name:
+    # PyTorch's fused attention has no second derivative.
+    if "attention" not in name or "dropout" in name:
         assert_same(second_derivative(ours), second_derivative(layer))
 
 
@@ -276,6 +283,31 @@ def test_a_frozen_gru_lets_its_input_be_overwritten() -> None:
     assert_matches(Function(add_in_place, layer), torch.randn(5, 3, 6))
 
 
+def test_attention_with_dropout_lets_its_tensors_be_overwritten() -> None:
+    class Overwriting(nn.Module):
+        def forward(self, x: Tensor) -> Tensor:
+            factors = [(x * scale).transpose(1, 2) for scale in (1, 2, 3)]
+            mask = torch.zeros(5, 5)
+            result = F.scaled_dot_product_attention(*factors, mask, 0.4)
+            for own in (*factors, mask):
+                own.add_(1)
+            return result.mul_(torch.rand(result.shape))
+
+    assert_matches(Overwriting(), torch.randn(3, 5, 2, 6))
+
+
+def test_attention_with_dropout_gives_gradients_pytorchs_strides() -> None:
+    class Mixing(nn.Module):
+        def forward(self, *factors: Tensor) -> Tensor:
+            return F.scaled_dot_product_attention(*factors, dropout_p=0.4)
+
+    factors = [torch.randn(3, 5, 2, 6).transpose(1, 2).requires_grad_() for _ in range(3)]
+    models = converted_copy(Mixing()), Mixing()
+    ours, theirs = (torch.autograd.grad(own(*factors).sum(), factors) for own in models)
+    assert fallbacks(models[0]) == {}
+    assert [own.stride() for own in ours] == [own.stride() for own in theirs]
+
+
 def test_attention_within_a_checkpoint_is_left_to_pytorch() -> None:
     layer, input = Attention(is_checkpointed=True), torch.randn(3, 5, 6)
     ours = converted_copy(layer)
@@ -283,7 +315,9 @@ def test_attention_within_a_checkpoint_is_left_to_pytorch() -> None:
     assert fallbacks(ours) == {"": "a part of it is checkpointed"}
 
 
-@pytest.mark.parametrize("name", ["network", "attention", "layer norm", "multi-head attention"])
+@pytest.mark.parametrize(
+    "name", ["network", "attention", "attention with dropout", "layer norm", "multi-head attention"]
+)
 def test_autocast_gives_pytorchs_types_and_is_as_exact(name: str) -> None:
     def under_autocast(model: nn.Module) -> dict[str, Tensor]:
         return passes(Function(torch.autocast("cpu")(lambda x, own: own(x)), model), input)

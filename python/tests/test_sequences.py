@@ -74,7 +74,7 @@ def test_attention(queries, keys, key_heads, window, first, cap, mask):
     masks = {"bool": [torch.rand(2, 1, queries, keys) > 0.7], "bias": [torch.randn(4, 1, keys)]}
     inputs += masks.get(mask, [])
     reference = partial(attend, window=window, first=first, cap=cap)
-    assert_gradients(Operator.attention(None, cap, window, first), reference, *inputs)
+    assert_gradients(Operator.attention(None, cap, window, first, None), reference, *inputs)
     got = ops.attention(*inputs, window=window, first_position=first, soft_cap=cap)
     assert error(got, reference(*inputs)) < 1e-5
 

@@ -201,10 +201,13 @@ impl Operator {
         soft_cap: Option<f32>,
         window: [Option<usize>; 2],
         first_position: Option<usize>,
+        dropout: Option<f32>,
     ) -> Self {
         let mut scoring = Scoring::new().window(window).first_position(first_position);
         (scoring.scale, scoring.soft_cap) = (scale.map(Scalar), soft_cap.map(Scalar));
-        operator(Attention::new(scoring))
+        let mut attention = Attention::new(scoring);
+        attention.dropout = dropout.map(Scalar);
+        operator(attention)
     }
 
     #[staticmethod]

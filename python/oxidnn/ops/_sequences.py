@@ -40,7 +40,7 @@ def attention(
     """
     before, after = (_optional_size("window", side) for side in window)
     first = _optional_size("first_position", first_position)
-    operator = Operator.attention(scale, soft_cap, (before, 0 if causal else after), first)
+    operator = Operator.attention(scale, soft_cap, (before, 0 if causal else after), first, None)
     # The operator tells its further inputs apart by their types.
     if mask is not None and _holds_integers(mask):
         raise ValueError("attention: the mask should be boolean or floats, but is integers")

@@ -49,6 +49,10 @@ class Context:
     def sizes(self, value: Sizes) -> tuple[int, ...]:
         return _sizes(tuple(value) if isinstance(value, list) else value, self.axes)
 
+    def is_result_seen(self) -> bool:
+        """Whether user code can reach the result."""
+        return self.freedom is None or self.freedom.result is not None
+
     def as_saved(self, tensor: Tensor, copy: Callable[[Tensor], Tensor]) -> Tensor:
         """Where PyTorch saves a copy of an input for the backward pass, a program may write to the original."""
         is_free = self.freedom is not None and id(tensor) in self.freedom.arguments

@@ -42,8 +42,7 @@ def _run(
 
 def _activation(name: str, context: Context, input: Tensor, inplace: bool = False) -> Tensor:
     # Ours saves its result for the gradient, and PyTorch's its input.
-    is_seen = context.freedom is None or context.freedom.result is not None
-    decline_unless(name != "relu6" or not is_seen, "its result may be written to")
+    decline_unless(name != "relu6" or not context.is_result_seen(), "its result may be written to")
     return _run(context, Operator.unary(name, []), [input], context.function)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 
-from oxidnn.torch import _norms, _pools, _products, _sequences
+from oxidnn.torch import _attention, _norms, _pools, _products, _recurrent
 from oxidnn.torch._context import Context, Freedom
 from oxidnn.torch._report import Outcome
 from oxidnn.torch._support import REFUSALS
@@ -56,9 +56,9 @@ LAYER_FUNCTIONS: dict[Callable[..., Any], Function] = {
     F.layer_norm: Function(_norms.layer_norm),
     F.rms_norm: Function(_norms.rms_norm),
     F.group_norm: Function(_norms.group_norm),
-    F.scaled_dot_product_attention: Function(_sequences.attention),
-    torch.lstm: Function(partial(_sequences.recurrent, "lstm")),
-    torch.gru: Function(partial(_sequences.recurrent, "gru")),
+    F.scaled_dot_product_attention: Function(_attention.attention),
+    torch.lstm: Function(partial(_recurrent.recurrent, "lstm")),
+    torch.gru: Function(partial(_recurrent.recurrent, "gru")),
     **{
         getattr(F, name.format(axes)): Function(ours, axes)
         for name, ours in _SPATIAL.items()

@@ -195,6 +195,8 @@ fn sequences(table: &mut Table) {
     let capped = Attention::new(Scoring::new().soft_cap(1.5));
     table.call(capped, &[query, keys, keys, &[2, 3, 4]]).with(&[2], &[4i32, 2]);
     table.call(Attention::default(), &[query, keys, keys]).with(&[4], &[true, false, true, true]);
+    let dropping = Attention::default().dropout(0.25);
+    table.call(dropping, &[query, keys, keys]).with(&[4], &[true, false, true, true]);
     table.call(Rotary::default(), &[query, &[3, 1], &[3, 1]]).constants(&[1, 2]);
     let partial = Rotary::new(Rotation::new().span(4).interleaved(true));
     table.call(partial, &[&[2, 5], &[2, 4], &[2, 4]]).constants(&[1, 2]);

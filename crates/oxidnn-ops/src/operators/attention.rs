@@ -1,7 +1,7 @@
 //! Attention.
 
 use super::backward::{HasBackward, hint};
-use super::{Backward, Scoring};
+use super::{Backward, Scalar, Scoring};
 use crate::kernel::{Call, Gradient, Prepared, Saved};
 use crate::{DataType, Error, MemoryDesc, Operator, Precision, Result};
 use oxidnn_primitives as primitives;
@@ -18,6 +18,7 @@ use std::sync::Arc;
 /// | A mask | `bool` | True where a query may see a key. It broadcasts to `[batch, heads, queries, keys]` |
 /// | A bias | Floats | Added to the scores. It broadcasts likewise, and has a gradient |
 /// | Lengths | Integers | How many keys each sequence has |
+/// | With `dropout`, what is kept | `bool` | False where a weight is dropped. It broadcasts as a mask does |
 ///
 /// ```
 /// use oxidnn_ops::{Tensor, ops::{Attention, Scoring}};
@@ -32,6 +33,8 @@ use std::sync::Arc;
 pub struct Attention {
     /// How the scores are made.
     pub scoring: Scoring,
+    /// The probability with which the caller has dropped weights. Those that are kept are scaled up to make good for it.
+    pub dropout: Option<Scalar>,
     /// A second output has two `f32` for each query: its greatest score, and one over the sum of
     /// `exp(score − greatest)`.
     pub statistics: bool,
@@ -46,6 +49,8 @@ impl Attention {
     }
 
     setters! {
+        /// Sets the probability of dropout, whose flags are then the last input.
+        dropout(probability: f32) = Some(Scalar(probability));
         /// Sets whether the statistics are a second output.
         statistics(statistics: bool) = statistics;
         /// Sets the precision of its products, if that is lower than the device's.
@@ -63,6 +68,11 @@ impl Attention {
         let mut attention =
             primitives::Attention::new(self.scoring, query, key, value).precision(self.precision);
         let mut rest = rest.iter().peekable();
+        if let Some(probability) = self.dropout {
+            let missing =
+                || Error::invalid(self.name(), "dropout needs its flags as the last input");
+            attention = attention.dropout(rest.next_back().ok_or_else(missing)?, probability.0);
+        }
         if let Some(mask) = rest.next_if(|own| own.data_type() == DataType::Bool) {
             attention = attention.mask(mask);
         }

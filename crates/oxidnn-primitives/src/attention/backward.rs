@@ -22,7 +22,8 @@ impl Plan<Attention> {
     pub fn backward(&self) -> AttentionBackward {
         let mut forward = self.descriptor().clone();
         let optional = [&mut forward.mask, &mut forward.bias, &mut forward.lengths];
-        let inputs = forward.factors.iter_mut().chain(optional.into_iter().flatten());
+        let kept = forward.dropout.as_mut().map(|(kept, _)| kept);
+        let inputs = forward.factors.iter_mut().chain(optional.into_iter().flatten()).chain(kept);
         inputs.zip(self.input_descs()).for_each(|(own, settled)| own.clone_from(settled));
         AttentionBackward {
             forward,

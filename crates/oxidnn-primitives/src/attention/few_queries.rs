@@ -40,6 +40,7 @@ struct Split {
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let Problem { batch, key_heads, queries, keys, depth, value_depth, .. } = *problem;
     decline_unless(queries <= MAX_QUERIES, "there are many queries")?;
+    decline_unless(problem.kept.is_none(), "it has dropout")?;
     let are_whole = [depth, value_depth].iter().all(|len| len.is_multiple_of(call.isa.lanes()));
     decline_unless(are_whole, "a head is not whole vectors")?;
     let (stretches, rows) = (keys.div_ceil(STRETCH_KEYS), problem.group() * queries);

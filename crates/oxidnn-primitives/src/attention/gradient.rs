@@ -6,7 +6,9 @@
 
 use super::masking::Tile;
 use super::problem::{BY_HEAD, BY_POSITION, Inputs, Operand, Problem};
-use super::tiled::{Rows, TILE_LEN, TILE_QUERIES, Tiling, prefetch_next, scale, scaled_copy};
+use super::tiled::{
+    Rows, TILE_LEN, TILE_QUERIES, Tiling, prefetch_next, scale, scale_each, scaled_copy,
+};
 use crate::copy::Matrix;
 use crate::cpu::{Disjoint, Workers, carve};
 use crate::elementwise::lanes::BUNDLE;
@@ -74,9 +76,9 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
 }
 
 /// The lengths of the buffers of [`Backward::for_each_tile`].
-fn tile_buffers(widths: [usize; 2], tiling: &Tiling) -> [usize; 7] {
+fn tile_buffers(widths: [usize; 2], tiling: &Tiling) -> [usize; 8] {
     let [queries, diffs] = widths.map(|width| width * TILE_QUERIES);
-    [queries, diffs, 3 * TILE_QUERIES, TILE_LEN, TILE_LEN, 2 * TILE_LEN, tiling.scratch]
+    [queries, diffs, 3 * TILE_QUERIES, TILE_LEN, TILE_LEN, 2 * TILE_LEN, tiling.scratch, TILE_LEN]
 }
 
 struct Backward<'a> {
@@ -92,7 +94,7 @@ struct Backward<'a> {
     sums_len: usize,
 }
 
-/// A tile's weights and the gradients of its scores. Each has a row for each key, in whole vectors.
+/// A tile's weights, after any dropout, and the gradients of its scores. Each has a row for each key, in whole vectors.
 struct TileGradient<'a> {
     tile: &'a Tile,
     weights: &'a [f32],
@@ -112,7 +114,7 @@ impl Backward<'_> {
     ) {
         let (Backward { isa, inputs, .. }, count) = (self, queries.len());
         let (isa, problem, width) = (*isa, &inputs.problem, count.next_multiple_of(isa.lanes()));
-        let [packed, packed_diffs, per_query, weights, slopes, spare, scratch] =
+        let [packed, packed_diffs, per_query, weights, slopes, spare, scratch, dropout] =
             carve(&mut scratch, tile_buffers(self.widths, &self.tiling));
         let [query, diffs] =
             [inputs.query, self.diff_dst].map(|own| own.matrix(head, queries).transposed());
@@ -135,8 +137,10 @@ impl Backward<'_> {
             let weights = &mut weights[..len];
             multiplier.multiply(keys, query, weights, false);
             let has_slopes = inputs.finish_scores(isa, (&tile, changes), [weights, slopes], spare);
+            let dropout = inputs.dropout_factors(isa, &tile, len, dropout, spare);
             let diff_scores = &mut spare[..len];
             multiplier.multiply(values, diffs, diff_scores, false);
+            scale_each(isa, diff_scores, dropout);
             let per_query = [&*greatest, normalisers, means];
             dispatch!(isa, |simd| through_softmax(
                 simd,
@@ -144,6 +148,7 @@ impl Backward<'_> {
                 [weights, diff_scores],
                 &factors
             ));
+            scale_each(isa, weights, dropout);
             let slopes = if has_slopes { &slopes[..len] } else { &[] };
             visit(TileGradient { tile: &tile, weights, diff_scores, slopes }, &mut multiplier);
         }
@@ -220,7 +225,7 @@ impl Backward<'_> {
             self.for_each_tile(head, &queries, scratch, &mut |gradient, multiplier| {
                 let TileGradient { tile, weights, diff_scores, slopes } = gradient;
                 let (first, keys) = (tile.keys.start, tile.keys.len());
-                diff_scores.iter_mut().zip(slopes).for_each(|(own, slope)| *own *= slope);
+                scale_each(isa, diff_scores, slopes);
                 if diff_value.is_some() {
                     let weights = Matrix::by_rows(weights, [keys, count], width);
                     multiplier.multiply(

@@ -30,6 +30,32 @@ pub(super) struct Changes {
 }
 
 impl Tile {
+    /// Fills `dst`, which lies as the tile's scores do, with `value` where a flag is set and else with zero.
+    /// `scratch` is as long.
+    fn spread_flags(
+        &self,
+        isa: Isa,
+        flags: &Operand<'_, u8>,
+        value: f32,
+        dst: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let ([.., down, across], keys, count) =
+            (flags.heads.strides, self.keys.len(), self.queries.len());
+        let rows = if down == 0 { 1 } else { count };
+        let own = if across == 0 { 0..1 } else { self.keys.clone() };
+        dispatch!(isa, |_simd| for (row, query) in
+            scratch.chunks_mut(keys).zip(self.queries.clone()).take(rows)
+        {
+            let flags = &flags.row([self.batch, self.head, query])[own.clone()];
+            row.iter_mut()
+                .zip(flags)
+                .for_each(|(own, &flag)| *own = if flag == 0 { 0.0 } else { value });
+        });
+        let width = dst.len() / keys;
+        Matrix::new(scratch, [keys, count], [across, down.min(1) * keys]).copy_to(isa, dst, width);
+    }
+
     /// Whether `holds` is true of all its values of a mask or a bias.
     #[inline(always)]
     fn all<T: Copy>(&self, operand: &Operand<'_, T>, holds: impl Fn(T) -> bool) -> bool {
@@ -98,17 +124,7 @@ impl Inputs<'_> {
             None => slopes.fill(1.0),
         }
         if let Some(mask) = self.mask.filter(|_| changes.mask) {
-            let [.., down, across] = mask.heads.strides;
-            let rows = if down == 0 { 1 } else { count };
-            let own = if across == 0 { 0..1 } else { tile.keys.clone() };
-            dispatch!(isa, |_simd| for (row, query) in
-                by_query.chunks_mut(keys).zip(tile.queries.clone()).take(rows)
-            {
-                let flags = &mask.row([tile.batch, tile.head, query])[own.clone()];
-                row.iter_mut().zip(flags).for_each(|(value, &flag)| *value = flag.into());
-            });
-            Matrix::new(by_query, [keys, count], [across, down.min(1) * keys])
-                .copy_to(isa, addends, width);
+            tile.spread_flags(isa, &mask, 1.0, addends, by_query);
             dispatch!(isa, |_simd| for (values, hidden) in
                 [(&mut *scores, fill), (&mut *slopes, 0.0)]
             {
@@ -128,6 +144,20 @@ impl Inputs<'_> {
         }
         self.hide_outside_windows(isa, tile, scores);
         has_slopes
+    }
+
+    /// What dropout multiplies a tile's `len` weights by, in `dst`. It is empty if there is none. `scratch` is as long.
+    pub(super) fn dropout_factors<'a>(
+        &self,
+        isa: Isa,
+        tile: &Tile,
+        len: usize,
+        dst: &'a mut [f32],
+        scratch: &mut [f32],
+    ) -> &'a [f32] {
+        let Some(kept) = &self.kept else { return &[] };
+        tile.spread_flags(isa, kept, self.problem.kept_scale, &mut dst[..len], scratch);
+        &dst[..len]
     }
 
     fn hide_outside_windows(&self, isa: Isa, tile: &Tile, scores: &mut [f32]) {

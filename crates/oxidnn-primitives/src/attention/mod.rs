@@ -15,7 +15,7 @@ pub use backward::AttentionBackward;
 pub use scoring::{Scoring, Undefined};
 
 use crate::plan::{Describe, Implementation, Signature, list_methods};
-use crate::{DataType, Layout, MemoryDesc, Precision, Result};
+use crate::{DataType, Layout, MemoryDesc, Precision, Result, Scalar};
 use problem::Problem;
 
 /// `softmax(scores) · value`, where [`Scoring`] makes the scores of `query · keyᵀ`.
@@ -31,6 +31,7 @@ use problem::Problem;
 /// | `mask`, if asked for | Broadcasts to `[batch, heads, queries, keys]` | `bool`: true where a query may see a key |
 /// | `bias`, if asked for | The same | Floats that are added to the scores |
 /// | `lengths`, if asked for | `[batch]` | Integers. Keys from that position on are never read |
+/// | `kept`, with dropout | Broadcasts as the mask does | `bool`: false where a weight is dropped |
 ///
 /// The output is `[batch, heads, queries, value depth]`. By default the heads of one position lie
 /// together, so joining them copies nothing. A key or a value that is not finite reaches only the
@@ -56,6 +57,8 @@ pub struct Attention {
     mask: Option<MemoryDesc>,
     bias: Option<MemoryDesc>,
     lengths: Option<MemoryDesc>,
+    /// The flags, and the probability of dropping.
+    dropout: Option<(MemoryDesc, Scalar)>,
     dst: Option<MemoryDesc>,
     statistics: bool,
     precision: Precision,
@@ -70,6 +73,7 @@ impl Attention {
             mask: None,
             bias: None,
             lengths: None,
+            dropout: None,
             dst: None,
             statistics: false,
             precision: Precision::F32,
@@ -89,6 +93,12 @@ impl Attention {
     /// Adds the input `lengths`.
     pub fn lengths(self, lengths: &MemoryDesc) -> Self {
         Attention { lengths: Some(lengths.clone()), ..self }
+    }
+
+    /// Adds the input `kept`, which the caller has drawn. After the softmax, weights that are not
+    /// kept become zero, and the others are divided by `1 − probability`.
+    pub fn dropout(self, kept: &MemoryDesc, probability: f32) -> Self {
+        Attention { dropout: Some((kept.clone(), Scalar(probability))), ..self }
     }
 
     /// Adds the output `statistics`, which the backward pass needs: two `f32` for each query.

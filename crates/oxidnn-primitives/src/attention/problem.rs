@@ -29,6 +29,9 @@ pub struct Problem {
     mask: Option<usize>,
     pub(super) bias: Option<usize>,
     lengths: Option<usize>,
+    pub(super) kept: Option<usize>,
+    /// What dropout multiplies the kept weights by.
+    pub(super) kept_scale: f32,
 }
 
 impl Problem {
@@ -63,7 +66,16 @@ impl Problem {
         ensure!(fill < f32::INFINITY, NAME, "the fill should be finite or -inf, but is {fill}");
 
         let scores = [batch, heads, queries, keys];
-        for (role, desc) in [("mask", &attention.mask), ("bias", &attention.bias)] {
+        let (kept, probability) = attention.dropout.as_ref().map(|own| (&own.0, own.1.0)).unzip();
+        let probability = probability.unwrap_or(0.0);
+        ensure!(
+            (0.0..1.0).contains(&probability),
+            NAME,
+            "the probability of dropout should be from 0 to below 1, but is {probability}"
+        );
+        let [mask, bias, lengths] =
+            [&attention.mask, &attention.bias, &attention.lengths].map(Option::as_ref);
+        for (role, desc) in [("mask", mask), ("bias", bias), ("kept", kept)] {
             let Some(desc) = desc else { continue };
             let fills = |(own, size): (usize, usize)| own == 1 || own == size;
             ensure!(
@@ -74,8 +86,8 @@ impl Problem {
             );
         }
         let mut numbers = query + 3..;
-        let [mask, bias, lengths] = [&attention.mask, &attention.bias, &attention.lengths]
-            .map(|own| own.as_ref().and_then(|_| numbers.next()));
+        let [mask, bias, lengths, kept] =
+            [mask, bias, lengths, kept].map(|own| own.and_then(|_| numbers.next()));
         let scoring = *scoring;
         Ok(Problem {
             batch,
@@ -91,6 +103,8 @@ impl Problem {
             mask,
             bias,
             lengths,
+            kept,
+            kept_scale: (1.0 - probability).recip(),
         })
     }
 
@@ -103,17 +117,27 @@ impl Problem {
         let [query, key, value] = &attention.factors;
         let signature = signature.input("query", query).input("key", key).input("value", value);
         let mut signature = signature.floats_only(NAME)?.precision(attention.precision);
+        let flags = |signature: Signature, role, desc: &MemoryDesc| -> Result<Signature> {
+            ensure!(
+                desc.data_type() == DataType::Bool,
+                NAME,
+                "{role} is {desc}, but should be bool"
+            );
+            Ok(signature.input(role, desc))
+        };
         if let Some(mask) = &attention.mask {
-            ensure!(mask.data_type() == DataType::Bool, NAME, "mask is {mask}, but should be bool");
-            signature = signature.input("mask", mask);
+            signature = flags(signature, "mask", mask)?;
         }
         if let Some(bias) = &attention.bias {
             let is_float = bias.data_type().computes_in_f32();
             ensure!(is_float, NAME, "bias is {bias}, but should be f32, f16 or bf16");
             signature = signature.input("bias", bias);
         }
-        match &attention.lengths {
-            Some(lengths) => signature.per_sequence(NAME, "lengths", lengths, self.batch),
+        if let Some(lengths) = &attention.lengths {
+            signature = signature.per_sequence(NAME, "lengths", lengths, self.batch)?;
+        }
+        match &attention.dropout {
+            Some((kept, _)) => flags(signature, "kept", kept),
             None => Ok(signature),
         }
     }
@@ -140,7 +164,8 @@ impl Problem {
         let mask = self.mask.map(|input| (input, place(input, DataType::Bool)));
         let bias = self.bias.map(|input| (input, place(input, DataType::F32)));
         self.lengths.map(|input| place(input, DataType::I64));
-        Placed { problem: *self, factors, mask, bias }
+        let kept = self.kept.map(|input| (input, place(input, DataType::Bool)));
+        Placed { problem: *self, factors, mask, bias, kept }
     }
 
     /// What turns a query's weighted values into its result, given the sum of its weights. With
@@ -165,6 +190,7 @@ pub(super) struct Placed {
     factors: [Heads; 3],
     mask: Option<(usize, Heads)>,
     bias: Option<(usize, Heads)>,
+    kept: Option<(usize, Heads)>,
 }
 
 impl Placed {
@@ -174,9 +200,10 @@ impl Placed {
         check_per_sequence(NAME, "lengths", lengths.unwrap_or_default(), problem.keys)?;
         let [query, key, value] = [0, 1, 2]
             .map(|at| Operand { values: args.input(problem.query + at), heads: self.factors[at] });
-        let mask = self.mask.map(|(input, heads)| Operand { values: args.input(input), heads });
+        let [mask, kept] = [self.mask, self.kept]
+            .map(|own| own.map(|(input, heads)| Operand { values: args.input(input), heads }));
         let bias = self.bias.map(|(input, heads)| Operand { values: args.input(input), heads });
-        Ok(Inputs { problem, query, key, value, mask, bias, lengths })
+        Ok(Inputs { problem, query, key, value, mask, bias, lengths, kept })
     }
 }
 
@@ -220,6 +247,7 @@ pub(super) struct Inputs<'a> {
     pub(super) mask: Option<Operand<'a, u8>>,
     pub(super) bias: Option<Operand<'a, f32>>,
     lengths: Option<&'a [i64]>,
+    pub(super) kept: Option<Operand<'a, u8>>,
 }
 
 impl Inputs<'_> {

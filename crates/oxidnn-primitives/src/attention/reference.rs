@@ -41,6 +41,12 @@ impl Inputs<'_> {
         (cap * bent + bias, scale * (1.0 - bent * bent))
     }
 
+    /// What dropout multiplies a weight by.
+    fn dropout_factor(&self, query: [usize; 3], key: usize) -> f64 {
+        let is_dropped = self.kept.is_some_and(|kept| kept.at(query, key) == 0);
+        if is_dropped { 0.0 } else { self.problem.kept_scale.into() }
+    }
+
     /// A query's greatest score, and the sum of its weights `exp(score − greatest)`.
     fn softmax(&self, query: [usize; 3]) -> (f64, f64) {
         let scores = self.window(query[0], query[2]).map(|key| self.score(query, key).0);
@@ -70,6 +76,7 @@ impl Inputs<'_> {
             for key in self.window(query[0], query[2]) {
                 let weight = (self.score(query, key).0 - greatest).exp() / sum;
                 if weight > 0.0 {
+                    let weight = weight * self.dropout_factor(query, key);
                     add_scaled(sums, weight, self.value.row(self.key_index(query, key)));
                 }
             }
@@ -134,7 +141,7 @@ pub(super) fn backward(problem: &Problem, call: &Call) -> Result<Choice, Decline
                     index,
                     (score - greatest).exp() / sum,
                     slope,
-                    wide_dot(incoming, inputs.value.row(index)),
+                    wide_dot(incoming, inputs.value.row(index)) * inputs.dropout_factor(query, key),
                 )
             });
             let mean: f64 = terms.clone().map(|(_, weight, _, diff)| weight * diff).sum();
@@ -142,7 +149,7 @@ pub(super) fn backward(problem: &Problem, call: &Call) -> Result<Choice, Decline
                 let diff_score = weight * (diff_weight - mean);
                 add(0, (query, 0), diff_score * slope, inputs.key.row(index));
                 add(1, (index, 0), diff_score * slope, inputs.query.row(query));
-                add(2, (index, 0), weight, incoming);
+                add(2, (index, 0), weight * inputs.dropout_factor(query, index[2]), incoming);
                 if inputs.bias.is_some() {
                     add(3, (query, index[2]), diff_score, &[1.0]);
                 }

@@ -56,8 +56,8 @@ fn matches_the_reference() {
             )
         },
     );
-    let cases = (cases, scorings(), operand(), operand(), option::of(0..9usize));
-    testing::for_all(60, cases, |((query, key, value), scoring, mask, bias, lengths)| {
+    let cases = (cases, scorings(), operand(), operand(), option::of(0..9usize), operand());
+    testing::for_all(90, cases, |((query, key, value), scoring, mask, bias, lengths, kept)| {
         let (mut attention, mut inputs) = (Attention::new(scoring, &query, &key, &value), vec![]);
         let scores = [query.dims()[0], query.dims()[1], query.dims()[2], key.dims()[2]];
         let dims = |varies: [bool; 4]| {
@@ -75,6 +75,13 @@ fn matches_the_reference() {
             attention = attention.lengths(&plain(&scores[..1]).with_type(DataType::I32));
             inputs
                 .push((3 + inputs.len(), vec![(scores[3] * length / 8) as f64, scores[3] as f64]));
+        }
+        if let Some(varies) = kept {
+            attention = attention.dropout(&dims(varies).with_type(DataType::Bool), 0.3);
+            inputs.push((
+                3 + inputs.len(),
+                vec![1.0, 0.0, 1.0, 1.0, 1.0, 0.0, 1.0, 1.0, 0.0, 1.0, 1.0],
+            ));
         }
         check_both_ways(&attention, &inputs, 4e-6);
     });
@@ -131,6 +138,14 @@ fn the_gradients_match_finite_differences() {
         Attention::new(scoring, &query, &keys, &keys).bias(&plain(&[4, 1, 5])).keep_statistics();
     let backward = attention.plan_forward(&cpus()[0]).unwrap().backward();
     Check::within(1e-3).against_finite_differences(&attention, &backward);
+}
+
+#[test]
+fn dropout_follows_the_softmax() {
+    let kept = plain(&[2, 2]).with_type(DataType::Bool);
+    let attention = self_attention(Scoring::new(), &[2, 1]).dropout(&kept, 0.75);
+    let check = Check::within(1e-6).input(1, &[1.0]).input(2, &[10.0, 20.0]);
+    check.input(3, &[1.0, 0.0, 1.0, 1.0]).gives(&attention, &[&[20.0, 60.0]]);
 }
 
 #[test]
@@ -198,6 +213,8 @@ fn errors_name_the_operation_and_the_values() {
             "bias is f32[2, 3], but should broadcast to [1, 2, 3, 3]",
         ),
         (attention().lengths(&plain(&[1])), "lengths is f32[1], but should be [1] in i32 or i64"),
+        (attention().dropout(&plain(&[3, 3]), 0.5), "kept is f32[3, 3], but should be bool"),
+        (attention().dropout(&plain(&[3, 3]), 1.0), "from 0 to below 1, but is 1"),
         (self_attention(Scoring::new().soft_cap(0.0), &[1, 1]), "the soft cap should be positive"),
     ];
     for (attention, reason) in refusals {

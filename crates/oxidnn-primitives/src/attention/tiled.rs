@@ -112,6 +112,14 @@ pub(super) fn scale(isa: Isa, values: &mut [f32], factor: f32) {
     dispatch!(isa, |_simd| values.iter_mut().for_each(|value| *value *= factor));
 }
 
+/// Without factors, the values stay as they are.
+pub(super) fn scale_each(isa: Isa, values: &mut [f32], factors: &[f32]) {
+    dispatch!(isa, |_simd| values
+        .iter_mut()
+        .zip(factors)
+        .for_each(|(value, factor)| *value *= factor));
+}
+
 /// An output whose rows are contiguous, and are written by different tasks.
 pub(super) struct Rows<'a> {
     pub(super) values: Disjoint<'a, f32>,
@@ -266,6 +274,8 @@ unsafe fn attend(
         let earlier = if is_begun { &mut *sums } else { &mut [] };
         let mut softmax = Softmax { scores, greatest, totals, sums: earlier, factors };
         dispatch!(isa, |simd| softmax.advance(simd));
+        let (dropout, spare) = spare.split_at_mut(TILE_LEN);
+        scale_each(isa, scores, inputs.dropout_factors(isa, &tile, scores.len(), dropout, spare));
         let weights = Matrix::by_rows(scores, [tile.keys.len(), width], width);
         multiplier.multiply(values.transposed(), weights, sums, is_begun);
         is_begun = true;

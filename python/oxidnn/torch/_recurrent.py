@@ -1,4 +1,4 @@
-"""Attention and recurrent layers, under PyTorch's own signatures."""
+"""Recurrent layers, under PyTorch's own signatures."""
 
 import math
 from collections.abc import Sequence
@@ -7,76 +7,21 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from oxidnn._native import Operator
 from oxidnn.torch._autograd import Origin
 from oxidnn.torch._context import Context
 from oxidnn.torch._products import LINEAR, in_one_type
-from oxidnn.torch._strides import Order, contiguous, dense_strides, order_of
+from oxidnn.torch._strides import contiguous
 from oxidnn.torch._support import (
-    check_floats,
     decline_if_small,
     decline_unless,
     first_factor,
     is_autocast,
 )
 
-# The heads of one position lie together.
-_BY_POSITION = (0, 2, 1, 3)
 # A recurrent layer takes a few steps at a time, so that their gates take little memory and stay in the cache.
 _STRETCH_GATES = 1 << 19
-
-
-def attention(
-    context: Context,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Tensor:
-    check_floats(query, key, value, attn_mask)
-    decline_unless(dropout_p == 0, "it has dropout, which needs PyTorch's random numbers")
-    decline_unless(query.dim() == key.dim() == value.dim() == 4, "its inputs lack an axis")
-    decline_unless(attn_mask is None or not is_causal, "it has two masks")
-    decline_if_small(0, 2 * query.numel() * key.shape[2])
-    if is_autocast():
-        query, key, value = (own.to(torch.bfloat16) for own in (query, key, value))
-        if attn_mask is not None and attn_mask.is_floating_point():
-            attn_mask = attn_mask.to(torch.bfloat16)
-    decline_unless(query.dtype is key.dtype is value.dtype, "its tensors differ in type")
-    settings = {"is_causal": is_causal, "scale": scale, "enable_gqa": enable_gqa}
-    # PyTorch's other kernel broadcasts, keeps other tensors and has other strides.
-    chosen = torch._fused_sdp_choice(query, key, value, attn_mask, **settings)  # type: ignore[arg-type]
-    decline_unless(chosen == SDPBackend.FLASH_ATTENTION.value, "PyTorch would spell it out")
-    mask_types = (torch.bool, torch.float32, query.dtype)
-    decline_unless(attn_mask is None or attn_mask.dtype in mask_types, "its mask has another type")
-
-    if attn_mask is not None and attn_mask.dtype is torch.bool and torch.is_grad_enabled():
-        attn_mask = context.as_saved(attn_mask, Tensor.clone)
-
-    def reference(*inputs: Tensor) -> Tensor:
-        with sdpa_kernel(SDPBackend.MATH):
-            return F.scaled_dot_product_attention(*inputs, **settings)  # type: ignore[arg-type]
-
-    def layouts() -> tuple[list[Order], list[Order]]:
-        return [_order_like(query)], [_BY_POSITION] * 3
-
-    operator = Operator.attention(scale, None, (None, 0 if is_causal else None), 0)
-    return context.run(operator, [query, key, value, attn_mask], reference, layouts)[0]
-
-
-def _order_like(tensor: Tensor) -> Order:
-    """That of `torch.empty_like`."""
-    strides = torch.empty_like(tensor, device="meta").stride()
-    order = order_of(tensor.shape, strides)
-    decline_unless(dense_strides(tensor.shape, order) == strides, "its strides are unusual")
-    return order
 
 
 def _step(
