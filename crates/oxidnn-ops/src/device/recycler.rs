@@ -167,6 +167,15 @@ mod tests {
     }
 
     #[test]
+    fn a_shared_heap_gets_back_what_it_can_reuse() {
+        let recycler = Recycler::on_host(&Cpu::new().unwrap().sharing_heap());
+        for (len, kept) in [(AlignedBytes::MAPPED - 1, 0), (AlignedBytes::MAPPED, 1)] {
+            recycler.give_back(recycler.take(len).unwrap());
+            assert_eq!(recycler.state.lock().idle.len(), kept);
+        }
+    }
+
+    #[test]
     fn one_block_is_the_scratch_of_all_calls() {
         let recycler = Recycler::on_host(&Cpu::new().unwrap());
         for times in [27, 1, 9, 3, 18] {

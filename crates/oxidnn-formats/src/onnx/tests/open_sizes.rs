@@ -3,7 +3,7 @@
 use super::Value::{Int, Text};
 use super::*;
 use oxidnn_ops::kernel::{Backend, Key, Registry};
-use oxidnn_ops::ops::{Matmul, Softmax};
+use oxidnn_ops::ops::{Cast, Concat, Gather, Matmul, Softmax};
 use oxidnn_ops::{Error, Operator};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -85,17 +85,19 @@ fn checks_of_sizes_hold_for_later_calls_too() {
     assert!(error.to_string().contains("does not fill [1, 2]"), "{error}");
 }
 
+/// Counts how often the operator is prepared.
+fn watch<Watched: Operator>(registry: &mut Registry) -> Arc<AtomicUsize> {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counter = count.clone();
+    registry.register(Key::new(Backend::Cpu), move |op: &Watched, _| {
+        counter.fetch_add(1, Relaxed);
+        Err(Error::unsupported(op.name(), "this kernel only watches"))
+    });
+    count
+}
+
 #[test]
 fn a_new_shape_prepares_only_the_steps_that_it_changes_and_those_once_for_all_layers() {
-    fn watch<Watched: Operator>(registry: &mut Registry) -> Arc<AtomicUsize> {
-        let count = Arc::new(AtomicUsize::new(0));
-        let counter = count.clone();
-        registry.register(Key::new(Backend::Cpu), move |op: &Watched, _| {
-            counter.fetch_add(1, Relaxed);
-            Err(Error::unsupported(op.name(), "this kernel only watches"))
-        });
-        count
-    }
     let mut registry = Registry::builtin();
     let counts = [watch::<Matmul>(&mut registry), watch::<Softmax>(&mut registry)];
     let device = Device::cpu().unwrap().with_registry(registry).with_cache_limit(0);
@@ -123,4 +125,52 @@ fn a_shape_that_is_an_input_is_read_anew_on_each_call() {
         let y = model.run(&[&counting(&[6]), &ints(shape)]).unwrap().remove(0);
         assert!(y.dims().iter().map(|&size| size as i64).eq(shape.iter().copied()));
     }
+}
+
+#[test]
+fn arithmetic_that_only_moves_sizes_runs_no_kernel() {
+    let mut registry = Registry::builtin();
+    let counts = [
+        watch::<Cast>(&mut registry),
+        watch::<Concat>(&mut registry),
+        watch::<Gather>(&mut registry),
+    ];
+    let device = Device::cpu().unwrap().with_registry(registry).with_cache_limit(0);
+
+    let file = File::new(17).ports("x,z", "y").constant("ends", &ints(&[-1, 0]));
+    let file = file
+        .constant("back", &ints(&[-1]))
+        .constant("far", &ints(&[-9]))
+        .constant("first", &ints(&[0]));
+    let file =
+        file.node("Shape", "x", "of_x", &[]).node("Shape", "z", "of_z", &[("start", Int(1))]);
+    let file = file.node("Slice", "of_z,back,far,first,back", "reversed", &[]);
+    let file = file.node("Cast", "of_x", "narrow", &[("to", Int(6))]).node(
+        "Gather",
+        "narrow,ends",
+        "picked",
+        &[],
+    );
+    let file = file.node("Cast", "picked", "wide", &[("to", Int(7))]);
+    let file = file.node("Concat", "wide,far,reversed", "y", &[("axis", Int(0))]);
+    let model = Model::from_onnx_bytes(&file.bytes(), &device).unwrap();
+    let sizes = |x: &[usize], z: &[usize]| {
+        let [x, z] = [x, z].map(|dims| Tensor::zeros(dims, DataType::F32).unwrap());
+        model.run(&[&x, &z]).unwrap()[0].to_vec::<i64>().unwrap()
+    };
+    assert_eq!(sizes(&[2, 3, 4], &[5, 6, 7]), [4, 2, -9, 7, 6]);
+    counts.iter().for_each(|count| count.store(0, Relaxed));
+    assert_eq!(sizes(&[1, 2, 9], &[1, 3, 8]), [9, 1, -9, 8, 3]);
+    // The cast keeps the low bits.
+    assert_eq!(sizes(&[0, 1, (1 << 32) + 5], &[1, 1, 2]), [5, 0, -9, 2, 1]);
+    assert_eq!(counts.map(|count| count.load(Relaxed)), [0; 3]);
+}
+
+#[test]
+fn squeezing_checks_its_axis_on_each_call() {
+    let file = File::new(17).constant("axes", &ints(&[-2])).node("Squeeze", "x,axes", "y", &[]);
+    let model = file.load().unwrap();
+    assert_eq!(model.run(&[&counting(&[2, 1, 3])]).unwrap()[0].dims(), [2, 3]);
+    let error = model.run(&[&counting(&[2, 4, 3])]).unwrap_err().to_string();
+    assert!(error.contains("the axes [4] of f32[2, 4, 3]"), "{error}");
 }
