@@ -43,7 +43,9 @@ def network(name: str) -> tuple[nn.Module, Tensor]:
         return Lstm(), torch.randint(1000, (32, 100))
     if name == "distilbert":
         config = transformers.DistilBertConfig(num_labels=CLASSES)
-        return transformers.DistilBertForSequenceClassification(config), torch.randint(1000, (8, 128))
+        return transformers.DistilBertForSequenceClassification(config), torch.randint(
+            1000, (8, 128)
+        )
     return timm.create_model(name, num_classes=CLASSES), torch.randn(16, 3, 224, 224)
 
 
@@ -58,7 +60,9 @@ def train(name: str, mode: str, side: str) -> None:
     forward: Callable[[Tensor], Tensor] = model
     if side == "oxidnn":
         is_compiled = mode == "compiled"
-        forward = torch.compile(model, backend=backend) if is_compiled else oxidnn.torch.convert(model)
+        forward = (
+            torch.compile(model, backend=backend) if is_compiled else oxidnn.torch.convert(model)
+        )
     for _ in range(STEPS):
         optimiser.zero_grad()
         with torch.autocast("cpu", enabled=mode == "autocast"):

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import torchvision
 from comparing import Function, assert_same, compiled, passes
 from torch import nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 from oxidnn.torch import convert, fallbacks
 from oxidnn.torch._compile import oxidnn
@@ -38,6 +38,10 @@ def scaled_without_history(x, layer):
     return y + x
 
 
+def keeping_convolutions():
+    return create_selective_checkpoint_contexts([torch.ops.aten.convolution.default])
+
+
 MODELS = {
     "written without history": lambda: Function(scaled_without_history, nn.Linear(6, 6)),
     "written after relu6": lambda: Function(
@@ -57,6 +61,14 @@ MODELS = {
     "checkpointed": lambda: Function(
         lambda x, part: checkpoint(part, x, use_reentrant=False),
         nn.Sequential(nn.Conv2d(8, 4, 3), nn.GELU(), nn.Conv2d(4, 4, 1)),
+    ),
+    "checkpointed dropout": lambda: Function(
+        lambda x, part: checkpoint(part, x, use_reentrant=False),
+        nn.Sequential(nn.Conv2d(8, 4, 3), nn.Dropout(0.5), nn.Conv2d(4, 4, 1)),
+    ),
+    "checkpointed selectively": lambda: Function(
+        lambda x, part: checkpoint(part, x, use_reentrant=False, context_fn=keeping_convolutions),
+        nn.Sequential(nn.Conv2d(8, 4, 3), nn.Dropout(0.5), nn.Conv2d(4, 4, 1)),
     ),
     "unknown operator": lambda: Function(
         lambda x, a, b: b(a(x).cumsum(2).view(2, 2, -1, 6)), nn.Conv2d(8, 4, 1), nn.Conv2d(2, 3, 1)

@@ -308,6 +308,19 @@ def test_attention_with_dropout_gives_gradients_pytorchs_strides() -> None:
     assert [own.stride() for own in ours] == [own.stride() for own in theirs]
 
 
+@pytest.mark.parametrize("settings", [{"scale": 1e39}, {"dropout_p": torch.tensor(0.3)}])
+def test_attention_that_is_left_to_pytorch_draws_its_numbers_once(settings: dict[str, Any]) -> None:
+    def next_number(model: nn.Module) -> float:
+        torch.manual_seed(0)
+        model(input)
+        return torch.rand(1).item()
+
+    layer, input = Attention(**{"dropout_p": 0.3} | settings), torch.randn(3, 5, 6)
+    ours = converted_copy(layer)
+    assert next_number(ours) == next_number(layer)
+    assert list(fallbacks(ours)) == [""]
+
+
 def test_attention_within_a_checkpoint_is_left_to_pytorch() -> None:
     layer, input = Attention(is_checkpointed=True), torch.randn(3, 5, 6)
     ours = converted_copy(layer)

@@ -45,7 +45,7 @@ struct Facts {
     /// Its values on this call, if binding will work them out.
     known: Option<Arc<Tensor>>,
     /// Where those come from, if they are only sizes and constants.
-    sizes: Option<SizeList>,
+    size_list: Option<SizeList>,
     /// Its position among the inputs, if it is one.
     input: Option<usize>,
 }
@@ -301,7 +301,7 @@ impl<'a> Tracer<'a> {
         let list = (role == Role::Known).then(|| self.size_list(layer, translation, inputs));
         let (deferred, inputs) = if let Some(list) = list.flatten() {
             let (own, sources) = list.for_node();
-            self.facts[outputs[0]].sizes = Some(list);
+            self.facts[outputs[0]].size_list = Some(list);
             (
                 Deferred::listing(sources.len(), own),
                 Vec::from_iter(sources.into_iter().map(Operand::Value)),
@@ -338,7 +338,7 @@ impl<'a> Tracer<'a> {
         }
         // A list is as long at all sizes. Any other value may not be.
         let list = |input: &Option<Operand>| match input {
-            Some(Operand::Value(value)) => self.facts[*value].sizes.as_ref().map(Some),
+            Some(Operand::Value(value)) => self.facts[*value].size_list.as_ref().map(Some),
             _ => Some(None),
         };
         let lists = inputs.iter().map(list).collect::<Option<Vec<_>>>()?;

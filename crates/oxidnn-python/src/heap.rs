@@ -1,7 +1,8 @@
 //! The extension's small allocations have a heap of their own.
 //!
 //! Plans are small and live long. Among a host's tensors in glibc's heap they would keep freed neighbours
-//! from joining, which cost ResNet-50's training in PyTorch a twentieth of its memory.
+//! from joining, which cost ResNet-50's training in PyTorch a twentieth of its memory. This heap has one
+//! lock for all threads, which is cheap because a call allocates little and a kernel nothing.
 
 use dlmalloc::GlobalDlmalloc;
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -37,8 +38,8 @@ unsafe impl GlobalAlloc for SplitHeap {
     }
 }
 
-/// Makes `fork` wait for the heap's lock. This must precede the library's own handlers, which then run first:
-/// they wait for threads that may still allocate.
+/// Makes `fork` wait for the heap's lock. Call it before any `Lock` is used: handlers run in reverse order,
+/// and that of the locks waits for threads that may still allocate.
 pub(crate) fn guard_against_fork() {
     // SAFETY: the module is being imported, so no other thread has used this heap yet.
     unsafe { dlmalloc::enable_alloc_after_fork() };

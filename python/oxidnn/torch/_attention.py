@@ -4,6 +4,7 @@ PyTorch has a fused kernel for it, but spells it out where there is dropout. The
 strides and in what they save for the backward pass.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -14,7 +15,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from oxidnn._native import Operator
 from oxidnn.torch._context import Context
 from oxidnn.torch._strides import Order, contiguous, dense_strides, order_of
-from oxidnn.torch._support import check_floats, decline_if_small, decline_unless, is_autocast
+from oxidnn.torch._support import (
+    REFUSALS,
+    check_floats,
+    decline_if_small,
+    decline_unless,
+    is_autocast,
+)
 
 # The heads of one position lie together.
 _BY_POSITION = (0, 2, 1, 3)
@@ -49,20 +56,21 @@ def attention(
     decline_unless(chosen == SDPBackend.FLASH_ATTENTION.value, "PyTorch would spell it out")
     mask_types = (torch.bool, torch.float32, query.dtype)
     decline_unless(attn_mask is None or attn_mask.dtype in mask_types, "its mask has another type")
-    operator = Operator.attention(
-        scale, None, (None, 0 if is_causal else None), 0, dropout_p or None
-    )
+    decline_unless(not isinstance(dropout_p, Tensor), "its dropout is a tensor")
+    window = (None, 0 if is_causal else None)
+    operator = Operator.attention(scale, None, window, 0, dropout_p or None)
     if dropout_p:
         return _with_dropout(context, operator, [query, key, value], attn_mask, dropout_p, settings)
 
     if attn_mask is not None and attn_mask.dtype is torch.bool and torch.is_grad_enabled():
-        attn_mask = context.as_saved(attn_mask, Tensor.clone)
+        attn_mask = context.as_saved(attn_mask, _copy)
 
     def layouts() -> tuple[list[Order], list[Order]]:
         return [_order_like(query)], [_BY_POSITION] * 3
 
     def reference(*inputs: Tensor) -> Tensor:
-        return _spelled_out(*inputs, **settings)
+        with sdpa_kernel(SDPBackend.MATH):
+            return F.scaled_dot_product_attention(*inputs, **settings)  # type: ignore[arg-type]
 
     return context.run(operator, [query, key, value, attn_mask], reference, layouts)[0]
 
@@ -75,18 +83,20 @@ def _with_dropout(
     probability: float,
     settings: dict[str, Any],
 ) -> Tensor:
-    query, key, _ = factors
-    # The operator takes it in float32.
-    decline_unless(0 < probability < 1 - 2**-24, "its dropout keeps nothing")
+    query, key, value = factors
+    decline_unless(0 < probability < 1, "its dropout keeps nothing")
     decline_unless(query.shape[1] == key.shape[1], "it has both dropout and groups of heads")
-    chosen = torch._fused_sdp_choice(*factors, mask, probability, **settings)  # type: ignore[call-arg]
+    chosen = torch._fused_sdp_choice(query, key, value, mask, probability, **settings)
     decline_unless(chosen == SDPBackend.MATH.value, "PyTorch has a fused kernel with dropout")
 
-    def reference(query: Tensor, key: Tensor, value: Tensor, *others: Tensor) -> Tensor:
-        *masks, kept = others
-        identity = torch.eye(key.shape[2], dtype=key.dtype, device="cpu")
-        weights = _spelled_out(query, key, identity, *masks, **settings | {"enable_gqa": False})
-        return (weights * kept / (1 - probability)) @ value
+    def reference(*inputs: Tensor) -> Tensor:
+        *floats, kept = inputs
+        if floats[-1].dtype is torch.bool:
+            floats[-1] = torch.where(floats[-1], 0.0, -math.inf)
+        wide = [own.float() for own in floats]
+        _, weights = torch.ops.aten._scaled_dot_product_attention_math(*wide, **settings)
+        result: Tensor = (weights * kept / (1 - probability)) @ wide[2]
+        return result.to(floats[0].dtype)
 
     def layouts() -> tuple[list[Order], list[Order]]:
         return [contiguous(4)], [contiguous(4), _TRANSPOSED, contiguous(4)]
@@ -94,19 +104,26 @@ def _with_dropout(
     inputs = [*factors, *([] if mask is None else [mask])]
     is_recorded = torch.is_grad_enabled() and any(own.requires_grad for own in inputs)
     if is_recorded:
-        inputs = [context.as_saved(own, Tensor.clone) for own in inputs]
-    # These are the random numbers that PyTorch would draw, so nothing may decline after this.
+        inputs = [context.as_saved(own, _copy) for own in inputs]
+    # These are the random numbers that PyTorch would draw.
+    state = torch.get_rng_state()
     kept = torch.empty(*query.shape[:3], key.shape[2], dtype=torch.bool, device="cpu")
-    result = context.run(operator, [*inputs, kept.bernoulli_(1 - probability)], reference, layouts)[
-        0
-    ]
+    inputs.append(kept.bernoulli_(1 - probability))
+    try:
+        result = context.run(operator, inputs, reference, layouts)[0]
+    except REFUSALS:
+        torch.set_rng_state(state)
+        raise
     # Ours saves its result, which PyTorch lets a program write to.
     return result.clone() if is_recorded and context.is_result_seen() else result
 
 
-def _spelled_out(*inputs: Tensor, **settings: Any) -> Tensor:
-    with sdpa_kernel(SDPBackend.MATH):
-        return F.scaled_dot_product_attention(*inputs, **settings)  # type: ignore[arg-type]
+def _copy(tensor: Tensor) -> Tensor:
+    """An expanded mask stays as small as it is."""
+    if tensor.requires_grad:
+        return tensor.clone()
+    once = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    return tensor[once].clone().expand(tensor.shape)
 
 
 def _order_like(tensor: Tensor) -> Order:

@@ -14,6 +14,7 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.fx import Graph, GraphModule, Node
 
 from oxidnn.torch import _elementwise, _functions, _nodes, _steps
@@ -51,6 +52,8 @@ def _rewrite(graph: Graph) -> None:
             function(node) is F.multi_head_attention_forward and (layer := _layer(node)) is not None
         ):
             node.target = _steps.multi_head_attention(layer)
+        elif node.target is tag_activation_checkpoint:
+            node.target = _steps.checkpointed
         elif own is Kind.NEUTRAL and touches and isinstance(example(node), Tensor):
             _guard(node, free)
         elif own is Kind.VIEW and node in free and function(node) is Tensor.view:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.fx import GraphModule
+from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from oxidnn.torch import _scope
 from oxidnn.torch._context import Freedom
@@ -71,6 +73,13 @@ def multi_head_attention(layer: nn.Module) -> Callable[..., Any]:
                 _scope.leave(entered)
 
     return attend
+
+
+def checkpointed(part: GraphModule, *inputs: Any, **settings: Any) -> Any:
+    """TorchDynamo's own operator would draw new random numbers when it runs the part again."""
+    settings["use_reentrant"] = False
+    settings["context_fn"] = part.meta.get("_checkpoint_context_fn", noop_context_fn)
+    return checkpoint(part, *inputs, **settings)
 
 
 def enter(tensor: Tensor) -> Tensor:

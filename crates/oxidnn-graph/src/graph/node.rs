@@ -54,7 +54,7 @@ pub(crate) type SizeRule = dyn Fn(&[&MemoryDesc]) -> bool + Send + Sync;
 pub(crate) enum Signature {
     /// As [`Layer::signature`](crate::Layer::signature).
     Layer(usize),
-    Sizes(SizeList),
+    SizeList(SizeList),
 }
 
 /// A function that needs open sizes to choose its operators, and so runs again for each binding.
@@ -91,7 +91,7 @@ impl Deferred {
 
     /// The function that gives a list from the sizes of this many inputs.
     pub(crate) fn listing(inputs: usize, list: SizeList) -> Deferred {
-        let signature = Some(Signature::Sizes(list.clone()));
+        let signature = Some(Signature::SizeList(list.clone()));
         let translation = move |inputs: &[Option<&Tensor>]| Ok(vec![list.evaluate(inputs)?]);
         Deferred { signature, ..Deferred::new(inputs, Arc::new(translation)) }
     }

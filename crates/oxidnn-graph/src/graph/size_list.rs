@@ -18,15 +18,15 @@ enum Size {
     Of {
         source: usize,
         axis: usize,
-        is_cut: bool,
+        is_truncated: bool,
     },
 }
 
 impl Size {
-    fn cut(self) -> Size {
+    fn truncated(self) -> Size {
         match self {
             Size::Fixed(size) => Size::Fixed((size as i32).into()),
-            Size::Of { source, axis, .. } => Size::Of { source, axis, is_cut: true },
+            Size::Of { source, axis, .. } => Size::Of { source, axis, is_truncated: true },
         }
     }
 }
@@ -62,7 +62,7 @@ impl SizeList {
         let expansion =
             expanded(device, translation, &[Argument::Placeholder { desc, is_open: false }])?;
         let [Term::Tensor(axes)] = &expansion.outputs[..] else { return None };
-        let size = |axis| Size::Of { source, axis: axis as usize, is_cut: false };
+        let size = |axis| Size::Of { source, axis: axis as usize, is_truncated: false };
         Some(SizeList {
             desc: axes.desc().any(),
             sizes: integers(axes)?.into_iter().map(size).collect(),
@@ -112,9 +112,9 @@ impl SizeList {
     pub(crate) fn evaluate(&self, inputs: &[Option<&Tensor>]) -> Result<Tensor> {
         let value = |size: &Size| match *size {
             Size::Fixed(size) => size,
-            Size::Of { source, axis, is_cut } => {
+            Size::Of { source, axis, is_truncated } => {
                 let size = inputs[source].expect("each input is given").dims()[axis] as i64;
-                if is_cut { (size as i32).into() } else { size }
+                if is_truncated { (size as i32).into() } else { size }
             }
         };
         let (dims, values) = (self.desc.dims(), self.sizes.iter().map(value));
@@ -154,7 +154,7 @@ fn moved(op: &dyn Operator, inputs: Vec<Vec<Size>>) -> Option<Vec<Size>> {
         };
         inputs[1].iter().map(picked).collect()
     } else if let Some(Cast { to: DataType::I32, .. }) = op.downcast_ref() {
-        Some(first.iter().map(|size| size.cut()).collect())
+        Some(first.iter().map(|size| size.truncated()).collect())
     } else {
         let keeps_all = op.downcast_ref::<Cast>().is_some()
             || op.downcast_ref::<Concat>().is_some()

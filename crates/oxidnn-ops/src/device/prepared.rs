@@ -104,9 +104,19 @@ impl<'a> Call<'a> {
                 })?,
             ),
         };
+        let (data_type, offset) = (output.data_type(), offset * output.data_type().size());
         let copy = match self.requests[0] {
             Request::Write if self.outputs[0].is_any() => {
-                return Ok(Prepared::view(input, output, offset));
+                let work = Work::View(offset);
+                return Ok(Prepared {
+                    implementation: "view",
+                    arithmetic: data_type.name(),
+                    inputs: vec![input],
+                    outputs: vec![output],
+                    scratch_size: 0,
+                    flops: 0,
+                    work,
+                });
             }
             Request::InPlace(_) => {
                 return Err(crate::Error::unsupported(
@@ -120,7 +130,6 @@ impl<'a> Call<'a> {
                 self.requests,
             )?,
         };
-        let (data_type, offset) = (output.data_type(), offset * output.data_type().size());
         Ok(Prepared::new(
             copy.implementation(),
             vec![input],
@@ -210,12 +219,6 @@ impl Prepared {
     /// Says how much arithmetic a run does, for profiles.
     pub fn with_flops(self, flops: u64) -> Self {
         Prepared { flops, ..self }
-    }
-
-    /// An output that begins so many elements into its input's buffer.
-    pub(super) fn view(input: MemoryDesc, output: MemoryDesc, offset: usize) -> Self {
-        let work = Work::View(offset * output.data_type().size());
-        Prepared::doing(work, "view", vec![input], vec![output])
     }
 
     fn doing(

@@ -3,7 +3,6 @@
 use crate::kernel::{Call, Prepared, Request};
 use crate::{Device, MemoryDesc, Operator, Result};
 use oxidnn_primitives::{Plan, Primitive, ensure};
-use std::slice;
 
 /// The arguments of [`Device::prepare`], not yet checked.
 pub(crate) struct Query<'a> {
@@ -33,22 +32,6 @@ impl Query<'_> {
         let settle = |outputs: &mut [MemoryDesc]| self.settle(outputs);
         Plan::checking_outputs(descriptor, self.device.engine(), self.requests, settle)
             .map(Prepared::from)
-    }
-
-    /// Prepares an operator that is just this view, as [`Call::view`] does. Making the view checks the
-    /// input, so the usual call needs no inferring.
-    pub(crate) fn view(
-        &self,
-        view: &dyn Fn(&MemoryDesc) -> Result<Option<(MemoryDesc, usize)>>,
-    ) -> Result<Prepared> {
-        if let ([input], [], []) = (self.inputs, self.requests, self.outputs)
-            && !input.is_any()
-            && let Ok(Some((mut output, offset))) = view(input)
-        {
-            self.settle(slice::from_mut(&mut output))?;
-            return Ok(Prepared::view(input.clone(), output, offset));
-        }
-        self.offer(&|call| call.view(view))
     }
 
     /// Checks the inferred outputs, and gives those that exist already their layouts.

@@ -85,7 +85,9 @@ impl Recycler {
     /// At least `len` bytes with arbitrary contents.
     pub(crate) fn take(&self, len: usize) -> Result<Allocation> {
         if len < self.least_kept {
-            return AlignedBytes::arbitrary(len).map(Allocation::Host);
+            let block =
+                if len < MIN_BYTES { AlignedBytes::zeroed } else { AlignedBytes::arbitrary };
+            return block(len).map(Allocation::Host);
         }
         let len = if self.accelerator.is_some() { len.max(1).next_multiple_of(GRAIN) } else { len };
         let mut state = self.state.lock();

@@ -2,8 +2,7 @@
 //! with blocked storage, the input is copied to row-major order first.
 
 use super::backward::HasBackward;
-use super::{Backward, ReduceOp, Registered, exactly, resolve_axis};
-use crate::device::Query;
+use super::{Backward, Builtin, ReduceOp, exactly, resolve_axis};
 use crate::kernel::{Call, Gradient, Prepared};
 use crate::{MemoryDesc, Operator, Result};
 use oxidnn_primitives::{Reduction, ensure};
@@ -32,9 +31,9 @@ macro_rules! as_view {
             }
         }
 
-        impl Registered for $op {
-            fn answer(&self, query: &Query<'_>) -> Result<Prepared> {
-                query.view(&|input| self.view(input))
+        impl Builtin for $op {
+            fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
+                call.view(|input| self.view(input))
             }
         }
     };
@@ -91,7 +90,11 @@ impl Reshape {
             fits,
             self.name(),
             "{}{input} cannot become {:?}",
-            if self.kept == [0; 2] { String::new() } else { format!("the axes {replaced:?} of ") },
+            if self.kept == [0; 2] {
+                String::new()
+            } else {
+                format!("the sizes {replaced:?} from axis {first} of ")
+            },
             self.dims
         );
         let own =

@@ -139,9 +139,9 @@ impl Cpu {
         Cpu { precision, ..self.clone() }
     }
 
-    /// The same threads, in a host whose own tensors come and go on the C library's heap. That always has
-    /// free blocks whose pages are mapped, so temporary memory is taken there and not kept, unless the library would
-    /// map it anew each time.
+    /// The same threads, for a host that allocates its own tensors with `malloc`. Temporary memory is then freed after
+    /// each use, so that they can reuse it. Blocks of [`AlignedBytes::MAPPED`](crate::AlignedBytes::MAPPED) or more
+    /// are still kept, since `malloc` would map them anew each time.
     #[doc(hidden)]
     pub fn sharing_heap(&self) -> Cpu {
         Cpu { shares_heap: true, ..self.clone() }

@@ -172,5 +172,5 @@ fn squeezing_checks_its_axis_on_each_call() {
     let model = file.load().unwrap();
     assert_eq!(model.run(&[&counting(&[2, 1, 3])]).unwrap()[0].dims(), [2, 3]);
     let error = model.run(&[&counting(&[2, 4, 3])]).unwrap_err().to_string();
-    assert!(error.contains("the axes [4] of f32[2, 4, 3]"), "{error}");
+    assert!(error.contains("the sizes [4] from axis 1 of f32[2, 4, 3]"), "{error}");
 }
