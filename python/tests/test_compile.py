@@ -94,7 +94,9 @@ def test_results_and_gradients(name, training):
     assert_same(got, wanted)
     assert got["output"].stride() == wanted["output"].stride()
     with torch.no_grad():
-        assert_same({"output": ours(input)}, {"output": model(input)})
+        with torch.random.fork_rng(devices=[]):
+            output = ours(input)
+        assert_same({"output": output}, {"output": model(input)})
 
 
 def test_a_stretch_runs_none_of_pytorchs_kernels():

@@ -12,7 +12,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from oxidnn._native import Array, Device, Gradient, Operator
 from oxidnn.torch import _threads
 from oxidnn.torch._report import Outcome
-from oxidnn.torch._strides import Order, contiguous, dense_strides
+from oxidnn.torch._strides import Order, dense_strides
 from oxidnn.torch._support import obstacle
 
 _TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
@@ -50,8 +50,6 @@ class Call:
     # Whether `reference` also takes the first result, in place of an input that is not saved.
     reads_result: bool = False
     origin: Origin | None = None
-    # Whether the outputs after the results are on PyTorch's storage, which any tensor can reuse.
-    places_others: bool = False
     # The outputs after the results, until `run` hands them over.
     others: list[Tensor] = field(default_factory=list)
 
@@ -72,8 +70,7 @@ class Call:
         placed: dict[int, Tensor] = {}
 
         def place(index: int, shape: list[int], data_type: str) -> Any:
-            other = contiguous(len(shape)) if self.places_others else None
-            if (order := self.results[index] if index < len(self.results) else other) is None:
+            if (order := self.results[index] if index < len(self.results) else None) is None:
                 return None
             placed[index] = _result(shape, order, _TYPES[data_type])
             return to_dlpack(placed[index])

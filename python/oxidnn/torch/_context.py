@@ -14,8 +14,9 @@ from oxidnn.torch._autograd import Call, Origin
 from oxidnn.torch._report import Outcome
 from oxidnn.torch._strides import Order, contiguous, format_of, order_of
 
-# Gives PyTorch's orders for the results, and for the gradients of the first few inputs.
-Layouts: TypeAlias = Callable[[], tuple[Sequence[Order | None], Sequence[Order]]]
+# Gives PyTorch's orders for the results, and for the gradients of the first few inputs. `None` is for a
+# tensor that user code cannot see.
+Layouts: TypeAlias = Callable[[], tuple[Sequence[Order | None], Sequence[Order | None]]]
 
 
 def in_format_of(input: Tensor) -> Layouts:
@@ -66,7 +67,6 @@ class Context:
         layouts: Layouts,
         reads_result: bool = False,
         origin: Origin | None = None,
-        places_others: bool = False,
     ) -> list[Tensor]:
         """The outputs for the inputs that are present."""
         given = [input for input in inputs if input is not None]
@@ -92,6 +92,5 @@ class Context:
             is_bfloat16,
             reads_result,
             origin,
-            places_others,
         )
         return call.run(*given)

@@ -90,10 +90,9 @@ def _layer(
             operator,
             [gates, state_weights, *states],
             partial(_recurrence, cell),
-            lambda: ([order] * (1 + count), []),
+            lambda: ([order] * (1 + count), [None]),
             # PyTorch too saves the input only for its weights' gradient.
             origin=origin if input_weights.requires_grad else None,
-            places_others=True,
         )
         del gates
         states[:count] = others[:count]
