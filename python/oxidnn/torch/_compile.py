@@ -17,7 +17,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch.fx import Graph, GraphModule, Node
 
-from oxidnn.torch import _elementwise, _functions, _nodes, _steps
+from oxidnn.torch import _elementwise, _functions, _heap, _nodes, _steps
 from oxidnn.torch._nodes import Kind, example, function, kind
 from oxidnn.torch._report import Outcome
 from oxidnn.torch._strides import conform
@@ -27,6 +27,7 @@ _FRESH = (Kind.OURS, Kind.NEUTRAL)
 
 def oxidnn(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
     """`torch.compile(model, backend="oxidnn")` finds this by its entry point."""
+    _heap.keep_pages()
     for own in module.modules():
         if isinstance(own, GraphModule):
             _rewrite(own.graph)

@@ -2,7 +2,7 @@
 
 use super::{Accelerator, DeviceBuffer, DeviceMemory};
 use crate::{Cpu, Result};
-use oxidnn_primitives::{AlignedBytes, Lock};
+use oxidnn_primitives::{AlignedBytes, Lock, advise_huge_pages};
 use std::sync::Arc;
 
 /// The system's allocator reuses smaller ones well.
@@ -85,9 +85,9 @@ impl Recycler {
     /// At least `len` bytes with arbitrary contents.
     pub(crate) fn take(&self, len: usize) -> Result<Allocation> {
         if len < self.least_kept {
-            let block =
+            let allocate =
                 if len < MIN_BYTES { AlignedBytes::zeroed } else { AlignedBytes::arbitrary };
-            return block(len).map(Allocation::Host);
+            return allocate(len).inspect(|block| advise_huge_pages(block)).map(Allocation::Host);
         }
         let len = if self.accelerator.is_some() { len.max(1).next_multiple_of(GRAIN) } else { len };
         let mut state = self.state.lock();
