@@ -175,6 +175,26 @@ def test_the_first_reason_of_a_call_stands():
     assert "dropout" in fallbacks(model)["0"]
 
 
+def test_the_result_of_gelu_is_computed_again_and_not_saved():
+    def derivatives(run):
+        x = input.clone().requires_grad_()
+        (slopes,) = torch.autograd.grad(run(x).sin().sum(), x, create_graph=True)
+        second = torch.autograd.grad(slopes.square().sum(), [x, model[2].weight])
+        return dict(zip(["input", "weight"], second, strict=True))
+
+    model, input = nn.Sequential(nn.Linear(6, 50), nn.GELU(), nn.Linear(50, 6)), torch.randn(3, 6)
+    run, wide = compiled(model), set()
+    assert_same(derivatives(run), derivatives(model))
+
+    def note(tensor):
+        wide.update([tensor.data_ptr()] * (tensor.shape == (3, 50)))
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        run(input)
+    assert len(wide) == 1
+
+
 def test_attention_with_dropout_draws_pytorchs_numbers_within_a_stretch():
     def attend(x, layer):
         heads = layer(x)

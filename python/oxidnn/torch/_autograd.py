@@ -29,7 +29,8 @@ with torch.inference_mode(False):
 
 
 class Origin(NamedTuple):
-    """How PyTorch computes a call's first input from smaller tensors, which are then saved in its place."""
+    """How to compute a call's first input again. The tensors for that are saved in its place: they are
+    smaller, or saved anyway."""
 
     function: Callable[..., Tensor]
     inputs: Sequence[Tensor | None]
@@ -116,7 +117,9 @@ class _Node(torch.autograd.Function):
         saved = {index for step in ctx.steps for index in step.saved}
         ctx.remake, sources = call.origin or (None, ())
         call.origin = None
-        if saved and max(saved) >= len(inputs) and not ctx.remake:
+        if ctx.remake:
+            saved.discard(0)
+        elif saved and max(saved) >= len(inputs):
             saved.add(0)
         tensors = [own if at in saved else None for at, own in enumerate([*inputs, *outputs])]
         ctx.tensor_count = len(tensors)
@@ -138,6 +141,10 @@ class _Node(torch.autograd.Function):
         return None, *map(found.get, range(len(ctx.inputs)))
 
 
+def _saved(ctx: Any, saved: Sequence[Any], index: int) -> Any:
+    return ctx.remake(*saved[ctx.tensor_count :]) if index == 0 and ctx.remake else saved[index]
+
+
 def _in_oxidnn(
     ctx: Any, saved: Sequence[Tensor], needed: Sequence[bool], given: Sequence[Tensor]
 ) -> dict[int, Tensor]:
@@ -149,7 +156,10 @@ def _in_oxidnn(
             found[index] = _empty(shape, order, dtype)
             places[index] = to_dlpack(found[index])
     for step in ctx.steps:
-        read = [*(given[at] for at in step.of_outputs), *(saved[at] for at in step.saved)]
+        read = [
+            *(given[at] for at in step.of_outputs),
+            *(_saved(ctx, saved, at) for at in step.saved),
+        ]
         for index, array in step.run(device, _lend(read), places):
             found[index] = _tensor(array)
     return found
@@ -159,9 +169,7 @@ def _in_pytorch(
     ctx: Any, saved: Sequence[Tensor | None], needed: Sequence[bool], given: Sequence[Tensor]
 ) -> dict[int, Tensor]:
     def stand_in(index: int) -> Tensor:
-        tensor = saved[index]
-        if index == 0 and ctx.remake:
-            tensor = ctx.remake(*saved[ctx.tensor_count :])
+        tensor: Tensor | None = _saved(ctx, saved, index)
         if tensor is not None:
             # Through a view, the gradient leaves out any path from one input to another.
             return tensor.view_as(tensor)

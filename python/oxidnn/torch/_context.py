@@ -17,6 +17,8 @@ from oxidnn.torch._strides import Order, contiguous, format_of, order_of
 # Gives PyTorch's orders for the results, and for the gradients of the first few inputs. `None` is for a
 # tensor that user code cannot see.
 Layouts: TypeAlias = Callable[[], tuple[Sequence[Order | None], Sequence[Order | None]]]
+# The attribute under which a tensor within a stretch may have its `Origin`.
+ORIGIN = "_oxidnn_origin"
 
 
 def in_format_of(input: Tensor) -> Layouts:
@@ -54,10 +56,12 @@ class Context:
         """Whether user code can reach the result."""
         return self.freedom is None or self.freedom.result is not None
 
+    def is_free(self, argument: Tensor) -> bool:
+        return self.freedom is not None and id(argument) in self.freedom.arguments
+
     def as_saved(self, tensor: Tensor, copy: Callable[[Tensor], Tensor]) -> Tensor:
         """Where PyTorch saves a copy of an input for the backward pass, a program may write to the original."""
-        is_free = self.freedom is not None and id(tensor) in self.freedom.arguments
-        return tensor if is_free else copy(tensor)
+        return tensor if self.is_free(tensor) else copy(tensor)
 
     def run(
         self,
@@ -91,6 +95,6 @@ class Context:
             gradients,
             is_bfloat16,
             reads_result,
-            origin,
+            origin or getattr(given[0], ORIGIN, None),
         )
         return call.run(*given)

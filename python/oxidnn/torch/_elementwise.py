@@ -14,7 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oxidnn._native import Operator
-from oxidnn.torch._context import Context, in_format_of
+from oxidnn.torch._autograd import Origin
+from oxidnn.torch._context import ORIGIN, Context, in_format_of
 from oxidnn.torch._functions import Function
 from oxidnn.torch._support import check_floats, decline_if_small, decline_unless
 
@@ -48,7 +49,16 @@ def _activation(name: str, context: Context, input: Tensor, inplace: bool = Fals
 
 def _gelu(context: Context, input: Tensor, approximate: str = "none") -> Tensor:
     ours = Operator.unary({"none": "gelu", "tanh": "gelu_tanh"}.get(approximate, approximate), [])
-    return _run(context, ours, [input], partial(F.gelu, approximate=approximate))
+    theirs = partial(F.gelu, approximate=approximate)
+
+    def again(data: Tensor) -> Tensor:
+        return theirs(data) if torch.is_grad_enabled() else _run(context, ours, [data], theirs)
+
+    result = _run(context, ours, [input], theirs)
+    if result.requires_grad and context.is_free(input) and not context.is_result_seen():
+        # It is the widest tensor of a transformer, and cheap beside the product that would save it.
+        setattr(result, ORIGIN, Origin(again, [input]))
+    return result
 
 
 def _multiply(context: Context, first: Any, second: Any) -> Tensor:

@@ -27,8 +27,7 @@ impl AlignedBytes {
         Ok(AlignedBytes::within(allocation, len))
     }
 
-    /// The same with arbitrary contents, for a [shared heap](crate::Cpu::sharing_heap). Its pages are the host's too,
-    /// so it asks for no huge ones.
+    /// The same with arbitrary contents, for a [shared heap](crate::Cpu::sharing_heap).
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     pub fn arbitrary(len: usize) -> Result<Self> {
         let (mut bytes, size) = (Vec::<u8>::new(), len.saturating_add(CACHE_LINE - 1));
