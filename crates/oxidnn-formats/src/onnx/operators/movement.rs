@@ -47,15 +47,10 @@ fn flatten(node: &mut Node<'_>) -> Result<Translation> {
 fn squeeze(node: &mut Node<'_>) -> Result<Translation> {
     let (op, axes) = (node.op, node.moved_ints("axes", 13)?);
     node.compute(move |[x], [axes_input]| {
-        let named = op.axes(&axes.get(axes_input)?.unwrap_or_default(), x.rank())?;
-        // One axis needs no look at the sizes, so the same operator then serves them all.
-        if let [axis] = named[..] {
-            return x.apply(Reshape::new([]).keeping([axis, x.rank() - axis - 1]), &[]);
-        }
         let (dims, all) = (x.dims(), 0..x.rank());
-        let removed = match named.is_empty() {
-            true => all.clone().filter(|&axis| dims[axis] == 1).collect(),
-            false => named,
+        let removed = match axes.get(axes_input)? {
+            Some(axes) if !axes.is_empty() => op.axes(&axes, dims.len())?,
+            _ => all.clone().filter(|&axis| dims[axis] == 1).collect(),
         };
         if let Some(axis) = removed.iter().find(|&&axis| dims[axis] != 1) {
             return Err(op.invalid(format!("axis {axis} of {dims:?} does not have a length of 1")));

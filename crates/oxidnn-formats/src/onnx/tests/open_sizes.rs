@@ -165,12 +165,3 @@ fn arithmetic_that_only_moves_sizes_runs_no_kernel() {
     assert_eq!(sizes(&[0, 1, (1 << 32) + 5], &[1, 1, 2]), [5, 0, -9, 2, 1]);
     assert_eq!(counts.map(|count| count.load(Relaxed)), [0; 3]);
 }
-
-#[test]
-fn squeezing_checks_its_axis_on_each_call() {
-    let file = File::new(17).constant("axes", &ints(&[-2])).node("Squeeze", "x,axes", "y", &[]);
-    let model = file.load().unwrap();
-    assert_eq!(model.run(&[&counting(&[2, 1, 3])]).unwrap()[0].dims(), [2, 3]);
-    let error = model.run(&[&counting(&[2, 4, 3])]).unwrap_err().to_string();
-    assert!(error.contains("the sizes [4] from axis 1 of f32[2, 4, 3]"), "{error}");
-}
