@@ -78,6 +78,15 @@ pub(crate) enum Outcome {
     NeedsValues(ArgumentSet),
 }
 
+impl Outcome {
+    pub(crate) fn expansion(self) -> Option<Expansion> {
+        match self {
+            Outcome::Expanded(expansion) => Some(expansion),
+            Outcome::NeedsValues(_) => None,
+        }
+    }
+}
+
 impl Expansion {
     /// Runs `function` on `arguments`.
     pub(crate) fn record<E: From<Error>>(

@@ -82,16 +82,10 @@ impl Op {
 
     /// The values of an input of integers.
     pub(super) fn ints(self, tensor: &Tensor) -> Result<Vec<isize>> {
-        Ok(match tensor.data_type() {
-            DataType::I64 => self.short(tensor)?.to_vec()?.into_iter().map(saturate).collect(),
-            DataType::I32 => self
-                .short(tensor)?
-                .to_vec()?
-                .into_iter()
-                .map(|own: i32| saturate(own.into()))
-                .collect(),
-            _ => return Err(self.invalid(format!("{tensor:?} should hold i64 or i32"))),
-        })
+        if !matches!(tensor.data_type(), DataType::I64 | DataType::I32) {
+            return Err(self.invalid(format!("{tensor:?} should hold i64 or i32")));
+        }
+        Ok(self.short(tensor)?.cast(DataType::I64)?.to_vec()?.into_iter().map(saturate).collect())
     }
 
     /// The value of an input that is one integer.

@@ -3,7 +3,7 @@
 use super::lower::{Context, Input, Lowering};
 use super::memo::{Descs, Memo};
 use super::{Binding, Home, Owners, Place, PlaceRef};
-use crate::expansion::{Argument, Expansion, Outcome, Term};
+use crate::expansion::{Argument, Expansion, Term};
 use crate::graph::{Deferred, Graph, Node, Operand, Role, ValueId, Work};
 use crate::{Error, Result};
 use oxidnn_ops::{Device, MemoryDesc, Operator, Tensor};
@@ -206,10 +206,7 @@ impl<'a> Binder<'a> {
                 };
             let arguments = inputs.iter().map(with_constant);
             let arguments = arguments.collect::<oxidnn_ops::Result<SmallVec<[_; 8]>>>()?;
-            Ok(match Expansion::record(device, &arguments, &*deferred.translation)? {
-                Outcome::Expanded(expansion) => Some(expansion),
-                Outcome::NeedsValues(_) => None,
-            })
+            Ok(Expansion::record(device, &arguments, &*deferred.translation)?.expansion())
         })
     }
 

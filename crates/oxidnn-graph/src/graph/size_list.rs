@@ -3,7 +3,7 @@
 //! Exporters spell the target of a reshape as a chain of slices, casts and concatenations of shapes.
 //! The whole chain becomes one node, so that binding runs no kernel for it.
 
-use crate::expansion::{Argument, Expansion, Outcome, Term, Translation};
+use crate::expansion::{Argument, Expansion, Term, Translation};
 use oxidnn_ops::ops::{Cast, Concat, Gather, Reshape, Slice};
 use oxidnn_ops::{DataType, Device, Layout, MemoryDesc, Operator, Result, Tensor};
 use smallvec::SmallVec;
@@ -59,8 +59,13 @@ impl SizeList {
         // Each size of the probe is the number of its axis.
         let axes = Vec::from_iter(0..example.rank());
         let desc = &MemoryDesc::new(&axes, example.data_type(), Layout::Any).ok()?;
-        let expansion =
-            expanded(device, translation, &[Argument::Placeholder { desc, is_open: false }])?;
+        let expansion = Expansion::record(
+            device,
+            &[Argument::Placeholder { desc, is_open: false }],
+            &**translation,
+        )
+        .ok()?
+        .expansion()?;
         let [Term::Tensor(axes)] = &expansion.outputs[..] else { return None };
         let size = |axis| Size::Of { source, axis: axis as usize, is_truncated: false };
         Some(SizeList {
@@ -76,7 +81,7 @@ impl SizeList {
         arguments: &[Argument<'_>],
         lists: &[Option<&SizeList>],
     ) -> Option<SizeList> {
-        let expansion = expanded(device, translation, arguments)?;
+        let expansion = Expansion::record(device, arguments, &**translation).ok()?.expansion()?;
         let mut numbered = Vec::from_iter(lists.iter().map(|list| list.cloned()));
         for application in &expansion.applications {
             let sizes_of = |term: &Term| match term {
@@ -125,17 +130,6 @@ impl SizeList {
             ),
             _ => Tensor::from_slice(dims, &values.collect::<SmallVec<[_; 8]>>()),
         }
-    }
-}
-
-fn expanded(
-    device: &Device,
-    translation: &Translation,
-    arguments: &[Argument<'_>],
-) -> Option<Expansion> {
-    match Expansion::record(device, arguments, &**translation).ok()? {
-        Outcome::Expanded(expansion) => Some(expansion),
-        Outcome::NeedsValues(_) => None,
     }
 }
 
