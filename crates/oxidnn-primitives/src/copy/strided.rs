@@ -20,6 +20,8 @@ const TILE_SIDE: usize = 32;
 
 /// A larger copy that transposes prefetches its planes, which are too many streams for the hardware.
 const STREAMED_ELEMENTS: usize = 256 * 1024;
+/// The hardware does follow so many, as those of a photo.
+const FEW_PLANES: usize = 4;
 
 type FloatMove = unsafe fn(Isa, Rectangle<*const u8>, Rectangle<*mut u8>, TileShape);
 
@@ -325,9 +327,12 @@ impl StridedCopy {
                 && dst.addr().is_multiple_of(self.to.size())
         );
         let piece = &self.pieces[self.pieces.partition_point(|piece| piece.first_task <= task) - 1];
-        let mut buffers = None;
+        let (rows, columns, mut buffers) = (piece.rows, piece.columns, None);
+        let prefetches = self.is_streamed
+            && (rows.src, columns.dst) == (1, 1)
+            && columns.src > 1
+            && rows.count.min(columns.count) > FEW_PLANES;
         piece.for_each_tile(task, |src_offset, dst_offset, shape| {
-            let (rows, columns) = (piece.rows, piece.columns);
             let src = Rectangle {
                 start: src.wrapping_offset(src_offset * self.from.size() as isize),
                 strides: [rows.src, columns.src],
@@ -336,7 +341,7 @@ impl StridedCopy {
                 start: dst.wrapping_offset(dst_offset * self.to.size() as isize),
                 strides: [rows.dst, columns.dst],
             };
-            if self.is_streamed && (rows.src, columns.dst) == (1, 1) && columns.src > 1 {
+            if prefetches {
                 prefetch_planes(isa, (src, dst), [self.from.size(), self.to.size()], shape);
             }
             // SAFETY: the tiles cover just the descriptors' elements, for which the caller

@@ -4,8 +4,8 @@ use super::transform::MAX_PLANES;
 use crate::conv::Problem;
 use crate::gemm::ZEROS;
 use crate::window::WindowAxis;
+use std::iter;
 use std::ops::Range;
-use std::{array, iter};
 
 /// The offset of each pixel of a square in a channels-last tensor, row by row.
 pub(super) type Pixels = [usize; MAX_PLANES];
@@ -105,7 +105,7 @@ impl Tiles {
     }
 
     /// The `N` by `N` pixels under a tile.
-    #[inline]
+    #[inline(always)]
     pub(super) fn square<'a, const N: usize>(
         &self,
         tile: usize,
@@ -115,10 +115,12 @@ impl Tiles {
         let ((image, corner), channels) =
             (self.locate(&self.src, tile), self.src.channels / self.groups);
         let layer_len = self.src.size[0] * self.src.size[1] * self.src.channels;
-        let layers = array::from_fn(|tap| match self.src_image(image, tap) {
-            Some(own) => &src[own * layer_len..][group * channels..layer_len],
-            None => &[][..],
-        });
+        let mut layers = [&[][..]; MAX_LAYERS];
+        for (tap, layer) in layers[..self.depth.kernel].iter_mut().enumerate() {
+            if let Some(own) = self.src_image(image, tap) {
+                *layer = &src[own * layer_len..][group * channels..layer_len];
+            }
+        }
         let pixels = self.pixels::<N>(&self.src, (0, corner));
         Square { pixels, layers, layer_count: self.depth.kernel, channels }
     }
@@ -132,10 +134,7 @@ impl Tiles {
     /// The image of the source that a layer of the filter meets for this one of the result, if any.
     #[inline]
     fn src_image(&self, image: usize, tap: usize) -> Option<usize> {
-        let WindowAxis { kernel, stride, dilation, pad_begin, .. } = self.depth;
-        if tap >= kernel {
-            return None;
-        }
+        let WindowAxis { stride, dilation, pad_begin, .. } = self.depth;
         let (first, z) = (image / self.layers[1] * self.layers[0], image % self.layers[1]);
         let layer = match self.mirrored {
             true => {
@@ -154,23 +153,30 @@ impl Tiles {
         (image, [0, 1].map(|axis| (at[axis] * self.side) as isize + images.corner[axis]))
     }
 
-    #[inline]
+    #[inline(always)]
     fn pixels<const SIDE: usize>(
         &self,
         images: &Images,
         (image, [top, left]): (usize, [isize; 2]),
     ) -> Pixels {
-        let (Images { size: [height, width], channels, .. }, mut pixels) = (*images, [OUTSIDE; _]);
-        for (row, offsets) in pixels.chunks_exact_mut(SIDE).take(SIDE).enumerate() {
-            for (column, offset) in offsets.iter_mut().enumerate() {
-                let (y, x) = (row.wrapping_add_signed(top), column.wrapping_add_signed(left));
-                if y < height && x < width {
-                    *offset = ((image * height + y) * width + x) * channels;
-                }
+        let Images { size: [height, width], channels, .. } = *images;
+        let (mut rows, mut columns) = ([OUTSIDE; SIDE], [OUTSIDE; SIDE]);
+        for place in 0..SIDE {
+            let step = if self.mirrored { SIDE - 1 - place } else { place };
+            let (y, x) = (step.wrapping_add_signed(top), step.wrapping_add_signed(left));
+            if y < height {
+                rows[place] = (image * height + y) * width * channels;
+            }
+            if x < width {
+                columns[place] = x * channels;
             }
         }
-        if self.mirrored {
-            pixels[..SIDE * SIDE].reverse();
+        let mut pixels = [OUTSIDE; _];
+        for (y, row) in rows.iter().enumerate() {
+            for (x, &column) in columns.iter().enumerate() {
+                // The sum is `OUTSIDE` if either part is.
+                pixels[y * SIDE + x] = row.saturating_add(column);
+            }
         }
         pixels
     }

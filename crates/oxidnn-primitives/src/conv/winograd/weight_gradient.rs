@@ -276,17 +276,27 @@ fn store_weights<S: Simd, const N: usize>(
     let mut totals = [simd.splat(0.0); 3];
     for (row, filter) in weights.chunks_exact_mut(TAPS * width).enumerate() {
         for column in (0..columns).step_by(S::LANES) {
+            let to = filter[column..][..(TAPS - 1) * width + S::LANES].as_mut_ptr();
+            // With a branch for each tap, the compiler would put off the arithmetic and spill its inputs.
+            let mut sums = [simd.splat(0.0); TAPS];
             transform_sums::<S, N, 3>(
                 simd,
                 planes.sums(row, columns),
                 column,
                 #[inline(always)]
-                |tap, sum| {
-                    let to = &mut filter[tap * width + column..];
-                    if add { sum + simd.load(to) } else { sum }.store(to);
-                    totals[tap % 3] += sum;
-                },
+                |tap, sum| sums[tap] = sum,
             );
+            if add {
+                for (tap, sum) in sums.iter_mut().enumerate() {
+                    // SAFETY: `to` was cut to hold a vector of each tap.
+                    *sum += unsafe { simd.read(to.add(tap * width)) };
+                }
+            }
+            for (tap, &sum) in sums.iter().enumerate() {
+                // SAFETY: as above.
+                unsafe { sum.write(to.add(tap * width)) };
+                totals[tap % 3] += sum;
+            }
         }
     }
     are_finite(&totals)
