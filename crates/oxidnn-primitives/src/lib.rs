@@ -49,6 +49,7 @@ mod binary_backward;
 mod cache_write;
 mod concat;
 mod conv;
+mod cross_entropy;
 mod cumulative;
 mod dropout;
 mod dynamic_quantise;
@@ -80,6 +81,7 @@ pub use concat::Concat;
 #[doc(hidden)]
 pub use conv::ConvChain;
 pub use conv::{Conv, ConvAlgorithm};
+pub use cross_entropy::{CrossEntropy, CrossEntropyBackward};
 pub use cumulative::{Cumulative, Total};
 pub use dropout::{Dropout, DropoutBackward};
 pub use dynamic_quantise::DynamicQuantise;

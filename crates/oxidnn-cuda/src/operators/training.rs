@@ -17,10 +17,11 @@ fn terms(
     gives_slopes: bool,
 ) -> Result<[View; 2]> {
     let (logits, labels) = (builder.floats(first)?, builder.dense(&builder.input(first + 1))?);
-    let (own, classes) = (op.clone(), logits.dims()[1]);
+    let classes = logits.dims()[1];
     // The forward pass has checked those of a backward pass, and no label is used as an index.
     if !gives_slopes {
-        builder.check(&labels, move |labels| own.check_labels(labels, classes))?;
+        let loss = op.describe(&[logits.desc.clone(), labels.desc.clone()])?;
+        builder.check(&labels, move |labels| loss.count_samples(labels).map(drop))?;
     }
     let [logarithms, terms] = [
         builder.temporary(logits.dims(), DataType::F32)?,

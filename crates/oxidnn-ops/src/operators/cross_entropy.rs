@@ -1,12 +1,10 @@
 //! The loss of a classifier.
 
 use super::backward::HasBackward;
-use super::{Backward, Builtin, Scalar, exactly, floats_mut};
-use crate::kernel::{Buffer, Call, Gradient, Prepared, Saved};
-use crate::{DataType, Layout, MemoryDesc, Operator, Result};
-use oxidnn_primitives::ensure;
-
-const NAME: &str = "cross-entropy";
+use super::{Backward, Scalar, exactly};
+use crate::kernel::{Call, Gradient, Prepared, Saved};
+use crate::{MemoryDesc, Result};
+use oxidnn_primitives as primitives;
 
 /// The mean over a batch of `-ln softmax(logits)[label]`, as a tensor without axes.
 ///
@@ -48,112 +46,24 @@ impl CrossEntropy {
         ignored_label(label: i64) = Some(label);
     }
 
-    /// For each class of one sample, the logarithm of its probability and its target.
-    fn terms(&self, logits: &[f32], label: usize) -> impl Iterator<Item = (f64, f64)> {
-        let greatest = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-        let total: f64 = logits.iter().map(|logit| f64::from((logit - greatest).exp())).sum();
-        let (log_total, smoothing) = (total.ln(), f64::from(self.smoothing.0));
-        let spread = smoothing / logits.len() as f64;
-        logits.iter().enumerate().map(move |(class, &logit)| {
-            let target = if class == label { 1.0 - smoothing + spread } else { spread };
-            (f64::from(logit) - f64::from(greatest) - log_total, target)
-        })
-    }
-
-    /// Refuses a label that is neither a class nor ignored.
+    /// The primitive. An accelerator's kernel checks the labels with it.
     #[doc(hidden)]
-    pub fn check_labels(&self, labels: &[i64], classes: usize) -> Result<()> {
-        for (row, &label) in labels.iter().enumerate() {
-            let is_valid = usize::try_from(label).is_ok_and(|own| own < classes)
-                || Some(label) == self.ignored_label;
-            ensure!(
-                is_valid,
-                NAME,
-                "the label {label} of sample {row} is not one of the classes 0..{classes}"
-            );
-        }
-        Ok(())
+    pub fn describe(&self, inputs: &[MemoryDesc]) -> Result<primitives::CrossEntropy> {
+        let [logits, labels] = exactly(self, inputs)?;
+        let loss = primitives::CrossEntropy::new(logits, labels);
+        Ok(loss.smoothing(self.smoothing.0).ignored_label(self.ignored_label))
     }
 
-    /// The samples that count.
-    fn samples<'a>(&self, inputs: &[Buffer<'a>], classes: usize) -> Result<Vec<Sample<'a>>> {
-        let (logits, labels) = (inputs[0].as_slice::<f32>()?, inputs[1].as_slice::<i64>()?);
-        self.check_labels(labels, classes)?;
-        let all = logits.chunks_exact(classes).zip(labels).enumerate();
-        let counted = all.filter(|&(_, (_, &label))| Some(label) != self.ignored_label);
-        Ok(counted
-            .map(|(row, (logits, &label))| Sample { row, logits, label: label as usize })
-            .collect())
-    }
-}
-
-struct Sample<'a> {
-    /// Its place in the batch.
-    row: usize,
-    logits: &'a [f32],
-    label: usize,
-}
-
-impl Operator for CrossEntropy {
-    fn name(&self) -> &'static str {
-        NAME
-    }
-
-    fn infer(&self, inputs: &[MemoryDesc]) -> Result<Vec<MemoryDesc>> {
-        let ([logits, labels], Scalar(smoothing)) = (exactly(self, inputs)?, self.smoothing);
-        let fits = matches!(logits.dims(), &[batch, classes] if classes > 0 && labels.dims() == [batch])
-            && logits.data_type().computes_in_f32()
-            && labels.data_type() == DataType::I64;
-        ensure!(
-            fits,
-            NAME,
-            "logits {logits} and labels {labels} should be [batch, classes] floats and i64[batch]"
-        );
-        ensure!(
-            (0.0..=1.0).contains(&smoothing),
-            NAME,
-            "smoothing {smoothing} is not within 0 and 1"
-        );
-        Ok(vec![MemoryDesc::new(&[], logits.data_type(), Layout::Any)?])
-    }
-
-    fn gradients(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
+    fn differentiate(&self, inputs: &[MemoryDesc]) -> Result<Vec<Gradient>> {
         let saved = [Saved::Input(0), Saved::Input(1)];
         Ok(vec![Backward::gradient("cross-entropy backward", self, inputs, saved, [0])])
     }
 }
 
-impl Builtin for CrossEntropy {
-    fn prepare(&self, call: &Call<'_>) -> Result<Prepared> {
-        let (op, classes) = (self.clone(), call.inputs()[0].dims()[1]);
-        call.plain(move |inputs, outputs| {
-            let samples = op.samples(inputs, classes)?;
-            let terms = samples.iter().flat_map(|sample| op.terms(sample.logits, sample.label));
-            // A class that is ruled out by a logit of −∞ costs nothing unless it is a target.
-            let total: f64 =
-                terms.filter(|term| term.1 > 0.0).map(|(log, target)| -log * target).sum();
-            floats_mut(&mut outputs[0])?[0] = (total / samples.len() as f64) as f32;
-            Ok(())
-        })
-    }
-}
+on_primitive!(CrossEntropy, "cross-entropy");
 
 impl HasBackward for CrossEntropy {
     fn prepare_backward(&self, _: &Backward<Self>, call: &Call<'_>) -> Result<Prepared> {
-        let (op, classes) = (self.clone(), call.inputs()[1].dims()[1]);
-        call.plain(move |inputs, outputs| {
-            let samples = op.samples(&inputs[1..], classes)?;
-            let weight = f64::from(inputs[0].as_slice::<f32>()?[0]) / samples.len() as f64;
-            let slopes = floats_mut(&mut outputs[0])?;
-            slopes.fill(0.0);
-            for Sample { row, logits, label } in samples {
-                for (slope, (log, target)) in
-                    slopes[row * classes..].iter_mut().zip(op.terms(logits, label))
-                {
-                    *slope = ((log.exp() - target) * weight) as f32;
-                }
-            }
-            Ok(())
-        })
+        call.primitive(&self.describe(&call.inputs()[1..])?.backward())
     }
 }

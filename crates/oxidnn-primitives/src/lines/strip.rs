@@ -67,6 +67,12 @@ impl<S: Simd> Spot<S> {
 }
 
 impl<S: Simd> Strip<S> {
+    /// A contiguous line that is a batch of its own.
+    #[inline(always)]
+    pub(crate) fn of_line(simd: S, len: usize) -> Self {
+        Strip { simd, values: 0..len, lines: 0..1, across: false }
+    }
+
     /// The strip's part of an input of its batch.
     #[inline(always)]
     pub(crate) fn of<'a>(&self, operand: &'a [f32]) -> &'a [f32] {
@@ -149,6 +155,22 @@ impl<S: Simd> Strip<S> {
                 |a, b| a.at_least(b),
             ))
         }
+    }
+
+    /// Each line's `Σ eᶻ − 1`, for exponents whose greatest is 0. Those are counted apart, or their 1 would
+    /// swallow a small rest.
+    #[inline(always)]
+    pub(crate) fn sum_of_powers_less_one(&self, mut z: impl FnMut(Spot<S>) -> F32<S>) -> F32<S> {
+        let (zero, one) = (self.simd.splat(0.0), self.simd.splat(1.0));
+        let [rest, ones] = self.sums::<2, 2>(
+            #[inline(always)]
+            |spot| {
+                let z = z(spot);
+                let greatest = z.eq(zero).select(one, zero);
+                [z.exp_non_positive() - greatest, greatest]
+            },
+        );
+        rest + (ones - one)
     }
 
     /// Each line's sums of `N` kinds of terms. Their error does not grow with the line's length.

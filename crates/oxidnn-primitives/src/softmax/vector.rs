@@ -48,19 +48,17 @@ impl Definition {
             let max = strip.max(src);
             let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
             let (factor, addend) = if self.log {
-                // The greatest values are counted apart, or their 1 would swallow a small rest.
-                let [rest, ones] = strip.sums::<2, 2>(
+                let rest = strip.sum_of_powers_less_one(
                     #[inline(always)]
                     |spot| {
                         spot.prefetch(src);
                         spot.prefetch(dst);
                         let z = (spot.load(src) - max) * self.sharpness;
                         spot.store(dst, z);
-                        let greatest = z.eq(zero).select(one, zero);
-                        [z.exp_non_positive() - greatest, greatest]
+                        z
                     },
                 );
-                (one, -(rest + (ones - one)).ln_1p())
+                (one, -rest.ln_1p())
             } else {
                 let [sum] = strip.sums::<2, 1>(
                     #[inline(always)]
