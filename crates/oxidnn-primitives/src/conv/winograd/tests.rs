@@ -75,6 +75,14 @@ fn several_chunks_blocks_and_stretches_match_the_reference() {
 }
 
 #[test]
+fn a_part_of_the_weight_gradient_may_have_several_stretches() {
+    // The 64 parts have more than 128 tiles each, of either size.
+    let conv = layer([33, 2, 3], [61, 62]).algorithm(ConvAlgorithm::Winograd);
+    let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+    Check::within(TOLERANCE).against_reference(&forward.backward_weights(forward.dst_desc()));
+}
+
+#[test]
 fn a_chunk_may_end_within_a_layer_of_the_filter() {
     let conv = Conv::new(&plain(&[1, 112, 3, 5, 6]).any(), &plain(&[48, 112, 3, 3, 3]).any());
     let conv = conv.padding([1; 3]).algorithm(ConvAlgorithm::Winograd);
