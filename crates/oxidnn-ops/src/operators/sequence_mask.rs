@@ -55,11 +55,15 @@ impl Builtin for SequenceMask {
         let (size, inner) = (src.dims()[axis], src.dims()[axis + 1..].iter().product::<usize>());
         call.plain(move |inputs, outputs| {
             let (src, lengths) = (inputs[0].as_slice::<f32>()?, inputs[1].as_slice::<i64>()?);
-            for (index, (result, &value)) in
-                floats_mut(&mut outputs[0])?.iter_mut().zip(src).enumerate()
-            {
-                let length = lengths[index / inner / size * inner + index % inner];
-                *result = if ((index / inner % size) as i64) < length { value } else { fill };
+            let results = floats_mut(&mut outputs[0])?.chunks_exact_mut(size * inner);
+            let blocks = results.zip(src.chunks_exact(size * inner));
+            for ((results, src), lengths) in blocks.zip(lengths.chunks_exact(inner)) {
+                let rows = results.chunks_exact_mut(inner).zip(src.chunks_exact(inner));
+                for (position, (results, src)) in (0..).zip(rows) {
+                    for ((result, &value), &length) in results.iter_mut().zip(src).zip(lengths) {
+                        *result = if position < length { value } else { fill };
+                    }
+                }
             }
             Ok(())
         })
