@@ -19,7 +19,7 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
-struct Value {
+struct ValueInfo {
     /// Its layout is `any`.
     desc: MemoryDesc,
     /// The position of its node, unless it is an input.
@@ -29,7 +29,7 @@ struct Value {
 /// Nodes in an order in which they can run.
 #[derive(Default)]
 pub(crate) struct Graph {
-    values: Vec<Value>,
+    values: Vec<ValueInfo>,
     /// By value: how many inputs of steps, and outputs of the graph, it is. Binding reads only this of most values.
     readers: Vec<usize>,
     pub(crate) nodes: Vec<Node>,
@@ -82,7 +82,7 @@ impl Graph {
     }
 
     pub(crate) fn add_value(&mut self, desc: &MemoryDesc) -> ValueId {
-        self.values.push(Value { desc: desc.any(), producer: None });
+        self.values.push(ValueInfo { desc: desc.any(), producer: None });
         self.readers.push(0);
         self.values.len() - 1
     }

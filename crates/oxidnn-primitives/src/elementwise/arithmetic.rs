@@ -1,7 +1,7 @@
 //! The kernels of [`BinaryOp`] on integers, `bool` and `f64`.
 
 use super::BinaryOp;
-use super::typed::{Number, Run, TypedKernel, divide, kernel, lane_type, zip};
+use super::typed::{Number, TypedFn, TypedKernel, divide, kernel, lane_type, zip};
 use crate::DataType;
 
 pub(super) fn kernel_for(op: BinaryOp, stored: DataType) -> TypedKernel {
@@ -15,7 +15,7 @@ pub(super) fn kernel_for(op: BinaryOp, stored: DataType) -> TypedKernel {
     kernel(lane, lane, run)
 }
 
-fn in_type<N: Number>(op: BinaryOp) -> Run {
+fn in_type<N: Number>(op: BinaryOp) -> TypedFn {
     match op {
         BinaryOp::Add => |isa, operands, dst| zip(isa, operands, dst, N::plus),
         BinaryOp::Sub => |isa, operands, dst| zip(isa, operands, dst, N::minus),

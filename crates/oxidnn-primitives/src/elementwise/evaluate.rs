@@ -1,7 +1,7 @@
 //! A [`Formula`] of one to three tensors.
 
 use super::engine::Engine;
-use super::{Formula, formula_kernels, reference, unary};
+use super::{Formula, formula_kernels, reference};
 use crate::memory::{Dims, broadcast_dims};
 use crate::plan::{Call, Choice, Decline, Describe, Implementation, Signature, forward_methods};
 use crate::{DataType, Error, Layout, MemoryDesc, Result, ensure};
@@ -74,9 +74,6 @@ impl Describe for Evaluate {
 }
 
 fn plan_vector(&formula: &Formula, call: &Call) -> Result<Choice, Decline> {
-    if let Some(function) = formula.as_eltwise() {
-        return unary::plan_vector(&function, call);
-    }
     let kernel = formula_kernels::kernel_for(formula, &types(&call.inputs));
     Ok(Engine::typed_choice(call, Evaluate::NAME, kernel))
 }

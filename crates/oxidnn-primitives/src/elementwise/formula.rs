@@ -1,13 +1,12 @@
 //! Comparisons, logic, selection, and the rarer functions of elements.
 
-use super::Eltwise;
 use super::typed::{DIVISION_BY_ZERO, Refusal};
 use crate::DataType;
 
 /// A function of elements that serves every type, `i64` and `f64` too, and has no gradient.
 ///
 /// The inputs broadcast by NumPy's rules. Unless a function says otherwise, they have one type,
-/// which is the result's.
+/// which is the result's. `Round`, `Sqrt`, `Exp` and `Log` are in [`Eltwise`](super::Eltwise).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Formula {
@@ -52,14 +51,6 @@ pub enum Formula {
     Floor,
     /// Rounds up.
     Ceil,
-    /// Rounds to the nearest whole number, and halves to the even one.
-    Round,
-    /// The square root.
-    Sqrt,
-    /// `e^x`.
-    Exp,
-    /// The natural logarithm.
-    Ln,
     /// `e^x - 1`.
     ExpM1,
     /// `ln(1 + x)`.
@@ -89,27 +80,12 @@ pub enum Formula {
 }
 
 impl Formula {
-    /// The same function as an activation, whose kernels then serve it.
-    pub(super) fn as_eltwise(self) -> Option<Eltwise> {
-        match self {
-            Formula::Round => Some(Eltwise::Round),
-            Formula::Sqrt => Some(Eltwise::Sqrt),
-            Formula::Exp => Some(Eltwise::Exp),
-            Formula::Ln => Some(Eltwise::Log),
-            _ => None,
-        }
-    }
-
     /// The function, if it takes one input.
     pub(super) fn of_one(self) -> Option<fn(f64) -> f64> {
         Some(match self {
             Formula::Sign => |x| if x == 0.0 { x } else { x.signum() },
             Formula::Floor => f64::floor,
             Formula::Ceil => f64::ceil,
-            Formula::Round => f64::round_ties_even,
-            Formula::Sqrt => f64::sqrt,
-            Formula::Exp => f64::exp,
-            Formula::Ln => f64::ln,
             Formula::ExpM1 => f64::exp_m1,
             Formula::Ln1p => f64::ln_1p,
             Formula::Sin => f64::sin,

@@ -1,13 +1,13 @@
 //! The kernels of each [`Formula`].
 
 use super::formula::{Formula, float_modulo, integer_power};
-use super::typed::{Refusal, Run, TypedKernel, divide, kernel, lane_type, map, zip, zip_each};
+use super::typed::{Refusal, TypedFn, TypedKernel, divide, kernel, lane_type, map, zip, zip_each};
 use super::waves::{snake, wave};
 use crate::{DataType, Isa};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use oxidnn_simd::{Simd, dispatch};
 
-/// The kernel for inputs of these types, which `formula` takes, unless it is [an activation](Formula::as_eltwise).
+/// The kernel for inputs of these types, which `formula` takes.
 pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
     use DataType::{Bool, F32, F64, I32, I64, U64};
     use Formula::*;
@@ -85,7 +85,7 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
     }
 }
 
-fn compare<T: Pod + PartialOrd>(formula: Formula) -> Run {
+fn compare<T: Pod + PartialOrd>(formula: Formula) -> TypedFn {
     fn equal<T: Pod + PartialOrd>(
         isa: Isa,
         tiles: [&[u8]; 3],
@@ -177,7 +177,7 @@ fn dequantise<T: Pod + Into<f32>>(
 }
 
 /// A function of one float that is left to the standard library.
-fn each_in_f64(formula: Formula) -> Run {
+fn each_in_f64(formula: Formula) -> TypedFn {
     fn each(formula: Formula, [src, ..]: [&[u8]; 3], dst: &mut [u8]) -> Result<(), Refusal> {
         let function = formula.of_one().expect("the formula takes one input");
         for (dst, &x) in cast_slice_mut::<_, f64>(dst).iter_mut().zip(cast_slice(src)) {

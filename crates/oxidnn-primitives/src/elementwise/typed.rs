@@ -128,7 +128,7 @@ pub(super) type Refusal = &'static str;
 
 /// A kernel in any types, which gets the bytes of one tile of each operand and of the result.
 #[derive(Clone, Copy)]
-pub(super) struct TypedKernel<F = Run> {
+pub(super) struct TypedKernel<F = TypedFn> {
     /// The types in which it wants the operands.
     pub(super) operands: [DataType; 3],
     /// The type in which it gives the result.
@@ -136,10 +136,10 @@ pub(super) struct TypedKernel<F = Run> {
     pub(super) run: F,
 }
 
-pub(super) type Run = fn(Isa, [&[u8]; 3], &mut [u8]) -> Result<(), Refusal>;
+pub(super) type TypedFn = fn(Isa, [&[u8]; 3], &mut [u8]) -> Result<(), Refusal>;
 
 /// A kernel whose operands all have one type.
-pub(super) fn kernel(operands: DataType, result: DataType, run: Run) -> TypedKernel {
+pub(super) fn kernel(operands: DataType, result: DataType, run: TypedFn) -> TypedKernel {
     TypedKernel { operands: [operands; 3], result, run }
 }
 

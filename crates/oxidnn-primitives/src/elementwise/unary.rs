@@ -72,7 +72,7 @@ impl Describe for Unary {
     }
 }
 
-pub(super) fn plan_vector(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
+fn plan_vector(&function: &Eltwise, call: &Call) -> Result<Choice, Decline> {
     if call.inputs[0].data_type() == DataType::F64 {
         return Ok(in_doubles(function, call));
     }

@@ -18,7 +18,7 @@ use oxidnn_simd::{Simd, dispatch};
 use std::ops::Range;
 
 /// Gets a sequence, a run of its columns, and each gate's sums for those.
-type Finish<'a> = dyn FnMut(usize, Range<usize>, &mut [&mut [f32]; 5]) + 'a;
+type OnSums<'a> = dyn FnMut(usize, Range<usize>, &mut [&mut [f32]; 5]) + 'a;
 
 /// What is fetched during a part's products.
 pub(super) struct Fetched<'a> {
@@ -314,7 +314,7 @@ impl Weights<'_> {
         left: &dyn Fn(usize, &Range<usize>) -> Matrix<'l>,
         Fetched { upcoming, units }: Fetched<'_>,
         mut scratch: &mut [f32],
-        finish: &mut Finish<'_>,
+        finish: &mut OnSums<'_>,
     ) {
         let Packing { per_direction, columns, panel_width, panel_len, .. } = self.packing;
         let mut sums = carve(&mut scratch, [SUMS_LEN; 5]);

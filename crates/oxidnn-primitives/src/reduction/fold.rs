@@ -132,7 +132,7 @@ impl Fold {
 
 /// What turns a total into a result.
 #[derive(Clone, Copy)]
-pub(super) enum Finish {
+pub(super) enum Closing {
     Nothing,
     Divide(usize),
     SquareRoot,
@@ -144,7 +144,7 @@ pub(super) struct Stage {
     /// The values that make one result, but for the last of a line.
     pub(super) chunk: usize,
     pub(super) fold: Fold,
-    pub(super) finish: Finish,
+    pub(super) closing: Closing,
 }
 
 /// The size of the fewest, nearly equal pieces of about `limit` that make up `len`.
@@ -158,7 +158,7 @@ impl Stage {
             1 => even_piece(lines.len, CONTIGUOUS_CHUNK, 4 * MAX_LANES),
             inner => even_piece(lines.len, (2 * TASK_ELEMENTS / inner).clamp(64, 256), ROWS),
         };
-        Stage { lines, chunk, fold, finish: Finish::Nothing }
+        Stage { lines, chunk, fold, closing: Closing::Nothing }
     }
 
     pub(super) fn chunks(&self) -> usize {
@@ -202,10 +202,10 @@ impl Stage {
             let count = specialise!(Sum SumOfSizes SumOfSquares Max Min Product);
             let results = dst[done..done + count].chunks_mut(S::LANES);
             for (results, totals) in results.zip(totals.chunks_exact(S::LANES)) {
-                let result = match self.finish {
-                    Finish::Nothing => simd.load(totals),
-                    Finish::Divide(divisor) => simd.load(totals) / divisor as f32,
-                    Finish::SquareRoot => simd.load(totals).sqrt(),
+                let result = match self.closing {
+                    Closing::Nothing => simd.load(totals),
+                    Closing::Divide(divisor) => simd.load(totals) / divisor as f32,
+                    Closing::SquareRoot => simd.load(totals).sqrt(),
                 };
                 if add { result + simd.load_partial(results) } else { result }
                     .store_partial(results);

@@ -5,7 +5,7 @@
 //! The tree depends on the problem alone.
 
 use super::ReduceOp;
-use super::fold::{COLUMNS, Finish, Fold, Stage};
+use super::fold::{COLUMNS, Closing, Fold, Stage};
 use super::typed;
 use crate::cpu::Workers;
 use crate::elementwise::typed::Number;
@@ -82,10 +82,10 @@ impl Reducer {
         let mut last = stages
             .pop()
             .unwrap_or_else(|| Stage::new(Lines::new(&[src.element_count()], 0..0), fold));
-        last.finish = match op {
-            ReduceOp::Mean => Finish::Divide(src.element_count() / last.results()),
-            ReduceOp::L2 => Finish::SquareRoot,
-            _ => Finish::Nothing,
+        last.closing = match op {
+            ReduceOp::Mean => Closing::Divide(src.element_count() / last.results()),
+            ReduceOp::L2 => Closing::SquareRoot,
+            _ => Closing::Nothing,
         };
         stages.push(last);
         Reducer { stages }

@@ -1,6 +1,6 @@
 //! The kernels of one stage of a reduction of integers, `bool` or `f64`, which computes in 64 bits.
 
-use super::fold::{COLUMNS, Finish, Fold, Stage};
+use super::fold::{COLUMNS, Closing, Fold, Stage};
 use crate::elementwise::source::cast;
 use crate::elementwise::typed::Number;
 use crate::lines::Lines;
@@ -105,10 +105,10 @@ pub(super) fn run<N: Number>(
             _ => across(stage, &mut terms, first, wanted),
         };
         let totals = &mut totals[..count];
-        match stage.finish {
-            Finish::Nothing => {}
-            Finish::Divide(len) => totals.iter_mut().for_each(|x| *x = x.over(N::of_count(len))),
-            Finish::SquareRoot => totals.iter_mut().for_each(|x| *x = x.square_root()),
+        match stage.closing {
+            Closing::Nothing => {}
+            Closing::Divide(len) => totals.iter_mut().for_each(|x| *x = x.over(N::of_count(len))),
+            Closing::SquareRoot => totals.iter_mut().for_each(|x| *x = x.square_root()),
         }
         let results = dst.split_off_mut(..count * data_type.size()).expect("no more were wanted");
         cast(isa, N::TYPE, cast_slice(totals), data_type, results);

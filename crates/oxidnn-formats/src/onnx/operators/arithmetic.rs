@@ -60,7 +60,7 @@ pub(super) const OPERATORS: Table = &[
     ("Or", |node| of_two(node, Formula::Or)),
     ("Pow", |node| node.compute(|[x, exponent], []| power(x, exponent))),
     ("Reciprocal", |node| unary(node, Eltwise::Reciprocal)),
-    ("Round", |node| of_one(node, Formula::Round)),
+    ("Round", |node| unary(node, Eltwise::Round)),
     ("Sign", |node| of_one(node, Formula::Sign)),
     ("Sin", |node| of_one(node, Formula::Sin)),
     ("Sinh", |node| of_one(node, Formula::Sinh)),

@@ -1,7 +1,7 @@
 //! The forward pass and the data gradient.
 
 use super::channels::Lanes;
-use super::layout::{Layout, LinePhase, Region, Run};
+use super::geometry::{Geometry, LinePhase, Region, Run};
 use super::patch::{Patch, Source};
 use super::stream::Streams;
 use super::sweep::{ResultRows, Sweep};
@@ -20,7 +20,7 @@ const MIN_TASK_WORK: u64 = 100_000;
 const DELIVERED: usize = 128;
 
 struct Forward {
-    layout: Layout,
+    geometry: Geometry,
     /// The tasks that share the units of a region.
     unit_blocks: usize,
     reads_bf16: bool,
@@ -42,8 +42,8 @@ pub(in crate::conv) fn plan(problem: &Problem, call: &Call) -> Result<Choice, De
     problem.epilogue.factors = factors;
     let worthwhile = (problem.flops() / 2 / MIN_TASK_WORK).max(1);
     let tasks = (4 * call.threads).min(usize::try_from(worthwhile).unwrap_or(usize::MAX));
-    let layout = Layout::new(&problem, call, tasks.min(2 * call.threads))?;
-    let channels = layout.channels;
+    let geometry = Geometry::new(&problem, call, tasks.min(2 * call.threads))?;
+    let channels = geometry.channels;
     decline_unless(channels.form == Lanes::Groups || !factors.are_bytes(), "its bytes fill words")?;
 
     let (given, weights) = (&call.inputs[0], &call.inputs[1]);
@@ -58,8 +58,8 @@ pub(in crate::conv) fn plan(problem: &Problem, call: &Call) -> Result<Choice, De
         weights.packed(&order, &blocks).ok_or("the weights are too large to pack")?,
         call.outputs[0].channels_last().f32(),
     ];
-    let scratch = layout.patch_len() + layout.lines * layout.span * channels.lanes;
-    let (regions, units) = (layout.regions().max(1), channels.units());
+    let scratch = geometry.patch_len() + geometry.lines * geometry.span * channels.lanes;
+    let (regions, units) = (geometry.regions().max(1), channels.units());
     let mut unit_blocks = tasks.div_ceil(regions);
     while unit_blocks < units
         && tasks > 1
@@ -68,38 +68,39 @@ pub(in crate::conv) fn plan(problem: &Problem, call: &Call) -> Result<Choice, De
     {
         unit_blocks += 1;
     }
-    let forward = Forward { layout, unit_blocks: unit_blocks.min(units), reads_bf16 };
+    let forward = Forward { geometry, unit_blocks: unit_blocks.min(units), reads_bf16 };
     let shared = forward.word_layout().scratch(&problem.epilogue, &descs[0], &descs[1]);
     Ok(problem.epilogue.choice(forward, call, descs).thread_scratch(scratch).shared_scratch(shared))
 }
 
 impl Kernel for Forward {
     fn run(&self, mut args: Args<'_>) {
-        let (Forward { layout, unit_blocks, .. }, epilogue) = (self, &self.layout.problem.epilogue);
+        let (Forward { geometry, unit_blocks, .. }, epilogue) =
+            (self, &self.geometry.problem.epilogue);
         let (isa, (source, weights)) = match self.factors(&mut args) {
             Ok(factors) => (args.isa, factors),
             Err(error) => return args.fail(error),
         };
         let destination = &epilogue.destination(&mut args);
         // Tasks do not share a cache line of the result, unless some would have nothing to do.
-        let (units, per_line) = (layout.channels.units(), LINE_VALUES / isa.lanes());
+        let (units, per_line) = (geometry.channels.units(), LINE_VALUES / isa.lanes());
         let together = if units >= per_line * unit_blocks { per_line } else { 1 };
-        args.workers.for_each(layout.regions() * unit_blocks, |task, scratch| {
+        args.workers.for_each(geometry.regions() * unit_blocks, |task, scratch| {
             let (index, units) =
                 (task / unit_blocks, even_part(units, together, *unit_blocks, task % unit_blocks));
             let (region, (patch, waiting)) =
-                (&layout.region(index), scratch.split_at_mut(layout.patch_len()));
+                (&geometry.region(index), scratch.split_at_mut(geometry.patch_len()));
             let tensors = [source.memory(), destination.memory()];
-            let streams = Streams::new(layout, region, &units, tensors);
+            let streams = Streams::new(geometry, region, &units, tensors);
             let mut task = Task { isa, region, destination, streams, waiting };
             dispatch!(isa, |simd| {
-                let mut patch = Patch::new(simd, layout, region, patch);
+                let mut patch = Patch::new(simd, geometry, region, patch);
                 for unit in units {
                     patch.fill(simd, source, unit);
-                    for vector in 0..layout.channels.vectors() {
+                    for vector in 0..geometry.channels.vectors() {
                         let (filter, results) = (
-                            &weights[layout.filter(unit, vector)],
-                            layout.channels.results(unit, vector),
+                            &weights[geometry.filter(unit, vector)],
+                            geometry.channels.results(unit, vector),
                         );
                         // SAFETY: tasks differ in their region or units, and each runs once.
                         unsafe { self.compute(simd, &mut task, patch.values, filter, results) };
@@ -116,7 +117,7 @@ impl Forward {
             return Ok((Source::Bf16(args.input(0)), args.input(1)));
         }
         let Words { src, weights, zero_points, .. } =
-            self.word_layout().words(&self.layout.problem.epilogue, args)?;
+            self.word_layout().words(&self.geometry.problem.epilogue, args)?;
         Ok((
             zero_points.map_or(Source::Floats(src), |own| {
                 Source::Bytes(cast_slice(src), own.of_src.into())
@@ -126,10 +127,10 @@ impl Forward {
     }
 
     fn word_layout(&self) -> WordLayout {
-        let (problem, lanes) = (&self.layout.problem, self.layout.channels.lanes);
+        let (problem, lanes) = (&self.geometry.problem, self.geometry.channels.lanes);
         WordLayout {
             terms: problem.groups * problem.src_channels,
-            panel_steps: self.layout.filter_len() / lanes,
+            panel_steps: self.geometry.filter_len() / lanes,
         }
     }
 
@@ -146,10 +147,10 @@ impl Forward {
         filter: &[f32],
         results: Range<usize>,
     ) {
-        let (layout, region, destination) = (&self.layout, task.region, task.destination);
-        let (problem, form) = (&layout.problem, layout.channels.form);
+        let (geometry, region, destination) = (&self.geometry, task.region, task.destination);
+        let (problem, form) = (&geometry.problem, geometry.channels.form);
         let channels = problem.groups * problem.dst_channels;
-        let strides = [problem.dst_size[2] * channels, layout.dst_step * channels];
+        let strides = [problem.dst_size[2] * channels, geometry.dst_step * channels];
         let bias = match destination.bias() {
             Some(bias) => simd.load_partial(&bias[results.clone()]),
             None => simd.splat(0.0),
@@ -160,7 +161,7 @@ impl Forward {
             destination.in_registers().filter(|own| is_direct && own.residual.is_none());
         let is_finite = are_all_finite(simd, filter);
 
-        for LinePhase { first, steps, runs } in &layout.phases {
+        for LinePhase { first, steps, runs } in &geometry.phases {
             let steps = region.steps.end.min(*steps).saturating_sub(region.steps.start);
             let Some(last_step) = steps.checked_sub(1) else { continue };
             let start = region.lines.start * strides[0]
@@ -187,7 +188,7 @@ impl Forward {
             };
             let weights = filter.as_ptr().cast_mut();
             let sweep = Sweep {
-                layout,
+                geometry,
                 region,
                 runs,
                 patch,
@@ -234,7 +235,7 @@ fn are_all_finite<S: Simd>(simd: S, values: &[f32]) -> bool {
 #[cold]
 #[inline(never)]
 unsafe fn skip_padding<S: Simd>(sweep: &Sweep<'_, S>, steps: usize) {
-    let (stride, width) = (sweep.layout.src_step, sweep.layout.problem.src_size[2]);
+    let (stride, width) = (sweep.geometry.src_step, sweep.geometry.problem.src_size[2]);
     let mut runs = Vec::new();
     for step in 0..steps {
         runs.clear();

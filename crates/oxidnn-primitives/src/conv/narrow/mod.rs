@@ -6,7 +6,7 @@
 
 mod channels;
 mod forward;
-mod layout;
+mod geometry;
 mod patch;
 mod stream;
 mod sweep;

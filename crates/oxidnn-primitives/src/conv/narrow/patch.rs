@@ -1,6 +1,6 @@
-//! Copying the source under a region, as its [`layout`](super::layout) says.
+//! Copying the source under a region, as its [`geometry`](super::geometry) says.
 
-use super::layout::{Layout, Region};
+use super::geometry::{Geometry, Region};
 use crate::gemm::WORD;
 use crate::memory::Float;
 use half::bf16;
@@ -31,7 +31,7 @@ impl Source<'_> {
 
 /// A region's patch, which holds one unit of channels at a time.
 pub(super) struct Patch<'a> {
-    layout: &'a Layout,
+    geometry: &'a Geometry,
     region: &'a Region,
     /// For each strand: the indices that are not padding, and the position of the first of them.
     inside: SmallVec<[(Range<usize>, usize); 4]>,
@@ -43,32 +43,32 @@ impl<'a> Patch<'a> {
     #[inline(always)]
     pub(super) fn new<S: Simd>(
         simd: S,
-        layout: &'a Layout,
+        geometry: &'a Geometry,
         region: &'a Region,
         scratch: &'a mut [f32],
     ) -> Self {
-        let (step, width) = (layout.src_step, layout.problem.src_size[2]);
-        let len = region.steps.len() + layout.reach;
-        let inside: SmallVec<[_; 4]> = SmallVec::from_iter(layout.strands.iter().map(|strand| {
+        let (step, width) = (geometry.src_step, geometry.problem.src_size[2]);
+        let len = region.steps.len() + geometry.reach;
+        let inside: SmallVec<[_; 4]> = SmallVec::from_iter(geometry.strands.iter().map(|strand| {
             let first = strand + (region.steps.start * step) as isize;
             let index_at = |at: isize| (at - first).max(0).unsigned_abs().div_ceil(step).min(len);
             let indices = index_at(0)..index_at(width as isize);
             (indices.clone(), (indices.start * step).wrapping_add_signed(first))
         }));
         let lines = region.src[0].len() * region.src[1].len();
-        let values = &mut scratch[..lines * layout.line_len()];
-        let strands = values.chunks_exact_mut(layout.strand_len());
+        let values = &mut scratch[..lines * geometry.line_len()];
+        let strands = values.chunks_exact_mut(geometry.strand_len());
         for (strand, (indices, _)) in strands.zip(inside.iter().cycle()) {
             for index in (0..indices.start).chain(indices.end..len) {
                 simd.splat(0.0).store(&mut strand[index * S::LANES..]);
             }
         }
-        Patch { layout, region, inside, values }
+        Patch { geometry, region, inside, values }
     }
 
     #[inline(always)]
     pub(super) fn fill<S: Simd>(&mut self, simd: S, source: Source<'_>, unit: usize) {
-        let channels = self.layout.channels;
+        let channels = self.geometry.channels;
         for plane in 0..channels.planes() {
             let (sources, shuffle) = (channels.sources(unit, plane), channels.shuffle(plane));
             let (count, order) = (sources.len(), simd.load(&shuffle.unwrap_or_default()));
@@ -122,15 +122,15 @@ impl<'a> Patch<'a> {
         channels: Range<usize>,
         read: impl Fn(*const T) -> F32<S>,
     ) {
-        let (layout, region) = (self.layout, self.region);
-        let (problem, [depth, height, width]) = (&layout.problem, layout.problem.src_size);
+        let (geometry, region) = (self.geometry, self.region);
+        let (problem, [depth, height, width]) = (&geometry.problem, geometry.problem.src_size);
         let unit = if size_of::<T>() == 1 { WORD } else { 1 };
         let position_len = (problem.groups * problem.src_channels).next_multiple_of(unit);
-        let (stride, line_len) = (layout.src_step * position_len, layout.line_len());
+        let (stride, line_len) = (geometry.src_step * position_len, geometry.line_len());
         for (strand, (indices, position)) in self.inside.iter().enumerate() {
             let Some(last) = indices.len().checked_sub(1) else { continue };
-            let mut at = plane * layout.plane_len()
-                + strand * layout.strand_len()
+            let mut at = plane * geometry.plane_len()
+                + strand * geometry.strand_len()
                 + indices.start * S::LANES;
             for layer in region.src[0].clone() {
                 for line in region.src[1].clone() {

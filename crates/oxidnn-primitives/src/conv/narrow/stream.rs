@@ -2,7 +2,7 @@
 //!
 //! The hardware does not follow that order.
 
-use super::layout::{Layout, Region};
+use super::geometry::{Geometry, Region};
 use crate::memory::CACHE_LINE;
 use oxidnn_simd::Simd;
 use std::ops::Range;
@@ -35,12 +35,12 @@ struct Stream {
 impl Streams {
     /// For these units of a region. `tensors` are the start and the size of an element, of the source and of the result.
     pub(super) fn new(
-        layout: &Layout,
+        geometry: &Geometry,
         region: &Region,
         units: &Range<usize>,
         tensors: [(*const u8, usize); 2],
     ) -> Self {
-        let (problem, channels) = (&layout.problem, layout.channels);
+        let (problem, channels) = (&geometry.problem, geometry.channels);
         let ([depth, height, src_width], [_, lines, dst_width]) =
             (problem.src_size, problem.dst_size);
         let src_line = (region.image * depth + region.src[0].end.saturating_sub(1)) * height
@@ -49,8 +49,9 @@ impl Streams {
             (src_line, region.src[1].len(), src_width),
             (region.lines.start, region.lines.len(), dst_width),
         ];
-        let all_steps = dst_width.div_ceil(layout.dst_step);
-        let swept = region.lines.len() * region.steps.len() * layout.dst_step * channels.vectors();
+        let all_steps = dst_width.div_ceil(geometry.dst_step);
+        let swept =
+            region.lines.len() * region.steps.len() * geometry.dst_step * channels.vectors();
         let stream = |side: usize, group: usize| {
             let ((start, size), (line, count, line_len)) = (tensors[side], bands[side]);
             let position_len = problem.groups * group * size;
@@ -58,7 +59,7 @@ impl Streams {
                 * [problem.src_size, problem.dst_size][side].iter().product::<usize>()
                 * position_len;
             // The positions of a region that is narrower than its image are not one run.
-            if len <= NEAR_BYTES || (lines > 1 && layout.spans > 1) {
+            if len <= NEAR_BYTES || (lines > 1 && geometry.spans > 1) {
                 return Stream::default();
             }
             let own =
@@ -67,7 +68,7 @@ impl Streams {
                 (count * own.len(), position_len.div_ceil(channels.units()));
             Stream {
                 start: start.wrapping_add((line * line_len + own.start) * position_len),
-                region_stride: len / position_len / layout.regions() * position_len,
+                region_stride: len / position_len / geometry.regions() * position_len,
                 positions,
                 position_len,
                 channel: ((units.start + 1) * per_unit).next_multiple_of(CACHE_LINE),

@@ -4,7 +4,7 @@
 //! the result's gradient, and is added into each run of weights.
 
 use super::channels::{Lanes, order};
-use super::layout::{Layout, MAX_RUN, MAX_TILE, Region, Row, Run, WIDE_TILE};
+use super::geometry::{Geometry, MAX_RUN, MAX_TILE, Region, Row, Run, WIDE_TILE};
 use super::stream::Streams;
 use crate::gemm::Activation;
 use oxidnn_simd::{F32, MAX_LANES, Simd};
@@ -23,7 +23,7 @@ pub(super) struct ResultRows {
 /// One vector of channels over all lines of a region.
 #[derive(Clone, Copy)]
 pub(super) struct Sweep<'a, S: Simd> {
-    pub(super) layout: &'a Layout,
+    pub(super) geometry: &'a Geometry,
     pub(super) region: &'a Region,
     pub(super) runs: &'a [Run],
     pub(super) patch: &'a [f32],
@@ -41,7 +41,7 @@ impl<S: Simd> Sweep<'_, S> {
     /// Computes these steps of each line, counted from the region's first, in near-equal tiles.
     ///
     /// # Safety
-    /// The runs must be the layout's, or parts of them, and the patch the region's. Forward, the channels must be
+    /// The runs must be the geometry's, or parts of them, and the patch the region's. Forward, the channels must be
     /// writable at the place of each step. With `BACKWARD`, the gradients must be readable there, and the filter writable.
     #[inline(always)]
     pub(super) unsafe fn run<const BACKWARD: bool>(
@@ -58,7 +58,7 @@ impl<S: Simd> Sweep<'_, S> {
             macro_rules! by_size {
                 ($($size:literal)*) => {
                     match size {
-                        $($size if const { $size <= MAX_TILE || S::REGISTERS >= 32 } => match self.layout.channels.form {
+                        $($size if const { $size <= MAX_TILE || S::REGISTERS >= 32 } => match self.geometry.channels.form {
                             Lanes::Results => Self::tiles::<$size, 1, BACKWARD>,
                             Lanes::Pairs => Self::tiles::<$size, 2, BACKWARD>,
                             _ => Self::tiles::<$size, WHOLE, BACKWARD>,
@@ -93,7 +93,7 @@ impl<S: Simd> Sweep<'_, S> {
             || {
                 let (Region { rows, row_ends, .. }, mut first_row) = (self.region, 0);
                 let (rows, place) = (&rows[..], self.place);
-                let term_stride = if TERM == WHOLE { self.layout.plane_len() } else { TERM };
+                let term_stride = if TERM == WHOLE { self.geometry.plane_len() } else { TERM };
                 // From the order of the channels to that of pairs, or back.
                 let order = simd.load(&order(|lane| match BACKWARD {
                     true => lane % 2 * S::LANES / 2 + lane / 2,

@@ -43,7 +43,7 @@ struct Band {
 
 /// One execution's bytes.
 #[derive(Clone, Copy)]
-struct Factors<'a> {
+struct ByteInputs<'a> {
     src: &'a [u8],
     /// `[vector][tap][lane]`, signed.
     weights: &'a [u8],
@@ -97,7 +97,7 @@ impl Kernel for ByteSliding {
     fn run(&self, mut args: Args<'_>) {
         let (isa, words) = (args.isa, self.layout().words(&self.problem.epilogue, &mut args));
         let factors = match &words {
-            Ok(Words { src, weights, zero_points, .. }) => Factors {
+            Ok(Words { src, weights, zero_points, .. }) => ByteInputs {
                 src: cast_slice(src),
                 weights: cast_slice(weights),
                 zero_points: zero_points.as_ref().expect("bytes have them"),
@@ -149,7 +149,7 @@ impl ByteSliding {
         &self,
         dot: D,
         band: &Band,
-        factors: Factors<'_>,
+        factors: ByteInputs<'_>,
         destination: &Destination<'_>,
     ) {
         let Geometry { channels, dst: [height, width], streamed, .. } = self.geometry;
@@ -251,7 +251,7 @@ impl<'a, const STRIDE: usize> Walk<'a, STRIDE> {
     #[inline(always)]
     fn new(
         geometry: &Geometry,
-        factors: Factors<'a>,
+        factors: ByteInputs<'a>,
         band: &Band,
         positions: &Range<usize>,
     ) -> Self {
@@ -360,7 +360,7 @@ struct Filter<D: Dot> {
 
 impl<D: Dot> Filter<D> {
     #[inline(always)]
-    fn new(dot: D, factors: Factors<'_>, channel: usize, is_reversed: bool) -> Self {
+    fn new(dot: D, factors: ByteInputs<'_>, channel: usize, is_reversed: bool) -> Self {
         let (simd, lanes, zero_points) = (dot.simd(), D::Simd::LANES, factors.zero_points);
         let integer = |value: i32| f32::from_bits(value.cast_unsigned());
         // With its sign bit inverted, a signed byte is an unsigned one that is 128 greater.

@@ -22,9 +22,9 @@ const OF_TWO: [Formula; 12] = [
     Modulo,
     Remainder,
 ];
-const OF_ONE: [Formula; 20] = [
-    Sign, Floor, Ceil, Round, Sqrt, Exp, Ln, ExpM1, Ln1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh,
-    Cosh, Asinh, Acosh, Atanh,
+const OF_ONE: [Formula; 16] = [
+    Sign, Floor, Ceil, ExpM1, Ln1p, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh,
+    Atanh,
 ];
 /// None is 0 in any type, and the large ones make 8 bits wrap around.
 const DIVISORS: [f64; 7] = [1.0, 3.0, 100.0, 2.0, 7.0, 127.0, 5.0];

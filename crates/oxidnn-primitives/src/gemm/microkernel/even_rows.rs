@@ -24,7 +24,7 @@ struct RowStrides {
 }
 
 /// Takes a range of the tiles and one of the panels, and the lanes of a panel's last vector.
-type Kernel<D> = unsafe fn(D, &Tiles<'_>, RowStrides, [Range<usize>; 2], usize);
+type TileFn<D> = unsafe fn(D, &Tiles<'_>, RowStrides, [Range<usize>; 2], usize);
 
 /// Computes these panels of the tiles, which are `width` wide, if they are of this kind. Gives whether they are.
 ///
@@ -42,7 +42,7 @@ pub(super) unsafe fn try_multiply<D: Dot, const FORM: u8>(
     if tiles.count * panels.len() < 4 || (last_lanes < lanes && lanes < MAX_LANES) {
         return false;
     }
-    let kernel: Kernel<D> = match (tiles.rows, vectors) {
+    let kernel: TileFn<D> = match (tiles.rows, vectors) {
         (ROWS, 1) => multiply::<D, ROWS, 1, FORM>,
         (ROWS, 2) => multiply::<D, ROWS, 2, FORM>,
         (4, 3) if const { D::Simd::REGISTERS < 32 } => multiply::<D, 4, 3, FORM>,
@@ -51,7 +51,7 @@ pub(super) unsafe fn try_multiply<D: Dot, const FORM: u8>(
         _ => return false,
     };
     // A product of `bf16`s has the longer latency.
-    let taller: Option<(usize, Kernel<D>)> = match vectors {
+    let taller: Option<(usize, TileFn<D>)> = match vectors {
         _ if const { D::Simd::REGISTERS < 32 } => None,
         1 => Some((2 * ROWS, multiply::<D, { 2 * ROWS }, 1, FORM>)),
         2 if const { FORM == BF16 } => Some((TALL, multiply::<D, TALL, 2, FORM>)),

@@ -3,7 +3,7 @@
 use super::{Axis, Filter, Mapping, Settings};
 use crate::onnx::node::Op;
 use crate::onnx::operators::{along_axis, reshaped, scalar_like};
-use oxidnn_ops::ops::{Coordinates, Formula, Gather, NearestRounding, Reduce, ReduceOp};
+use oxidnn_ops::ops::{Coordinates, Eltwise, Formula, Gather, NearestRounding, Reduce, ReduceOp};
 use oxidnn_ops::{DataType, Result, Tensor};
 use oxidnn_primitives::{AxisPosition, ResizedAxis};
 
@@ -41,7 +41,7 @@ pub(super) fn resize(op: Op, settings: &Settings, x: &Tensor, axes: &[Axis]) -> 
         x = is_outside.apply(Formula::Select, &[&scalar_like(&x, value)?, &x])?;
     }
     if x.data_type() != own_type && !own_type.is_float() {
-        x = x.apply(Formula::Round, &[])?;
+        x = x.map(Eltwise::Round)?;
     }
     x.cast(own_type)
 }

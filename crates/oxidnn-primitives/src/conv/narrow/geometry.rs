@@ -71,7 +71,7 @@ pub(super) struct Region {
     pub(super) row_ends: SmallVec<[usize; MAX_LINES]>,
 }
 
-pub(super) struct Layout {
+pub(super) struct Geometry {
     pub(super) problem: Problem,
     pub(super) channels: Channels,
     /// How far a step moves along a line of the source, and along one of the result.
@@ -90,7 +90,7 @@ pub(super) struct Layout {
     pub(super) bands: usize,
 }
 
-impl Layout {
+impl Geometry {
     /// Makes regions smaller than suits the cache if there would be fewer patches than `least_patches`.
     pub(super) fn new(
         problem: &Problem,
@@ -120,7 +120,7 @@ impl Layout {
             "the window is too large",
         )?;
 
-        let mut layout = Layout {
+        let mut geometry = Geometry {
             channels,
             src_step,
             dst_step,
@@ -133,18 +133,18 @@ impl Layout {
             bands: 0,
             problem,
         };
-        layout.cut_lines(width.div_ceil(dst_step))?;
-        layout.cut_layers(height.min(MAX_LINES).min(MAX_ROWS / rows), least_patches);
+        geometry.cut_lines(width.div_ceil(dst_step))?;
+        geometry.cut_layers(height.min(MAX_LINES).min(MAX_ROWS / rows), least_patches);
         for (first, mut taps) in taps.into_iter().enumerate() {
             taps.sort_unstable_by_key(|tap| (tap.remainder, tap.index));
-            let runs = layout.runs(&taps, &remainders, lowest);
-            layout.phases.push(LinePhase {
+            let runs = geometry.runs(&taps, &remainders, lowest);
+            geometry.phases.push(LinePhase {
                 first,
                 steps: (width - first).div_ceil(dst_step),
                 runs,
             });
         }
-        Ok(layout)
+        Ok(geometry)
     }
 
     fn cut_lines(&mut self, steps: usize) -> Result<(), Decline> {
