@@ -68,6 +68,11 @@ impl Geometry {
         self.window == [3; 2] && matches!(self.strides, [1, 1] | [2, 2])
     }
 
+    /// Whether an image is one line, as in speech.
+    pub(super) fn is_one_line(&self) -> bool {
+        [self.src[0], self.dst[0], self.window[0]] == [1; 3]
+    }
+
     /// Where the window of a position begins on an axis. It wraps around in the padding.
     #[inline(always)]
     pub(super) fn window_start(&self, axis: usize, position: usize) -> usize {
@@ -102,6 +107,21 @@ impl Geometry {
         [0, 1].map(|side| {
             let (start, size) = tensors[side];
             Stream(start.wrapping_add(lines[side].wrapping_mul(self.line_lens()[side] * size)))
+        })
+    }
+
+    /// The same from a position of the result, in an image that [is one line](Geometry::is_one_line).
+    pub(super) fn streams_along_line(
+        &self,
+        tensors: [(*const u8, usize); 2],
+        image: usize,
+        position: usize,
+    ) -> [Stream; 2] {
+        let positions =
+            [image * self.src[1] + position * self.strides[1], image * self.dst[1] + position];
+        [0, 1].map(|side| {
+            let (start, size) = tensors[side];
+            Stream(start.wrapping_add(positions[side] * self.channels * size))
         })
     }
 }

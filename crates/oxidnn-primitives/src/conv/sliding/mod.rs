@@ -42,8 +42,9 @@ struct Sliding {
     reads_bf16: bool,
     geometry: Geometry,
     panel_width: usize,
-    /// The tasks that share the lines, and those that share the channels of the same lines.
+    /// The tasks that share the lines, and those that share the slides or the channels of the same lines.
     line_blocks: usize,
+    slide_blocks: usize,
     channel_blocks: usize,
     /// Lines are shared out in multiples of this.
     line_unit: usize,
@@ -82,6 +83,9 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     }
     .min(lines.div_ceil(MAX_LINES));
     let slides = (if geometry.spreads { width } else { width * stride }).div_ceil(MAX_SLIDE);
+    // Tasks that shared the channels of a long line would each pass over all its memory.
+    let parts = (wanted / line_blocks).max(1);
+    let slide_blocks = if geometry.is_one_line() && slides >= parts { parts } else { 1 };
     let sliding = Sliding {
         problem: problem.clone(),
         reads_bf16,
@@ -90,7 +94,8 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         // Then a vector of weights may begin at any channel.
         panel_width: if is_ragged { channels } else { panel_width(call.isa, channels) },
         line_blocks,
-        channel_blocks: (wanted / line_blocks).clamp(1, most_channel_blocks),
+        slide_blocks,
+        channel_blocks: (parts / slide_blocks).min(most_channel_blocks),
         slides,
         slide: width.div_ceil(slides),
     };
@@ -126,7 +131,10 @@ impl Sliding {
         // With a stride, two lines share little of their source. But their sums hide each other's latency.
         let is_alone = self.geometry.spreads || (strides[0] > 1 && !is_wide(isa));
         let together = if is_alone { 1 } else { MAX_LINES };
-        args.workers.for_each(self.line_blocks * self.channel_blocks, |task, waiting| {
+        let tasks = self.line_blocks * self.channel_blocks * self.slide_blocks;
+        args.workers.for_each(tasks, |task, waiting| {
+            let slides = even_part(self.slides, 1, self.slide_blocks, task % self.slide_blocks);
+            let task = task / self.slide_blocks;
             let whole = channels / isa.lanes() * isa.lanes();
             let Range { start, end } = even_part(
                 whole,
@@ -145,19 +153,21 @@ impl Sliding {
                 let (image, line) = (own.start / height, own.start % height);
                 let lines = line..height.min(line + together.min(own.len()));
                 own.start += lines.len();
-                let mut streams = self.geometry.streams(
-                    [memory_of(factors[0]), destination.memory()],
-                    image,
-                    lines.end,
-                );
-                for slide in 0..self.slides {
+                let tensors = [memory_of(factors[0]), destination.memory()];
+                let mut streams = if self.geometry.is_one_line() {
+                    let ahead = even_part(width, 1, self.slides, slides.start).end;
+                    self.geometry.streams_along_line(tensors, image, ahead)
+                } else {
+                    self.geometry.streams(tensors, image, lines.end)
+                };
+                for slide in slides.clone() {
                     let block = Block {
                         image,
                         lines: lines.clone(),
                         positions: even_part(width, 1, self.slides, slide),
                         channels: channels.clone(),
                     };
-                    // SAFETY: tasks differ in their lines or channels, and each runs once.
+                    // SAFETY: tasks differ in their lines, slides or channels, and each runs once.
                     unsafe {
                         self.run_block(isa, &block, factors, &destination, &mut streams, waiting)
                     };
