@@ -93,7 +93,7 @@ fn grouped() -> impl Strategy<Value = (usize, usize, usize)> {
 
 /// Heads, whose lanes hold the source's channels.
 fn few_results() -> impl Strategy<Value = (usize, usize, usize)> {
-    (1..3usize, select(&[16, 19, 40]), 1..4usize)
+    (1..3usize, select(&[16, 19, 40, 70]), 1..4usize)
 }
 
 fn depthwise() -> impl Strategy<Value = (usize, usize, usize)> {
@@ -167,6 +167,32 @@ fn grouped_matches_the_reference() {
     testing::for_all(90, convolutions(channels).prop_flat_map(finished), |conv| {
         Check::exact().against_reference(&conv)
     });
+}
+
+#[test]
+fn few_results_take_the_narrow_kernel_only_with_a_window() {
+    let cases = [
+        ([1, 4, 24], 1, "direct"),
+        ([1, 1, 256], 1, "direct"),
+        ([4, 24, 24], 1, "direct"),
+        ([4, 4, 4], 1, "narrow"),
+        ([1, 1, 19], 3, "narrow"),
+        ([1, 3, 70], 3, "narrow"),
+    ];
+    for ([groups, to, from], side, wanted) in cases {
+        let src = plain(&[2, groups * from, 9, 21]).channels_last();
+        let conv = direct(&src, &plain(&[groups, to, from, side, side]).any());
+        for cpu in testing::cpus().iter().filter(|cpu| cpu.isa().lanes() >= 8) {
+            let forward = conv.plan_forward(cpu).unwrap();
+            let weights = forward.backward_weights(forward.dst_desc()).plan(cpu).unwrap();
+            assert_eq!(
+                [forward.implementation(), weights.implementation()],
+                [wanted; 2],
+                "{conv:?}"
+            );
+        }
+        Check::exact().against_reference(&conv);
+    }
 }
 
 #[test]
@@ -290,6 +316,17 @@ fn wide_depthwise_windows_match_the_reference() {
         assert_eq!(conv.plan_forward(&testing::cpus()[0]).unwrap().implementation(), "depthwise");
         Check::exact().against_reference(&conv);
     });
+}
+
+#[test]
+fn tasks_share_a_long_depthwise_line() {
+    for (batch, channels, taps, stride) in [(1, 67, 7, 1), (3, 32, 3, 2)] {
+        let src = plain(&[batch, channels, 2999]).channels_last();
+        let conv = Conv::new(&src, &plain(&[channels, 1, 1, taps]).any());
+        let conv = conv.stride([stride]).padding([taps / 2]).bias();
+        assert_eq!(conv.plan_forward(&testing::cpus()[0]).unwrap().implementation(), "depthwise");
+        Check::exact().against_reference(&conv);
+    }
 }
 
 #[test]

@@ -11,6 +11,13 @@ use std::ops::Range;
 const MAX_GROUP: usize = 32;
 /// Wider groups repay Winograd's transforms.
 const MAX_GROUP_BESIDE_WINOGRAD: usize = 16;
+/// Where a result has one tap, a matrix product has no pieces, and no load is shared.
+const MAX_GROUP_WITHOUT_WINDOW: usize = 12;
+/// Adding up the lanes of one result, and storing it, takes as long as so many steps of a matrix product.
+const STEPS_OF_ADDING_LANES: usize = 20;
+/// With more channels, copying the source is repaid only if each value meets [`SHARING_TAPS`] or more.
+const MAX_CHEAP_COPY: usize = 128;
+const SHARING_TAPS: usize = 3;
 
 /// Each plane is a whole copy of the source. With a stride, too few products repay so many.
 const MANY_PLANES: usize = 8;
@@ -45,6 +52,26 @@ pub(super) struct Channels {
     dst: usize,
 }
 
+fn strides(problem: &Problem) -> usize {
+    problem.window.iter().fold(1, |all, axis| all.saturating_mul(axis.stride))
+}
+
+/// The taps that one result meets, in the mean.
+fn taps_of_result(problem: &Problem) -> usize {
+    problem.taps() / if problem.transposed { strides(problem) } else { 1 }
+}
+
+/// Whether [`Lanes::Sources`] beats a matrix product, which takes one step for each term, however few the results.
+fn repays_adding_lanes(problem: &Problem) -> bool {
+    let terms = taps_of_result(problem) * problem.src_channels;
+    // Wide windows share more of their loads.
+    let terms_per_step = if problem.window[2].kernel >= 5 { 12 } else { 6 };
+    let steps = problem.dst_channels * (STEPS_OF_ADDING_LANES + terms / terms_per_step);
+    let taps_of_value = problem.taps() / if problem.transposed { 1 } else { strides(problem) };
+    let repays_copy = problem.src_channels <= MAX_CHEAP_COPY || taps_of_value >= SHARING_TAPS;
+    problem.taps() > 1 && problem.src_size != [1; _] && repays_copy && steps <= terms
+}
+
 impl Channels {
     pub(super) fn new(problem: &Problem, call: &Call) -> Result<Self, Decline> {
         let (&Problem { groups, src_channels: src, dst_channels: dst, .. }, lanes) =
@@ -61,7 +88,7 @@ impl Channels {
             Lanes::Pairs
         } else if shares_vectors && repays {
             Lanes::Groups
-        } else if 2 * dst < lanes && src >= lanes && problem.src_size != [1; _] {
+        } else if 2 * dst < lanes && src >= lanes && repays_adding_lanes(problem) {
             Lanes::Sources
         } else {
             Lanes::Results
@@ -69,7 +96,11 @@ impl Channels {
         let allows_winograd = problem.is_planar()
             && problem.suits_winograd()
             && problem.algorithm != ConvAlgorithm::Direct;
-        let widest = if allows_winograd { MAX_GROUP_BESIDE_WINOGRAD } else { MAX_GROUP };
+        let widest = match allows_winograd {
+            _ if taps_of_result(problem) <= 1 => MAX_GROUP_WITHOUT_WINDOW,
+            true => MAX_GROUP_BESIDE_WINOGRAD,
+            false => MAX_GROUP,
+        };
         let is_narrow =
             groups > 1 && src.max(dst) <= widest && (dst <= lanes || !problem.rounds_to_bf16(call));
         decline_unless(is_narrow || form == Lanes::Sources, "the groups are wide")?;
