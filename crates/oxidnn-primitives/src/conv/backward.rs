@@ -5,7 +5,7 @@
 
 use super::gradient_problems::WeightProblem;
 use super::{
-    Conv, IMPLEMENTATIONS, Problem, by_images, narrow, reference, sliding, weight_gradient,
+    Conv, IMPLEMENTATIONS, Problem, by_images, narrow, planar, reference, sliding, weight_gradient,
     winograd,
 };
 use crate::gemm::Epilogue;
@@ -27,8 +27,9 @@ impl Describe for DataBackward<Conv> {
     }
 }
 
-static WEIGHT_IMPLEMENTATIONS: [Implementation<WeightProblem>; 8] = [
+static WEIGHT_IMPLEMENTATIONS: [Implementation<WeightProblem>; 9] = [
     Implementation { name: "by images", plan: plan_by_images },
+    Implementation { name: "planar", plan: planar::plan_weight_gradient },
     Implementation { name: "depthwise", plan: sliding::plan_weight_gradient },
     Implementation { name: "narrow", plan: narrow::plan_weight_gradient },
     Implementation { name: "winograd4x4", plan: winograd::plan_weight_gradient::<4, 6> },

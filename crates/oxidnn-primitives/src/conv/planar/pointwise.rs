@@ -1,7 +1,6 @@
-//! A pointwise layer from planes to planes: for each image, the weights times a matrix whose rows are
-//! the planes. Nothing is transposed.
+//! A pointwise layer: for each image, the weights times a matrix whose rows are the planes.
 
-use super::Problem;
+use crate::conv::Problem;
 use crate::plan::{Call, Chain, Choice, Decline, decline_unless};
 use crate::{DataType, Layout, Matmul, MemoryDesc};
 
@@ -11,11 +10,6 @@ const MIN_POSITIONS: usize = 128;
 pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let (src, dst) = (&call.inputs[0], &call.outputs[0]);
     decline_unless(problem.is_pointwise() && problem.groups == 1, "it has a window or groups")?;
-    let are_planes = |own: &MemoryDesc| {
-        own.data_type() == DataType::F32 && own.is_row_major() && !own.is_channels_last()
-    };
-    decline_unless(are_planes(src) && are_planes(dst), "its tensors are not planes of f32")?;
-    decline_unless(problem.epilogue.only_stores(), "a channel is a row, which takes no post-op")?;
     decline_unless(!call.allows_bf16(), "it is rounded to bf16")?;
     let positions: usize = problem.src_size.iter().product();
     decline_unless(positions >= MIN_POSITIONS, "it has few positions")?;
