@@ -1,10 +1,10 @@
 //! Depthwise layers, one plane at a time. The lanes hold neighbouring positions of a line.
 
 use super::patch::{MAX_TAPS, Patch, Stack, TILE_ROWS};
+use super::upcoming::{Stretches, Upcoming};
 use crate::conv::Problem;
 use crate::conv::gradient_problems::WeightProblem;
 use crate::cpu::TASK_ELEMENTS;
-use crate::memory::LINE_VALUES;
 use crate::plan::{Args, Call, Choice, Decline};
 use oxidnn_simd::{F32, Simd, dispatch};
 
@@ -81,30 +81,6 @@ fn share(items: usize, values: usize, call: &Call) -> usize {
     items.div_ceil(8 * call.threads).max(TASK_ELEMENTS.div_ceil(values))
 }
 
-/// Fetches the two planes that are needed next, a little with each tile. Each has its next address, and its lines for a tile.
-struct Upcoming([(*const f32, usize); 2]);
-
-impl Upcoming {
-    /// For the planes that lie `distance` planes after these.
-    #[inline(always)]
-    fn new(planes: [&[f32]; 2], distance: usize, tiles: usize) -> Self {
-        Upcoming(planes.map(|plane| {
-            let next = plane.as_ptr().wrapping_add(distance * plane.len());
-            (next, plane.len().div_ceil(LINE_VALUES * tiles))
-        }))
-    }
-
-    #[inline(always)]
-    fn fetch<S: Simd>(&mut self, simd: S) {
-        for (next, lines) in &mut self.0 {
-            for _ in 0..*lines {
-                simd.prefetch(*next);
-                *next = next.wrapping_add(LINE_VALUES);
-            }
-        }
-    }
-}
-
 #[inline(always)]
 fn convolve<S: Simd>(
     simd: S,
@@ -113,8 +89,9 @@ fn convolve<S: Simd>(
     values: &mut [f32],
     dst: &mut [f32],
 ) {
-    patch.fill(simd, src, values);
-    let mut upcoming = Upcoming::new([src, dst], 1, patch.tiles(S::LANES));
+    let ahead = [Stretches::after(src, 1), Stretches::after(dst, 1)];
+    let mut upcoming = Upcoming::new(ahead, patch.fetches(S::LANES));
+    patch.fill(simd, src, values, &mut upcoming);
     let (&Patch { dst: [height, width], phases, pitch, .. }, values) = (patch, &*values);
     let [rows, columns] = [height.div_ceil(phases), width.div_ceil(phases)];
     for row in (0..rows).step_by(TILE_ROWS) {
@@ -207,10 +184,11 @@ fn correlate<'a, S: Simd>(
     filter: &mut [f32],
 ) {
     let (&Patch { dst: [height, width], pitch, .. }, zero) = (patch, simd.splat(0.0));
-    let (mut totals, tiles) = ([zero; MAX_TAPS], patch.tiles(S::LANES));
+    let (mut totals, fetches) = ([zero; MAX_TAPS], patch.fetches(S::LANES));
     for [src, diff_dst] in planes {
-        patch.fill(simd, src, values);
-        let mut upcoming = Upcoming::new([src, diff_dst], channels, tiles);
+        let ahead = [Stretches::after(src, channels), Stretches::after(diff_dst, channels)];
+        let mut upcoming = Upcoming::new(ahead, fetches);
+        patch.fill(simd, src, values, &mut upcoming);
         for row in (0..height).step_by(TILE_ROWS) {
             for column in (0..width).step_by(S::LANES) {
                 upcoming.fetch(simd);

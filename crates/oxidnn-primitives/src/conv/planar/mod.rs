@@ -1,11 +1,13 @@
 //! Layers from planes to planes, as a network in NCHW has them. Nothing is transposed.
 
 mod depthwise;
+mod panels;
 mod patch;
 mod pointwise;
 mod pointwise_gradient;
 #[cfg(test)]
 mod tests;
+mod upcoming;
 
 use super::Problem;
 use super::gradient_problems::WeightProblem;

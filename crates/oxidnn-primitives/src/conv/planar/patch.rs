@@ -3,6 +3,7 @@
 //! It is `[strand][row][index]`, with the padding written out. At stride 2, the four strands have the positions
 //! of each parity. A deconvolution has one strand, and its results fall into phases by their parity instead.
 
+use super::upcoming::Upcoming;
 use crate::conv::Problem;
 use crate::plan::{Call, Decline, decline_unless};
 use crate::window::WindowAxis;
@@ -95,6 +96,8 @@ impl Patch {
             let read = dst[axis].div_ceil(phases).next_multiple_of(unit) + reach / strands;
             read.max((corner[axis] + src[axis]).div_ceil(strands) + axis * lanes)
         });
+        // Each row then begins at a whole vector.
+        let pitch = pitch.next_multiple_of(lanes);
         let is_small = rows.saturating_mul(pitch) <= MAX_VALUES / (strands * strands);
         decline_unless(is_small, "a plane is too large")?;
         let stacks_of = |phase: usize| {
@@ -120,15 +123,24 @@ impl Patch {
             .map(|[down, across]| down * across)
     }
 
-    /// The tiles of a plane of results, each [`TILE_ROWS`] by one vector of all phases across.
-    pub(super) fn tiles(&self, lanes: usize) -> usize {
+    /// How often a kernel prefetches for one plane: for each tile of results, which is [`TILE_ROWS`] by one
+    /// vector of all phases across, and in [`Patch::fill`].
+    pub(super) fn fetches(&self, lanes: usize) -> usize {
         let [down, across] = self.dst.map(|size| size.div_ceil(self.phases));
-        self.phases * down.div_ceil(TILE_ROWS) * across.div_ceil(lanes)
+        let lines = if self.strands == 1 { 0 } else { self.src[0] };
+        lines + self.phases * down.div_ceil(TILE_ROWS) * across.div_ceil(lanes)
     }
 
-    /// Copies a plane into `values`, whose padding is zeros and stays so.
+    /// Copies a plane into `values`, whose padding is zeros and stays so. At stride 2 that is most of the
+    /// work, and it prefetches for each line.
     #[inline(always)]
-    pub(super) fn fill<S: Simd>(&self, simd: S, plane: &[f32], values: &mut [f32]) {
+    pub(super) fn fill<S: Simd>(
+        &self,
+        simd: S,
+        plane: &[f32],
+        values: &mut [f32],
+        upcoming: &mut Upcoming,
+    ) {
         let (&Patch { src: [_, width], corner: [top, left], rows, pitch, .. }, lanes) =
             (self, S::LANES);
         if self.strands == 1 {
@@ -145,6 +157,7 @@ impl Patch {
             return;
         }
         for (line, y) in plane.chunks_exact(width).zip(top..) {
+            upcoming.fetch(simd);
             let start = |x: usize| ((y % 2 * 2 + x % 2) * rows + y / 2) * pitch + x / 2;
             let (starts, pairs) = ([start(left), start(left + 1)], line.chunks_exact(2 * lanes));
             let (rest, mut index) = (pairs.remainder(), 0);

@@ -1,5 +1,8 @@
 //! A pointwise layer: for each image, the weights times a matrix whose rows are the planes.
+//!
+//! A large batch goes to [`panels`], and a small one to the matrix product, which shares out channels too.
 
+use super::panels;
 use crate::conv::Problem;
 use crate::plan::{Call, Chain, Choice, Decline, decline_unless};
 use crate::{DataType, Layout, Matmul, MemoryDesc};
@@ -13,6 +16,9 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     decline_unless(!call.allows_bf16(), "it is rounded to bf16")?;
     let positions: usize = problem.src_size.iter().product();
     decline_unless(positions >= MIN_POSITIONS, "it has few positions")?;
+    if let Ok(choice) = panels::plan(problem, call) {
+        return Ok(choice);
+    }
 
     let (&Problem { batch, src_channels, dst_channels, .. }, weights) = (problem, &call.inputs[1]);
     let weights = weights.in_order(&problem.order_of_taps(weights.rank(), src.rank())).f32();

@@ -11,18 +11,21 @@ use std::array;
 use std::ops::Range;
 
 /// A stretch of so many planes stays in the second cache, while those of the other side pass once.
-const FEW_CHANNELS: usize = 64;
+const FEW_CHANNELS: usize = 96;
 /// The most positions that are summed at a time. Fewer than the least would not repay adding up the lanes.
 const STRETCH: usize = 1024;
 const MIN_STRETCH: usize = 512;
-const MIN_STRETCHES: usize = 8;
+const MIN_STRETCHES: usize = 4;
+/// A smaller plane would leave many lanes empty.
+const MIN_POSITIONS: usize = 128;
 /// The planes of a tile on the side with few channels.
 const COLUMNS: usize = 4;
 
-/// One of the two tensors, in one image.
+/// One of the two tensors, in the images of a stretch.
 #[derive(Clone, Copy)]
 struct Side<'a> {
     planes: &'a [f32],
+    positions: usize,
     channels: usize,
     /// From the weights of one channel to those of the next.
     weight_stride: usize,
@@ -34,10 +37,12 @@ pub(super) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decli
     decline_unless(!call.allows_bf16(), "it is rounded to bf16")?;
     let (from, to, positions) =
         (conv.src_channels, conv.dst_channels, conv.src_size.iter().product::<usize>());
-    let suits = from.min(to) <= FEW_CHANNELS && positions >= MIN_STRETCH;
+    let suits = from.min(to) <= FEW_CHANNELS && positions >= MIN_POSITIONS;
     decline_unless(suits, "it has many channels or few positions")?;
-    let per_image = positions.div_ceil(STRETCH);
-    let stretches = conv.batch * per_image;
+    // A stretch is a part of one image, or several whole ones.
+    let (batch, per_image) = (conv.batch, positions.div_ceil(STRETCH));
+    let groups = batch / MIN_STRETCH.div_ceil(positions).next_power_of_two();
+    let stretches = groups * per_image;
     decline_unless(stretches >= MIN_STRETCHES, "it would have few tasks")?;
     let parts = Parts::new(call, stretches);
     let diff_weights = call.outputs[0].row_major().f32();
@@ -47,12 +52,13 @@ pub(super) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decli
             workers.for_each_chunk(sums, from * to, |part, sums, _| {
                 sums.fill(0.0);
                 for stretch in even_part(stretches, 1, parts.count, part) {
-                    let (image, index) = (stretch / per_image, stretch % per_image);
+                    let (images, index) =
+                        (even_part(batch, 1, groups, stretch / per_image), stretch % per_image);
                     let mut sides = [(src, from, 1), (diff_dst, to, from)].map(
                         |(all, channels, weight_stride)| {
-                            let planes =
-                                &all[image * channels * positions..][..channels * positions];
-                            Side { planes, channels, weight_stride }
+                            let planes = &all[images.start * channels * positions
+                                ..images.end * channels * positions];
+                            Side { planes, positions, channels, weight_stride }
                         },
                     );
                     sides.sort_unstable_by_key(|side| side.channels);
@@ -70,14 +76,18 @@ pub(super) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decli
 }
 
 impl Side<'_> {
-    /// Where a stretch begins in the planes from `first` on. Past the last plane, that one is repeated.
+    /// Where a stretch begins in the first image's planes from `first` on. Past the last plane, that one is repeated.
     #[inline(always)]
     fn starts<const N: usize>(&self, first: usize, stretch: &Range<usize>) -> [*const f32; N] {
-        let positions = self.planes.len() / self.channels;
-        let plane = |index: usize| {
-            &self.planes[(first + index).min(self.channels - 1) * positions..][..positions]
-        };
-        array::from_fn(|index| plane(index)[stretch.clone()].as_ptr())
+        let positions = self.positions;
+        assert!(stretch.end <= positions);
+        let offset = |index: usize| (first + index).min(self.channels - 1) * positions;
+        array::from_fn(|index| self.planes[offset(index) + stretch.start..].as_ptr())
+    }
+
+    #[inline(always)]
+    fn in_next_image<const N: usize>(&self, starts: [*const f32; N]) -> [*const f32; N] {
+        array::from_fn(|index| starts[index].wrapping_add(self.channels * self.positions))
     }
 }
 
@@ -89,13 +99,14 @@ fn add_products<S: Simd, const ROWS: usize>(
     sums: &mut [f32],
 ) {
     let (len, whole) = (stretch.len(), stretch.len() / S::LANES * S::LANES);
+    let images = few.planes.len() / (few.channels * few.positions);
     for row in (0..many.channels).step_by(ROWS) {
-        let (rows, next) =
+        let (first_rows, next) =
             (many.starts::<ROWS>(row, &stretch), many.starts::<ROWS>(row + ROWS, &stretch));
         for column in (0..few.channels).step_by(COLUMNS) {
-            let columns = few.starts::<COLUMNS>(column, &stretch);
+            let (mut rows, mut columns) = (first_rows, few.starts::<COLUMNS>(column, &stretch));
             // Each tile fetches two of the next rows.
-            let ahead = [0, 1].map(|index| next[(2 * column / COLUMNS + index).min(ROWS - 1)]);
+            let mut ahead = [0, 1].map(|index| next[(2 * column / COLUMNS + index).min(ROWS - 1)]);
             let mut tile = [[simd.splat(0.0); COLUMNS]; ROWS];
             macro_rules! step {
                 (|$start:ident| $read:expr) => {{
@@ -111,17 +122,21 @@ fn add_products<S: Simd, const ROWS: usize>(
                     }
                 }};
             }
-            // SAFETY: each start was cut to hold the stretch.
-            unsafe {
-                for at in (0..whole).step_by(S::LANES) {
-                    for start in ahead {
-                        simd.prefetch(start.add(at));
+            for _ in 0..images {
+                // SAFETY: the stretch lies within each plane, and both sides have so many whole images.
+                unsafe {
+                    for at in (0..whole).step_by(S::LANES) {
+                        for start in ahead {
+                            simd.prefetch(start.add(at));
+                        }
+                        step!(|start| simd.read(start.add(at)));
                     }
-                    step!(|start| simd.read(start.add(at)));
+                    if whole < len {
+                        step!(|start| simd.read_partial(start.add(whole), len - whole));
+                    }
                 }
-                if whole < len {
-                    step!(|start| simd.read_partial(start.add(whole), len - whole));
-                }
+                (rows, ahead) = (many.in_next_image(rows), many.in_next_image(ahead));
+                columns = few.in_next_image(columns);
             }
             let mut totals = [[0.0; COLUMNS]; ROWS];
             for (total, vector) in totals.as_flattened_mut().iter_mut().zip(tile.as_flattened()) {

@@ -2,6 +2,7 @@ use crate::conv::tests::{NON_FINITE, planted};
 use crate::testing::{self, Check, plain};
 use crate::{Conv, MemoryDesc, Plan, Primitive};
 use proptest::{prelude::*, sample::select};
+use std::ops::Range;
 
 /// Depthwise layers between planes, with their sources.
 fn layers() -> impl Strategy<Value = (Conv, MemoryDesc)> {
@@ -63,17 +64,41 @@ fn tasks_share_many_planes() {
     check(&Check::exact(), &conv.plan_forward(&testing::cpus()[0]).unwrap().backward_weights(&src));
 }
 
-#[test]
-fn pointwise_weight_gradients_match_the_reference() {
-    let cases =
-        (8..11usize, [select(&[2, 5, 8, 13]), select(&[3, 6, 70])], select(&[512, 777, 2100]));
-    testing::for_all(20, (cases, any::<bool>()), |((batch, [from, to], positions), transposed)| {
-        let src = plain(&[batch, from, positions]);
+/// Pointwise layers with a batch of these many images, with their sources and results.
+fn pointwise(
+    batch: Range<usize>,
+    positions: &'static [usize],
+) -> impl Strategy<Value = (Conv, MemoryDesc, MemoryDesc)> {
+    let channels = ([select(&[2, 5, 8, 13]), select(&[3, 6, 70])], any::<bool>());
+    let cases = (batch, channels, select(positions), any::<bool>());
+    cases.prop_map(|(batch, ([a, b], swaps), positions, transposed)| {
+        let [from, to] = if swaps { [b, a] } else { [a, b] };
+        let [src, dst] = [from, to].map(|channels| plain(&[batch, channels, positions]));
         let conv = match transposed {
             true => Conv::new(&src, &plain(&[from, to, 1]).any()).transposed([]),
             false => Conv::new(&src, &plain(&[to, from, 1]).any()),
         };
+        (conv.dst(&dst), src, dst)
+    })
+}
+
+#[test]
+fn pointwise_layers_match_the_reference() {
+    let cases = pointwise(1..3, &[130, 2048, 2100]).boxed();
+    let cases = cases.prop_union(pointwise(16..19, &[128, 129, 175, 196, 255]).boxed());
+    testing::for_all(30, (cases, 0..1000usize), |((conv, src, dst), seed)| {
         let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
-        check(&Check::exact(), &forward.backward_weights(&plain(&[batch, to, positions])));
+        check(&Check::exact().input(0, &planted(53, seed, &NON_FINITE, true)), &conv);
+        check(&Check::exact(), &forward.backward_data(&dst).diff_src(&src));
+    });
+}
+
+#[test]
+fn pointwise_weight_gradients_match_the_reference() {
+    let cases = pointwise(8..11, &[512, 777, 2100]).boxed();
+    let cases = cases.prop_union(pointwise(16..20, &[128, 196, 300]).boxed());
+    testing::for_all(30, cases, |(conv, _, dst)| {
+        let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+        check(&Check::exact(), &forward.backward_weights(&dst));
     });
 }
