@@ -7,6 +7,8 @@ pub(crate) const CACHE_LINE: usize = 64;
 /// The `f32` values in a cache line.
 pub(crate) const LINE_VALUES: usize = CACHE_LINE / size_of::<f32>();
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// Bytes that begin on a cache line, so that no vector access straddles two.
 #[derive(Default)]
 pub struct AlignedBytes {
@@ -21,10 +23,12 @@ impl AlignedBytes {
 
     /// Allocates `len` zeros. A refusal by the system is an error, not an abort.
     pub fn zeroed(len: usize) -> Result<Self> {
-        let allocation = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(CACHE_LINE - 1));
+        // A large block begins at a huge page. Hundreds of small ones before that would each take a fault.
+        let alignment = if len < Self::MAPPED { CACHE_LINE } else { HUGE_PAGE };
+        let allocation = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(alignment - 1));
         let allocation = allocation.map_err(|()| Error::OutOfMemory { bytes: len })?;
         advise_huge_pages(&allocation);
-        Ok(AlignedBytes::within(allocation, len))
+        Ok(AlignedBytes::within(allocation, len, alignment))
     }
 
     /// The same with arbitrary contents, for a [shared heap](crate::Cpu::sharing_heap).
@@ -38,7 +42,7 @@ impl AlignedBytes {
             std::arch::asm!("/* {0} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
             bytes.set_len(size);
         }
-        Ok(AlignedBytes::within(bytes.into(), len))
+        Ok(AlignedBytes::within(bytes.into(), len, CACHE_LINE))
     }
 
     /// On other processors they are zeros.
@@ -47,8 +51,8 @@ impl AlignedBytes {
         AlignedBytes::zeroed(len)
     }
 
-    fn within(allocation: Box<[u8]>, len: usize) -> Self {
-        let start = allocation.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+    fn within(allocation: Box<[u8]>, len: usize, alignment: usize) -> Self {
+        let start = allocation.as_ptr().addr().wrapping_neg() % alignment;
         AlignedBytes { allocation, range: start..start + len }
     }
 }
@@ -56,7 +60,6 @@ impl AlignedBytes {
 /// Kernels walk large tensors with strides, which in small pages costs a TLB miss every few rows.
 #[cfg(target_os = "linux")]
 pub fn advise_huge_pages(bytes: &[u8]) {
-    const HUGE_PAGE: usize = 2 << 20;
     let aligned = bytes.get(bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE..).unwrap_or_default();
     if aligned.len() >= HUGE_PAGE {
         // SAFETY: the range is ours, and this advice changes no contents. A refusal is harmless.
