@@ -7,10 +7,10 @@ use crate::error::Result;
 use crate::gradient::Gradient;
 use crate::names::{eltwise, pool_kind, recurrence, recurrent_input, unknown};
 use oxidnn::ops::{
-    Attention, BatchNorm, Binary, BinaryOp, Concat, Conv, Coordinates, CrossEntropy, Gated, Gather,
-    GroupNorm, Interpolation, LayerNorm, Linear, Lrn, Matmul, NearestRounding, Padding, Pool,
-    PoolRounding, Recurrent, RecurrentWeights, Reduce, ReduceOp, Resize, Rotary, Rotation, Scalar,
-    Scoring, Softmax, TopK, Transpose, Unary,
+    Attention, BatchNorm, Binary, BinaryOp, Concat, Conv, Coordinates, CrossEntropy, Formula,
+    Gated, Gather, GroupNorm, Interpolation, LayerNorm, Linear, Lrn, Matmul, NearestRounding,
+    Padding, Pool, PoolRounding, Recurrent, RecurrentWeights, Reduce, ReduceOp, Resize, Rotary,
+    Rotation, Scalar, Scoring, Softmax, TopK, Transpose, Unary,
 };
 use oxidnn::{MemoryDesc, OperatorError, Output, Tensor, compute};
 use pyo3::prelude::*;
@@ -272,6 +272,16 @@ impl Operator {
             "prelu" => BinaryOp::Prelu,
             _ => return unknown("binary", name),
         })))
+    }
+
+    #[staticmethod]
+    fn between() -> Self {
+        operator(Formula::Between)
+    }
+
+    #[staticmethod]
+    fn select() -> Self {
+        operator(Formula::Select)
     }
 
     #[staticmethod]

@@ -38,8 +38,7 @@ def convert(model: _Model) -> _Model:
             "a TorchScript module cannot be converted; convert the model that it is from"
         )
     for module in model.modules():
-        is_layer = isinstance(module, _layers.LAYERS) or _layers.may_call_attention(module)
-        if is_layer and not _keys(module._forward_pre_hooks):
+        if _layers.needs_hooks(module) and not _keys(module._forward_pre_hooks):
             module.register_forward_pre_hook(_enter_layer)
     return model
 
@@ -61,8 +60,9 @@ def fallbacks(model: nn.Module) -> dict[str, str]:
 
     The keys are those of `model.named_modules()`. It is empty if oxidnn took every call.
     """
-    reasons = {name: _report.reason(module) for name, module in model.named_modules()}
+    reasons = {}
     for name, module in model.named_modules():
+        reasons[name] = None if isinstance(module, _layers.CLAMPS) else _report.reason(module)
         if isinstance(module, _layers.RECURRENT) and not _keys(module._forward_pre_hooks):
             reasons[name] = "it is not converted, and `torch.compile` leaves it out"
     return {name: reason for name, reason in reasons.items() if reason}

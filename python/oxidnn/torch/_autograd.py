@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from oxidnn._native import Array, Device, Gradient, Operator
-from oxidnn.torch import _threads
+from oxidnn.torch import _heap, _threads
 from oxidnn.torch._report import Outcome
 from oxidnn.torch._strides import Order, dense_strides
 from oxidnn.torch._support import obstacle
 
-_TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
+_TYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "bool": torch.bool}
 
 # Before version 2.38, glibc reuses a freed block only for an aligned one that is at least 96 bytes
 # shorter. With spare bytes, a result's memory can serve for a gradient. That takes a fifth off the
@@ -25,7 +25,7 @@ _SPARE_BYTES, _LARGE_BYTES = 128, 1 << 18
 # A checkpoint compares the shapes of what its two passes save. This makes it raise, and not mix tensors
 # up, if only one of them ran on oxidnn.
 with torch.inference_mode(False):
-    _MARK = torch.empty(0, 7, 0, 11, device="cpu")
+    MARK = torch.empty(0, 7, 0, 11, device="cpu")
 
 
 class Origin(NamedTuple):
@@ -68,16 +68,27 @@ class Call:
     def forward(
         self, inputs: Sequence[Tensor], for_training: bool
     ) -> tuple[list[Tensor], list[Gradient]]:
-        placed: dict[int, Tensor] = {}
+        return run_into(self.operator, self.device(), inputs, self.results, for_training)
 
-        def place(index: int, shape: list[int], data_type: str) -> Any:
-            if (order := self.results[index] if index < len(self.results) else None) is None:
-                return None
-            placed[index] = _result(shape, order, _TYPES[data_type])
-            return to_dlpack(placed[index])
 
-        arrays, steps = self.operator.run_into(self.device(), _lend(inputs), place, for_training)
-        return [placed[at] if own is None else _tensor(own) for at, own in enumerate(arrays)], steps
+def run_into(
+    operator: Operator,
+    device: Device,
+    inputs: Sequence[Tensor],
+    orders: Sequence[Order | None],
+    for_training: bool,
+) -> tuple[list[Tensor], list[Gradient]]:
+    """An output that has an order is put on PyTorch's own storage."""
+    placed: dict[int, Tensor] = {}
+
+    def place(index: int, shape: list[int], data_type: str) -> Any:
+        if (order := orders[index] if index < len(orders) else None) is None:
+            return None
+        placed[index] = _result(shape, order, _TYPES[data_type])
+        return to_dlpack(placed[index])
+
+    arrays, steps = operator.run_into(device, _lend(inputs), place, for_training)
+    return [placed[at] if own is None else _tensor(own) for at, own in enumerate(arrays)], steps
 
 
 def _empty(shape: Sequence[int], order: Order, dtype: torch.dtype) -> Tensor:
@@ -108,6 +119,7 @@ class _Node(torch.autograd.Function):
     def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs, steps = call.forward(inputs, for_training=True)
         results, call.others = outputs[: len(call.results)], outputs[len(call.results) :]
+        _heap.STEPS.add_result(results[0].nbytes)
         needed = ctx.needs_input_grad[1:]
         ctx.steps = [step for step in steps if any(needed[index] for index in step.of_inputs)]
         ctx.call, ctx.inputs = call, [(input.shape, input.dtype) for input in inputs]
@@ -123,12 +135,13 @@ class _Node(torch.autograd.Function):
             saved.add(0)
         tensors = [own if at in saved else None for at, own in enumerate([*inputs, *outputs])]
         ctx.tensor_count = len(tensors)
-        ctx.save_for_backward(_MARK, *tensors, *sources)
+        ctx.save_for_backward(MARK, *tensors, *sources)
         ctx.set_materialize_grads(len(results) > 1)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
+        _heap.note_backward()
         found: dict[int, Tensor] = {}
         if given[0] is not None:
             saved, needed = ctx.saved_tensors[1:], ctx.needs_input_grad[1:]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from oxidnn.torch._clamp import would_be_copied
 from oxidnn.torch._support import is_small
 
 ATTENTION = F.scaled_dot_product_attention
@@ -24,11 +25,18 @@ _PASSES = (
     nn.modules.pooling._AdaptiveAvgPoolNd,
 )
 LAYERS = (nn.Linear, _CONV, *_PASSES, *RECURRENT, nn.MultiheadAttention)
+# PyTorch does their work, and so they never fall back. We only save less for the backward pass.
+CLAMPS = (nn.Hardtanh,)
 # A subclass may do more than its base.
 _OWN_CLASSES = {own for own in vars(nn).values() if isinstance(own, type)}
 
 
-def may_call_attention(module: nn.Module) -> bool:
+def needs_hooks(module: nn.Module) -> bool:
+    is_in_place = isinstance(module, CLAMPS) and module.inplace
+    return isinstance(module, LAYERS) or is_in_place or _may_call_attention(module)
+
+
+def _may_call_attention(module: nn.Module) -> bool:
     code = getattr(type(module).forward, "__code__", None)
     name = type(module).__name__.lower()
     names_it = code is not None and ATTENTION.__name__ in code.co_names
@@ -44,6 +52,8 @@ def is_plainly_small(layer: nn.Module, arguments: tuple[Any, ...]) -> bool:
         return False
     if torch._C._is_tracing():
         return False
+    if isinstance(layer, CLAMPS):
+        return not would_be_copied(arguments[0], layer.inplace)
     values = arguments[0].numel()
     if isinstance(layer, nn.Linear):
         return is_small(0, values * layer.out_features)

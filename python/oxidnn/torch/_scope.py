@@ -13,9 +13,9 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
-from oxidnn.torch import _report
+from oxidnn.torch import _clamp, _report
 from oxidnn.torch._functions import LAYER_FUNCTIONS
-from oxidnn.torch._layers import ATTENTION, LAYERS
+from oxidnn.torch._layers import ATTENTION, CLAMPS, LAYERS
 from oxidnn.torch._support import obstacle
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -70,15 +70,17 @@ class _Mode(TorchFunctionMode):
                 self.entries[-1].outcome.note("it returns the attention's weights")
             with self:
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
-        if func in LAYER_FUNCTIONS and _takes(entry := self.entries[-1], func):
+        entry, result = self.entries[-1], None
+        if func in LAYER_FUNCTIONS and _takes(entry, func):
             result = LAYER_FUNCTIONS[func].attempt(func, entry.outcome, None, args, kwargs)
-            if result is not None:
-                return result
-        return func(*args, **kwargs)
+        elif func is F.hardtanh and _takes(entry, func):
+            result = _clamp.hardtanh(*args, **kwargs)
+        return func(*args, **kwargs) if result is None else result
 
 
 def _takes(entry: _Entry, function: Callable[..., Any]) -> bool:
-    if not (function is ATTENTION or isinstance(entry.layer, LAYERS)) or not entry.is_running():
+    is_layer = isinstance(entry.layer, CLAMPS if function is F.hardtanh else LAYERS)
+    if not (function is ATTENTION or is_layer) or not entry.is_running():
         return False
     if entry.saved_tensor_hooks != _saved_tensor_hooks():
         # The backward pass will run that part again without the layer's hooks.

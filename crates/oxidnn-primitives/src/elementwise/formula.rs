@@ -18,6 +18,9 @@ pub enum Formula {
     Less,
     /// `a <= b`, as a `bool`.
     LessOrEqual,
+    /// `low < x && x < high`, as a `bool`, of the inputs `x`, `low` and `high`. The bounds are `f32`, and `x`
+    /// is a float that is no wider.
+    Between,
     /// `a & b`, of integers or `bool`.
     And,
     /// `a | b`, of integers or `bool`.
@@ -105,12 +108,13 @@ impl Formula {
 
     /// The type of the result, if the function takes these inputs.
     pub(super) fn result_type(self, types: &[DataType]) -> Option<DataType> {
-        use DataType::{F32, I8, I16, I32, U8, U16};
+        use DataType::{Bf16, F16, F32, I8, I16, I32, U8, U16};
         use Formula::*;
         match (self, types) {
             (Quantise, &[F32, F32, zero @ (U8 | I8 | U16 | I16)]) => Some(zero),
             (Dequantise, &[x @ (U8 | I8 | U16 | I16 | I32), F32, zero]) if x == zero => Some(F32),
             (Snake, [F32, F32, F32]) => Some(F32),
+            (Between, [F32 | Bf16 | F16, F32, F32]) => Some(DataType::Bool),
             (Equal | NotEqual | Less | LessOrEqual, [a, b]) if a == b => Some(DataType::Bool),
             (And | Or | Xor | ShiftLeft | ShiftRight, &[a, b]) if a == b && !a.is_float() => {
                 Some(a)
@@ -166,6 +170,7 @@ impl Formula {
             Formula::NotEqual => T::from(a != b),
             Formula::Less => T::from(a < b),
             Formula::LessOrEqual => T::from(a <= b),
+            Formula::Between => T::from(b < a && a < c),
             _ if a == T::from(false) => c,
             _ => b,
         }

@@ -22,6 +22,7 @@ pub(super) fn kernel_for(formula: Formula, types: &[DataType]) -> TypedKernel {
         (Equal | NotEqual | Less | LessOrEqual, I64) => kernel(I64, Bool, compare::<i64>(formula)),
         (Equal | NotEqual | Less | LessOrEqual, U64) => kernel(U64, Bool, compare::<u64>(formula)),
         (Equal | NotEqual | Less | LessOrEqual, _) => kernel(I32, Bool, compare::<i32>(formula)),
+        (Between, _) => kernel(F32, Bool, between),
         (And, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a & b)),
         (Or, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a | b)),
         (Xor, _) => bitwise(|isa, tiles, dst| zip(isa, tiles, dst, |a: u8, b| a ^ b)),
@@ -100,6 +101,17 @@ fn compare<T: Pod + PartialOrd>(formula: Formula) -> TypedFn {
         Formula::Less => |isa, tiles, dst| zip(isa, tiles, dst, |a: T, b| u8::from(a < b)),
         _ => |isa, tiles, dst| zip(isa, tiles, dst, |a: T, b| u8::from(a <= b)),
     }
+}
+
+fn between(isa: Isa, tiles: [&[u8]; 3], dst: &mut [u8]) -> Result<(), Refusal> {
+    let [x, low, high]: [&[f32]; 3] = tiles.map(cast_slice);
+    dispatch!(
+        isa,
+        |_simd| for (((dst, x), low), high) in dst.iter_mut().zip(x).zip(low).zip(high) {
+            *dst = u8::from((low < x) & (x < high));
+        }
+    );
+    Ok(())
 }
 
 fn select<T>(isa: Isa, [truths, yes, no]: [&[u8]; 3], dst: &mut [u8]) -> Result<(), Refusal>

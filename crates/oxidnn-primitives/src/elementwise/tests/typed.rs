@@ -102,6 +102,16 @@ fn the_greatest_unsigned_values_are_not_negative() {
 }
 
 #[test]
+fn between_leaves_out_the_bounds_and_nan() {
+    let x = [f64::NAN, f64::NEG_INFINITY, -0.0, 0.0, 0.5, 5.5, 6.0, 7.0, f64::INFINITY];
+    let check = Check::exact().input(0, &x).input(1, &[0.0]).input(2, &[6.0]);
+    for own in [F32, Bf16, F16] {
+        let between = Evaluate::new(Between, &[typed(&[67], own), plain(&[]), plain(&[])]);
+        check.gives(&between, &[&[0.0, 0.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 0.0]]);
+    }
+}
+
+#[test]
 fn snake_matches_the_reference_at_angles_of_any_size() {
     let snake = Evaluate::new(Snake, &[plain(&[5, 67]), plain(&[5, 1]), plain(&[67])]);
     Check::within(1e-6).input(1, &[0.5, -3.0, 700.0, 2e4, 1e9]).against_reference(&snake);
