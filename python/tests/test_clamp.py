@@ -1,7 +1,5 @@
 """A clamp in place saves a mask where PyTorch saves a copy, and is the same otherwise."""
 
-import copy
-
 import pytest
 import torch
 from comparing import converted_copy
@@ -45,27 +43,56 @@ def test_values_and_strides(dtype, layout, gradient_layout, layer):
 
 
 def test_it_saves_a_byte_for_each_value():
-    clamp, x, sizes = converted_copy(nn.ReLU6(inplace=True)), source(), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda own: sizes.append(own.nbytes), copy.copy):
-        clamp(x.clone())
-    assert x.numel() <= sum(sizes) < 2 * x.numel()
-
-
-def test_hooks_may_change_the_type_of_what_is_saved():
     x = source()
+    result = converted_copy(nn.ReLU6(inplace=True))(x.clone())
+    assert [own.nbytes for own in result.grad_fn.saved_tensors] == [x.numel()]
+
+
+@pytest.mark.parametrize("shape", [(6, 8, 1, 1), (6, 1, 3, 3), (1, 4, 3, 3), (2,) * 17, ()])
+def test_unit_axes_and_any_rank(shape):
+    x = (torch.randn(shape) * 8).requires_grad_()
 
     def program(clamp):
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda own: own.half(), lambda own: own.float()
-        ):
-            result = clamp(x.clone())
-        return torch.autograd.grad(result, x, x)
+        input = x.clone(memory_format=LAYOUTS[len(shape) == 4])
+        seen, slopes = [], input.detach().clone()
+        input.register_hook(seen.append)
+        torch.autograd.grad(clamp(input), x, slopes)
+        return seen[0], input._version
 
     on_both(program)
 
 
-def test_the_second_derivative_gives_the_input_zeros():
-    x, scale = source(), torch.tensor(3.0, requires_grad=True)
+@pytest.mark.filterwarnings("ignore:Using a non-full backward hook")
+def test_hooks_see_what_they_would_in_pytorch():
+    x = source()
+
+    def program(clamp):
+        seen = []
+        handle = clamp.register_backward_hook(lambda _, *gradients: seen.append(gradients))
+        clamp(x.clone()).backward(x)
+        handle.remove()
+        with torch.autograd.graph.saved_tensors_hooks(seen.append, lambda own: own):
+            clamp(x.clone())
+        return seen
+
+    on_both(program)
+
+
+def test_a_subclass_needs_no_settings():
+    class Bare(nn.ReLU6):
+        def __init__(self):
+            nn.Module.__init__(self)
+
+        def forward(self, input):
+            return input.clamp(0, 6)
+
+    x = source()
+    on_both(lambda clamp: clamp(x), Bare())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_second_derivative_gives_the_input_zeros(layout):
+    x, scale = source(layout=layout), torch.tensor(3.0, requires_grad=True)
 
     def program(clamp):
         (slopes,) = torch.autograd.grad((clamp(x.clone()) * scale).sum(), x, create_graph=True)

@@ -1,4 +1,4 @@
-"""Runs a PyTorch model's layers on oxidnn, and changes nothing else.
+"""Runs a PyTorch model's layers on oxidnn, and changes nothing that a program computes.
 
     import oxidnn.torch
 
@@ -30,6 +30,8 @@ def convert(model: _Model) -> _Model:
     Its modules, parameters and `state_dict()` stay as they are, so an optimiser may exist already.
     Copies and pickles of it are converted too. A call that oxidnn cannot take, or that is too small
     to gain, runs in PyTorch, as `fallbacks` reports. Convert it again after adding layers.
+
+    With glibc, its first backward pass stops the process's heap from shrinking, for good.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, but got {type(model).__name__}")

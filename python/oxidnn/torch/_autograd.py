@@ -25,7 +25,7 @@ _SPARE_BYTES, _LARGE_BYTES = 128, 1 << 18
 # A checkpoint compares the shapes of what its two passes save. This makes it raise, and not mix tensors
 # up, if only one of them ran on oxidnn.
 with torch.inference_mode(False):
-    MARK = torch.empty(0, 7, 0, 11, device="cpu")
+    _MARK = torch.empty(0, 7, 0, 11, device="cpu")
 
 
 class Origin(NamedTuple):
@@ -135,7 +135,7 @@ class _Node(torch.autograd.Function):
             saved.add(0)
         tensors = [own if at in saved else None for at, own in enumerate([*inputs, *outputs])]
         ctx.tensor_count = len(tensors)
-        ctx.save_for_backward(MARK, *tensors, *sources)
+        ctx.save_for_backward(_MARK, *tensors, *sources)
         ctx.set_materialize_grads(len(results) > 1)
         return tuple(results)
 

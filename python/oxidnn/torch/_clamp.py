@@ -3,16 +3,16 @@
 The gradient needs only to know which values were within the bounds, and that takes a byte for each.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from oxidnn._native import Operator
 from oxidnn.torch import _threads
-from oxidnn.torch._autograd import MARK, run_into
-from oxidnn.torch._strides import dense_strides, order_of
-from oxidnn.torch._support import is_small, obstacle
+from oxidnn.torch._autograd import run_into
+from oxidnn.torch._strides import Order, channels_last, contiguous
+from oxidnn.torch._support import REFUSALS, is_small, obstacle, saved_tensor_hooks
 
 
 def would_be_copied(input: object, inplace: object) -> bool:
@@ -29,44 +29,78 @@ def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor | None:
     """The result of PyTorch's function, or `None` if that must compute it."""
-    if not would_be_copied(input, inplace) or obstacle(input):
+    # Hooks on saved tensors would get a mask where they expect floats.
+    if not would_be_copied(input, inplace) or obstacle(input) or saved_tensor_hooks():
         return None
-    is_dense = input.stride() == dense_strides(input.shape, order_of(input.shape, input.stride()))
-    if not is_dense or not {type(min_val), type(max_val)} <= {int, float} or not min_val < max_val:
+    are_numbers = {type(min_val), type(max_val)} <= {int, float}
+    if not (are_numbers and min_val < max_val and (order := _shared_format(input))):
         return None
-    result: Tensor = _Clamp.apply(input, min_val, max_val)[0]  # type: ignore[no-untyped-call]
+    try:
+        bounds = input.new_tensor([min_val, max_val], dtype=torch.float32)
+        is_within = _run(Operator.between(), [input, *bounds], order)
+    except REFUSALS:
+        return None
+    zeros = _Zeros.apply(input)  # type: ignore[no-untyped-call]
+    others = _Others(min_val, max_val, is_within, zeros)
+    result: Tensor = _Clamp.apply(input, others)  # type: ignore[no-untyped-call]
     return result
 
 
-def _run(operator: Operator, first: Tensor, *others: Tensor) -> Tensor:
-    """The result lies as the first input does."""
-    order = order_of(first.shape, first.stride())
-    return run_into(operator, _threads.device(False), [first, *others], [order], False)[0][0]
+def _shared_format(*tensors: Tensor) -> Order | None:
+    """That in which they all lie, if any. PyTorch's elementwise results then have it too."""
+    if all(own.is_contiguous() for own in tensors):
+        return contiguous(tensors[0].dim())
+    if all(own.is_contiguous(memory_format=torch.channels_last) for own in tensors):
+        return channels_last(4)
+    return None
+
+
+def _run(operator: Operator, inputs: list[Tensor], order: Order) -> Tensor:
+    return run_into(operator, _threads.device(False), inputs, [order], False)[0][0]
+
+
+class _Zeros(torch.autograd.Function):
+    """Zeros that pass their gradient to the input, which PyTorch's second derivative reaches too."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor) -> Tensor:
+        return input.new_zeros(()).expand(input.shape)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return gradient
+
+
+class _Others(NamedTuple):
+    """In a tuple, tensors are no inputs of the node, and so hooks see only the gradients that they expect."""
+
+    low: float
+    high: float
+    is_within: Tensor
+    zeros: Tensor
 
 
 class _Clamp(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, input: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
-        bounds = input.new_tensor([low, high], dtype=torch.float32)
-        is_within = _run(Operator.between(), input, *bounds)
-        torch.ops.aten.hardtanh_(input, low, high)
-        # PyTorch's second derivative gives the input zeros. Through this output they reach it here too.
-        link = input.new_zeros(())
+    def forward(ctx: Any, input: Tensor, others: _Others) -> Tensor:
+        # Only `mark_dirty` counts as a write.
+        torch.ops.aten.hardtanh_(input.data, others.low, others.high)
         ctx.mark_dirty(input)
-        ctx.save_for_backward(MARK, is_within, link)
+        ctx.save_for_backward(others.is_within)
         ctx.set_materialize_grads(False)
-        return input, link
+        ctx.zeros = others.zeros
+        return input
 
     @staticmethod
-    def backward(
-        ctx: Any, gradient: Tensor | None, linked: Tensor | None
-    ) -> tuple[Tensor | None, None, None]:
-        _, is_within, link = ctx.saved_tensors
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, None]:
         if gradient is None:
-            zeros = None if linked is None else torch.zeros_like(is_within, dtype=link.dtype)
-            return zeros, None, None
-        is_plain = is_within.dtype is torch.bool and gradient.stride() == is_within.stride()
-        if torch.is_grad_enabled() or not is_plain or obstacle(gradient, is_within):
-            stand_in = is_within.to(gradient.dtype) + link
-            return torch.ops.aten.hardtanh_backward(gradient, stand_in, 0.5, 1.5), None, None
-        return _run(Operator.select(), is_within, gradient, gradient.new_zeros(())), None, None
+            return None, None
+        (is_within,) = ctx.saved_tensors
+        is_ours = not (torch.is_grad_enabled() or obstacle(gradient))
+        if is_ours and (order := _shared_format(gradient, is_within)):
+            return _run(
+                Operator.select(), [is_within, gradient, gradient.new_zeros(())], order
+            ), None
+        # Its ones are within these bounds, and its zeros are not.
+        stand_in = is_within.to(gradient.dtype) + ctx.zeros
+        return torch.ops.aten.hardtanh_backward(gradient, stand_in, 0.5, 1.5), None

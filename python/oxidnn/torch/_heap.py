@@ -1,7 +1,7 @@
-"""A step's tensors come from glibc's heap, and all go back to it in each backward pass.
+"""Tells glibc to keep the pages of a training step for the next one.
 
-glibc would then return their pages to the system, and it maps each large block on its own. Having
-them cleared and mapped again made a step up to a third longer.
+A step's tensors are all freed in its backward pass. glibc would then shrink its heap, and it unmaps each
+large block. Having those pages cleared and mapped again makes a step up to a third longer.
 """
 
 import ctypes
@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 # The numbers of `mallopt`'s settings, from <malloc.h>.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-# The most that glibc raises the second to by itself, which it stops doing once either is set.
+# glibc raises its threshold for mapping up to this by itself, but not once either setting is made.
 MAPPED_BYTES = 32 << 20
 _USER_SETTINGS = ("GLIBC_TUNABLES", "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_")
-# Larger blocks leave larger holes in the heap. Those doubled the peak of a model whose lengths changed,
-# and raised it by two fifths where one result was most of the memory.
+# Larger blocks leave larger holes in the heap. Those double the peak of a model whose lengths change,
+# and raise it by two fifths where one result is most of the memory.
 _STEPS_PER_CHANGE, _BLOCKS_PER_STEP = 8, 4
 # For what an allocator adds to a block.
 _SLACK_BYTES = 1 << 16
@@ -53,9 +53,10 @@ def note_backward() -> None:
         keep_pages(STEPS.end_forward())
 
 
+# Only a new threshold needs a call.
 @functools.lru_cache(maxsize=1)
 def keep_pages(mapped_bytes: int = MAPPED_BYTES) -> None:
-    """Stops the heap from shrinking, unless the user has tuned it. An old glibc refuses to raise the threshold further."""
+    """Stops the heap from shrinking, unless the user has tuned it. An old glibc ignores more than the default."""
     if platform.libc_ver()[0] == "glibc" and not any(name in os.environ for name in _USER_SETTINGS):
         library = ctypes.CDLL(None)
         library.mallopt(_MMAP_THRESHOLD, mapped_bytes)

@@ -32,7 +32,7 @@ _OWN_CLASSES = {own for own in vars(nn).values() if isinstance(own, type)}
 
 
 def needs_hooks(module: nn.Module) -> bool:
-    is_in_place = isinstance(module, CLAMPS) and module.inplace
+    is_in_place = isinstance(module, CLAMPS) and getattr(module, "inplace", False)
     return isinstance(module, LAYERS) or is_in_place or _may_call_attention(module)
 
 

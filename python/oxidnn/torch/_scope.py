@@ -16,7 +16,7 @@ from torch.utils._device import DeviceContext
 from oxidnn.torch import _clamp, _report
 from oxidnn.torch._functions import LAYER_FUNCTIONS
 from oxidnn.torch._layers import ATTENTION, CLAMPS, LAYERS
-from oxidnn.torch._support import obstacle
+from oxidnn.torch._support import obstacle, saved_tensor_hooks
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -42,10 +42,6 @@ class _Entry:
         while frame is not None and frame is not self.frame:
             frame = frame.f_back
         return frame is not None
-
-
-def _saved_tensor_hooks() -> object:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True)
 
 
 class _Mode(TorchFunctionMode):
@@ -82,7 +78,7 @@ def _takes(entry: _Entry, function: Callable[..., Any]) -> bool:
     is_layer = isinstance(entry.layer, CLAMPS if function is F.hardtanh else LAYERS)
     if not (function is ATTENTION or is_layer) or not entry.is_running():
         return False
-    if entry.saved_tensor_hooks != _saved_tensor_hooks():
+    if entry.saved_tensor_hooks != saved_tensor_hooks():
         # The backward pass will run that part again without the layer's hooks.
         entry.outcome.note("a part of it is checkpointed")
         return False
@@ -124,7 +120,7 @@ def enter(layer: nn.Module) -> bool:
     if not mode.entries:
         torch._C._push_on_torch_function_stack(mode)
     mode.entries.append(
-        _Entry(layer, sys._getframe(2), _report.Outcome(layer), _saved_tensor_hooks())
+        _Entry(layer, sys._getframe(2), _report.Outcome(layer), saved_tensor_hooks())
     )
     return True
 

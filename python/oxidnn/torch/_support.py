@@ -54,6 +54,10 @@ def obstacle(*tensors: Tensor | None) -> str | None:
     return None
 
 
+def saved_tensor_hooks() -> object:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
 def check_floats(data: Tensor, *others: Tensor | None) -> None:
     """Declines unless oxidnn can read them all, and the data are floats."""
     if reason := obstacle(data, *others):

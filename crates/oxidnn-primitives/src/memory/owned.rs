@@ -18,12 +18,12 @@ pub struct AlignedBytes {
 }
 
 impl AlignedBytes {
-    /// Allocators map a block of this size on its own, so its pages cost nothing until they are touched.
+    /// Unless they are tuned, allocators map a block of this size on its own, so its pages cost nothing until they are touched.
     pub const MAPPED: usize = 32 << 20;
 
     /// Allocates `len` zeros. A refusal by the system is an error, not an abort.
     pub fn zeroed(len: usize) -> Result<Self> {
-        // A large block begins at a huge page. Hundreds of small ones before that would each take a fault.
+        // A large block begins at a huge page. The small pages before one would take hundreds of faults.
         let alignment = if len < Self::MAPPED { CACHE_LINE } else { HUGE_PAGE };
         let allocation = bytemuck::try_zeroed_slice_box::<u8>(len.saturating_add(alignment - 1));
         let allocation = allocation.map_err(|()| Error::OutOfMemory { bytes: len })?;

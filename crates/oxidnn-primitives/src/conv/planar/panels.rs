@@ -1,5 +1,5 @@
-//! A pointwise layer, one panel of positions at a time. The planes are read where they lie, while their next
-//! positions are prefetched. With few channels, packing them would take as long as the products.
+//! A pointwise layer with few weights, for which packing the planes would take as long as the products. They are
+//! read where they lie, one panel of positions at a time, while their next positions are prefetched.
 
 use super::upcoming::{Stretches, Upcoming};
 use crate::conv::Problem;
@@ -10,7 +10,11 @@ use oxidnn_simd::{Simd, dispatch};
 use std::ops::Range;
 
 /// A panel of the source is read again for each tile, and so must stay in the second cache.
-const MAX_CHANNELS: usize = 2048;
+const MAX_CHANNELS: usize = 1024;
+/// With more, the matrix product is as fast, and need not pack them.
+const MAX_WEIGHTS: usize = 128 * 1024;
+/// Planes that lie a multiple of so many values apart compete for a few sets of the caches.
+const CONFLICTING_LEN: usize = 512;
 /// In all images. Fewer would leave threads idle, because only positions are shared out.
 const MIN_POSITIONS: usize = 2048;
 /// The steps of a sum between two prefetches.
@@ -32,8 +36,10 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
     let (&Problem { batch, src_channels: from, dst_channels: to, .. }, weights) =
         (problem, &call.inputs[1]);
     let (plane_len, src_rank) = (problem.src_size.iter().product::<usize>(), call.inputs[0].rank());
-    let suits = from <= MAX_CHANNELS && batch * plane_len >= MIN_POSITIONS;
-    decline_unless(suits, "it has many channels or few positions")?;
+    let suits =
+        from <= MAX_CHANNELS && from * to <= MAX_WEIGHTS && batch * plane_len >= MIN_POSITIONS;
+    decline_unless(suits, "it has many weights or few positions")?;
+    decline_unless(!plane_len.is_multiple_of(CONFLICTING_LEN), "its planes need packing")?;
     let [_, to_axis] = problem.channel_axes(weights.rank(), src_rank);
     let weights = weights
         .packed(&problem.order_of_taps(weights.rank(), src_rank), &[(to_axis, ROWS)])

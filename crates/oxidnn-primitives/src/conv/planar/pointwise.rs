@@ -1,6 +1,6 @@
 //! A pointwise layer: for each image, the weights times a matrix whose rows are the planes.
 //!
-//! A large batch goes to [`panels`], and a small one to the matrix product, which shares out channels too.
+//! With few weights and many positions it goes to [`panels`], and otherwise to the matrix product.
 
 use super::panels;
 use crate::conv::Problem;

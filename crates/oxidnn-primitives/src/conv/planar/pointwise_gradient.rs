@@ -12,7 +12,8 @@ use std::ops::Range;
 
 /// A stretch of so many planes stays in the second cache, while those of the other side pass once.
 const FEW_CHANNELS: usize = 96;
-/// The most positions that are summed at a time. Fewer than the least would not repay adding up the lanes.
+/// A larger plane is cut into stretches, which are summed one at a time. A short one would not repay adding up
+/// the lanes, so smaller planes are summed over several images.
 const STRETCH: usize = 1024;
 const MIN_STRETCH: usize = 512;
 const MIN_STRETCHES: usize = 4;
@@ -39,10 +40,10 @@ pub(super) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decli
         (conv.src_channels, conv.dst_channels, conv.src_size.iter().product::<usize>());
     let suits = from.min(to) <= FEW_CHANNELS && positions >= MIN_POSITIONS;
     decline_unless(suits, "it has many channels or few positions")?;
-    // A stretch is a part of one image, or several whole ones.
     let (batch, per_image) = (conv.batch, positions.div_ceil(STRETCH));
-    let groups = batch / MIN_STRETCH.div_ceil(positions).next_power_of_two();
-    let stretches = groups * per_image;
+    // A power of two divides the usual batches evenly.
+    let image_runs = batch / MIN_STRETCH.div_ceil(positions).next_power_of_two();
+    let stretches = image_runs * per_image;
     decline_unless(stretches >= MIN_STRETCHES, "it would have few tasks")?;
     let parts = Parts::new(call, stretches);
     let diff_weights = call.outputs[0].row_major().f32();
@@ -53,7 +54,7 @@ pub(super) fn plan(problem: &WeightProblem, call: &Call) -> Result<Choice, Decli
                 sums.fill(0.0);
                 for stretch in even_part(stretches, 1, parts.count, part) {
                     let (images, index) =
-                        (even_part(batch, 1, groups, stretch / per_image), stretch % per_image);
+                        (even_part(batch, 1, image_runs, stretch / per_image), stretch % per_image);
                     let mut sides = [(src, from, 1), (diff_dst, to, from)].map(
                         |(all, channels, weight_stride)| {
                             let planes = &all[images.start * channels * positions

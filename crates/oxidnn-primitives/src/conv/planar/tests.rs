@@ -84,10 +84,12 @@ fn pointwise(
 
 #[test]
 fn pointwise_layers_match_the_reference() {
-    let cases = pointwise(1..3, &[130, 2048, 2100]).boxed();
+    let cases = pointwise(1..3, &[130, 2049, 2100]).boxed();
     let cases = cases.prop_union(pointwise(16..19, &[128, 129, 175, 196, 255]).boxed());
     testing::for_all(30, (cases, 0..1000usize), |((conv, src, dst), seed)| {
         let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
+        let has_many_positions = src.dims()[0] * src.dims()[2] >= 2048;
+        assert_eq!(forward.weights_desc().flushes(), has_many_positions, "only panels pack them");
         check(&Check::exact().input(0, &planted(53, seed, &NON_FINITE, true)), &conv);
         check(&Check::exact(), &forward.backward_data(&dst).diff_src(&src));
     });
