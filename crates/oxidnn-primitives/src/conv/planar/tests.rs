@@ -90,7 +90,7 @@ fn pointwise_layers_match_the_reference() {
         let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
         let has_many_positions = src.dims()[0] * src.dims()[2] >= 2048;
         assert_eq!(forward.weights_desc().flushes(), has_many_positions, "only panels pack them");
-        check(&Check::exact().input(0, &planted(53, seed, &NON_FINITE, true)), &conv);
+        check(&Check::exact().input(0, &planted(53, seed, NON_FINITE, true)), &conv);
         check(&Check::exact(), &forward.backward_data(&dst).diff_src(&src));
     });
 }
