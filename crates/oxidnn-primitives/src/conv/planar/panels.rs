@@ -4,7 +4,7 @@
 use super::upcoming::{Stretches, Upcoming};
 use crate::conv::Problem;
 use crate::cpu::{Disjoint, second_cache_values};
-use crate::gemm::{ROWS, even_part};
+use crate::gemm::{MAX_PANEL_WIDTH, ROWS, even_part, panel_width};
 use crate::plan::{Args, Call, Choice, Decline, decline_unless};
 use oxidnn_simd::{Simd, dispatch};
 use std::ops::Range;
@@ -45,8 +45,8 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
         .packed(&problem.order_of_taps(weights.rank(), src_rank), &[(to_axis, ROWS)])
         .ok_or("the weights are too large to pack")?;
 
+    let panel = panel_width(call.isa, MAX_PANEL_WIDTH);
     // The cache holds this task's positions and the next one's, with room to spare.
-    let panel = call.isa.lanes() * call.isa.registers() / 8;
     let most = (second_cache_values(call.isa) / 4 / (from + to)).max(1);
     let per_image = plane_len.div_ceil(most).max((2 * call.threads).div_ceil(batch));
     let per_image = per_image.min(plane_len.div_ceil(panel));
@@ -73,7 +73,7 @@ pub(super) fn plan(problem: &Problem, call: &Call) -> Result<Choice, Decline> {
                     Stretches { start, len: next.len(), count, stride: plane_len }
                 });
             // SAFETY: the tensors were cut to the task's image, and tasks differ in their positions.
-            dispatch!(isa, |simd| unsafe { task.run(simd, ahead) });
+            dispatch!(isa, |simd| unsafe { task.run(simd, panel, ahead) });
         });
     };
     let mut choice = Choice::plain_f32(kernel, call);
@@ -85,9 +85,8 @@ impl Task<'_> {
     /// # Safety
     /// The task's positions must be writable in each plane of the result, and nothing else may access them.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, ahead: [Stretches; 2]) {
+    unsafe fn run<S: Simd>(&self, simd: S, panel: usize, ahead: [Stretches; 2]) {
         let ([from, to], Range { start: mut first, end }) = (self.channels, self.positions.clone());
-        let panel = S::LANES * S::REGISTERS / 8;
         let tiles = (end - first).div_ceil(panel) * to.div_ceil(ROWS);
         let upcoming = &mut Upcoming::new(ahead, tiles * from.div_ceil(ROUND));
         while first < end {

@@ -99,7 +99,7 @@ fn pointwise_layers_match_the_reference() {
 fn pointwise_weight_gradients_match_the_reference() {
     let cases = pointwise(8..11, &[512, 777, 2100]).boxed();
     let cases = cases.prop_union(pointwise(16..20, &[128, 196, 300]).boxed());
-    testing::for_all(30, cases, |(conv, _, dst)| {
+    testing::for_all(40, cases, |(conv, _, dst)| {
         let forward = conv.plan_forward(&testing::cpus()[0]).unwrap();
         check(&Check::exact(), &forward.backward_weights(&dst));
     });
